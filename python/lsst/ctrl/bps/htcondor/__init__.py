@@ -1,0 +1,1 @@
+"""An HTCondor plugin for the Batch Processing Service, ``lsst.ctrl.bps``."""
