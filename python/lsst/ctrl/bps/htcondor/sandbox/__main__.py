@@ -1,0 +1,34 @@
+"""Run a command against a fresh private pool: ``python -m lsst.ctrl.bps.htcondor.sandbox COMMAND...``."""
+
+from __future__ import annotations
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import click
+
+from ..errors import PluginError
+from .pool import PrivatePool
+from .user import become_ordinary_user
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.argument("command", nargs=-1, required=True)
+def main(command: tuple[str, ...]) -> None:
+    """Start a private HTCondor pool, run COMMAND against it, and remove the pool."""
+    become_ordinary_user()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with tempfile.TemporaryDirectory(prefix="bps-htcondor-") as name, PrivatePool(Path(name)) as pool:
+        try:
+            code = subprocess.call(command, env=os.environ | pool.env)
+        except OSError as error:
+            raise PluginError(f"Cannot run {command[0]}: {error.strerror}.") from error
+    sys.exit(code if code >= 0 else 128 - code)
+
+
+if __name__ == "__main__":
+    main()

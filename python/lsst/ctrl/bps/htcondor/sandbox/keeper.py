@@ -1,0 +1,84 @@
+"""Run a command, and end every process that descends from it when our standard input closes.
+
+HTCondor gives each daemon and job a session of its own, so no process group holds them all. This
+script adopts their orphans instead. The kernel closes the pipe however the pool's owner ends, so
+not even SIGKILL leaves a pool behind.
+
+It is started by its path, and imports only the standard library.
+"""
+
+from __future__ import annotations
+
+__all__ = ["children"]
+
+import ctypes
+import os
+import select
+import signal
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+_PR_SET_CHILD_SUBREAPER = 36
+_GRACE_SECONDS = 3
+
+
+def children(parent: int) -> list[int]:
+    """Return the ids of a process's children."""
+    return _family_tree().get(parent, [])
+
+
+def _family_tree() -> dict[int, list[int]]:
+    tree: dict[int, list[int]] = {}
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with suppress(OSError, IndexError):
+            # The name comes before the parent's id, in brackets, and may hold anything.
+            parent = Path("/proc", pid, "stat").read_bytes().rpartition(b")")[2].split()[1]
+            tree.setdefault(int(parent), []).append(int(pid))
+    return tree
+
+
+def _signal_descendants(number: signal.Signals) -> None:
+    tree = _family_tree()
+    pending = tree.pop(os.getpid(), [])
+    while pending:
+        pid = pending.pop()
+        pending += tree.pop(pid, [])
+        with suppress(ProcessLookupError):
+            os.kill(pid, number)
+
+
+def _reap() -> bool:
+    """Collect the children that have ended, and say whether any are left."""
+    try:
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    except ChildProcessError:
+        return False
+    return True
+
+
+def _keep(command: list[str]) -> None:
+    if ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
+        raise OSError(ctypes.get_errno(), "cannot adopt orphaned processes")
+    signals: list[int] = []
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda number, _: signals.append(number))
+    no_input = (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)
+    master = os.posix_spawn(command[0], command, os.environ, file_actions=[no_input])
+    while not signals and _reap() and not select.select([sys.stdin], [], [], 0.2)[0]:
+        pass
+
+    _signal_descendants(signal.SIGCONT)
+    if master in children(os.getpid()):
+        os.kill(master, signal.SIGQUIT)  # HTCondor's fast shutdown
+    deadline = time.monotonic() + _GRACE_SECONDS
+    while _reap():
+        if time.monotonic() > deadline:
+            _signal_descendants(signal.SIGKILL)
+        time.sleep(0.05)
+
+
+if __name__ == "__main__":
+    _keep(sys.argv[1:])

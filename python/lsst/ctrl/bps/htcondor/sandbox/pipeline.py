@@ -1,0 +1,194 @@
+"""A small Butler repository, and the files that run the sample pipeline on it through bps."""
+
+from __future__ import annotations
+
+__all__ = [
+    "DETECTORS",
+    "EXPECTED_RESULT",
+    "ODD_DETECTOR",
+    "REQUEST_MEMORY",
+    "SERVICE_CLASS",
+    "create_repo",
+    "find_script",
+    "read_result",
+    "write_submit_yaml",
+]
+
+import os
+import shlex
+import shutil
+import sysconfig
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from lsst.daf.butler import Butler, DatasetType, MissingCollectionError, MissingDatasetTypeError
+
+from ..errors import PluginError
+from . import tasks
+
+SERVICE_CLASS = "lsst.ctrl.bps.htcondor.HTCondorService"
+
+DETECTORS = 4
+ODD_DETECTOR = 2
+"""The detector that can be made to misbehave."""
+
+REQUEST_MEMORY = 640
+"""What a task's job first asks for, in MiB. A job needs about a quarter of it."""
+
+_PIXELS = 100
+EXPECTED_RESULT = (DETECTORS * _PIXELS) * (DETECTORS * _PIXELS + 1) // 2
+"""The pixels of all detectors are the numbers from 1 to n, so their sum is known beforehand."""
+
+_INSTRUMENT = "INSTRU"
+_INSTRUMENT_CLASS = "lsst.pipe.base.tests.simpleQGraph.SimpleInstrument"
+_INPUT = "sample/input"
+_OUTPUT = "sample/output"
+
+
+def create_repo(directory: Path) -> Path:
+    """Create ``directory/repo`` with one image for each detector, and return its path."""
+    repo = directory.resolve() / "repo"
+    Butler.makeRepo(repo.as_uri())
+    with Butler.from_config(repo.as_uri(), run=_INPUT) as butler:
+        registry = butler.registry
+        registry.insertDimensionData(
+            "instrument", {"name": _INSTRUMENT, "class_name": _INSTRUMENT_CLASS, "detector_max": DETECTORS}
+        )
+        registry.registerDatasetType(
+            DatasetType("image", ("instrument", "detector"), "StructuredDataDict", universe=butler.dimensions)
+        )
+        for detector in range(DETECTORS):
+            registry.insertDimensionData(
+                "detector", {"instrument": _INSTRUMENT, "id": detector, "full_name": f"D{detector}"}
+            )
+            image = {"detector": detector, "pixels": [detector * _PIXELS + n + 1 for n in range(_PIXELS)]}
+            butler.put(image, "image", instrument=_INSTRUMENT, detector=detector)
+    return repo
+
+
+def write_submit_yaml(
+    directory: Path,
+    repo: Path,
+    *,
+    overuse_memory: bool = False,
+    fail_while: Path | None = None,
+    wait_while: Path | None = None,
+    **overrides: Any,
+) -> Path:
+    """Write the pipeline and the file for ``bps submit``, and return the path of the latter.
+
+    Parameters
+    ----------
+    directory : `pathlib.Path`
+        Where the files go. Each run's directory will be ``directory/submit/<timestamp>``.
+    repo : `pathlib.Path`
+        A repository from `create_repo`.
+    overuse_memory : `bool`, optional
+        Make `ODD_DETECTOR` use more than `REQUEST_MEMORY`, but less than twice as much.
+    fail_while : `pathlib.Path`, optional
+        Make it exit with 1 while this file exists.
+    wait_while : `pathlib.Path`, optional
+        Make it wait while this file exists.
+    **overrides
+        Settings for bps, merged section by section into those written here.
+    """
+    directory = directory.resolve()
+    directory.mkdir(parents=True, exist_ok=True)
+    measure = {
+        "detector": ODD_DETECTOR,
+        "allocate": REQUEST_MEMORY if overuse_memory else 0,
+        "fail_while": str(fail_while.resolve()) if fail_while else "",
+        "wait_while": str(wait_while.resolve()) if wait_while else "",
+    }
+    pipeline = {
+        "description": "Measure each detector, then add the measurements up.",
+        "instrument": _INSTRUMENT_CLASS,
+        "tasks": {
+            "measure": {"class": f"{tasks.__name__}.MeasureTask", "config": measure},
+            "combine": {"class": f"{tasks.__name__}.CombineTask"},
+        },
+    }
+    (directory / "pipeline.yaml").write_text(yaml.safe_dump(pipeline, sort_keys=False))
+    # bps puts these two on command lines as they are. As URIs they hold no spaces.
+    settings = {
+        "wmsServiceClass": SERVICE_CLASS,
+        "pipelineYaml": (directory / "pipeline.yaml").as_uri(),
+        "payload": {
+            "payloadName": "sample",
+            "butlerConfig": repo.resolve().as_uri(),
+            "inCollection": _INPUT,
+            "output": _OUTPUT,
+            "dataQuery": f"instrument = '{_INSTRUMENT}'",
+        },
+        "submitPath": f"{directory}/submit/{{timestamp}}",
+        "project": "sandbox",
+        "campaign": "sample",
+        "computeSite": "sandbox",
+        "templateDataId": "{detector}",
+        "requestMemory": REQUEST_MEMORY,
+        "finalJob": {"requestCpus": 1, "requestMemory": 1024},
+    }
+    path = directory / "submit.yaml"
+    path.write_text(yaml.safe_dump(_merge(_merge(settings, _commands()), overrides), sort_keys=False))
+    return path
+
+
+def read_result(repo: Path) -> int | None:
+    """Return the total that the pipeline has put in the repository, or `None` if there is none."""
+    with Butler.from_config(repo.resolve().as_uri()) as butler:
+        try:
+            ref = butler.find_dataset("total", instrument=_INSTRUMENT, collections=_OUTPUT)
+        except (MissingCollectionError, MissingDatasetTypeError):
+            return None
+        return None if ref is None else int(butler.get(ref)["value"])
+
+
+def find_script(name: str) -> str:
+    """Return the path of a command such as ``bps``, even if our environment is not activated."""
+    path = shutil.which(name, path=os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()]))
+    if path is None:
+        raise PluginError(f"Cannot find the command {name}, in this Python environment or on PATH.")
+    return path
+
+
+def _commands() -> dict[str, Any]:
+    """Return bps's commands with full paths. Its defaults need an activated environment or EUPS."""
+    pipetask, butler = (shlex.quote(find_script(name)) for name in ("pipetask", "butler"))
+    # bps takes a job's executable to end at the first space, whatever the quotes say.
+    job = pipetask if pipetask.startswith("/") else f"/usr/bin/env {pipetask}"
+    return {
+        "createQuantumGraph": (
+            f"{pipetask} {{qgraphPreCmdOpts}} qgraph --butler-config {{butlerConfig}} {{pipetaskInput}} "
+            "{pipetaskOutput} --output-run {outputRun} --pipeline {pipelineYaml} "
+            '--save-qgraph "{qgraphFile}" --qgraph-datastore-records {pipetaskDataQuery} {extraQgraphOptions}'
+        ),
+        "runQuantumCommand": (
+            f"{job} {{runPreCmdOpts}} run-qbb {{butlerConfig}} {{qgraphFile}} "
+            "--qgraph-node-id {qgraphNodeId} {extraRunQuantumOptions}"
+        ),
+        "pipetask": {
+            "pipetaskInit": {
+                "runQuantumCommand": (
+                    f"{job} {{initPreCmdOpts}} pre-exec-init-qbb {{butlerConfig}} {{qgraphFile}} "
+                    "{extraInitOptions}"
+                )
+            }
+        },
+        "finalJob": {
+            "command1": (
+                f'{butler} {{finalPreCmdOpts}} aggregate-graph "{{qgraphFile}}" {{butlerConfig}} '
+                "-j {requestCpus} --register-dataset-types {updateOutputChain} {extraAggregateOptions}"
+            )
+        },
+    }
+
+
+def _merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in changes.items():
+        both_sections = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
+        merged[key] = _merge(base[key], value) if both_sections else value
+    return merged
