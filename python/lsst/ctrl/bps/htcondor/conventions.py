@@ -1,0 +1,53 @@
+"""Names and numbers that the writers and the readers of a run agree on.
+
+Run directories outlive releases, so a change here is a change of format.
+"""
+
+from __future__ import annotations
+
+FORMAT_VERSION = 1
+
+# Comments in a DAG file that carry what DAGMan's own commands cannot.
+FORMAT_MARK = "#BPS-FORMAT"
+LABEL_MARK = "#LABEL"
+NAME_MARK = "#NAME"
+RESTART_MARK = "#RESTART"
+
+DAGMAN_CONFIG = "dagman.conf"
+NODE_SCRIPT = "helpers/node.sh"
+DATA_IDS_SUFFIX = ".dataids"
+
+PLUMBING_PREFIX = "wms_"
+CHECK_PREFIX = "wms_check_status_"
+LAZY_NODE = "wms_lazy_payload"
+CONTROL_SUFFIX = "_ctrl"
+PROVISIONING_NODE = "provisioningJob"
+
+# Exit codes of ``etc/node.sh``, and of a sub-DAG that aborts the whole run.
+SKIPPED_EXIT = 97
+ABORTED_EXIT = 98
+POST_FAILED_EXIT = 99
+
+# Submit macros: the run directory as an argument spells it, and the way to
+# it from a job's directory. Between them they let a run directory move.
+RUN_DIR_MACRO = "bps_run_dir"
+TOP_MACRO = "bps_top"
+
+# Job attributes from which the memory request is worked out, in MiB.
+MEMORY_BASE = "bps_memory"
+MEMORY_REACHED = "bps_memory_reached"
+MEMORY_TUNED = "bps_memory_tuned"
+MEMORY_LIMIT = "bps_memory_limit"
+MEMORY_MULTIPLIER = "bps_memory_multiplier"
+
+# Job attributes that judge the current hold.
+HELD_FOR_MEMORY = "bps_held_for_memory"
+RETRYABLE = "bps_hold_is_retryable"
+
+# Hold codes, with subcodes where those matter.
+SIGNAL_HOLD = (3, 34)
+MEMORY_HOLDS = ((34, 0), (34, 102), (21, 102), SIGNAL_HOLD)
+PERSON_HOLDS = (1, 15, 16)  # By hand, submitted on hold, spooling.
+OUTPUT_HOLD = 12
+WALLTIME_HOLD = 47
+SIGNAL_EXITS = range(129, 193)  # A signal, as a shell reports it.

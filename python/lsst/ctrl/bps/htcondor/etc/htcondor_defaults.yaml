@@ -1,0 +1,93 @@
+# This plugin's defaults. doc/settings.rst explains each one.
+
+memoryLimit: 491520
+executeMachinesPattern: ".*worker.*"
+releaseExpr: ""
+enforceWalltime: false
+nodeset: ""
+
+overwriteJobFiles: true
+finalJob:
+  overwriteJobFiles: false
+
+perJobSubmitFiles: false
+saveHTCdot: false
+
+wmsConfig:
+  DAGMAN_MANAGER_JOB_APPEND_GETENV: "TRUE"
+  DAGMAN_GENERATE_SUBDAG_SUBMITS: true
+
+site:
+  BPS_SUBMIT:
+    nodeset: BPS_SUBMIT
+    bpsUseShared: true
+    bpsUseRunTempSpace: false
+    softwarePath: /sdf/group/rubin/sw/w_latest
+
+# Shell mode. Each snippet is empty or ends in ";".
+bpsMakeCommand: true
+payloadCommand: >-
+  echo "$(date -u +%FT%TZ) setting up";
+  {setupEnv}
+  {gwjobExports}
+  {postEnvSetup}
+  logDir={jobLogDir};
+  echo "$(date -u +%FT%TZ) running the payload";
+  {gwjobCommand};
+  bpsExitCode=$?;
+  echo "$(date -u +%FT%TZ) cleaning up";
+  {jobCleanup}
+  echo "$(date -u +%FT%TZ) done, with exit code $bpsExitCode";
+  exit $bpsExitCode
+setupEnv: >-
+  unset PYTHONPATH;
+  source "{softwarePath}/loadLSST.bash";
+  setup lsst_distrib;
+  {customEnvSetup}
+softwarePath: "/cvmfs/sw.lsst.eu/almalinux-x86_64/lsst_distrib/{lsstVersion}"
+customEnvSetup: ""
+postEnvSetup: ""
+jobCleanup: ""
+jobInitDir: "${_CONDOR_JOB_IWD}"
+jobLogDir: "{jobInitDir}"
+
+provisionResources: false
+provisioning:
+  provisioningAccountingUser: "rubin:developers"
+  provisioningNodeCount: 10
+  provisioningMaxIdleTime: 900
+  provisioningQueue: milano
+  provisioningExtraOptions: ""
+  provisioningPlatform: s3df
+  provisioningCheckInterval: 600
+  provisioningMaxConsecutiveFailures: 10
+  provisioningShutdownAllowanceSeconds: 20
+  provisioningScriptConfigPath: "${HOME}/.lsst/condor-info.py"
+  provisioningScriptConfig: |
+    config.platform["{provisioningPlatform}"].user.name = "${USER}"
+    config.platform["{provisioningPlatform}"].user.home = "${HOME}"
+  provisioningScript: |
+    #!/bin/bash
+    # Keep glideins coming for as long as the run lives.
+    allocate() (
+        exec "${CTRL_EXECUTE_DIR}/bin/allocateNodes.py" --account {provisioningAccountingUser} --auto \
+            --node-count {provisioningNodeCount} --maximum-wall-clock {provisioningMaxWallTime} \
+            --glidein-shutdown {provisioningMaxIdleTime} --queue {provisioningQueue} \
+            --nodeset {nodeset} {provisioningExtraOptions} {provisioningPlatform}
+    )
+
+    # DAGMan stops this job just before it submits the final one, which needs a slot too.
+    trap 'kill $! 2> /dev/null; sleep {provisioningShutdownAllowanceSeconds}; allocate; exit 0' TERM
+
+    failures=0
+    while true; do
+        allocate &
+        if wait $!; then
+            failures=0
+        elif (( ++failures >= {provisioningMaxConsecutiveFailures} )); then
+            echo "Giving up: allocateNodes.py failed $failures times in a row." >&2
+            exit 1
+        fi
+        sleep {provisioningCheckInterval} &
+        wait $!
+    done

@@ -1,0 +1,1 @@
+"""The commands: run directories and daemons joined, with bps's types out."""

@@ -1,0 +1,59 @@
+"""For callers that hand us, or want, objects of the bindings themselves.
+
+The bindings are imported late: they complain on a machine without HTCondor.
+"""
+
+from __future__ import annotations
+
+import multiprocessing
+import time
+from typing import Any
+
+import classad2
+
+from .guard import Guard, Transient, classify, decode
+from .schedd import Ad
+from .session import COLLECTOR
+
+
+def schedd_at(location: Ad) -> Any:
+    """Return an ``htcondor2.Schedd``. No daemon is called."""
+    import htcondor2
+
+    return htcondor2.Schedd(classad2.ClassAd(location))
+
+
+def location_of(schedd: Any) -> Ad:
+    """Return the address of an ``htcondor2.Schedd``."""
+    return {"MyAddress": schedd._addr, "CondorVersion": schedd._version}
+
+
+def slots_of(guard: Guard, collector: Any, constraint: str) -> list[Ad]:
+    """Return the slot ads of an ``htcondor2.Collector``.
+
+    It does not tell its address, so the child that asks it must be a fork. No
+    other thread can be inside the bindings then, as they hold the GIL.
+    """
+    from . import worker
+
+    arguments = {"constraint": constraint, "projection": [], "evaluate": False, "collector": collector}
+
+    def attempt(end: float) -> list[Ad]:
+        reader, writer = multiprocessing.Pipe(duplex=False)
+        child = multiprocessing.get_context("fork").Process(
+            target=lambda: writer.send_bytes(worker.answer("slots", arguments).encode())
+        )
+        with reader, writer:
+            child.start()
+            try:
+                if not reader.poll(max(0.0, end - time.monotonic())):
+                    raise Transient("it does not reply")
+                answer = decode(reader.recv_bytes())
+            finally:
+                child.kill()
+                child.join()
+        if "error" in answer:
+            raise classify(COLLECTOR, answer["type"], answer["error"])
+        return list(answer["result"])
+
+    return guard.retrying(COLLECTOR, attempt)

@@ -1,0 +1,116 @@
+"""HTCondor's event logs, as bytes: several times faster than its own reader."""
+
+from __future__ import annotations
+
+import dataclasses
+import datetime
+import functools
+import re
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from .. import conventions
+
+SUBMITTED, STARTED, EVICTED, TERMINATED = b"000", b"001", b"004", b"005"
+ABORTED, HELD, RELEASED, POST_ENDED, SKIPPED = b"009", b"012", b"013", b"016", b"034"
+INTERRUPTIONS = (b"002", EVICTED, b"007", b"024")
+
+SEPARATOR = b"\n...\n"
+_CHUNK = 1 << 20
+_ENDING = re.compile(rb"ormal termination \((return value|signal) (\d+)\)")
+_HOLD = re.compile(rb"\n\t(.*)\n\tCode (-?\d+) Subcode (-?\d+)")
+_HELD_EXIT = re.compile(r"signal (\d+)|code \(?(\d+)")
+_TIME = re.compile(
+    rb"(?:(\d{4})-|(?=\d\d/))(\d\d)[-/](\d\d)(?:/(\d\d))?[ T](\d\d):(\d\d):(\d\d)(?:\.\d+)?(Z?)"
+)
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Hold:
+    """Why a job was held."""
+
+    code: int
+    subcode: int
+    reason: str
+
+    @property
+    def is_memory(self) -> bool:
+        """Whether the job ran out of memory, as far as can be told."""
+        return (self.code, self.subcode) in conventions.MEMORY_HOLDS
+
+    @property
+    def exit_code(self) -> int | None:
+        """The signal or exit code, if it was the job's end that caused this."""
+        if (self.code, self.subcode) == conventions.SIGNAL_HOLD and (match := _HELD_EXIT.search(self.reason)):
+            return int(match[1] or match[2])
+        return None
+
+
+def chunks(stream: BinaryIO) -> Iterator[list[bytes]]:
+    """Yield whole events a batch at a time, and stop at the end of the last."""
+    rest = b""
+    while data := stream.read(max(_CHUNK, len(rest))):
+        events = (rest + data).split(SEPARATOR)
+        rest = events.pop()
+        yield events
+    stream.seek(-len(rest), 1)
+
+
+def job_key(event: bytes) -> bytes:
+    """Return what identifies an event's job within its log."""
+    return event[5 : event.find(b")")]
+
+
+def job_id(key: bytes) -> str:
+    """Return ``cluster.proc``."""
+    cluster, proc, _ = key.split(b".")
+    return f"{int(cluster)}.{int(proc)}"
+
+
+def node_of(event: bytes) -> str:
+    """Return the DAG node that an event names, or ""."""
+    return event.partition(b"DAG Node: ")[2].partition(b"\n")[0].decode(errors="surrogateescape")
+
+
+def ending_of(event: bytes) -> tuple[int, bool] | None:
+    """Return the exit code or signal in an event, and whether it is a signal."""
+    match = _ENDING.search(event)
+    return (int(match[2]), match[1] == b"signal") if match else None
+
+
+def hold_of(event: bytes) -> Hold:
+    """Return what a hold event says."""
+    match = _HOLD.search(event)
+    return (
+        Hold(int(match[2]), int(match[3]), match[1].decode(errors="replace"))
+        if match
+        else Hold(0, 0, reason_of(event))
+    )
+
+
+def reason_of(event: bytes) -> str:
+    """Return the line under an event's heading."""
+    return event.partition(b"\n")[2].partition(b"\n")[0].strip().decode(errors="replace")
+
+
+@functools.lru_cache(maxsize=4096)
+def _seconds(stamp: bytes, written: float) -> float:
+    if not (match := _TIME.match(stamp)):
+        raise ValueError(f"no time in {stamp!r}")
+    year = int(match[1] or 0) or (2000 + int(match[4]) if match[4] else 0)
+    month, day, hour, minute, second = map(int, match.group(2, 3, 5, 6, 7))
+    if not year:
+        last = datetime.datetime.fromtimestamp(written) + datetime.timedelta(days=1)
+        year = last.year - ((month, day) > (last.month, last.day))
+    zone = datetime.UTC if match[8] else None
+    return datetime.datetime(year, month, day, hour, minute, second, tzinfo=zone).timestamp()
+
+
+def time_of(event: bytes, written: float) -> float:
+    """Return an event's time, to the second.
+
+    The old date format has no year, so that comes from when the log was
+    last ``written``.
+    """
+    start = event.find(b")") + 2
+    return _seconds(event[start : start + 25], written)

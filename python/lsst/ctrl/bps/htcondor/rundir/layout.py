@@ -1,0 +1,128 @@
+"""Finding a run's files. They go by pattern, as the run's name may differ."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+import re
+from pathlib import Path
+
+from .. import conventions
+from ..errors import BadInputError
+from ..files import read_text
+
+RESTART_NOTE = "restart.pending"
+
+_OF_A_DAG = re.compile(r"(.+\.dag)(?:\.dagman\.log|\.dagman\.out|\.nodes\.log|\.condor\.sub)?")
+
+
+def size_of(path: Path) -> int:
+    """Return a file's size, 0 if it is missing."""
+    try:
+        return path.stat().st_size
+    except OSError:
+        return 0
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Layout:
+    """Where the files of a run's current attempt are."""
+
+    root: Path
+    dag: Path
+    """The top DAG file."""
+
+    unfinished_backup: Path | None = None
+    """Holds the attempt's files if a restart moved them and never submitted."""
+
+    @property
+    def dagman_log(self) -> Path:
+        """The event log of the DAGMan jobs of all attempts."""
+        return Path(f"{self.dag}.dagman.log")
+
+    @property
+    def info(self) -> Path:
+        """The record of the DAGMan job."""
+        path = self.dag.with_suffix(".info.json")
+        return path if path.exists() else next(iter(sorted(self.root.glob("*.info.json"))), path)
+
+    def in_backup(self, backup: Path, path: Path) -> Path:
+        """Return the place of one of the run's files in a backup."""
+        return backup / os.path.relpath(path, self.root)
+
+    def file(self, dag: Path, suffix: str) -> Path:
+        """Return one of DAGMan's files for a DAG, such as ``.nodes.log``."""
+        path = attempt_file(dag, suffix)
+        if self.unfinished_backup and not path.exists():
+            return self.in_backup(self.unfinished_backup, path)
+        return path
+
+    def backups(self) -> list[Path]:
+        """Return the directories of earlier attempts, oldest first."""
+        found = (path for path in self.root.glob("backups/[0-9]*") if path.name.isdecimal())
+        return sorted((path for path in found if path != self.unfinished_backup), key=lambda p: int(p.name))
+
+    def earlier_logs(self, dag: Path) -> list[Path]:
+        """Return a DAG's event logs from earlier attempts, oldest first."""
+        paths = (self.in_backup(backup, attempt_file(dag, ".nodes.log")) for backup in self.backups())
+        return [path for path in paths if path.exists()]
+
+
+def attempt_file(dag: Path, suffix: str) -> Path:
+    """Return where DAGMan writes one of its files for a DAG."""
+    return dag.with_suffix(suffix) if suffix == ".node_status" else Path(f"{dag}{suffix}")
+
+
+def rescue_files(dag: Path) -> list[Path]:
+    """Return a DAG's rescue files; DAGMan uses the last."""
+    pattern = re.compile(re.escape(dag.name) + r"\.rescue\d{3}")
+    return [dag.parent / name for name in sorted(os.listdir(dag.parent)) if pattern.fullmatch(name)]
+
+
+def _top_dag(root: Path) -> Path:
+    try:
+        names = set(os.listdir(root))
+    except OSError as error:
+        raise BadInputError(f"Cannot read the run directory {root}: {error.strerror}.") from None
+    dags = {match[1] for name in names if (match := _OF_A_DAG.fullmatch(name))}
+    if not dags:
+        raise BadInputError(
+            f"{root} is not a run directory: it has no .dag file. Give the 'Submit dir' of a run."
+        )
+    control = f"{conventions.CONTROL_SUFFIX}.dag"
+    best = max(
+        dags, key=lambda dag: (dag.endswith(control), f"{dag[:-4]}.info.json" in names, dag in names, dag)
+    )
+    return root / best
+
+
+def _check_format(dag: Path) -> None:
+    try:
+        with open(dag, "rb") as stream:
+            mark, _, version = stream.readline(100).decode(errors="replace").partition(" ")
+    except OSError:
+        return
+    if (
+        mark == conventions.FORMAT_MARK
+        and version.strip().isdecimal()
+        and int(version) > conventions.FORMAT_VERSION
+    ):
+        raise BadInputError(
+            f"{dag.parent} has format {int(version)}, from a newer release. Upgrade this plugin."
+        )
+
+
+def find_layout(path: str | Path) -> Layout:
+    """Return the layout of a run directory, or say why it is none."""
+    root = Path(os.path.realpath(path))
+    layout = Layout(root, _top_dag(root))
+    _check_format(layout.dag)
+    try:
+        note = json.loads(read_text(root / RESTART_NOTE))
+        # The schedd logs a submission, so a log that has not grown saw none.
+        if size_of(layout.dagman_log) <= note["log_size"]:
+            return Layout(root, layout.dag, root / "backups" / f"{note['backup']:03d}")
+    except (OSError, ValueError, KeyError, TypeError):
+        pass
+    return layout

@@ -1,0 +1,1 @@
+"""From a GenericWorkflow and its settings to a DAG. Writes nothing."""

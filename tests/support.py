@@ -1,0 +1,169 @@
+"""Building workflows of probe jobs, and watching them run."""
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import time
+import uuid
+from collections import Counter
+from pathlib import Path
+
+from lsst.ctrl.bps import (
+    BPS_DEFAULTS,
+    BPS_SEARCH_ORDER,
+    BpsConfig,
+    GenericWorkflow,
+    GenericWorkflowExec,
+    GenericWorkflowJob,
+    WmsStates,
+)
+from lsst.ctrl.bps.htcondor import HTCondorService, condor_history, condor_q
+from lsst.ctrl.bps.htcondor.sandbox.pipeline import SERVICE_CLASS, find_script
+
+PROBE = Path(__file__).with_name("probe.py")
+DATA = Path(__file__).with_name("data")
+OVER = (WmsStates.SUCCEEDED, WmsStates.FAILED, WmsStates.DELETED)
+service = HTCondorService({})
+
+
+def until(condition, seconds=int(os.environ.get("BPS_TEST_PATIENCE", 240))):
+    """Return the condition's first true value."""
+    end = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < end, "waited in vain"
+        time.sleep(0.5)
+    return value
+
+
+def command(*words, check=True, **options):
+    """Run bps or one of HTCondor's tools."""
+    program = find_script(words[0]) if words[0].startswith("bps") else words[0]
+    result = subprocess.run(
+        [program, *map(str, words[1:])], capture_output=True, text=True, timeout=400, **options
+    )
+    assert not check or result.returncode == 0, result.stdout + result.stderr
+    return result
+
+
+def ads(constraint, query=condor_q, **options):
+    return [ad for jobs in query(constraint, **options).values() for ad in jobs.values()]
+
+
+def report(wms_id, **options):
+    runs, message = service.report(str(wms_id), **options)
+    assert len(runs) == 1, message
+    return runs[0]
+
+
+def states(wms_id):
+    return {job.name: job.state.name for job in report(wms_id).jobs}
+
+
+def finish(path):
+    """Wait for a run's end, and return its state's name."""
+    return until(lambda: (state := service.get_status(str(path))[0]) in OVER and state.name)
+
+
+def recorded(name, directory):
+    """Return a copy of a recorded run."""
+    return Path(shutil.copytree(DATA / name, directory / Path(name).name))
+
+
+class Scenario:
+    """One workflow, with a name and an operator of its own."""
+
+    def __init__(self, directory, run="run"):
+        self.name = f"run_{uuid.uuid4().hex[:8]}"
+        self.directory = directory
+        self.path = directory / run
+        self.records = directory / f"records_{self.name}"
+        self.records.mkdir(parents=True)
+        self.workflow = GenericWorkflow(self.name)
+        self.workflow.run_attrs.update(
+            bps_isjob="True", bps_run=self.name, bps_operator=self.name, bps_runsite="here"
+        )
+        self.workflow.run_attrs.update(bps_project="tests", bps_campaign="all", bps_payload="probes")
+
+    def record(self, name):
+        return self.records / uuid.uuid5(uuid.NAMESPACE_OID, name).hex
+
+    def make(self, name, plan="ok", arguments="", label=None, **fields):
+        words = shlex.join(["-IS", "-Xutf8", str(PROBE), str(self.record(name)), plan])
+        label = label or name.split("_")[0]
+        defaults = {
+            "executable": GenericWorkflowExec("python", sys.executable),
+            "arguments": f"{words} {arguments}",
+            "request_memory": 128,
+            "quanta_counts": Counter({label: 1}),
+        }
+        return GenericWorkflowJob(name, label, **defaults | fields)
+
+    def add(self, name, plan="ok", after=(), **fields):
+        job = self.make(name, plan, **fields)
+        self.workflow.add_job(job, parent_names=list(after))
+        return job
+
+    def final(self, plan="ok", **fields):
+        self.workflow.add_final(self.make("finalJob", plan, **fields))
+
+    def config(self, **settings):
+        base = {
+            "computeSite": "here",
+            "submitPath": str(self.path),
+            "bps_defined": {"timestamp": "20260102T030405Z"},
+        }
+        return BpsConfig(base | settings, BPS_SEARCH_ORDER, BPS_DEFAULTS, SERVICE_CLASS)
+
+    def prepare(self, **settings):
+        config = self.config(**settings)
+        self.prepared = HTCondorService(config).prepare(config, self.workflow, str(self.path))
+        return self.prepared
+
+    def submit(self, **settings):
+        service.submit(self.prepare(**settings))
+        self.id = self.prepared.run_id
+        return self.id
+
+    def run(self, **settings):
+        self.submit(**settings)
+        return finish(self.path)
+
+    def restart(self):
+        new_id, _, message = service.restart(str(self.path))
+        assert new_id, message
+        return finish(self.path)
+
+    def starts(self, name):
+        """Return what the job saw at each of its starts."""
+        path = self.record(name)
+        lines = path.read_text().split("\n")[:-1] if path.exists() else []
+        return [json.loads(line) for line in lines]
+
+    def seen(self, name):
+        (start,) = self.starts(name)
+        return start
+
+    def memory(self, name):
+        return [int(start["ad"]["RequestMemory"]) for start in self.starts(name)]
+
+    def release(self, name):
+        """Let a job whose plan is "wait" end."""
+        Path(f"{self.record(name)}.go").touch()
+
+    def constraint(self, name=None):
+        return f'bps_run == "{self.name}"' + (f' && bps_job_name == "{name}"' if name else "")
+
+    def queue(self, name=None, **options):
+        return ads(self.constraint(name), **options)
+
+    def history(self, name=None):
+        return ads(self.constraint(name), condor_history)
+
+    def states(self):
+        return states(self.path)
+
+    def listing(self):
+        return sorted(os.path.relpath(p, self.path) for p in self.path.rglob("*") if p.is_file())

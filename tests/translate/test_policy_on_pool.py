@@ -1,0 +1,85 @@
+"""The memory ladder and retries, by what real jobs are given."""
+
+from support import command, finish, report, until
+
+from lsst.ctrl.bps import GenericWorkflowExec, GenericWorkflowFile
+
+LADDER = {"memory_multiplier": 2, "number_of_retries": 5}
+
+
+def test_ladder(pool, scenario):
+    cases = {
+        "needs": ("need:512", {}, [128, 256, 512], "SUCCEEDED", []),
+        "ordinary": ("exit:3,exit:3,kill,ok", {}, [128, 128, 128, 256], "SUCCEEDED", []),
+        "stays": ("kill,kill,exit:3,ok", {}, [128, 256, 512, 512], "SUCCEEDED", []),
+        "limit": ("kill", {"request_memory_max": 384}, [128, 256, 384], "FAILED", [9]),
+        "shell": ("exit:129,exit:192,exit:200,exit:128,ok", {}, [128, 256, 512, 512, 512], "SUCCEEDED", []),
+        "shellEnd": ("exit:137", {"number_of_retries": 1}, [128, 256], "FAILED", [137]),
+        "high": ("exit:200", {"number_of_retries": 1}, [128, 128], "FAILED", [200]),
+        "mixed": ("exit:3,kill,exit:3,kill", {"number_of_retries": 3}, [128, 128, 256, 256], "FAILED", [9]),
+        "flat": ("kill:15", {"memory_multiplier": None, "number_of_retries": 2}, [128] * 3, "FAILED", [15]),
+        "stops": ("exit:3,exit:2", {"retry_unless_exit": [1, 2]}, [128, 128], "FAILED", [2]),
+        "stopsHigh": ("exit:137", {"retry_unless_exit": "137"}, [128], "FAILED", [137]),
+        "none": ("exit:3", {"number_of_retries": 0}, [128], "FAILED", [3]),
+        "real": ("use:200", {}, [128, 256], "SUCCEEDED", []),
+        "realEnd": ("use:200", {"memory_multiplier": None, "number_of_retries": 1}, [128, 128], "FAILED", []),
+    }
+    for name, (plan, fields, *_) in cases.items():
+        scenario.add(name, plan, **LADDER | fields)
+    assert scenario.run() == "FAILED"
+    states, codes = scenario.states(), report(scenario.path).exit_code_summary
+    found = {name: (scenario.memory(name), states[name], codes[name]) for name in cases}
+    assert found == {name: case[2:] for name, case in cases.items()}
+
+
+def test_evictions_and_other_holds_do_not_move_the_ladder(pool, scenario):
+    scenario.add("job", "wait,wait,wait,kill,ok", **LADDER | {"number_of_retries": 2})
+    disk = {
+        "periodic_hold": "JobStatus == 2 && NumJobStarts == 3 && time() > JobCurrentStartExecutingDate + 3"
+    }
+    disk["periodic_hold"] += " && JobCurrentStartExecutingDate >= JobCurrentStartDate"
+    scenario.submit(
+        profile={"condor": disk | {"periodic_hold_subcode": 104}}, releaseExpr="HoldReasonSubCode == 104"
+    )
+    for count in (1, 2):
+        until(lambda count=count: len(scenario.starts("job")) == count)
+        command("condor_vacate_job", "-constraint", scenario.constraint("job"))
+    assert finish(scenario.path) == "SUCCEEDED"
+    assert scenario.memory("job") == [128, 128, 128, 128, 256]
+
+
+def test_releases_are_bounded_even_without_a_start(pool, scenario):
+    missing = GenericWorkflowExec("gone", "/no/such/program")
+    scenario.add("never", executable=missing, number_of_retries=2)
+    scenario.add("silent", number_of_retries=2)
+    scenario.workflow.add_job_outputs(
+        "silent", [GenericWorkflowFile("out", str(scenario.directory / "out"), True)]
+    )
+    assert scenario.run(releaseExpr="false || member(HoldReasonCode, {6, 13}) ? true : false") == "FAILED"
+    assert scenario.states() == {"never": "FAILED", "silent": "FAILED"}
+    assert until(lambda: scenario.history("never"))[0]["NumHolds"] == 3
+    assert len(scenario.starts("silent")) == 3
+
+
+def test_a_persons_hold_stays(pool, scenario):
+    scenario.add("job", "wait,ok", number_of_retries=0)
+    scenario.add("clock", "wait,kill,ok", **LADDER)
+    scenario.submit(releaseExpr="true")
+    until(lambda: scenario.starts("job") and scenario.starts("clock"))
+    command("condor_hold", "-reason", "for a {look}", "-constraint", scenario.constraint("job"))
+    # Once the other job has been through its own hold, the policies have had their chance.
+    command("condor_vacate_job", "-constraint", scenario.constraint("clock"))
+    until(lambda: scenario.states()["clock"] == "SUCCEEDED")
+    assert scenario.states()["job"] == "HELD"
+    assert "1 held: for a {look}" in str(report(scenario.id).specific_info)
+    command("condor_release", "-constraint", scenario.constraint("job"))
+    assert finish(scenario.path) == "SUCCEEDED"
+
+
+def test_walltime_is_enforced_only_on_request(pool, scenario):
+    scenario.add("free", "use:1", request_walltime="1")
+    scenario.add("bound", "wait", request_walltime=1, number_of_retries=3)
+    assert scenario.run(pipetask={"bound": {"enforceWalltime": "true"}}) == "FAILED"
+    assert scenario.states() == {"free": "SUCCEEDED", "bound": "FAILED"}
+    assert scenario.seen("free")["ad"]["RequestWalltime"] == "1"
+    assert len(scenario.starts("bound")) == 1
