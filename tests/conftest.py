@@ -23,8 +23,8 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 SHARED = "BPS_TEST_POOL"
-# As on a real site, DAGMan's warnings are errors; but tests run in a temporary directory.
-STRICT = "DAGMAN_USE_STRICT = 1\n"
+# As on a real site, DAGMan's warnings are errors. The slots are for jobs that only wait.
+STRICT = "DAGMAN_USE_STRICT = 1\nNUM_CPUS = 48\n"
 
 
 def pytest_configure(config):
@@ -32,7 +32,7 @@ def pytest_configure(config):
         return
     with config.pluginmanager.getplugin("capturemanager").global_and_fixture_disabled():
         become_ordinary_user()
-    # DAGMan is strict only about "/tmp" itself.
+    # A strict DAGMan refuses to run under /tmp.
     base = Path(tempfile.mkdtemp(prefix="bps-tests-", dir="/var/tmp"))
     config.option.basetemp = config.option.basetemp or str(base / "tests")
     config.add_cleanup(lambda: shutil.rmtree(base, ignore_errors=True))

@@ -25,11 +25,12 @@ from lsst.ctrl.bps.htcondor.sandbox.pipeline import SERVICE_CLASS, find_script
 
 PROBE = Path(__file__).with_name("probe.py")
 DATA = Path(__file__).with_name("data")
+PATIENCE = int(os.environ.get("BPS_TEST_PATIENCE", 240))
 OVER = (WmsStates.SUCCEEDED, WmsStates.FAILED, WmsStates.DELETED)
 service = HTCondorService({})
 
 
-def until(condition, seconds=int(os.environ.get("BPS_TEST_PATIENCE", 240))):
+def until(condition, seconds=PATIENCE):
     """Return the condition's first true value."""
     end = time.monotonic() + seconds
     while not (value := condition()):
@@ -92,6 +93,11 @@ class Scenario:
 
     def make(self, name, plan="ok", arguments="", label=None, **fields):
         words = shlex.join(["-IS", "-Xutf8", str(PROBE), str(self.record(name)), plan])
+        if "use:" in plan:  # The pool judges by the slot, so do not take over a larger one.
+            fields.setdefault(
+                "profile",
+                {"condor": {"requirements": "PartitionableSlot ?: Memory <= quantize(RequestMemory, {128})"}},
+            )
         label = label or name.split("_")[0]
         defaults = {
             "executable": GenericWorkflowExec("python", sys.executable),

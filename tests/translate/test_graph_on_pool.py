@@ -106,8 +106,8 @@ def test_provisioning(own_pool, scenario, allocations):
     assert finish(scenario.path) == "SUCCEEDED"
     until(lambda: not scenario.queue())
     call = (
-        "--account rubin:developers --auto --node-count 10 --maximum-wall-clock 1:00:00 --glidein-shutdown 900"
-        " --queue milano --nodeset 20260102T030405Z --pack -v s3df"
+        "--account rubin:developers --auto --node-count 10 --maximum-wall-clock 1:00:00"
+        " --glidein-shutdown 900 --queue milano --nodeset 20260102T030405Z --pack -v s3df"
     )
     assert allocations.read_text().splitlines() == [call, call]
     assert scenario.states() == {"job": "SUCCEEDED", "finalJob": "SUCCEEDED"}

@@ -33,19 +33,17 @@ def test_ladder(pool, scenario):
 
 
 def test_evictions_and_other_holds_do_not_move_the_ladder(pool, scenario):
-    scenario.add("job", "wait,wait,wait,kill,ok", **LADDER | {"number_of_retries": 2})
-    disk = {
-        "periodic_hold": "JobStatus == 2 && NumJobStarts == 3 && time() > JobCurrentStartExecutingDate + 3"
-    }
-    disk["periodic_hold"] += " && JobCurrentStartExecutingDate >= JobCurrentStartDate"
-    scenario.submit(
-        profile={"condor": disk | {"periodic_hold_subcode": 104}}, releaseExpr="HoldReasonSubCode == 104"
-    )
+    scenario.add("evicted", "wait,wait,kill,ok", **LADDER | {"number_of_retries": 1})
+    # This hold has the code of a memory hold, and the schedd counts it more than once.
+    rule = "JobStatus == 2 && NumShadowStarts == 1 && time() > JobCurrentStartExecutingDate + 3"
+    disk = {"condor": {"periodic_hold": rule, "periodic_hold_subcode": 104}}
+    scenario.add("held", "wait,exit:3,kill,ok", profile=disk, **LADDER | {"number_of_retries": 3})
+    scenario.submit(releaseExpr="HoldReasonSubCode == 104")
     for count in (1, 2):
-        until(lambda count=count: len(scenario.starts("job")) == count)
-        command("condor_vacate_job", "-constraint", scenario.constraint("job"))
+        until(lambda count=count: len(scenario.starts("evicted")) == count)
+        command("condor_vacate_job", "-constraint", scenario.constraint("evicted"))
     assert finish(scenario.path) == "SUCCEEDED"
-    assert scenario.memory("job") == [128, 128, 128, 128, 256]
+    assert scenario.memory("evicted") == scenario.memory("held") == [128, 128, 128, 256]
 
 
 def test_releases_are_bounded_even_without_a_start(pool, scenario):
@@ -81,5 +79,5 @@ def test_walltime_is_enforced_only_on_request(pool, scenario):
     scenario.add("bound", "wait", request_walltime=1, number_of_retries=3)
     assert scenario.run(pipetask={"bound": {"enforceWalltime": "true"}}) == "FAILED"
     assert scenario.states() == {"free": "SUCCEEDED", "bound": "FAILED"}
-    assert scenario.seen("free")["ad"]["RequestWalltime"] == "1"
+    assert scenario.seen("free")["ad"]["bps_walltime"] == "1"
     assert len(scenario.starts("bound")) == 1

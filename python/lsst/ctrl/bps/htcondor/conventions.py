@@ -38,6 +38,7 @@ MEMORY_BASE = "bps_memory"
 MEMORY_REACHED = "bps_memory_reached"
 MEMORY_TUNED = "bps_memory_tuned"
 MEMORY_LIMIT = "bps_memory_limit"
+MEMORY_LIMIT_SETTING = "bps_memory_limit_setting"
 MEMORY_MULTIPLIER = "bps_memory_multiplier"
 
 # Job attributes that judge the current hold.
@@ -49,5 +50,5 @@ SIGNAL_HOLD = (3, 34)
 MEMORY_HOLDS = ((34, 0), (34, 102), (21, 102), SIGNAL_HOLD)
 PERSON_HOLDS = (1, 15, 16)  # By hand, submitted on hold, spooling.
 OUTPUT_HOLD = 12
-WALLTIME_HOLD = 47
+WALLTIME_HOLD = 46
 SIGNAL_EXITS = range(129, 193)  # A signal, as a shell reports it.

@@ -86,7 +86,7 @@ def _exit_rule(dag: HTCDag) -> Iterator[str]:
         yield f"SET_JOB_ATTR OnExitRemove= ExitSignal =?= 11 || {listed}\n"
 
 
-def dag_lines(dag: HTCDag, place: Placement) -> Iterator[str]:
+def dag_lines(dag: HTCDag, config: Mapping[str, str], place: Placement) -> Iterator[str]:
     """Yield a DAG file."""
     up = way_up(dag.directory)
     yield f"{conventions.FORMAT_MARK} {conventions.FORMAT_VERSION}\n"
@@ -95,6 +95,9 @@ def dag_lines(dag: HTCDag, place: Placement) -> Iterator[str]:
     for name, value in dag.attrs.items():
         yield attribute_line(name, value)
     yield from _exit_rule(dag)
+    if most := config.get("DAGMAN_MAX_JOBS_IDLE"):
+        # Some versions start DAGMan with "-MaxIdle 1000" whatever is configured. The last one counts.
+        yield f'SET_JOB_ATTR Arguments= $SUBSTR(arguments,0,-1) -MaxIdle {most}"\n'
     yield from _job_lines("JOB", dag.jobs, up, place)
     for subdag in dag.subdags:
         directory = subdag.dag.directory if subdag.dag else dag.directory

@@ -88,4 +88,6 @@ def write_run(plan: RunPlan, root: Path) -> None:
     for dag in plan.dag.walk():
         (root / dag.directory).mkdir(parents=True, exist_ok=True)
         with replacing(root / dag.directory / f"{dag.name}.dag") as stream:
-            stream.writelines(syntax.dag_lines(dag, files.separate if plan.per_job_files else files.shared))
+            stream.writelines(
+                syntax.dag_lines(dag, plan.config, files.separate if plan.per_job_files else files.shared)
+            )

@@ -163,8 +163,7 @@ def _remove(schedd: Schedd, constraint: str, force: bool) -> bool:
         with contextlib.suppress(BadInputError):
             schedd.act("RemoveX", constraint, "Cancelled through bps, by force")
     # The totals cannot tell a failure from a repeat of a try that worked.
-    alive = f"JobStatus != {ids.REMOVED} && JobStatus != {ids.COMPLETED}"
-    if left := schedd.query(expressions.all_of(seen, alive), ids.JOB_ATTRIBUTES):
+    if left := schedd.query(expressions.all_of(seen, ids.IS_ALIVE), ids.JOB_ATTRIBUTES):
         cause = (
             "permission denied"
             if totals.get("TotalPermissionDenied") or not totals.get("TotalSuccess")

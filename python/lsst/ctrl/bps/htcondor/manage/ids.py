@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import os
 import re
 import time
@@ -22,6 +23,7 @@ DAY = 86400
 SCHEDULER_UNIVERSE = 7
 IDLE, RUNNING, REMOVED, COMPLETED, HELD = 1, 2, 3, 4, 5
 IS_BPS = 'bps_isjob =?= "True"'
+IS_ALIVE = f"JobStatus != {REMOVED} && JobStatus != {COMPLETED}"
 IS_RUN = f"{IS_BPS} && JobUniverse == {SCHEDULER_UNIVERSE} && DAGManJobId is undefined"
 
 JOB_ATTRIBUTES = (
@@ -116,7 +118,7 @@ def in_directory(root: Path) -> str:
     return expressions.any_of(
         f"JobUniverse == {SCHEDULER_UNIVERSE} && Iwd =?= {expressions.string(str(root))}",
         f"isString(DAGManNodesLog) && substr(DAGManNodesLog, 0, size({prefix})) =?= {prefix}"
-        f' && regexp("^([.]/)?(subdags/[^/]+/)?[^/]+$", {below})',
+        f' && regexp("^(subdags/[^/]+/)?([.]/)*[^/]+$", {below})',
     )
 
 
@@ -201,7 +203,9 @@ def to_directory(session: Session, given: object, everywhere: bool = False) -> P
     return path
 
 
-def home_schedd(session: Session, root: Path) -> Schedd:
+def home_schedd(session: Session, root: Path, patience: float = math.inf) -> Schedd:
     """Return the schedd that a run's newest attempt was submitted to."""
     status = read_status(find_layout(root))
-    return Schedd(session, status.info.schedd) if status.info and status.global_id else session.local()
+    if status.info and status.global_id:
+        return Schedd(session, status.info.schedd, patience=patience)
+    return session.local(patience)

@@ -17,10 +17,10 @@ from ..dag import quoting, syntax
 from ..dag.writer import write_node_script
 from ..files import open_text, replacing, write_text
 from ..rundir.attempts import read_attempts
-from ..rundir.dagfile import Kind, Node
+from ..rundir.dagfile import Kind, Node, submit_paths
 from ..rundir.layout import rescue_files
 from ..rundir.run import Dag, Run
-from ..rundir.submitfile import read_commands, set_commands
+from ..rundir.submitfile import Ladder, read_commands, set_commands
 
 _FOREIGN_POST = re.compile(r"SCRIPT POST (\S+) (/.*/(final|subdag)_post\.sh) ")
 _FOREIGN_CHECK = re.compile(rf'JOB ({conventions.CHECK_PREFIX}(\S+)) "(/.*)" DIR "(.*)"')
@@ -81,13 +81,11 @@ def _memory_lines(run: Run, dag: Dag, nodes: dict[str, Node]) -> Iterator[str]:
     for name, attempts in read_attempts(run, dag, nodes).items():
         killed = [attempt for attempt in attempts if attempt.out_of_memory and attempt.request]
         commands = read_commands(nodes[name].path) if killed else {}
-        if multiplier := commands.get(f"My.{conventions.MEMORY_MULTIPLIER}"):
-            reached = max(int((a.request or 0) * (float(multiplier) if a.released else 1)) for a in killed)
-            limit = max(
-                int(commands.get(f"My.{key}", 0))
-                for key in (conventions.MEMORY_LIMIT, conventions.MEMORY_TUNED)
+        if ladder := Ladder.of(commands):
+            reached = max(int((a.request or 0) * (ladder.multiplier if a.released else 1)) for a in killed)
+            yield syntax.vars_line(
+                name, [(f"My.{conventions.MEMORY_REACHED}", str(min(reached, ladder.limit)))]
             )
-            yield syntax.vars_line(name, [(f"My.{conventions.MEMORY_REACHED}", str(min(reached, limit)))])
         elif not dag.file.is_ours and "pow(" in (request := commands.get("request_memory", "")):
             reached = max(attempt.request or 0 for attempt in attempts)
             yield syntax.vars_line(name, [("request_memory", f"max({{{reached}, {request}}})")])
@@ -138,9 +136,7 @@ def prepare_again(run: Run, dag: Dag, done: dict[str, None]) -> list[str]:
     _rewrite_dag(run, dag, [*_ordering_lines(dag, done), *_memory_lines(run, dag, nodes)])
 
     here, missing = quoting.inside_word(str(root)), []
-    for file in {
-        node.path for node in {(node.directory, node.file): node for node in nodes.values()}.values()
-    }:
+    for file in submit_paths(nodes.values()):
         commands = read_commands(file)
         if not commands:
             missing.append(file)

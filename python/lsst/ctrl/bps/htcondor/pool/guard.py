@@ -33,9 +33,7 @@ _T = TypeVar("_T")
 _DENIED = re.compile(
     r"SECMAN:2010|DENIED|[Pp]ermission denied|not authorized|not allowed|[Ss]ubmit requirement"
 )
-_WRONG = re.compile(
-    r"Failed to create job ad|[Uu]nable to (?:write|create|read|locate .*dagman)|does not exist"
-)
+_WRONG = re.compile(r"Failed to create job ad")
 
 
 class Transient(Exception):
@@ -187,7 +185,7 @@ class Guard:
                 slow.cancel()
                 say_waiting()
 
-        backoff = tenacity.wait_exponential_jitter(initial=0.25, max=4, jitter=0.5)
+        backoff = tenacity.wait_exponential(multiplier=0.25, max=4) + tenacity.wait_random(0, 0.5)
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(Transient),
             wait=lambda state: min(backoff(state), max(0.0, end - time.monotonic() - 0.5)),

@@ -54,10 +54,12 @@ class Session(Guard):
         """Return the name and address of every schedd."""
         return list(self.call(COLLECTOR, "schedds", patience))
 
-    def slots(self, constraint: str, projection: Sequence[str], evaluate: bool = True) -> list[Ad]:
+    def slots(
+        self, constraint: str, projection: Sequence[str], evaluate: bool = True, patience: float = math.inf
+    ) -> list[Ad]:
         """Return slot ads."""
         arguments = {"constraint": constraint, "projection": list(projection), "evaluate": evaluate}
-        return list(self.call(COLLECTOR, "slots", math.inf, **arguments))
+        return list(self.call(COLLECTOR, "slots", patience, **arguments))
 
     def largest_slot(self, machines: str) -> int:
         """Return the most memory that a slot has on matching machines, or 0."""

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import json
 import os
+import shutil
 import signal
 import sys
 from typing import Any
@@ -137,7 +138,12 @@ def submit(schedd: str | None, dag: str, settings: dict[str, str], commands: dic
     # Some of DAGMan's settings act on whoever submits it, for sub-DAGs too.
     os.environ.update({f"_CONDOR_{name}": value for name, value in settings.items()})
     htcondor2.reload_config()
-    description = htcondor2.Submit.from_dag(os.path.basename(dag), {"UpdateSubmit": True})
+    if not shutil.which("condor_dagman"):
+        raise ValueError("condor_dagman is not on PATH. Submit from a machine that has HTCondor.")
+    try:
+        description = htcondor2.Submit.from_dag(os.path.basename(dag), {"UpdateSubmit": True})
+    except htcondor2.HTCondorException as error:  # No daemon is involved, so it would fail again.
+        raise ValueError(str(error)) from None
     for key, value in commands.items():
         description[key] = value
     description.setQArgs("queue 1")

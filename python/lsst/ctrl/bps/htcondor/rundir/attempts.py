@@ -11,7 +11,8 @@ from collections.abc import Container
 from pathlib import Path
 
 from . import events
-from .run import Dag, Run
+from .dagfile import PAYLOAD_KINDS
+from .run import Dag, Job, Run
 
 _SLOT = re.compile(rb"SlotName: (?:[^@\n]*@)*([^\n]+)")
 _HOST = re.compile(rb"alias=([^&>]+)|host: <([^?>]+):\d+[?>]")
@@ -127,3 +128,12 @@ def read_attempts(run: Run, dag: Dag, only: Container[str] | None = None) -> dic
     for path in [*run.layout.earlier_logs(dag.file.path), run.layout.file(dag.file.path, ".nodes.log")]:
         read_log(path, found, only)
     return found
+
+
+def with_attempts(run: Run) -> list[tuple[Job, list[Attempt]]]:
+    """Return every payload job with its attempts."""
+    result = []
+    for dag in run.top.walk():
+        found = read_attempts(run, dag)
+        result += [(job, found.get(job.node.node, [])) for job in dag.jobs if job.node.kind in PAYLOAD_KINDS]
+    return result

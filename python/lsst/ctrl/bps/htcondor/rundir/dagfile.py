@@ -7,7 +7,7 @@ import enum
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from .. import conventions
@@ -30,6 +30,7 @@ class Kind(enum.Enum):
     PLUMBING = enum.auto()
 
 
+PAYLOAD_KINDS = (Kind.PAYLOAD, Kind.FINAL)
 _KINDS = {"FINAL": Kind.FINAL, "SERVICE": Kind.SERVICE, "SUBDAG EXTERNAL": Kind.SUBDAG}
 
 
@@ -53,6 +54,11 @@ class Node:
     def path(self) -> Path:
         """Its submit file or DAG file."""
         return Path(os.path.normpath(os.path.join(self.directory, self.file)))
+
+    @property
+    def is_final(self) -> bool:
+        """Whether it runs last, and in every attempt."""
+        return self.kind is Kind.FINAL
 
     @property
     def output_directory(self) -> Path:
@@ -81,6 +87,11 @@ class DagFile:
                         yield parent, children.split()
                 elif line.startswith(conventions.RESTART_MARK):
                     return
+
+
+def submit_paths(nodes: Iterable[Node]) -> list[Path]:
+    """Return the distinct submit files of many nodes."""
+    return sorted({node.path for node in {(node.directory, node.file): node for node in nodes}.values()})
 
 
 def summary_counts(attrs: dict[str, str]) -> dict[str, int]:

@@ -13,7 +13,7 @@ from lsst.ctrl.bps import WmsStates
 from .. import conventions
 from ..errors import BadInputError
 from . import dagman, merge, nodestatus, submitfile
-from .dagfile import DagFile, Kind, Node, read_dag, read_rescued
+from .dagfile import PAYLOAD_KINDS, DagFile, Kind, Node, read_dag, read_rescued
 from .eventlog import DELETED, ENDED, FAILED, SUCCEEDED, EventLog, Trace
 from .layout import Layout, find_layout
 from .nodestatus import Mark, Status
@@ -66,13 +66,7 @@ class RunReader:
             DagFile(self._layout.dag), [], {}
         )
         recorded = {k: v for k, v in status.info.ad.items() if k.startswith("bps_")} if status.info else {}
-        payload, final = Kind.PAYLOAD, Kind.FINAL
-        jobs = [
-            job
-            for dag in top.walk()
-            for job in dag.jobs
-            if job.node.kind is payload or job.node.kind is final
-        ]
+        jobs = [job for dag in top.walk() for job in dag.jobs if job.node.kind in PAYLOAD_KINDS]
         service = next((job for job in top.jobs[-2:] if job.node.kind is Kind.SERVICE), None)
         warnings = tuple(dict.fromkeys(self._warnings))
         return Run(self._layout, status, recorded | top.file.attrs, top, jobs, service, warnings)
@@ -192,7 +186,7 @@ class RunReader:
                 damaged or ((mark := marks.get(job.node.node)) and mark.status in (Status.DONE, Status.ERROR))
             )
             and job.node.node not in earlier
-            and job.node.kind in (Kind.PAYLOAD, Kind.FINAL)
+            and job.node.kind in PAYLOAD_KINDS
             and not (job.trace and job.trace.state in ENDED)
         ]
         recovered = _from_job_logs((job.node for job in lost), self._first_cluster)

@@ -27,6 +27,11 @@ shared_fields = operator.attrgetter(
 """The single values in which jobs must agree to share a description."""
 
 
+def shown_label(label: object) -> str:
+    """Return a label without the characters at which bps cuts a summary."""
+    return re.sub("[:;]", "_", str(label))
+
+
 def _walltime(value: object) -> int | None:
     if clock := re.fullmatch(r"(\d+):([0-5]\d):([0-5]\d)", str(value)):
         return int(clock[1]) * 3600 + int(clock[2]) * 60 + int(clock[3])
@@ -41,9 +46,10 @@ def sizes(job: GenericWorkflowJob, settings: Settings) -> dict[str, str]:
     if disk := values.integer("requestDisk (MB)", job.request_disk):
         result["request_disk"] = f"{disk}M"
     if job.request_walltime is not None and (seconds := _walltime(job.request_walltime)):
-        result["My.RequestWalltime"] = str(seconds)
+        # Not "RequestWalltime": HTCondor would look for a machine that has some.
+        result["My.bps_walltime"] = str(seconds)
         if settings.enforce_walltime:
-            result["allowed_execute_duration"] = str(seconds)
+            result["allowed_job_duration"] = str(seconds)
     return result
 
 
@@ -66,6 +72,7 @@ def retry_policy(job: GenericWorkflowJob, settings: Settings, pool_limit: Callab
         final_exits=values.exit_codes("retryUnlessExit", job.retry_unless_exit) + ((abort,) if abort else ()),
         multiplier=multiplier if limit else None,
         limit=limit,
+        limit_setting="requestMemoryMax" if limit == most else "memoryLimit",
         release=settings.release,
     )
 
@@ -107,7 +114,7 @@ def common_commands(context: Context, job: GenericWorkflowJob, settings: Setting
         "should_transfer_files": "YES",
         "when_to_transfer_output": "ON_EXIT_OR_EVICT",
         "My.bps_job_name": '"$(JOB)"',
-        "My.bps_job_label": quoting.attribute(job.label),
+        "My.bps_job_label": quoting.attribute(shown_label(job.label)),
     } | {key: quoting.literal(text.strip()) for key, text in texts.items() if text}
     if when := values.text("whenToMail", job.when_to_mail) or ("Error" if job.mail_to else ""):
         result |= profile.notification("whenToMail", when)

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import re
 from collections import Counter
 from typing import Any
 
@@ -45,11 +44,6 @@ class _Kind:
 
     slots: list[tuple[str, object, str | None]]
     """Each ``{name}``, the first job's value, and the macro if it has one."""
-
-
-def shown_label(label: object) -> str:
-    """Return a label without the characters at which bps cuts a summary."""
-    return re.sub("[:;]", "_", str(label))
 
 
 class JobTranslator:
@@ -120,7 +114,7 @@ class JobTranslator:
         path = f"{self._submit_directory}/{stem}{f'@{count}' if count > 1 else ''}.sub"
         description = Description(path, profile.without(commands, fixed) | fixed)
         options = fields.node_options(job, command)
-        label = shown_label(job.label)
+        label = fields.shown_label(job.label)
         return _Kind(
             job, files, label, settings, directories, description, options, rules.limit, fixed, slots
         )

@@ -24,6 +24,9 @@ class Policy:
     limit: int | None = None
     """The top of the ladder, given if there is a multiplier."""
 
+    limit_setting: str = "memoryLimit"
+    """The setting that `limit` comes from, to tell users which to raise."""
+
     release: str | None = None
     """The user's own condition for a release."""
 
@@ -43,7 +46,11 @@ _HELD_BY_POOL = "JobStatus =?= 5" + "".join(f" && HoldReasonCode =!= {code}" for
 # neither. Holds count even without a start, or such a job would loop for ever.
 _POOL_HOLDS = f"((NumHolds ?: 0) - {_holds('UserRequest', 'SubmittedOnHold')})"
 _ENDINGS = f"(NumJobCompletions ?: 0) + {_POOL_HOLDS} - {_holds('JobPolicy')}"
-_FAILURES = f"max({{{_POOL_HOLDS}, min({{NumJobStarts ?: 0, {_ENDINGS}}})}})"
+_COUNTED = f"max({{{_POOL_HOLDS}, min({{NumJobStarts ?: 0, {_ENDINGS}}})}})"
+# The schedd may count one hold of a running job several times, but each try has one shadow.
+_TRIES = "max({NumShadowStarts ?: bps_failures_counted, NumJobStarts ?: 0})"
+_HELD_IDLE = "JobStatus =?= 5 && LastJobStatus =?= 1"
+_FAILURES = f"{_HELD_IDLE} ? bps_failures_counted : min({{bps_failures_counted, {_TRIES}}})"
 
 # The schedd counts holds by code alone, so a disk hold looks like a memory
 # hold a start later. But at each start it evaluates "$$([...])" and keeps the
@@ -52,7 +59,9 @@ _FAILURES = f"max({{{_POOL_HOLDS}, min({{NumJobStarts ?: 0, {_ENDINGS}}})}})"
 _COUNT = _holds("JobOutOfResources", "StartdHeldJob", "JobPolicy")
 _CODE, _SUBCODE = "(HoldReasonCode ?: LastHoldReasonCode)", "(HoldReasonSubCode ?: LastHoldReasonSubCode)"
 _LOOKALIKE = f"({_CODE} =?= 3 || {_CODE} =?= 21 || {_CODE} =?= 34) && !{_is_memory(_CODE, _SUBCODE)}"
-_STEPS = f"max({{0, bps_holds - int(MATCH_EXP_bps_holds_at_start ?: 0) - ({_LOOKALIKE} ? 1 : 0)}})"
+_BEFORE = "MATCH_EXP_bps_holds_at_start"
+_NEW = f"({_BEFORE} is undefined ? bps_holds : (bps_holds > int({_BEFORE}) ? 1 : 0))"
+_STEPS = f"max({{0, {_NEW} - ({_LOOKALIKE} ? 1 : 0)}})"
 
 _BASE = f"max({{{names.MEMORY_TUNED} ?: {names.MEMORY_BASE}, {names.MEMORY_REACHED} ?: 0}})"
 _TOP = f"max({{{names.MEMORY_LIMIT}, {names.MEMORY_TUNED} ?: 0}})"
@@ -68,6 +77,7 @@ def _ladder(policy: Policy, final_exit: str) -> dict[str, str]:
     return {
         f"My.{names.MEMORY_MULTIPLIER}": repr(policy.multiplier),
         f"My.{names.MEMORY_LIMIT}": str(policy.limit),
+        f"My.{names.MEMORY_LIMIT_SETTING}": f'"{policy.limit_setting}"',
         "My.bps_holds": _COUNT,
         "My.bps_memory_steps": _STEPS,
         "My.bps_holds_at_start": '"$$([bps_holds])"',
@@ -100,6 +110,7 @@ def commands(policy: Policy, has_memory: bool) -> dict[str, str]:
     hopeless = f"{names.RETRYABLE} && !bps_may_retry || !{names.RETRYABLE} && {_OUT_OF_TIME}"
     return result | {
         "My.JobMaxRetries": str(policy.retries),
+        "My.bps_failures_counted": _COUNTED,
         "My.bps_failures": _FAILURES,
         f"My.{names.HELD_FOR_MEMORY}": _is_memory("HoldReasonCode", "HoldReasonSubCode"),
         f"My.{names.RETRYABLE}": any_of(

@@ -114,11 +114,13 @@ class Transfers:
             "transfer_output_files": ",".join(self._outputs) or '""',
         }
         if self._outputs:
-            escaped = [
-                [re.sub(r"[\\;=]", r"\\\g<0>", side) for side in pair] for pair in self._outputs.items()
-            ]
-            result["transfer_output_remaps"] = '"' + ";".join(map("=".join, escaped)) + '"'
+            remaps = (
+                name.replace("=", "\\=") + "=" + to.replace(";", "\\;") for name, to in self._outputs.items()
+            )
+            result["transfer_output_remaps"] = '"' + ";".join(remaps) + '"'
             # Else a failed job is held for the output that it never wrote,
             # and its exit code is lost.
             result |= {"when_to_transfer_output": "ON_SUCCESS", "My.JobSuccessExitCode": "0"}
+            # Without this attribute, some versions then drop its stdout too.
+            result["My.FailureFiles"] = '""'
         return result

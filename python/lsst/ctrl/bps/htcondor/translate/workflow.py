@@ -19,7 +19,8 @@ from ..errors import BadInputError
 from . import graph, profile, values
 from .context import Context
 from .dagman_config import dagman_config
-from .jobs import JobTranslator, shown_label
+from .fields import shown_label
+from .jobs import JobTranslator
 from .lookup import Lookup
 from .provisioning import add_provisioning_job, read_provisioning
 from .settings import read_settings

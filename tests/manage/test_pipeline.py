@@ -1,0 +1,125 @@
+"""Real pipelines, through the real bps commands."""
+
+import json
+import os
+import re
+import sys
+
+import pytest
+from support import ads, command, finish, report, service, until
+
+import lsst.ctrl.bps
+from lsst.ctrl.bps.htcondor import condor_history
+from lsst.ctrl.bps.htcondor.sandbox import pipeline
+
+pytestmark = pytest.mark.slow
+
+
+def submit(directory, verb="submit", **settings):
+    repo = pipeline.create_repo(directory)
+    output = command(
+        "bps", verb, pipeline.write_submit_yaml(directory, repo, **settings), cwd=directory
+    ).stdout
+    (run,) = (directory / "submit").iterdir()
+    return repo, run, re.search(r"Run Id: (\S+)", output)[1]
+
+
+def test_fail_restart_succeed(pool, tmp_path):
+    cause = tmp_path / "cause"
+    cause.touch()
+    repo, run, run_id = submit(tmp_path / "first place", fail_while=cause)
+    finish(run)
+    assert command("bps", "status", "--id", run_id, check=False).returncode == 19
+    table = command("bps", "report", "--id", run_id, "--return-exit-codes").stdout
+    assert re.search(r"measure +1 +1 +0 +None", table), table
+    assert "WARNING" not in table
+    done = {
+        job.name: job.wms_id
+        for job in report(run).jobs
+        if job.state.name == "SUCCEEDED" and job.label != "finalJob"
+    }
+    assert len(done) == 4
+
+    cause.unlink()
+    moved = run.rename(tmp_path / "moved")
+    assert "Run Id" in command("bps", "restart", "--id", moved).stdout
+    assert finish(moved) == "SUCCEEDED"
+    assert command("bps", "status", "--id", moved).returncode == 0
+    assert done.items() <= {job.name: job.wms_id for job in report(moved).jobs}.items()
+    assert len(list(moved.glob("jobs/measure/*.out"))) == 5
+    assert pipeline.read_result(repo) == pipeline.EXPECTED_RESULT
+
+
+def test_cancel(pool, tmp_path):
+    (tmp_path / "block").touch()
+    cluster = {"both": {"pipetasks": "measure", "dimensions": "instrument"}}
+    algorithm = "lsst.ctrl.bps.quantum_clustering_funcs.dimension_clustering"
+    _, run, run_id = submit(
+        tmp_path, wait_while=tmp_path / "block", clusterAlgorithm=algorithm, cluster=cluster
+    )
+    mine = f'bps_run == "{report(run).run}"'
+    until(lambda: ads(f'{mine} && JobStatus == 2 && bps_job_quanta == "measure:4"'))
+    assert "Successfully canceled" in command("bps", "cancel", "--id", run_id).stdout
+    until(lambda: not ads(mine))
+    assert finish(run) == "DELETED"
+    states = {job.label: job.state.name for job in report(run_id).jobs if job.label != "finalJob"}
+    assert states == {"pipetaskInit": "SUCCEEDED", "both": "DELETED", "combine": "PRUNED"}
+
+
+def test_submitcmd(pool, tmp_path):
+    (tmp_path / "in.txt").write_text("data")
+    (tmp_path / "job.sh").write_text('#!/bin/sh\necho "$(cat "$1") $3 $GREETING" > "$2"\n')
+    (tmp_path / "job.sh").chmod(0o755)
+    job = {"executable": "job.sh", "arguments": "{source} {result} 'a b'", "requestMemory": "100"}
+    job |= {"inputs": {"source": "in.txt"}, "outputs": {"result": "out/result.txt"}}
+    settings = {
+        "customJob": job,
+        "payloadName": "custom",
+        "submitPath": "run",
+        "environment": {"GREETING": "hi"},
+    }
+    (tmp_path / "custom.yaml").write_text(json.dumps(settings))
+    command("bps", "submitcmd", "custom.yaml", cwd=tmp_path)
+    assert finish(tmp_path / "run") == "SUCCEEDED"
+    assert (tmp_path / "run/out/result.txt").read_text() == "data a b hi\n"
+
+    (tmp_path / "bad.yaml").write_text(json.dumps(settings | {"submitPath": "bad", "numberOfRetries": -1}))
+    refusal = command("bps", "submitcmd", "bad.yaml", cwd=tmp_path, check=False)
+    assert refusal.returncode == 1
+    assert "Error: Job 'job.sh' (label 'customJob'): numberOfRetries must be" in refusal.stderr
+    assert "Traceback" not in refusal.stderr
+
+
+if hasattr(lsst.ctrl.bps, "GenericWorkflowLazyGroup"):  # Older bps has no batch submission.
+
+    def test_batch_submission(pool, tmp_path, monkeypatch):
+        monkeypatch.setenv("PATH", f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}")
+        cause = tmp_path / "cause"
+        cause.touch()
+        small = {
+            "buildQuantumGraph": {"requestMemory": 1024},
+            "preparePayloadWorkflow": {"requestMemory": 1024},
+        }
+        repo, run, run_id = submit(tmp_path, fail_while=cause, bpsBatchSubmission=True, **small)
+        assert finish(run) == "FAILED"
+        summary = "buildQuantumGraph:1;preparePayloadWorkflow:1;pipetaskInit:1;measure:4;combine:1;finalJob:1"
+        first = report(run_id)
+        assert first.run_summary == summary
+        assert (first.total_number_jobs, first.exit_code_summary["measure"]) == (9, [1])
+        assert (
+            until(lambda: ads(f"ClusterId == {run_id[:-2]}", condor_history))[0]["bps_job_summary"] == summary
+        )
+        cause.unlink()
+        assert service.restart(run_id)[0]
+        assert finish(run) == "SUCCEEDED"
+        assert {job.state.name for job in report(run_id).jobs} == {"SUCCEEDED"}
+        assert len(list(run.glob("jobs/**/*.out"))) == 9 + 2
+        assert pipeline.read_result(repo) == pipeline.EXPECTED_RESULT
+
+    def test_a_payload_that_was_never_written_fails_the_run(pool, scenario):
+        scenario.workflow._name = "run_ctrl"
+        job = scenario.make("maker")
+        fields = {"executable": job.executable, "arguments": job.arguments}
+        scenario.workflow.add_job(lsst.ctrl.bps.GenericWorkflowLazyGroup("maker", "maker", **fields))
+        assert scenario.run() == "FAILED"
+        assert scenario.states() == {"maker": "SUCCEEDED"}
