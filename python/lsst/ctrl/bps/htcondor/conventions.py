@@ -30,8 +30,9 @@ POST_FAILED_EXIT = 99
 
 # Submit macros: the run directory as an argument spells it, and the way to
 # it from a job's directory. Between them they let a run directory move.
-RUN_DIR_MACRO = "bps_run_dir"
-TOP_MACRO = "bps_top"
+# With a dot in its name, DAGMan does not warn of an unused macro at each job.
+RUN_DIR_MACRO = "bps.run_dir"
+TOP_MACRO = "bps.top"
 
 # Job attributes from which the memory request is worked out, in MiB.
 MEMORY_BASE = "bps_memory"

@@ -14,6 +14,7 @@ from lsst.resources import ResourcePath
 from .errors import BadInputError, PluginError
 from .htcondor_workflow import HTCondorWorkflow
 from .manage import cancel, query, restart, submit
+from .pool.bindings import check_version
 from .translate.workflow import check_settings
 
 HTC_DEFAULTS_URI = ResourcePath("resource://lsst.ctrl.bps.htcondor/etc/htcondor_defaults.yaml")
@@ -45,6 +46,7 @@ class HTCondorService(BaseWmsService):
             if isinstance(self.config, BpsConfig)
             else BpsConfig(self.config, defaults=self.defaults)
         )
+        check_version()
         check_settings(config)
 
     def prepare(

@@ -8,13 +8,14 @@ from collections import Counter
 
 from lsst.ctrl.bps import WmsStates
 
+from ..bulk import in_bulk
 from ..errors import PluginError
 from ..manage import pause, reports
 from ..manage.matching import Verdict, explain_idle
 from ..rundir import dagman
-from ..rundir.attempts import Attempt, with_attempts
+from ..rundir.attempts import History, starts_by_host, with_attempts
 from ..rundir.dataids import read_data_ids
-from ..rundir.run import Job, Run
+from ..rundir.run import Run
 from ..text import printable
 from .logtail import read_log_tail
 from .pruning import Pruning
@@ -22,8 +23,6 @@ from .verdicts import Judge, is_out_of_memory
 
 _EXAMPLES = 3
 _TROUBLED = (WmsStates.FAILED, WmsStates.HELD, WmsStates.DELETED)
-
-History = list[tuple[Job, list[Attempt]]]
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -63,16 +62,17 @@ class Diagnosis:
     notes: list[str]
 
 
-def _bad_machine(history: History) -> str:
+def _bad_machine(run: Run, history: History) -> str:
     """Name a machine that has most failures, and far more than its share."""
-    tries = Counter(a.host for _, attempts in history for a in attempts if a.failed or a.succeeded)
     failures = Counter(
         a.host for _, attempts in history for a in attempts if a.failed and not a.out_of_memory
     )
     for host, count in failures.most_common(1):
+        if not host or count < max(3, failures.total() / 2):
+            break
+        tries = starts_by_host(run)
         other_tries, other_failures = tries.total() - tries[host], failures.total() - count
-        stands_out = other_tries >= 3 and count / tries[host] >= 3 * other_failures / other_tries
-        if stands_out and count >= max(3, other_failures):
+        if other_tries >= 3 and count * other_tries >= 3 * other_failures * tries[host]:
             return (
                 f"Failures cluster on {host}: {count} of its {tries[host]} attempts failed, against"
                 f" {other_failures} of {other_tries} elsewhere. Report it, or rule it out with requirements."
@@ -140,17 +140,16 @@ def _cause(verdict: Verdict, members: History, pruned: int, data_ids: dict[str, 
     )
 
 
-def diagnose(run: Run, history: History | None = None) -> Diagnosis:
+@in_bulk()
+def diagnose(run: Run) -> Diagnosis:
     """Return a run's causes, largest first. Only idle jobs need a daemon."""
-    if history is None:
-        history = with_attempts(run) if any(job.state in _TROUBLED for job in run.jobs) else []
+    history = with_attempts(run, lambda job: job.state in _TROUBLED)
     judge = Judge(run)
     notes: list[str] = []
     judged: dict[object, tuple[Verdict, History]] = {}
     for job, attempts in history:
-        if job.state in _TROUBLED:
-            key, verdict = judge(job, attempts)
-            judged.setdefault(key, (verdict, []))[1].append((job, attempts))
+        key, verdict = judge(job, attempts)
+        judged.setdefault(key, (verdict, []))[1].append((job, attempts))
     groups = sorted([*judged.values(), *_idle(run, notes).items()], key=lambda group: -len(group[1]))
     data_ids = read_data_ids(run, [job for _, members in groups for job, _ in members[:_EXAMPLES]])
     pruning = Pruning(run)
@@ -163,7 +162,7 @@ def diagnose(run: Run, history: History | None = None) -> Diagnosis:
         )
         for verdict, members in groups
     ]
-    notes = [*_run_notes(run, bool(causes)), _bad_machine(history), *notes, *run.warnings]
+    notes = [*_run_notes(run, bool(causes)), _bad_machine(run, history), *notes, *run.warnings]
     counts = {state.name: count for state, count in run.totals().items()}
     return Diagnosis(
         run.name,

@@ -32,7 +32,7 @@ def _cause(cause: Cause) -> str:
 def render(run: Run) -> str:
     """Return the page."""
     history = with_attempts(run)
-    diagnosis = diagnose(run, history)
+    diagnosis = diagnose(run)
     causes = "".join(map(_cause, diagnosis.causes[: terminal.MOST_CAUSES]))
     if rest := diagnosis.causes[terminal.MOST_CAUSES :]:
         causes += f"<p>{terminal.jobs(sum(cause.count for cause in rest))} have {len(rest)} other causes.</p>"

@@ -7,8 +7,9 @@ import math
 import statistics
 from collections.abc import Iterable
 
-from ..rundir.attempts import Attempt
-from ..rundir.run import Job, Run
+from ..bulk import in_bulk
+from ..rundir.attempts import Attempt, History
+from ..rundir.run import Run
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -63,7 +64,7 @@ def peak(attempts: list[Attempt]) -> int:
     return most
 
 
-def by_label(run: Run, history: list[tuple[Job, list[Attempt]]]) -> dict[str, list[list[Attempt]]]:
+def by_label(run: Run, history: History) -> dict[str, list[list[Attempt]]]:
     """Return each job's attempts by label, in the order of the pipeline."""
     labels: dict[str, list[list[Attempt]]] = {}
     for job, attempts in history:
@@ -71,6 +72,7 @@ def by_label(run: Run, history: list[tuple[Job, list[Attempt]]]) -> dict[str, li
     return {label: labels[label] for label in run.in_order(labels)}
 
 
+@in_bulk()
 def measure(jobs: list[list[Attempt]]) -> Usage:
     """Return the figures of one label, from each job's attempts."""
     every = [attempt for attempts in jobs for attempt in attempts]
@@ -94,10 +96,6 @@ def measure(jobs: list[list[Attempt]]) -> Usage:
         request_memory_mib=_spread(
             [attempts[0].request for attempts in jobs if attempts and attempts[0].request]
         ),
-        out_of_memory_jobs=sum(
-            any(a.out_of_memory for a in attempts)
-            for attempts in jobs
-            if (attempts and attempts[0].failed) or len(attempts) > 1
-        ),
+        out_of_memory_jobs=len({id(attempts) for attempts in jobs for a in attempts if a.out_of_memory}),
         lost_core_hours=round(sum(seconds(attempt) * attempt.cpus for attempt in retried) / 3600, 4),
     )

@@ -10,6 +10,7 @@ from importlib import resources
 from pathlib import Path
 
 from .. import conventions
+from ..bulk import in_bulk
 from ..files import open_text, replacing, write_text
 from . import quoting, syntax
 from .model import Description, HTCJob, RunPlan
@@ -80,6 +81,7 @@ def _write_extras(plan: RunPlan, root: Path) -> None:
             stream.writelines(syntax.dot_lines(plan.dag))
 
 
+@in_bulk()
 def write_run(plan: RunPlan, root: Path) -> None:
     """Write a run directory. The top DAG comes last: it makes this a run."""
     root.mkdir(parents=True, exist_ok=True)

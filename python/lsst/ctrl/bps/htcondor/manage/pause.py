@@ -36,9 +36,7 @@ def _count(schedd: Schedd, root: Path, which: str) -> int:
 def _live(session: Session, given: object, everywhere: bool) -> tuple[Schedd, Path]:
     root = ids.to_directory(session, given, everywhere)
     schedd = ids.home_schedd(session, root)
-    if not _count(
-        schedd, root, f"{ids.IS_RUN} && {ids.IS_ALIVE}"
-    ):
+    if not _count(schedd, root, f"{ids.IS_RUN} && {ids.IS_ALIVE}"):
         raise BadInputError(f"The run in {root} is not under way. To run it again: bps restart --id {root}")
     return schedd, root
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from lsst.ctrl.bps import WmsRunReport, WmsStates
 
 from .. import expressions
+from ..bulk import in_bulk
 from ..conventions import PROVISIONING_NODE
 from ..errors import PluginError
 from ..pool.schedd import Ad, Schedd, job_id
@@ -71,6 +72,7 @@ def status(given: object, days: float | None, everywhere: bool) -> tuple[WmsStat
     return _state(own, found), [*notes, *own.warnings]
 
 
+@in_bulk()
 def _read(path: Path, found: ids.Found | None, detailed: bool) -> tuple[WmsRunReport, tuple[str, ...]]:
     state = _state(read_status(find_layout(path)), found) if found else None
     run = RunReader(path).read(state)

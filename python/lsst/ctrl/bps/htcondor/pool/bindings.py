@@ -1,4 +1,4 @@
-"""For callers that hand us, or want, objects of the bindings themselves.
+"""The bindings themselves, for callers that hand us their objects or want them.
 
 The bindings are imported late: they complain on a machine without HTCondor.
 """
@@ -10,10 +10,20 @@ import time
 from typing import Any
 
 import classad2
+from packaging.version import Version
 
+from ..errors import PluginError
 from .guard import Guard, Transient, classify, decode
 from .schedd import Ad
 from .session import COLLECTOR
+
+OLDEST = Version("24.0")
+
+
+def check_version() -> None:
+    """Refuse bindings that are too old. EUPS, unlike pip, does not check."""
+    if (found := Version(classad2.version())) < OLDEST:
+        raise PluginError(f"HTCondor's Python bindings are {found}. Install {OLDEST} or later.")
 
 
 def schedd_at(location: Ad) -> Any:

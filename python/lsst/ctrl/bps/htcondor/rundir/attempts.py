@@ -4,24 +4,26 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import itertools
+import functools
 import os
 import re
-from collections.abc import Container
+from collections import Counter
+from collections.abc import Callable, Container
 from pathlib import Path
 
+from ..bulk import in_bulk
 from . import events
 from .dagfile import PAYLOAD_KINDS
+from .events import STARTED, SUBMITTED, TERMINATED
 from .run import Dag, Job, Run
 
-_SLOT = re.compile(rb"SlotName: (?:[^@\n]*@)*([^\n]+)")
-_HOST = re.compile(rb"alias=([^&>]+)|host: <([^?>]+):\d+[?>]")
+_HOST = re.compile(
+    rb"executing on host: <([^?>]+):\d+(?:[^>]*?alias=([^&>]+))?.*(?:\n\tSlotName: (?:.*@)?(.+))?"
+)
 _SLOT_MEMORY = re.compile(rb"\n\tMemory = (\d+)")
-_CPU = re.compile(rb"Usr (\d+) (\d\d):(\d\d):(\d\d), Sys (\d+) (\d\d):(\d\d):(\d\d)")
-_CPUS = re.compile(rb"   Cpus +: +(?:\S+ +)?(\d+) +\d+ *\n")
-_MEMORY = re.compile(rb"   Memory \(MB\) +: +(?:([\d.]+) +)?(\d+) +\d+ *(?:\n|$)")
+_TIMES = re.compile(rb"(\d+) (\d\d):(\d\d):(\d\d)")
 _ASKED = re.compile(r"its (\d+) MiB")
-_ENDINGS = {events.TERMINATED, events.HELD, events.ABORTED, *events.INTERRUPTIONS}
+_ENDINGS = {TERMINATED, events.HELD, events.ABORTED, *events.INTERRUPTIONS}
 
 
 @dataclasses.dataclass(slots=True)
@@ -30,11 +32,10 @@ class Attempt:
 
     queued: float
     start: float
-    host: str
-    request: int | None
+    end: float | None = None
+    request: int | None = None
     """The memory asked for; failing that, the size of the slot."""
 
-    end: float | None = None
     cpus: int = 1
     cpu_time: float | None = None
     peak: int | None = None
@@ -44,41 +45,11 @@ class Attempt:
 
     out_of_memory: bool = False
     released: bool = False
+    host: str = ""
+    """Known only if it did not succeed."""
 
 
-def _start(event: bytes, queued: float, now: float, hosts: dict[bytes, str]) -> Attempt:
-    match = _SLOT.search(event) or _HOST.search(event)
-    host = match[match.lastindex or 0] if match else b""
-    if host not in hosts:
-        hosts[host] = host.decode(errors="replace")
-    memory = _SLOT_MEMORY.search(event)
-    return Attempt(queued, now, hosts[host], int(memory[1]) if memory else None)
-
-
-def _note_usage(attempt: Attempt, event: bytes) -> None:
-    if match := _CPU.search(event):
-        d, h, m, s, sd, sh, sm, ss = map(int, match.groups())
-        attempt.cpu_time = (((d + sd) * 24 + h + sh) * 60 + m + sm) * 60 + s + ss
-    table = event.find(b"Partitionable Resources")
-    if table >= 0 and (match := _CPUS.search(event, table)):
-        attempt.cpus = int(match[1])
-    if table >= 0 and (match := _MEMORY.search(event, table)):
-        # A job that ends before it is first measured shows 0.
-        attempt.peak, attempt.request = int(float(match[1] or 0)) or None, int(match[2])
-
-
-def _note_end(attempt: Attempt, code: bytes, event: bytes, now: float) -> None:
-    if attempt.end is None:
-        attempt.end = now
-        _note_usage(attempt, event)
-    if code == events.HELD and not attempt.released:
-        hold = events.hold_of(event)
-        attempt.out_of_memory, attempt.failed = hold.is_memory, attempt.failed or hold.code != 1
-        if hold.is_memory and (match := _ASKED.search(hold.reason)):
-            attempt.request = int(match[1])
-    elif ending := events.ending_of(event):
-        attempt.succeeded = ending == (0, False)
-        attempt.failed = not attempt.succeeded
+History = list[tuple[Job, list[Attempt]]]
 
 
 @dataclasses.dataclass(slots=True)
@@ -88,52 +59,115 @@ class _Queued:
     attempts: list[Attempt]
     waiting_since: float
     last: Attempt | None = None
+    start_event: bytes = b""
+
+
+def _host(groups: tuple[bytes, ...]) -> str:
+    return (groups[2] or groups[1] or groups[0]).decode(errors="replace")
+
+
+@functools.lru_cache(maxsize=4096)
+def _cpu_seconds(line: bytes) -> int:
+    return sum(((int(d) * 24 + int(h)) * 60 + int(m)) * 60 + int(s) for d, h, m, s in _TIMES.findall(line))
+
+
+def _row(event: bytes, name: bytes) -> list[bytes]:
+    """Return the cells of a resource: its usage if known, request and share."""
+    at = event.rfind(name)
+    return event[at + len(name) : at + 80].partition(b"\n")[0].partition(b":")[2].split() if at > 0 else []
+
+
+def _note_usage(attempt: Attempt, event: bytes) -> None:
+    if (at := event.find(b"\tUsr ")) > 0:
+        attempt.cpu_time = _cpu_seconds(event[at : at + 40])
+    if len(cells := _row(event, b"   Cpus ")) >= 2:
+        attempt.cpus = int(cells[-2])
+    if len(cells := _row(event, b"   Memory (MB)")) >= 2:
+        attempt.request = int(cells[-2])
+        # A job that ends before it is first measured shows 0.
+        attempt.peak = (int(float(cells[0])) or None) if len(cells) > 2 else None
+
+
+def _note_end(job: _Queued, attempt: Attempt, code: bytes, event: bytes, now: float) -> None:
+    if attempt.end is None:
+        attempt.end = now
+        _note_usage(attempt, event)
+    if code == TERMINATED and events.SUCCESS in event:
+        attempt.succeeded, job.start_event = True, b""
+        return
+    if code == events.HELD and not attempt.released:
+        hold = events.hold_of(event)
+        attempt.out_of_memory, attempt.failed = hold.is_memory, attempt.failed or hold.code != 1
+        if hold.is_memory and (match := _ASKED.search(hold.reason)):
+            attempt.request = int(match[1])
+    elif events.ending_of(event):
+        attempt.failed = True
+    if attempt.request is None and (size := _SLOT_MEMORY.search(job.start_event)):
+        attempt.request = int(size[1])
+    if where := _HOST.search(job.start_event):
+        attempt.host = _host(where.groups())
+
+
+def _follow(job: _Queued, code: bytes, event: bytes, now: float) -> None:
+    if code == STARTED:
+        job.last, job.start_event = Attempt(job.waiting_since, now), event
+        job.attempts.append(job.last)
+        return
+    job.waiting_since = now
+    if job.last and code in _ENDINGS:
+        _note_end(job, job.last, code, event, now)
+    elif job.last and code == events.RELEASED and job.last.end is not None:
+        job.last.released = True
 
 
 def read_log(path: Path, into: dict[str, list[Attempt]], only: Container[str] | None = None) -> None:
     """Add the attempts in one event log to those of their nodes."""
     jobs: dict[bytes, _Queued] = {}
-    hosts: dict[bytes, str] = {}
     with contextlib.suppress(OSError), open(path, "rb") as stream:
-        written = os.fstat(stream.fileno()).st_mtime
-        for event in itertools.chain.from_iterable(events.chunks(stream)):
-            code, key = event[:3], events.job_key(event)
-            try:
-                if code == events.SUBMITTED:
-                    if only is None or events.node_of(event) in only:
-                        jobs[key] = _Queued(
-                            into.setdefault(events.node_of(event), []), events.time_of(event, written)
-                        )
-                elif job := jobs.get(key):
-                    _follow(job, code, event, events.time_of(event, written), hosts)
-            except ValueError:  # A garbled event, which the report warns of.
-                continue
+        time_of = events.Clock(os.fstat(stream.fileno()).st_mtime).time
+        for batch in events.chunks(stream):
+            for event in batch:
+                code, key = event[:3], event[5 : event.find(b")")]
+                try:
+                    if code != SUBMITTED:
+                        if job := jobs.get(key):
+                            _follow(job, code, event, time_of(event))
+                    elif (node := events.node_of(event)) and (only is None or node in only):
+                        jobs[key] = _Queued(into.setdefault(node, []), time_of(event))
+                except ValueError:  # A garbled event, which the report warns of.
+                    continue
 
 
-def _follow(job: _Queued, code: bytes, event: bytes, now: float, hosts: dict[bytes, str]) -> None:
-    if code == events.STARTED:
-        job.last = _start(event, job.waiting_since, now, hosts)
-        job.attempts.append(job.last)
-        return
-    job.waiting_since = now
-    if job.last and code in _ENDINGS:
-        _note_end(job.last, code, event, now)
-    elif job.last and code == events.RELEASED and job.last.end is not None:
-        job.last.released = True
+def _logs(run: Run, dag: Dag) -> list[Path]:
+    return [*run.layout.earlier_logs(dag.file.path), run.layout.file(dag.file.path, ".nodes.log")]
 
 
 def read_attempts(run: Run, dag: Dag, only: Container[str] | None = None) -> dict[str, list[Attempt]]:
     """Return the attempts of a DAG's nodes, before and after any restart."""
     found: dict[str, list[Attempt]] = {}
-    for path in [*run.layout.earlier_logs(dag.file.path), run.layout.file(dag.file.path, ".nodes.log")]:
+    for path in _logs(run, dag):
         read_log(path, found, only)
     return found
 
 
-def with_attempts(run: Run) -> list[tuple[Job, list[Attempt]]]:
-    """Return every payload job with its attempts."""
-    result = []
+@in_bulk()
+def with_attempts(run: Run, wanted: Callable[[Job], bool] | None = None) -> History:
+    """Return the payload jobs, or those that are wanted, with their attempts."""
+    result: History = []
     for dag in run.top.walk():
-        found = read_attempts(run, dag)
-        result += [(job, found.get(job.node.node, [])) for job in dag.jobs if job.node.kind in PAYLOAD_KINDS]
+        if jobs := [job for job in filter(wanted, dag.jobs) if job.node.kind in PAYLOAD_KINDS]:
+            found = read_attempts(run, dag, {job.node.node for job in jobs} if wanted else None)
+            result += [(job, found.get(job.node.node, [])) for job in jobs]
     return result
+
+
+def starts_by_host(run: Run) -> Counter[str]:
+    """Return how many jobs each machine has started."""
+    counts: Counter[str] = Counter()
+    for path in (path for dag in run.top.walk() for path in _logs(run, dag)):
+        with contextlib.suppress(OSError), open(path, "rb") as stream:
+            for batch in events.chunks(stream):
+                # Only a job on a worker has more than a heading.
+                starts = b"\n".join([event for event in batch if event[:3] == STARTED and b"\n" in event])
+                counts.update(map(_host, _HOST.findall(starts)))
+    return counts

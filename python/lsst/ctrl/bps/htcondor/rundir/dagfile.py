@@ -123,8 +123,10 @@ def read_dag(path: Path) -> DagFile:
     label, name, payload = "", "", Kind.PAYLOAD
     with open_text(path) as stream:
         for line in stream:
-            if line[0] in "VP" or line[-1] != "\n":
+            if line[0] == "V" or line[-1] != "\n":
                 continue
+            if dag.is_ours and line[0] == "P" and line.startswith("PARENT "):
+                break  # We write the edges last.
             if line[0] == "J" and len(parts := line.split('"')) == 5:
                 kind, node, file, directory = payload, parts[0][4:-1], parts[1], parts[3]
             elif match := _NODE.match(line):

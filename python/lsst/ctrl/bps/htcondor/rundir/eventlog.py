@@ -10,13 +10,14 @@ from pathlib import Path
 from lsst.ctrl.bps import WmsStates
 
 from . import events
-from .events import Hold
+from .events import STARTED, SUCCESS, TERMINATED, Hold
 
 PENDING, RUNNING, HELD = WmsStates.PENDING, WmsStates.RUNNING, WmsStates.HELD
 SUCCEEDED, FAILED, DELETED = WmsStates.SUCCEEDED, WmsStates.FAILED, WmsStates.DELETED
 ENDED = (SUCCEEDED, FAILED, DELETED)
 
-_HEADING = re.compile(rb"\d{3} \((-?\d+\.-?\d+\.-?\d+)\) ")
+_HEADING = re.compile(rb"(\d{3}) \((-?\d+\.-?\d+\.-?\d+)\) ")
+_NAMING_A_NODE = {events.SUBMITTED, events.POST_ENDED, events.SKIPPED}
 _BY_POLICY = re.compile(r"PeriodicRemove|PERIODIC_REMOVE|TimerRemove")
 
 
@@ -43,13 +44,13 @@ class Trace:
         return events.job_id(self.key)
 
 
-def _advance(trace: Trace, code: bytes, event: bytes) -> None:
-    """Apply an event. Several daemons write them, not always in order."""
-    if code == events.STARTED:
+def _advance(trace: Trace, code: bytes, event: bytes) -> bool:
+    """Apply an event, if it is whole. Several daemons log, not always in order."""
+    if code == STARTED:
         trace.state, trace.exit_code, trace.hold = RUNNING, None, None
-    elif code == events.TERMINATED:
+    elif code == TERMINATED:
         if not (ending := events.ending_of(event)):
-            raise ValueError("an end without a result")
+            return False
         trace.exit_code, trace.by_signal = ending
         trace.state, trace.hold = FAILED if trace.exit_code or trace.by_signal else SUCCEEDED, None
     elif code == events.HELD:
@@ -62,6 +63,7 @@ def _advance(trace: Trace, code: bytes, event: bytes) -> None:
         trace.state = FAILED if _BY_POLICY.search(trace.removal) else DELETED
     elif code in events.INTERRUPTIONS and trace.state is RUNNING:
         trace.state = PENDING
+    return True
 
 
 class EventLog:
@@ -102,24 +104,33 @@ class EventLog:
         return self
 
     def _apply(self, batch: list[bytes]) -> None:
-        by_key, by_node, heading = self.by_key, self.by_node, _HEADING.match
+        """Apply events. Those of a job that just succeeds take a short cut."""
+        by_key = self.by_key
         for event in batch:
-            if not (match := heading(event) or heading(event := event.lstrip(b"\0\n"))):
-                self._garbled = True
-                continue
-            code, key = event[:3], match[1]
-            if code == events.SUBMITTED:
-                by_key.pop(key, None)  # Another schedd may reuse an id; the order must show it.
-                by_key[key] = by_node[events.node_of(event)] = Trace(key)
-            elif code == events.POST_ENDED:
-                trace = by_node.setdefault(events.node_of(event), Trace(key, FAILED))
-                trace.post = (events.ending_of(event) or (1, False))[0]
-            elif code == events.SKIPPED:
-                by_node[events.node_of(event)] = Trace(key, WmsStates.PRUNED)
-            else:
-                trace = by_key.get(key) or by_key.setdefault(key, Trace(key))
-                if trace.state not in ENDED:
-                    try:
-                        _advance(trace, code, event)
-                    except ValueError:
-                        self._garbled = True
+            code, key = event[:3], event[5 : event.find(b")")]
+            trace = by_key.get(key)
+            if trace is None or code in _NAMING_A_NODE:
+                self._introduce(event)
+            elif code == STARTED and trace.state is PENDING and trace.exit_code is None:
+                trace.state = RUNNING
+            elif code == TERMINATED and trace.state is RUNNING and SUCCESS in event:
+                trace.state, trace.exit_code = SUCCEEDED, 0
+            elif trace.state not in ENDED:
+                self._garbled |= not _advance(trace, code, event)
+
+    def _introduce(self, event: bytes) -> None:
+        """Apply an event that names a node, or whose job is not yet known."""
+        if not (match := _HEADING.match(event) or _HEADING.match(event := event.lstrip(b"\0\n"))):
+            self._garbled = True
+            return
+        code, key = match.groups()
+        if code == events.SUBMITTED:
+            self.by_key.pop(key, None)  # Another schedd may reuse an id; the order must show it.
+            self.by_key[key] = self.by_node[events.node_of(event)] = Trace(key)
+        elif code == events.POST_ENDED:
+            trace = self.by_node.setdefault(events.node_of(event), Trace(key, FAILED))
+            trace.post = (events.ending_of(event) or (1, False))[0]
+        elif code == events.SKIPPED:
+            self.by_node[events.node_of(event)] = Trace(key, WmsStates.PRUNED)
+        elif (trace := self.by_key.setdefault(key, Trace(key))).state not in ENDED:
+            self._garbled |= not _advance(trace, code, event)

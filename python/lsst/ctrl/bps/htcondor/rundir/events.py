@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import datetime
-import functools
 import re
 from collections.abc import Iterator
 from typing import BinaryIO
@@ -15,14 +14,13 @@ SUBMITTED, STARTED, EVICTED, TERMINATED = b"000", b"001", b"004", b"005"
 ABORTED, HELD, RELEASED, POST_ENDED, SKIPPED = b"009", b"012", b"013", b"016", b"034"
 INTERRUPTIONS = (b"002", EVICTED, b"007", b"024")
 
+SUCCESS = b"Normal termination (return value 0)"
 SEPARATOR = b"\n...\n"
-_CHUNK = 1 << 20
+_CHUNK = 1 << 17  # Small enough to stay in the processor's cache.
 _ENDING = re.compile(rb"ormal termination \((return value|signal) (\d+)\)")
 _HOLD = re.compile(rb"\n\t(.*)\n\tCode (-?\d+) Subcode (-?\d+)")
 _HELD_EXIT = re.compile(r"signal (\d+)|code \(?(\d+)")
-_TIME = re.compile(
-    rb"(?:(\d{4})-|(?=\d\d/))(\d\d)[-/](\d\d)(?:/(\d\d))?[ T](\d\d):(\d\d):(\d\d)(?:\.\d+)?(Z?)"
-)
+_TIME = re.compile(rb"(?:(\d{4})-|(?=\d\d/))(\d\d)[-/](\d\d)(?:/(\d\d))?[ T](\d\d):(\d\d):\d\d(?:\.\d+)?(Z?)")
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -56,15 +54,10 @@ def chunks(stream: BinaryIO) -> Iterator[list[bytes]]:
     stream.seek(-len(rest), 1)
 
 
-def job_key(event: bytes) -> bytes:
-    """Return what identifies an event's job within its log."""
-    return event[5 : event.find(b")")]
-
-
 def job_id(key: bytes) -> str:
     """Return ``cluster.proc``."""
     cluster, proc, _ = key.split(b".")
-    return f"{int(cluster)}.{int(proc)}"
+    return f"{int(cluster)}.0" if proc == b"000" else f"{int(cluster)}.{int(proc)}"
 
 
 def node_of(event: bytes) -> str:
@@ -93,24 +86,32 @@ def reason_of(event: bytes) -> str:
     return event.partition(b"\n")[2].partition(b"\n")[0].strip().decode(errors="replace")
 
 
-@functools.lru_cache(maxsize=4096)
-def _seconds(stamp: bytes, written: float) -> float:
-    if not (match := _TIME.match(stamp)):
-        raise ValueError(f"no time in {stamp!r}")
-    year = int(match[1] or 0) or (2000 + int(match[4]) if match[4] else 0)
-    month, day, hour, minute, second = map(int, match.group(2, 3, 5, 6, 7))
-    if not year:
-        last = datetime.datetime.fromtimestamp(written) + datetime.timedelta(days=1)
-        year = last.year - ((month, day) > (last.month, last.day))
-    zone = datetime.UTC if match[8] else None
-    return datetime.datetime(year, month, day, hour, minute, second, tzinfo=zone).timestamp()
+class Clock:
+    """Reads the times of one log's events, to the second.
 
-
-def time_of(event: bytes, written: float) -> float:
-    """Return an event's time, to the second.
-
-    The old date format has no year, so that comes from when the log was
-    last ``written``.
+    Parameters
+    ----------
+    written : `float`
+        When the log was last written. The old date format has no year.
     """
-    start = event.find(b")") + 2
-    return _seconds(event[start : start + 25], written)
+
+    def __init__(self, written: float) -> None:
+        self._last = datetime.datetime.fromtimestamp(written) + datetime.timedelta(days=1)
+        self._minutes: dict[bytes, float] = {}
+
+    def _minute(self, stamp: bytes) -> float:
+        if not (match := _TIME.match(stamp)):
+            raise ValueError(f"no time in {stamp!r}")
+        month, day, hour, minute = map(int, match.group(2, 3, 5, 6))
+        year = int(match[1] or 0) or (2000 + int(match[4]) if match[4] else 0)
+        year = year or self._last.year - ((month, day) > (self._last.month, self._last.day))
+        zone = datetime.UTC if match[7] else None
+        return datetime.datetime(year, month, day, hour, minute, tzinfo=zone).timestamp()
+
+    def time(self, event: bytes) -> float:
+        """Return an event's time, or raise `ValueError`."""
+        start, colon = event.find(b")") + 2, event.find(b":")
+        minute = self._minutes.get(event[start : colon + 3])
+        if minute is None:
+            minute = self._minutes[event[start : colon + 3]] = self._minute(event[start : start + 30])
+        return minute + int(event[colon + 4 : colon + 6])

@@ -11,6 +11,7 @@ from pathlib import Path
 from lsst.ctrl.bps import WmsStates
 
 from .. import conventions
+from ..bulk import in_bulk
 from ..errors import BadInputError
 from . import dagman, merge, nodestatus, submitfile
 from .dagfile import PAYLOAD_KINDS, DagFile, Kind, Node, read_dag, read_rescued
@@ -56,6 +57,7 @@ class RunReader:
             lambda path: submitfile.read_commands(path).get("periodic_release")
         )
 
+    @in_bulk()
     def read(self, state: WmsStates | None = None) -> Run:
         """Return the run now. ``state`` is DAGMan's, if a schedd has told it."""
         self._layout: Layout = find_layout(self._path)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import os
-import re
 from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
@@ -36,15 +35,17 @@ class Job:
         """Return the output file of its last attempt, which may not exist."""
         if not self.trace:
             return None
-        directory, stem = self.node.output_directory, f"{self.node.node}.{self.id.partition('.')[0]}"
-        numbered = re.compile(re.escape(stem) + r"\.(\d+)\.out")
-        plain = directory / f"{stem}.out"
-        if plain.exists() or not directory.is_dir():
-            return plain
-        found = [
-            (int(match[1]), match[0]) for match in map(numbered.fullmatch, os.listdir(directory)) if match
-        ]
-        return directory / max(found)[1] if found else plain
+        stem = f"{self.node.output_directory}/{self.node.node}.{self.id.partition('.')[0]}"
+        newest = f"{stem}.out"
+        if not os.path.exists(newest):
+            # One file per start, then. A start may leave none, and the directory may be huge.
+            gap = start = 0
+            while gap < 8:
+                newest, gap = (
+                    (path, 0) if os.path.exists(path := f"{stem}.{start}.out") else (newest, gap + 1)
+                )
+                start += 1
+        return Path(newest)
 
 
 @dataclasses.dataclass(frozen=True, slots=True)

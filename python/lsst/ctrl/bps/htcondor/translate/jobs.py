@@ -95,7 +95,7 @@ class JobTranslator:
         known, macros = dict(job.cmdvals), {}
         for index, key in enumerate(placeholders.value_names(values.text("arguments", job.arguments))):
             value = job.cmdvals.get(key)
-            macro = f"bps_value{index}" if isinstance(value, str) and quoting.is_plain(value) else None
+            macro = f"bps.value{index}" if isinstance(value, str) and quoting.is_plain(value) else None
             slots.append((key, value, macro))
             if macro:
                 known[key], macros[macro] = quoting.Macro(f"$({macro})"), str(value)

@@ -13,6 +13,7 @@ import networkx
 from lsst.ctrl.bps import BpsConfig
 
 from .. import conventions
+from ..bulk import in_bulk
 from ..dag import names
 from ..dag.model import HTCDag, RunPlan
 from ..errors import BadInputError
@@ -64,6 +65,7 @@ def check_settings(config: BpsConfig) -> None:
             raise BadInputError(f"Label {label!r}: {error.message}") from None
 
 
+@in_bulk()
 def plan_run(config: BpsConfig, workflow: Any, out_prefix: str, attrs: Mapping[str, str]) -> RunPlan:
     """Translate a workflow, adding ``attrs`` to its run attributes."""
     root = os.path.realpath(out_prefix)

@@ -1,0 +1,105 @@
+"""Run this plugin and the peer in turn, and print the figures and ratios.
+
+Only the ratios mean anything on a shared machine.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+HERE = Path(__file__).parent
+Figures = dict[str, float]
+
+
+def _measure(python: str, *arguments: object, on_pool: bool = False) -> Figures:
+    pool = [sys.executable, "-m", "lsst.ctrl.bps.htcondor.sandbox"] if on_pool else []
+    script = HERE / ("measure_on_pool.py" if on_pool else "measure.py")
+    result = subprocess.run([*pool, python, script, *map(str, arguments)], capture_output=True, text=True)
+    if result.returncode:
+        raise SystemExit(f"{python} {arguments} failed:\n{result.stderr}")
+    return dict(json.loads(result.stdout.splitlines()[-1]))
+
+
+def _files(python: str, shape: str, size: int, *calls: str) -> dict[str, Figures]:
+    with tempfile.TemporaryDirectory() as scratch:
+        figures = {"prepare": _measure(python, "prepare", f"{scratch}/run", shape, size)}
+        return figures | {call: _measure(python, call, f"{scratch}/run") for call in calls}
+
+
+def _show(title: str, names: tuple[str, str], first: dict[str, Figures], second: dict[str, Figures]) -> None:
+    print(f"\n{title:<28}{names[0]:>12}{names[1]:>12}{'ratio':>10}")
+    for call in (call for call in first if call in second):
+        for key, one in first[call].items():
+            other = second[call][key]
+            print(
+                f"{call + ' ' + key:<28}{one:12.5g}{other:12.5g}{other / one if one else 0:10.2f}", flush=True
+            )
+
+
+def against_peer(peer: str, size: int, shapes: list[str]) -> None:
+    """Compare prepare, report and status."""
+    for shape in shapes:
+        ours, theirs = (_files(python, shape, size, "report", "status") for python in (sys.executable, peer))
+        _show(f"{shape}, {size:,} jobs", ("ours", "peer"), ours, theirs)
+
+
+def growth(smaller: dict[str, int], large: int) -> None:
+    """Compare our own figures for each shape at two sizes."""
+    for shape, small in smaller.items():
+        figures = [_files(sys.executable, shape, size, "report", "status") for size in (small, large)]
+        _show(shape, (f"{small:,}", f"{large:,}"), *figures)
+
+
+def commands(size: int) -> None:
+    """Compare our operator commands with our report."""
+    for shape in ("campaign", "in-progress"):
+        figures = _files(sys.executable, shape, size, "report", "why", "stats", "html")
+        report = {"cpu_seconds": figures["report"]["cpu_seconds"]}
+        _show(shape, ("report", "command"), dict.fromkeys(("why", "stats", "html"), report), figures)
+        print(f"The page has {figures['html']['kib']:.0f} KiB.")
+
+
+def on_pool(peer: str, size: int) -> None:
+    """Compare what the runs cost DAGMan and the schedd."""
+    for name, jobs in (("start", size), ("short", 300), ("summary", size // 10)):
+        figures = []
+        for python in (sys.executable, peer):
+            scratch = tempfile.mkdtemp()
+            figures.append({name: _measure(python, name, f"{scratch}/run", jobs, on_pool=True)})
+            shutil.rmtree(scratch)
+        _show(f"on a pool, {jobs:,} jobs", ("ours", "peer"), *figures)
+
+
+def main() -> None:
+    """Run the parts that are asked for."""
+    shapes = ["in-progress", "groups", "fan-in", "own-memory"]
+    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    parser.add_argument("--peer", required=True, help="the Python that has the peer installed")
+    parser.add_argument("--jobs", type=int, default=100_000)
+    parser.add_argument(
+        "parts", nargs="*", help="campaign (the default), shapes, growth, million, commands, pool"
+    )
+    options = parser.parse_args()
+    peer, size = options.peer, options.jobs
+    parts = {
+        "campaign": lambda: against_peer(peer, size, ["campaign"]),
+        "shapes": lambda: against_peer(peer, size, shapes),
+        "growth": lambda: growth({"campaign": size // 100} | dict.fromkeys(shapes, size // 10), size),
+        "million": lambda: growth({"campaign": size}, 10 * size),
+        "commands": lambda: commands(size),
+        "pool": lambda: on_pool(peer, size),
+    }
+    if unknown := set(options.parts) - set(parts):
+        parser.error(f"no such part: {', '.join(unknown)}")
+    for part in options.parts or ["campaign"]:
+        parts[part]()
+
+
+if __name__ == "__main__":
+    main()

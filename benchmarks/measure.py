@@ -1,0 +1,90 @@
+"""Time one call of the installed HTCondor plugin, and print a JSON line.
+
+    python measure.py prepare DIR SHAPE JOBS    # DIR must not exist yet
+    python measure.py report|status|why|stats|html DIR
+
+Each call has a process of its own, so no cache of the plugin's can help it.
+``added_mib`` is the growth of peak resident memory during the call.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import json
+import os
+import re
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import workflows
+from dagman_files import write_dagman_files
+
+from lsst.ctrl.bps.htcondor import HTCondorService
+
+
+def memory_mib(field: str, process: int | str = "self") -> float:
+    """Return a figure from a process's status file."""
+    return int(re.findall(rf"{field}:\s+(\d+)", Path(f"/proc/{process}/status").read_text())[0]) / 1024
+
+
+def timed(call: Callable[[], Any]) -> tuple[Any, dict[str, float]]:
+    """Return the call's result, and its wall time, CPU time and memory."""
+    Path("/proc/self/clear_refs").write_text("5")  # Forget the peak so far.
+    before, wall, cpu = memory_mib("VmRSS"), time.perf_counter(), time.process_time()
+    result = call()
+    figures = {"seconds": time.perf_counter() - wall, "cpu_seconds": time.process_time() - cpu}
+    return result, figures | {"added_mib": memory_mib("VmHWM") - before}
+
+
+def prepare(path: Path, shape: str, size: int) -> dict[str, float]:
+    """Time ``prepare``, count what it wrote, then add DAGMan's files."""
+    path.mkdir(parents=True)
+    config, workflow = workflows.make_config(path), workflows.SHAPES[shape](size, path)
+    _, figures = timed(lambda: HTCondorService(config).prepare(config, workflow, str(path)))
+    figures["files"] = sum(len(names) for _, _, names in os.walk(path))
+    write_dagman_files(path, finished=shape != "in-progress")
+    return figures
+
+
+def report(path: Path) -> dict[str, float]:
+    """Time a detailed ``report``, and say how many jobs it saw succeed."""
+    (runs, message), figures = timed(lambda: HTCondorService({}).report(str(path), return_exit_codes=True))
+    if len(runs) != 1 or len(runs[0].jobs or ()) < (runs[0].total_number_jobs or 1):
+        raise SystemExit(f"wrong report: {message}")
+    return figures | {"succeeded": sum(job.state.name == "SUCCEEDED" for job in runs[0].jobs or ())}
+
+
+def status(path: Path) -> dict[str, float]:
+    """Time ``get_status``, which is too quick to judge by one call."""
+    times = [timed(lambda: HTCondorService({}).get_status(str(path)))[1]["seconds"] for _ in range(25)]
+    return {"seconds": statistics.median(times)}
+
+
+def operator_command(*arguments: str) -> dict[str, float]:
+    """Time one of our own commands."""
+    from lsst.ctrl.bps.htcondor.cli.main import main
+
+    with contextlib.redirect_stdout(io.StringIO()):
+        return timed(lambda: main(arguments, standalone_mode=False))[1]
+
+
+if __name__ == "__main__":
+    match sys.argv[1:]:
+        case ["prepare", path, shape, size]:
+            print(json.dumps(prepare(Path(path).resolve(), shape, int(size))))
+        case ["report", path]:
+            print(json.dumps(report(Path(path).resolve())))
+        case ["status", path]:
+            print(json.dumps(status(Path(path).resolve())))
+        case ["why" | "stats" as name, path]:
+            print(json.dumps(operator_command(name, path)))
+        case ["html", path]:
+            figures = operator_command("html", path, "-o", f"{path}/page.html")
+            print(json.dumps(figures | {"kib": os.path.getsize(f"{path}/page.html") / 1024}))
+        case _:
+            raise SystemExit(__doc__)
