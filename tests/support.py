@@ -11,6 +11,8 @@ import uuid
 from collections import Counter
 from pathlib import Path
 
+from click.testing import CliRunner
+
 from lsst.ctrl.bps import (
     BPS_DEFAULTS,
     BPS_SEARCH_ORDER,
@@ -21,6 +23,7 @@ from lsst.ctrl.bps import (
     WmsStates,
 )
 from lsst.ctrl.bps.htcondor import HTCondorService, condor_history, condor_q
+from lsst.ctrl.bps.htcondor.cli.main import main
 from lsst.ctrl.bps.htcondor.sandbox.pipeline import SERVICE_CLASS, find_script
 
 PROBE = Path(__file__).with_name("probe.py")
@@ -47,6 +50,13 @@ def command(*words, check=True, **options):
     )
     assert not check or result.returncode == 0, result.stdout + result.stderr
     return result
+
+
+def operate(*words, code=0):
+    """Run bps-htcondor, and return what it printed."""
+    result = CliRunner().invoke(main, list(map(str, words)), catch_exceptions=False)
+    assert result.exit_code == code, result.output
+    return result.output
 
 
 def ads(constraint, query=condor_q, **options):

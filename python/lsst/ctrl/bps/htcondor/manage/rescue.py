@@ -6,6 +6,7 @@ non-blocking group done whatever became of its jobs.
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -93,7 +94,7 @@ def _memory_lines(run: Run, dag: Dag, nodes: dict[str, Node]) -> Iterator[str]:
 
 def _adopt(line: str, directories: dict[str, str]) -> str:
     """Replace a helper of the package that wrote the run, if that is gone."""
-    if (match := _FOREIGN_POST.match(line)) and not Path(match[2]).exists():
+    if (match := _FOREIGN_POST.match(line)) and not os.access(match[2], os.X_OK):
         arguments = "final $JOB $DAG_STATUS $RETURN" if match[3] == "final" else "record $JOB $RETURN"
         return syntax.script_line("POST", match[1], directories.get(match[1], ""), arguments)
     if (match := _FOREIGN_CHECK.match(line)) and not Path(match[3]).exists():

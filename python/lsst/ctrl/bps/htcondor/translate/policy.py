@@ -46,7 +46,7 @@ _HELD_BY_POOL = "JobStatus =?= 5" + "".join(f" && HoldReasonCode =!= {code}" for
 # neither. Holds count even without a start, or such a job would loop for ever.
 _POOL_HOLDS = f"((NumHolds ?: 0) - {_holds('UserRequest', 'SubmittedOnHold')})"
 _ENDINGS = f"(NumJobCompletions ?: 0) + {_POOL_HOLDS} - {_holds('JobPolicy')}"
-_COUNTED = f"max({{{_POOL_HOLDS}, min({{NumJobStarts ?: 0, {_ENDINGS}}})}})"
+_COUNTED = f"max({{{_POOL_HOLDS}, {_ENDINGS}}})"
 # The schedd may count one hold of a running job several times, but each try has one shadow.
 _TRIES = "max({NumShadowStarts ?: bps_failures_counted, NumJobStarts ?: 0})"
 _HELD_IDLE = "JobStatus =?= 5 && LastJobStatus =?= 1"
@@ -88,7 +88,7 @@ def _ladder(policy: Policy, final_exit: str) -> dict[str, str]:
         # The readers in rundir/ take the numbers back out of this text.
         "on_exit_hold_reason": (
             'strcat(ExitBySignal ? strcat("Job died of signal ", ExitSignal)'
-            ' : strcat("Job exited with code ", ExitCode),'
+            ' : strcat("Job ended with exit code (", ExitCode, ")"),'
             ' ", which may mean that its ", RequestMemory, " MiB of memory ran out.")'
         ),
     }

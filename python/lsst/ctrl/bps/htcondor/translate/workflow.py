@@ -20,6 +20,7 @@ from ..errors import BadInputError
 from . import graph, profile, values
 from .context import Context
 from .dagman_config import dagman_config
+from .directories import Directories
 from .fields import shown_label
 from .jobs import JobTranslator
 from .lookup import Lookup
@@ -47,20 +48,26 @@ def check_directory(path: str) -> None:
         )
 
 
+def _check_label(lookup: Lookup, label: str) -> None:
+    settings = read_settings(lookup, label)
+    Directories(settings.directory_template, label)
+    profile.profile_commands(settings.profile)
+
+
 def check_settings(config: BpsConfig) -> None:
     """Refuse bad settings early, before bps spends hours on a graph."""
     lookup = Lookup(config)
     dagman_config(lookup, warn=lambda message: None)
     if lookup.flag("provisionResources"):
         read_provisioning(config)
-    read_settings(lookup, "")
+    _check_label(lookup, "")
     tree = values.mapping("The configuration", config)
     for label in [
         *values.mapping("pipetask", tree.get("pipetask")),
         *values.mapping("cluster", tree.get("cluster")),
     ]:
         try:
-            read_settings(Lookup(config, label), label)
+            _check_label(Lookup(config, label), label)
         except BadInputError as error:
             raise BadInputError(f"Label {label!r}: {error.message}") from None
 

@@ -1,0 +1,121 @@
+"""The commands that only read, on recorded runs. No daemon is there."""
+
+import json
+import re
+import shutil
+
+import pytest
+import yaml
+from click.testing import CliRunner
+from support import DATA, operate, recorded
+
+from lsst.ctrl.bps.htcondor.cli.main import main
+from lsst.ctrl.bps.htcondor.cli.watch import Forecast
+
+
+@pytest.mark.parametrize("name", sorted(main.commands))
+def test_help_has_an_example(name):
+    assert f"Example: bps-htcondor {name}" in operate(name, "--help")
+
+
+def test_why_on_the_peers_runs():
+    causes = json.loads(operate("why", DATA / "peer/failed_with_pruned", "--json"))["causes"]
+    assert [(c["summary"], c["labels"], c["pruned"]) for c in causes] == [
+        ("Exited with code 1", {"isr": 1}, 2),
+        ("Exited with code 3", {"isr": 1}, 1),
+    ]
+    assert causes[1]["output_file"].endswith("jobs/isr/102/isr_2.28.out")
+    assert "Pruned   2 jobs" in operate("why", DATA / "peer/groups")
+    assert "No job has failed" in operate("why", DATA / "peer/restarted")
+
+
+def test_stats_on_the_peers_runs():
+    isr = json.loads(operate("stats", DATA / "peer/memory_retry_then_success", "--json"))["labels"]["isr"]
+    assert (isr["jobs"], isr["attempts"], isr["out_of_memory_jobs"]) == (2, 4, 1)
+    assert (isr["peak_memory_mib"]["max"], isr["request_memory_mib"]["median"]) == (256, 128)
+    assert json.loads(operate("stats", DATA / "peer/restarted", "--json"))["labels"]["isr"]["attempts"] == 3
+    advice = operate("stats", DATA / "peer/all_succeeded", "--advise")
+    assert (yaml.safe_load(advice), advice.count("too little data")) == ({}, 5)
+
+
+@pytest.mark.parametrize("content", ["missing", "directory", "huge", "binary", "escapes"])
+def test_awkward_logs(tmp_path, content):
+    run = recorded("peer/groups", tmp_path)
+    log = run / "jobs/isr/100/isr_0.44.out"
+    log.unlink()
+    if content == "directory":
+        log.mkdir()
+    elif content != "missing":
+        with open(log, "wb") as stream:
+            stream.seek(50 << 30 if content == "huge" else 0)
+            stream.write(bytes(range(256)) * 99 if content == "binary" else b"line\n" * 9999)
+            stream.write(
+                b""
+                if content == "binary"
+                else b"ValueError: \x1b[2J\x1b]0;x\x07\xc2\x9b[/b]<script>\r\nbye\n"
+            )
+    text = operate("why", run)
+    assert text.replace("\n", "").isprintable()
+    expected = {"missing": "missing or empty", "directory": "missing or empty", "binary": "(binary output)"}
+    assert expected.get(content, "[/b]<script>") in text
+    operate("html", run, "-o", tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text()
+    assert not re.search(r"<script|https?:|src=|href=", page)
+    assert page.count("<svg") == 2
+
+
+@pytest.mark.parametrize(("bad_machine", "noted"), [(True, True), (False, False)])
+def test_many_failures_are_one_entry_and_a_bad_machine_is_named(tmp_path, bad_machine, noted):
+    """The private pool has one machine, so this multiplies the events of real jobs."""
+    source = DATA / "peer/failed_with_pruned"
+    for path in source.glob("*.dagman.log"):
+        shutil.copy(path, tmp_path / "many.dag.dagman.log")
+    good, bad = (
+        (source / name).read_text() for name in ("jobs/isr/100/isr_0.21.log", "jobs/isr/101/isr_1.23.log")
+    )
+    (tmp_path / "jobs/isr").mkdir(parents=True)
+    dag = log = ""
+    for index in range(1, 401):
+        fails = index % 4 == 0
+        host = f"node{index % 4 if bad_machine else index % 5}"
+        dag += f'JOB n{index} "n.sub" DIR "jobs/isr"\n'
+        text = re.sub(r"\(0\d\d\.", f"({index:03d}.", bad if fails else good).replace(
+            "@localhost", f"@{host}"
+        )
+        log += re.sub("DAG Node: .*", f"DAG Node: n{index}", text)
+        error = f"KeyError: 'visit {index}' in /data/{index}" if index > 40 else "OSError: disk full"
+        (tmp_path / f"jobs/isr/n{index}.{index}.out").write_text(f"{error}\nINFO done\n")
+    (tmp_path / "many.dag").write_text(dag)
+    (tmp_path / "many.dag.nodes.log").write_text(log)
+    answer = json.loads(operate("why", tmp_path, "--json"))
+    assert [(cause["count"], cause["summary"][20:27]) for cause in answer["causes"]] == [
+        (90, "KeyErro"),
+        (10, "OSError"),
+    ]
+    assert any("cluster on node0: 100 of its 100" in note for note in answer["notes"]) == noted
+
+
+@pytest.mark.parametrize(("name", "code"), [("peer/restarted", 0), ("peer/groups", 19), ("nothing", 10)])
+@pytest.mark.parametrize("terminal", ["1", "0"])
+def test_watch_exits_as_status_does(name, code, terminal):
+    result = CliRunner().invoke(
+        main,
+        ["watch", str(DATA / name)],
+        env={"TTY_COMPATIBLE": terminal, "FORCE_COLOR": "1" if terminal == "1" else None, "TERM": "xterm"},
+    )
+    assert result.exit_code == code
+    assert ("━" in result.output) == (terminal == "1" and code != 10)
+
+
+def test_forecast():
+    forecast = Forecast()
+    assert [forecast(now, done, 100 - done) for now, done in ((0, 10), (5, 10), (60, 40))] == [
+        None,
+        None,
+        120,
+    ]
+
+
+def test_tune_refuses_the_peers_run(tmp_path):
+    run = recorded("restartable/peer", tmp_path)
+    assert "another package wrote it" in operate("tune", run, "--label", "isr", "--memory", "999", code=1)

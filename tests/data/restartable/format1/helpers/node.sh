@@ -1,0 +1,71 @@
+#!/bin/sh
+# DAGMan's PRE and POST scripts. Thousands may run, so none asks the schedd.
+# The exit codes 97 to 99 are named in conventions.py.
+
+# Run a user's command. Each word is ":" and then text with octal escapes.
+run() {
+    log=$1
+    shift
+    [ $# -gt 0 ] || return 0
+    for word; do
+        shift
+        set -- "$@" "$(printf %b "${word#:}")"
+    done
+    "$@" >> "$log" 2>&1
+}
+
+# A POST script's exit code replaces its job's, so hand a failure on.
+# DAGMan gives -N for signal N, and less than -1000 for a removed job.
+keep_failure() {
+    [ "$1" -gt 0 ] && exit "$1"
+    [ "$1" -lt -64 ] && exit 1
+    [ "$1" -lt 0 ] && exit $((128 - $1))
+}
+
+all_succeeded() {
+    for file; do
+        read -r code < "$file" && [ "$code" = 0 ] || return 1
+    done
+}
+
+mode=$1 node=$2
+shift 2
+case $mode in
+pre) # WORD...
+    run "$node.pre.out" "$@" || exit 1
+    ;;
+post) # RETURN WORD...
+    job=$1
+    shift
+    run "$node.post.out" "$@"
+    own=$?
+    keep_failure "$job"
+    [ $own = 0 ] || exit 99
+    ;;
+final) # DAG_STATUS RETURN WORD...; the final node's result is the DAG's.
+    dag=$1 job=$2
+    shift 2
+    run "$node.post.out" "$@"
+    own=$?
+    [ "$job" = 0 ] || exit 1
+    [ $own = 0 ] || exit 99
+    [ "$dag" = 0 ] || exit 2
+    ;;
+record) # RETURN; note how a group ended, and let the next group start.
+    echo "$1" > "$node.status.txt" || exit 1
+    [ "$1" != 98 ] || exit 98
+    ;;
+check) # STATUS_FILE...; fail in the place of a group that failed.
+    all_succeeded "$@" || exit 1
+    ;;
+skip) # STATUS_FILE...; pass over a group whose input group failed.
+    all_succeeded "$@" || { echo 97 > "$node.status.txt"; exit 97; }
+    ;;
+exists) # FILE
+    [ -f "$1" ] || exit 1
+    ;;
+*)
+    exit 1
+    ;;
+esac
+exit 0

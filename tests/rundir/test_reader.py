@@ -1,0 +1,113 @@
+"""Reports by path on recorded runs, whole and damaged. No daemon is there."""
+
+import json
+import os
+import random
+import re
+
+import pytest
+from support import DATA, recorded, report, service, states
+
+RUNS = sorted(path.name for path in (DATA / "peer").iterdir())
+
+
+def truth(run):
+    return json.loads((run / "truth.json").read_text())
+
+
+def assert_true_to(run, expected):
+    found = report(run)
+    assert found.state.name == service.get_status(str(run))[0].name == expected["state"]
+    jobs = expected["jobs"]
+    assert sorted((j.name, j.label, j.state.name) for j in found.jobs) == sorted(
+        (n, j["label"], j["state"]) for n, j in jobs.items()
+    )
+    codes = sorted((label, code) for label, codes in found.exit_code_summary.items() for code in codes)
+    assert codes == sorted((job["label"], job["exit_code"]) for job in jobs.values() if job["exit_code"])
+    assert found.total_number_jobs == sum(found.job_state_counts.values()) == len(jobs)
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_the_peers_runs(name):
+    run = DATA / "peer" / name
+    assert_true_to(run, truth(run))
+    assert service.report(str(run))[1] == ""
+    assert all(job.wms_id for job in report(run).jobs if job.state.name != "PRUNED")
+
+
+@pytest.mark.parametrize(
+    "pattern", ["*.nodes.log", "*.node_status", "*.info.json", "*.dagman.log", "*.dagman.out"]
+)
+@pytest.mark.parametrize("name", RUNS)
+def test_any_one_file_may_be_missing_or_cut(tmp_path, name, pattern):
+    run = recorded(f"peer/{name}", tmp_path)
+    (path,) = run.glob(pattern)
+    data = path.read_bytes()
+    boundaries = [match.end() for match in re.finditer(rb"\n\.\.\.\n", data)][:-1]
+    anywhere = [size for size in random.Random(name).sample(range(1, len(data)), 25) if data[size - 1] != 10]
+    for size in [None, 0, *anywhere, *boundaries]:
+        path.unlink(missing_ok=True)
+        if size is not None:
+            path.write_bytes(data[:size])
+        assert_true_to(run, truth(run))
+        if size not in boundaries:
+            assert path.name in service.report(str(run))[1]
+            assert path.name in service.get_status(str(run))[1]
+
+
+def test_what_no_file_proves_is_unknown(tmp_path):
+    run = recorded("peer/failed_with_pruned", tmp_path)
+    for path in [*run.glob("*.nodes.log"), *run.glob("*.node_status"), *run.glob("jobs/**/*.log")]:
+        path.unlink()
+    found = states(run)
+    assert {name for name, state in found.items() if state == "SUCCEEDED"} == {
+        "pipetaskInit",
+        "isr_0",
+        "calibrate_0",
+    }
+    assert set(found.values()) == {"SUCCEEDED", "UNKNOWN"}
+
+
+def test_the_peers_older_layout(tmp_path):
+    run = recorded("peer/failed_with_pruned", tmp_path)
+    (dag,) = run.glob("*.dag")
+    text = re.sub(r'"(\S+)" DIR "(\S+)"', r"\2/\1", dag.read_text()).replace(
+        "bps_job_summary", "bps_run_summary"
+    )
+    dag.write_text(text)
+    next(run.glob("*.info.json")).unlink()
+    assert_true_to(run, truth(run))
+    assert report(run).run_summary == "pipetaskInit:1;isr:3;calibrate:3;coadd:1;finalJob:1"
+
+
+@pytest.mark.parametrize(
+    ("hold", "state"), [("34 Subcode 102", "PENDING"), ("34 Subcode 104", "HELD"), ("1 Subcode 0", "HELD")]
+)
+def test_a_memory_hold_is_pending(tmp_path, hold, state):
+    run = recorded("restartable/format1", tmp_path)
+    log = run / "recorded.dag.nodes.log"
+    events = log.read_text().split("...\n")[:2]
+    log.write_text("...\n".join([*events, f"012{events[0][3:38]} Job was held.\n\tWhy\n\tCode {hold}\n", ""]))
+    for name in ("recorded.node_status", "recorded.dag.rescue001"):
+        (run / name).unlink()
+    assert states(run)["init"] == state
+
+
+def test_what_is_no_run(tmp_path):
+    for answer in (
+        service.report(str(tmp_path)),
+        service.get_status(str(tmp_path)),
+        service.restart(str(tmp_path)),
+    ):
+        assert "is not a run directory" in answer[-1]
+    assert os.listdir(tmp_path) == []
+    (tmp_path / "a.dag").write_text("SUBDAG EXTERNAL wms_a a.dag DIR .\n")
+    assert "leads back to itself" in service.report(str(tmp_path))[1]
+    (tmp_path / "a.dag").write_text("#BPS-FORMAT 2\n")
+    assert "Upgrade this plugin" in service.get_status(str(tmp_path))[1]
+
+
+def test_a_run_that_was_only_prepared(scenario):
+    scenario.add("job")
+    scenario.prepare()
+    assert (report(scenario.path).state.name, scenario.states()) == ("UNREADY", {"job": "UNREADY"})
