@@ -95,12 +95,14 @@ def test_summary(pool, scenario, operator):
     (run,), message = service.report(user=operator)
     assert (run.wms_id, run.operator, counts(run), message) == (scenario.id, operator, expected, "")
     assert service.report(user=operator, pass_thru='bps_project == "other"') == ([], "")
-    # As when it is another user's, or on another machine.
-    hidden = scenario.path.rename(scenario.directory / "hidden")
+    # Without its directory, as when that is another user's or has been reused.
+    info = scenario.path / f"{scenario.name}.info.json"
+    record = info.read_text()
+    info.write_text(record.replace(scenario.name, "another"))
     (run,), _ = service.report(user=operator)
     assert {"RUNNING": 1, "PENDING": 1, "HELD": 1}.items() <= counts(run).items()
     assert service.get_status(scenario.id)[0] is WmsStates.RUNNING
-    hidden.rename(scenario.path)
+    info.write_text(record)
     assert service.cancel(scenario.id)[0]
     until(lambda: not scenario.queue())
     assert service.report(user=operator) == ([], "")

@@ -172,6 +172,8 @@ def test_recorded_runs_restart(pool, tmp_path, name, monkeypatch):
     """Each format of ours, and the peer's, whose helper scripts are not installed."""
     run = recorded(f"restartable/{name}", tmp_path)
     lost = {"isr_0": "FAILED", "cal_0": "PRUNED", "sum_0": "PRUNED"}
+    if name == "peer":  # Its wheel lacks the script that lets the next group start.
+        lost |= dict.fromkeys(["isr_1", "cal_1", "sum_1"], "PRUNED")
     assert {name: state for name, state in states(run).items() if state != "SUCCEEDED"} == lost
     monkeypatch.setenv("MENDED", "yes")
     assert service.restart(str(run))[0]

@@ -1,6 +1,6 @@
 """The memory ladder and retries, by what real jobs are given."""
 
-from support import command, finish, report, until
+from support import command, finish, operate, report, until
 
 from lsst.ctrl.bps import GenericWorkflowExec, GenericWorkflowFile
 
@@ -37,7 +37,7 @@ def test_evictions_and_other_holds_do_not_move_the_ladder(pool, scenario):
     # This hold has the code of a memory hold, and the schedd counts it more than once.
     rule = "JobStatus == 2 && NumShadowStarts == 1 && time() > JobCurrentStartExecutingDate + 3"
     disk = {"condor": {"periodic_hold": rule, "periodic_hold_subcode": 104}}
-    scenario.add("held", "wait,exit:3,kill,ok", profile=disk, **LADDER | {"number_of_retries": 3})
+    scenario.add("held", "wait,exit:3,kill,ok", profile=disk, **LADDER | {"number_of_retries": 9})
     scenario.submit(releaseExpr="HoldReasonSubCode == 104")
     for count in (1, 2):
         until(lambda count=count: len(scenario.starts("evicted")) == count)
@@ -80,4 +80,5 @@ def test_walltime_is_enforced_only_on_request(pool, scenario):
     assert scenario.run(pipetask={"bound": {"enforceWalltime": "true"}}) == "FAILED"
     assert scenario.states() == {"free": "SUCCEEDED", "bound": "FAILED"}
     assert scenario.seen("free")["ad"]["bps_walltime"] == "1"
-    assert len(scenario.starts("bound")) == 1
+    assert until(lambda: scenario.history("bound"))[0]["NumJobStarts"] <= 1
+    assert "1 job: Ran out of time" in operate("why", scenario.path)

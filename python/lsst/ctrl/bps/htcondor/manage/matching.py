@@ -43,7 +43,7 @@ _BUSY = Verdict(
 
 def _judge(job: Ad, slots: list[Ad]) -> Verdict:
     if nodeset := job.get("JobNodeset"):
-        slots = [slot for slot in slots if str(slot.get("Nodeset")).lower() == str(nodeset).lower()]
+        slots = [slot for slot in slots if str(slot.get("Nodeset", "")).lower() == str(nodeset).lower()]
         if not slots:
             return Verdict("no_slots", f"The pool has no slots in the nodeset {nodeset}", _NO_SLOTS.advice)
     if not slots:
