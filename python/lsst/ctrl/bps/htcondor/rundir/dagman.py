@@ -48,16 +48,16 @@ def _from_metrics(path: Path, job_id: str, min_age: float) -> WmsStates | None:
     try:
         metrics = json.loads(read_text(path))
         same_attempt = not job_id or f"{metrics.get('dagman_id', job_id[:-2])}.0" == job_id
-        if same_attempt and time.time() - path.stat().st_mtime >= min_age:
+        if same_attempt and abs(time.time() - metrics.get("end_time", 0)) >= min_age:
             return WmsStates.SUCCEEDED if metrics["exitcode"] == 0 else WmsStates.FAILED
-    except (OSError, ValueError, KeyError, AttributeError):
+    except (OSError, ValueError, KeyError, AttributeError, TypeError):
         pass
     return None
 
 
 def _from_other_files(layout: Layout, job_id: str) -> WmsStates | None:
     """Return what DAGMan's own files say, for want of its event log."""
-    if state := _from_metrics(layout.file(layout.dag, ".metrics"), job_id, float("-inf")):
+    if state := _from_metrics(layout.file(layout.dag, ".metrics"), job_id, min_age=0):
         return state
     if mark := nodestatus.read_dag_mark(layout.file(layout.dag, ".node_status")):
         return {Status.DONE: WmsStates.SUCCEEDED, Status.ERROR: WmsStates.FAILED}.get(
@@ -108,6 +108,7 @@ def read_status(layout: Layout) -> RunStatus:
     if state not in ENDED:
         if problem:
             state = _from_other_files(layout, job_id) or state
+        # DAGMan writes its metrics a moment before the schedd logs its end.
         elif ended := _from_metrics(layout.file(layout.dag, ".metrics"), job_id, min_age=30):
             state, problem = ended, "lacks the end of the run"
         if state is WmsStates.FAILED and _was_removed(layout):

@@ -73,7 +73,7 @@ def _record(job: JobHistory, event: Any) -> str | None:
             job.name = _QUANTUM_ID.sub("", event.get("LogNotes", "").removeprefix("DAG Node: ")).rstrip("_")
         case JobEventType.EXECUTE:
             job.memory.append(event.get("ExecuteProps", {}).get("Memory", 0))
-            return f"running with {job.memory[-1]} MiB"
+            return f"running in a slot of {job.memory[-1]} MiB"
         case JobEventType.JOB_HELD:
             if (event.get("HoldReasonCode"), event.get("HoldReasonSubCode")) == _MEMORY_HOLD:
                 job.held_for_memory = True
