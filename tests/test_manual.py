@@ -25,7 +25,9 @@ def test_the_table_of_settings_has_the_defaults():
             value = yaml.safe_load(default.strip("`"))
             documented |= dict.fromkeys(re.findall(r"`(\S+?)`", names), value)
     defaults = flattened(yaml.safe_load(htcondor.HTC_DEFAULTS_URI.read()))
-    assert documented == {key: "a script" if re.search("[;\n]", str(value)) else value for key, value in defaults}
+    assert documented == {
+        key: "a script" if re.search("[;\n]", str(value)) else value for key, value in defaults
+    }
 
 
 def test_the_public_names_are_listed():

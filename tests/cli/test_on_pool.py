@@ -183,3 +183,20 @@ def test_advice_ends_memory_retries(pool, tmp_path):
     second = run("second", profile=exact, includeConfigs=[str(tmp_path / "memory.yaml")])
     assert (second["attempts"], second["out_of_memory_jobs"]) == (4, 0)
     assert pipeline.REQUEST_MEMORY < second["request_memory_mib"]["median"] < 3 * pipeline.REQUEST_MEMORY
+
+
+def test_a_crash_is_no_evidence_about_memory_and_tuning_brings_a_job_down(pool, scenario):
+    ladder = {"memory_multiplier": 2, "number_of_retries": 1}
+    for index in range(3):
+        scenario.add(f"crash_{index}", "kill:11,kill:11,ok", **ladder)
+    scenario.add("stuck", "kill,ok", **ladder | {"memory_multiplier": 1000})
+    scenario.submit()
+    until(lambda: [ad["RequestMemory"] for ad in scenario.queue("stuck") if ad["JobStatus"] == 1] == [128000])
+    operate("tune", scenario.id, "--label", "stuck", "--memory", 300)
+    assert finish(scenario.path) == "FAILED"
+    assert scenario.memory("stuck") == [128, 300]
+    assert [cause["summary"] for cause in why(scenario.id)["causes"]] == ["Killed by signal 11 (SIGSEGV)"]
+    assert "No advice for crash" in operate("stats", scenario.id, "--advise")
+    operate("tune", scenario.id, "--label", "crash", "--memory", 130)
+    assert scenario.restart() == "SUCCEEDED"
+    assert scenario.memory("crash_0") == [128, 256, 130]

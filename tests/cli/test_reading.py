@@ -107,6 +107,14 @@ def test_watch_exits_as_status_does(name, code, terminal):
     assert ("━" in result.output) == (terminal == "1" and code != 10)
 
 
+def test_html_survives_a_clock_that_goes_back(tmp_path):
+    run = recorded("peer/all_succeeded", tmp_path)
+    (log,) = run.glob("*.nodes.log")
+    log.write_text(re.sub(r"(001 .* )06(:\d\d:\d\d)", r"\g<1>07\2", log.read_text()))
+    operate("html", run, "-o", tmp_path / "page.html")
+    assert "<polyline" in (tmp_path / "page.html").read_text()
+
+
 def test_forecast():
     forecast = Forecast()
     assert [forecast(now, done, 100 - done) for now, done in ((0, 10), (5, 10), (60, 40))] == [

@@ -40,7 +40,7 @@ def test_words_survive(words):
 @given(st.lists(TEXT, max_size=4))
 def test_a_typed_line_is_cut_into_its_words(words):
     line = " ".join('"' + word.replace('"', '"\'"\'"') + '"' for word in words)
-    assert ["".join(pieces) for pieces in Expander(str).words(line, {})] == words
+    assert ["".join(pieces) for pieces in Expander(str, {}.get).words(line, {})] == words
 
 
 @given(TEXT)

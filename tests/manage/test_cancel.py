@@ -27,12 +27,16 @@ def test_only_what_is_asked_for(pool, tmp_path):
     mine, other = running(tmp_path), running(tmp_path, "run2")
     with pytest.raises(BadInputError, match="--pass-thru is not a valid ClassAd expression"):
         cancel(service, mine.id, pass_thru="false) || (true")
+    with pytest.raises(BadInputError, match="with --id"):
+        cancel(service, pass_thru="98765")
     cancel(service)
     cancel(service, user="")
     cancel(service, str(shutil.copytree(mine.path, tmp_path / "copy")))
     cancel(service, mine.id, user=other.name)
     cancel(service, user=mine.name, pass_thru='bps_job_label == "a"')
     until(lambda: mine.states() == {"a": "DELETED", "b": "RUNNING", "c": "UNREADY"})
+    (group,) = until(lambda: [ad for ad in mine.history() if ad["JobUniverse"] == 7])
+    assert service.list_submitted_jobs(group["GlobalJobId"]) == []
     cancel(service, user=mine.name)
     assert finish(mine.path) == "DELETED"
     until(lambda: not mine.queue())
@@ -52,6 +56,7 @@ def test_jobs_that_are_not_from_bps(pool, tmp_path):
     )
     cluster = output.stdout.split(".")[0]
     cancel(service, cluster)
+    assert len(service.list_submitted_jobs(cluster, require_bps=False)) == 1
     cancel(service, f"{cluster}.1", require_bps=False)
     until(lambda: [ad["ProcId"] for ad in ads(f"ClusterId == {cluster}")] == [0])
     assert "not submitted by bps" in service.report(cluster)[1]
@@ -91,7 +96,7 @@ def test_the_final_job_runs_after_a_cancel(pool, scenario):
     until(lambda: scenario.starts("job"))
     assert service.cancel(scenario.id) == (True, "")
     until(lambda: scenario.starts("finalJob"))
-    assert service.get_status(scenario.id)[0].name == "DELETED"
+    assert {service.get_status(form)[0].name for form in (scenario.id, scenario.path)} == {"RUNNING"}
     assert "still queued" in service.restart(scenario.id)[2]
     scenario.release("finalJob")
     until(lambda: not scenario.queue())

@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 import shutil
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -10,6 +11,7 @@ from support import Scenario, ads, command, finish, report, service, until
 
 from lsst.ctrl.bps import WmsStates
 from lsst.ctrl.bps.htcondor import HTCondorService, lssthtc
+from lsst.ctrl.bps.htcondor.pool.schedd import left_before
 
 
 def counts(run):
@@ -172,6 +174,7 @@ def test_two_schedds(own_pool, tmp_path, monkeypatch):
 
     assert service.list_submitted_jobs(user=second.name) == []
     assert service.list_submitted_jobs(user=second.name, is_global=True) == both[1:]
+    next(second.path.glob("*.info.json")).unlink()
     assert service.cancel(str(second.path)) == (True, "")
     assert finish(second.path) == "DELETED"
     assert first.states() == {"job": "RUNNING"}
@@ -198,3 +201,18 @@ def test_daemon_calls_do_not_grow_with_the_run(own_pool, tmp_path, caplog):
         calls.append(caplog.text.count("Daemon call"))
         until(lambda: not ads("true", projection=["JobStatus"]))
     assert 0 < calls[0] == calls[1]
+
+
+def test_a_job_that_lingered_does_not_end_the_history(pool, scenario):
+    words = ["executable=/bin/true", "leave_in_queue=Stay =!= false", "-queue", "1"]
+    other = command("condor_submit", "-terse", *words, input="", cwd=scenario.directory).stdout.split()[0]
+    until(lambda: ads(f"ClusterId == {other[:-2]} && JobStatus == 4"))
+    scenario.add("job")
+    assert scenario.run() == "SUCCEEDED"
+    until(lambda: not scenario.queue())
+    command("condor_qedit", other, "EnteredCurrentStatus", "1000")
+    command("condor_qedit", other, "Stay", "false")
+    until(lambda: ads(f"ClusterId == {other[:-2]}", lssthtc.condor_history))
+    assert service.get_status(scenario.id) == (WmsStates.SUCCEEDED, "")
+    # An ordinary job does end it.
+    assert ads(scenario.constraint(), lssthtc.condor_history, since=left_before(time.time() + 60)) == []

@@ -89,6 +89,15 @@ def test_a_copy_restarts_on_its_own(pool, scenario):
     assert (scenario.listing(), scenario.states()) == (before, {"job": "FAILED"})
 
 
+def test_a_moved_run_that_was_never_submitted(pool, scenario):
+    scenario.add("inner", arguments=f"{scenario.path}/file", tags={"visit": 1})
+    scenario.workflow.add_special_job_ordering({"order": {"labels": "inner", "dimensions": "visit"}})
+    scenario.prepare()
+    scenario.path = scenario.path.rename(scenario.directory / "moved")
+    assert scenario.restart() == "SUCCEEDED"
+    assert scenario.seen("inner")["arguments"] == [f"{scenario.path}/file"]
+
+
 class Killed(BaseException):
     pass
 

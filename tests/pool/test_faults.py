@@ -97,6 +97,7 @@ def test_schedd_stays_away(own_pool, tmp_path, monkeypatch, how):
             lambda: service.cancel(live.id),
             service.ping,
         )
+        assert "Could not reach the " in service.report(is_global=True)[1]
         assert [type(result) for result in results[:3]] == [UnreachableError] * 3
         assert [result[0] for result in results[3:]] == [[], [], WmsStates.UNKNOWN, None, False, 1]
         for message in [*map(str, results[:3]), *(result[-1] for result in results[3:])]:

@@ -111,3 +111,23 @@ def test_a_run_that_was_only_prepared(scenario):
     scenario.add("job")
     scenario.prepare()
     assert (report(scenario.path).state.name, scenario.states()) == ("UNREADY", {"job": "UNREADY"})
+
+
+def test_a_cut_dag_is_not_taken_for_a_small_run(tmp_path):
+    run = recorded("restartable/format1", tmp_path)
+    dag = run / "recorded.dag"
+    dag.write_text(dag.read_text().partition("SUBDAG")[0])
+    assert "5 jobs are not listed" in service.report(str(run))[1]
+
+
+@pytest.mark.pool  # That tier never runs as root, who can read anything.
+@pytest.mark.parametrize(
+    ("locked", "mode", "found"), [("backups/001", 0, 1), ("jobs", 0, 1), (".", 0o400, 0)]
+)
+def test_unreadable_directories(tmp_path, locked, mode, found):
+    run = recorded("peer/restarted", tmp_path)
+    next(run.glob("*.nodes.log")).unlink()
+    (run / locked).chmod(mode)
+    runs, message = service.report(str(run))
+    (run / locked).chmod(0o700)
+    assert (len(runs), "Permission denied" in message) == (found, not found)

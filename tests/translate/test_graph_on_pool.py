@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from support import finish, report, service, until
+from support import finish, operate, report, service, until
 
 
 def add_visits(scenario, plans, **ordering):
@@ -129,3 +129,37 @@ def test_provisioning_gives_up(pool, scenario, allocations):
     assert len(allocations.read_text().splitlines()) == 3
     assert existing.read_text() == "mine"
     assert service.cancel(scenario.id) == (True, "")
+
+
+def add_ordered_after(scenario, plans):
+    for visit, plan in enumerate(plans):
+        scenario.add(f"isr_{visit}", plan, tags={"visit": visit})
+        scenario.add(f"diff_{visit}", after=[f"isr_{visit}"], tags={"visit": visit})
+    scenario.final()
+    scenario.workflow.add_special_job_ordering({"order": {"labels": "diff", "dimensions": "visit"}})
+
+
+@pytest.mark.slow
+def test_a_failure_before_a_group_spares_later_groups(pool, scenario):
+    add_ordered_after(scenario, ["exit:1,ok", "use:1", "ok"])
+    assert scenario.run() == "FAILED"
+    assert unfinished(scenario) == {"isr_0": "FAILED", "diff_0": "PRUNED"}
+    assert service.report(scenario.id)[1] == ""
+    assert "Pruned   1 job" in operate("why", scenario.id)
+    assert (
+        scenario.seen("isr_1")["time"] + 4 < scenario.seen("diff_1")["time"] < scenario.seen("diff_2")["time"]
+    )
+    assert scenario.restart() == "SUCCEEDED"
+    assert [len(scenario.starts(f"diff_{visit}")) for visit in range(3)] == [1, 1, 1]
+
+
+def test_a_waiting_group_does_not_outlive_a_cancel(pool, scenario):
+    add_ordered_after(scenario, ["ok", "ok"])
+    scenario.add("slow", "wait")
+    scenario.workflow.add_job_relationships("slow", "isr_0")
+    scenario.submit()
+    until(lambda: scenario.starts("slow"))
+    assert service.cancel(scenario.id) == (True, "")
+    assert finish(scenario.path) == "DELETED"
+    assert [scenario.states()[name] for name in ("isr_0", "diff_0", "diff_1")] == ["PRUNED"] * 3
+    assert service.report(scenario.id)[1] == ""

@@ -1,13 +1,17 @@
 """What prepare accepts, refuses and warns of."""
 
+import json
 import os
 import re
+import shutil
 
 import pytest
 from support import Scenario
 
 from lsst.ctrl.bps import GenericWorkflow, GenericWorkflowExec, GenericWorkflowFile
+from lsst.ctrl.bps.drivers import submitcmd_driver
 from lsst.ctrl.bps.htcondor import BadInputError, HTCondorService
+from lsst.ctrl.bps.htcondor.rundir.submitfile import read_commands
 
 SHELL = {"bpsMakeCommand": False, "lsstVersion": "w"}
 
@@ -35,6 +39,7 @@ SHELL = {"bpsMakeCommand": False, "lsstVersion": "w"}
         ({"arguments": "<WMS:other>"}, "<WMS:other>"),
         ({"arguments": "a\nqueue"}, "line break"),
         ({"arguments": "{v}", "cmdvals": {"v": "a\nb"}}, "line break"),
+        ({"arguments": "<ENV:HOME/x -c 'snr>5'>"}, "with braces"),
         ({"arguments": "it's"}, "never closed"),
         ({"pre_cmdline": 'echo "'}, "never closed"),
         ({"environment": {"A": "a\nb"}}, "line break"),
@@ -146,7 +151,65 @@ def test_one_warning_per_run(scenario, caplog):
 def test_jobs_share_a_file_unless_they_must_not(scenario):
     for index in range(50):
         scenario.add(f"job_{index}", request_memory=100 + index, arguments=str(index))
+    scenario.add("job_none", request_memory="0")
     scenario.add("job_true", attrs={"flag": True})
     scenario.add("job_one", attrs={"flag": 1})
     scenario.prepare()
-    assert sorted(os.listdir(scenario.path / "submit")) == ["job.sub", "job@2.sub", "job@3.sub"]
+    assert sorted(os.listdir(scenario.path / "submit")) == ["job.sub", "job@2.sub", "job@3.sub", "job@4.sub"]
+
+
+def submitcmd(directory, settings, job=()):
+    """Return the commands that a YAML file leads to, through bps itself."""
+    custom = {"executable": "/bin/true", "arguments": ""} | dict(job)
+    base = {"customJob": custom, "payloadName": "pay", "submitPath": str(directory / "run")}
+    (directory / "in.yaml").write_text(json.dumps(base | settings))
+    submitcmd_driver(str(directory / "in.yaml"), dry_run=True)
+    return read_commands(directory / "run/submit/customJob.sub")
+
+
+def test_references_in_settings(tmp_path, monkeypatch):
+    monkeypatch.setenv("WHERE", "mine")
+    site = {
+        "nodeset": "$WHERE",
+        "profile": {"condor": {"+Who": "{payloadName}-${WHERE}", "rank": "$(Cluster)"}},
+    }
+    site["provisioning"] = {"provisioningQueue": "roma", "provisioningScriptConfig": ""}
+    settings = {"computeSite": "${WHERE}", "site": {"mine": site}, "attrs": {"Load": "{payloadName}"}}
+    found = submitcmd(tmp_path, settings, {"arguments": "{payloadName} {wmsAttemptNum}"})
+    assert [found[key] for key in ("My.JobNodeset", "My.Who", "rank", "My.Load", "arguments")] == [
+        '"mine"',
+        '"pay-mine"',
+        "$(Cluster)",
+        '"pay"',
+        "\"pay '$$([NumJobStarts?:0])'\"",
+    ]
+    shutil.rmtree(tmp_path / "run")
+    # Without a control DAG, nothing else would provision.
+    settings |= {"provisionResources": True, "bpsBatchSubmission": True}
+    submitcmd(tmp_path, settings | {"provisioning": {"provisioningMaxWallTime": "1:00"}})
+    assert "--queue roma" in (tmp_path / "run/provisioningJob.bash").read_text()
+
+
+def test_references_that_bps_leaves_in_a_job(scenario, monkeypatch):
+    monkeypatch.setenv("WHO", "me")
+    environment = {"A": "<ENV:NOT_SET:-/tmp>", "B": "^a<ENV:|b>"}
+    job = scenario.add(
+        "job", mail_to="<ENV:WHO@x.org>", accounting_group="g.{campaign}", environment=environment
+    )
+    job.request_memory, job.arguments, job.cmdvals = "{big}", "a {blank}", {"blank": None}
+    job.pre_cmdline = "cat <FILE:in> {big}"
+    scenario.workflow.add_job_inputs("job", [GenericWorkflowFile("in", "/data/in", True)])
+    scenario.prepare(campaign="c", big=4096)
+    found = read_commands(scenario.path / "submit/job.sub")
+    keys = ("notify_user", "accounting_group", "My.bps_memory", "arguments", "environment")
+    assert [found[key] for key in keys] == ["me@x.org", "g.c", "4096", '"a"', "\"A=/tmp 'B=^a'$'|b'\""]
+    assert ":cat :/data/in :4096\n" in (scenario.path / f"{scenario.name}.dag").read_text()
+
+
+def test_shell_settings_may_be_blank_or_name_the_job(scenario):
+    settings = SHELL | {"customEnvSetup": None, "jobLogDir": "/logs/{label}/{jobName}"}
+    HTCondorService(scenario.config(**settings)).run_submission_checks()
+    scenario.add("job")
+    scenario.prepare(**settings)
+    arguments = read_commands(scenario.path / "submit/job.sub")["arguments"]
+    assert ("logDir=/logs/job/$(JOB);" in arguments, "None" in arguments) == (True, False)

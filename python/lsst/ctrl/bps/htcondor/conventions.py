@@ -19,11 +19,13 @@ DATA_IDS_SUFFIX = ".dataids"
 
 PLUMBING_PREFIX = "wms_"
 CHECK_PREFIX = "wms_check_status_"
+READY_PREFIX = "wms_ready_"
 LAZY_NODE = "wms_lazy_payload"
 CONTROL_SUFFIX = "_ctrl"
 PROVISIONING_NODE = "provisioningJob"
 
 # Exit codes of ``etc/node.sh``, and of a sub-DAG that aborts the whole run.
+DEFERRED_EXIT = 96
 SKIPPED_EXIT = 97
 ABORTED_EXIT = 98
 POST_FAILED_EXIT = 99
@@ -38,6 +40,8 @@ TOP_MACRO = "bps.top"
 MEMORY_BASE = "bps_memory"
 MEMORY_REACHED = "bps_memory_reached"
 MEMORY_TUNED = "bps_memory_tuned"
+MEMORY_TUNED_AT = "bps_memory_tuned_at"
+MEMORY_AT_START = "bps_memory_at_start"
 MEMORY_LIMIT = "bps_memory_limit"
 MEMORY_LIMIT_SETTING = "bps_memory_limit_setting"
 MEMORY_MULTIPLIER = "bps_memory_multiplier"

@@ -73,8 +73,8 @@ class HTCondorService(BaseWmsService):
         """Run again what did not finish; return the id, name and a message."""
         try:
             return restart.restart(wms_workflow_id)
-        except PluginError as error:
-            return None, None, error.message
+        except (PluginError, OSError) as error:
+            return None, None, str(error)
 
     def list_submitted_jobs(
         self,
@@ -91,8 +91,8 @@ class HTCondorService(BaseWmsService):
         """Remove an id's jobs. ``pass_thru`` is a constraint, ``-forcex``, or both."""
         try:
             cancel.cancel(wms_id, pass_thru)
-        except PluginError as error:
-            return False, error.message
+        except (PluginError, OSError) as error:
+            return False, str(error)
         return True, ""
 
     def get_status(
@@ -101,8 +101,8 @@ class HTCondorService(BaseWmsService):
         """Return a run's state and a message, without reading about its jobs."""
         try:
             state, notes = query.status(wms_workflow_id, hist, is_global)
-        except PluginError as error:
-            return WmsStates.UNKNOWN, error.message
+        except (PluginError, OSError) as error:
+            return WmsStates.UNKNOWN, str(error)
         return state, "\n".join(notes)
 
     def report(
@@ -120,8 +120,8 @@ class HTCondorService(BaseWmsService):
                 runs, notes = query.summary_report(user, hist, pass_thru, is_global)
             else:
                 runs, notes = query.detailed_report(wms_workflow_id, hist, is_global)
-        except PluginError as error:
-            return [], error.message
+        except (PluginError, OSError) as error:
+            return [], str(error)
         return runs, "\n".join(f"WARNING: {note}" for note in notes)
 
     def ping(self, pass_thru: str | None = None) -> tuple[int, str]:

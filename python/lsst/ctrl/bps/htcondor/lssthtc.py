@@ -25,7 +25,7 @@ from lsst.ctrl.bps import WmsStates
 from . import expressions
 from .manage.ids import DAY
 from .pool import bindings
-from .pool.schedd import Ad, Schedd, job_id, left_before
+from .pool.schedd import Ad, Schedd, job_id, left_before, recent
 from .pool.session import Session
 from .rundir.dagfile import Kind
 from .rundir.nodestatus import Status
@@ -102,8 +102,11 @@ def condor_search(
     with Session() as session:
         jobs = _ask(session, "query", constraint, schedds, {})
         if hist:
-            bound = {"since": left_before(time.time() - hist * DAY)}
-            update_job_info(jobs, _ask(session, "history", constraint, schedds, bound))
+            since = time.time() - hist * DAY
+            bound = {"since": left_before(since)}
+            update_job_info(
+                jobs, _ask(session, "history", recent(_constraint(constraint), since), schedds, bound)
+            )
     return jobs
 
 

@@ -1,6 +1,6 @@
 #!/bin/sh
 # DAGMan's PRE and POST scripts. Thousands may run, so none asks the schedd.
-# The exit codes 97 to 99 are named in conventions.py.
+# The exit codes 96 to 99 are named in conventions.py.
 
 # Run a user's command. Each word is ":" and then text with octal escapes.
 run() {
@@ -20,12 +20,6 @@ keep_failure() {
     [ "$1" -gt 0 ] && exit "$1"
     [ "$1" -lt -64 ] && exit 1
     [ "$1" -lt 0 ] && exit $((128 - $1))
-}
-
-all_succeeded() {
-    for file; do
-        read -r code < "$file" && [ "$code" = 0 ] || return 1
-    done
 }
 
 mode=$1 node=$2
@@ -55,11 +49,22 @@ record) # RETURN; note how a group ended, and let the next group start.
     echo "$1" > "$node.status.txt" || exit 1
     [ "$1" != 98 ] || exit 98
     ;;
-check) # STATUS_FILE...; fail in the place of a group that failed.
-    all_succeeded "$@" || exit 1
+check) # STATUS_FILE; fail in the place of a group that failed.
+    read -r code < "$1" && [ "$code" = 0 ] || exit 1
     ;;
-skip) # STATUS_FILE...; pass over a group whose input group failed.
-    all_succeeded "$@" || { echo 97 > "$node.status.txt"; exit 97; }
+touch) # FILE
+    : > "$1" || exit 1
+    ;;
+gate) # DAG_STATUS NODE_STATUS_FILE READY_NODE; it is this group's turn.
+    # Go if its inputs are made, skip it if they never will be, else ask again.
+    [ "$1" = 0 ] || [ "$1" = 2 ] || exit 1
+    [ -e "$node.ready" ] && exit 0
+    [ -e "$node.looked" ] && [ "$node.looked" -nt "$2" ] && exit 96
+    : > "$node.looked"
+    head -n 12 "$2" | grep -q '(aborted)' && exit 1
+    grep -A 1 -F "Node = \"$3\";" "$2" | grep -q 'NodeStatus = [67]' || exit 96
+    echo 97 > "$node.status.txt"
+    exit 97
     ;;
 exists) # FILE
     [ -f "$1" ] || exit 1

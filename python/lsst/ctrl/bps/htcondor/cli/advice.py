@@ -33,8 +33,9 @@ class Advice:
 
 def _wanted(attempts: list[Attempt]) -> float:
     """Return a request with which a job would not have been killed."""
-    killed = max((a.request or 0 for a in attempts if a.out_of_memory), default=0)
     success = next((a for a in attempts if a.succeeded), None)
+    # A crash counts if more memory cured it.
+    killed = max((a.request or 0 for a in attempts if a.out_of_memory or (a.climbed and success)), default=0)
     if killed and not success:
         return max(2 * killed, peak(attempts) * HEADROOM)
     if killed and success and (success.peak or 0) <= killed:  # The samples missed its peak.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 import shlex
 from collections import Counter
 
@@ -120,7 +121,7 @@ def _cause(verdict: Verdict, members: History, pruned: int, data_ids: dict[str, 
             )
     shown = [job for job, _ in members[:_EXAMPLES]]
     files = [path for job, attempts in members[:_EXAMPLES] if attempts and (path := job.output_file())]
-    output = next((path for path in files if path.exists()), files[0] if files else None)
+    output = next((path for path in files if os.path.exists(path)), files[0] if files else None)
     advice = verdict.advice
     if len(tried) == 1 and (requests := next(iter(tried.values()))):
         advice = advice.replace(

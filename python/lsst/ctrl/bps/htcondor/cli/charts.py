@@ -48,7 +48,7 @@ def jobs_over_time(attempts: list[Attempt]) -> str:
     if not attempts:
         return "<p>No job has started.</p>"
     first = min(attempt.queued for attempt in attempts)
-    span = max(1.0, max(attempt.end or attempt.start for attempt in attempts) - first)
+    span = max(1.0, max(max(attempt.end or 0, attempt.start) for attempt in attempts) - first)
     running, succeeded, failed = ([0.0] * (_BINS + 2) for _ in range(3))
     for attempt in attempts:
         start = max(0, int((attempt.start - first) / span * _BINS))

@@ -178,7 +178,9 @@ def pause(run: str, everywhere: bool) -> None:
 
     Example: bps-htcondor pause 123.0
     """
-    click.echo(f"Paused, with {terminal.jobs(pausing.pause(run, everywhere))} still running.")
+    click.echo(
+        f"Paused, with {terminal.jobs(pausing.pause(run, everywhere))} still running, and free to retry."
+    )
 
 
 @_about_a_run

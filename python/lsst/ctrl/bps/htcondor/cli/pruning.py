@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from lsst.ctrl.bps import WmsStates
 
+from ..conventions import READY_PREFIX
 from ..rundir.dagfile import PAYLOAD_KINDS, Kind
 from ..rundir.run import Job, Run
 
@@ -28,6 +29,7 @@ class Pruning:
             }
             for parent, children in dag.file.edges() if lost else ():
                 if parent in sources:
+                    children = [child.removeprefix(READY_PREFIX) for child in children]
                     self._next.setdefault(id(sources[parent]), []).extend(
                         lost[c] for c in children if c in lost
                     )

@@ -17,7 +17,7 @@ from ..rundir.events import Hold
 from ..rundir.run import Job, Run
 from ..rundir.submitfile import Ladder, read_commands
 from ..text import printable
-from .logtail import read_log_tail
+from .logtail import TailSampler
 
 Judgement = tuple[object, Verdict]
 """What the jobs of one cause have in common, and that cause."""
@@ -25,7 +25,7 @@ Judgement = tuple[object, Verdict]
 
 def is_out_of_memory(job: Job) -> bool:
     """Say whether a job's last attempt ended in a memory hold."""
-    return bool(job.trace and job.trace.hold and job.trace.hold.is_memory)
+    return bool(job.trace and (hold := job.trace.hold) and hold.is_memory and not hold.is_crash)
 
 
 def _signal_name(number: int) -> str:
@@ -38,6 +38,7 @@ class Judge:
     def __init__(self, run: Run) -> None:
         self._run, self._path = run, shlex.quote(str(run.layout.root))
         self._restart = f"bps restart --id {self._path}"
+        self._tails = TailSampler()
         self._commands = functools.cache(read_commands)
 
     def _memory(self, job: Job, attempts: list[Attempt]) -> Judgement:
@@ -50,16 +51,11 @@ class Judge:
             why, setting = "at the limit", ladder.limit_setting
         else:
             why, setting = "and out of retries", "numberOfRetries"
-        # Such a signal may just as well be a crash.
-        code = job.trace.exit_code if job.trace else None
-        crash = (
-            f" (or crashed: signal {_signal_name(code % 128)})" if code and code % 128 not in (9, 15) else ""
-        )
         advice = (
             f"Run 'bps-htcondor tune {self._path} --label LABEL --memory MIB', and restart the run if it has"
             f" stopped. For later runs, raise requestMemory or {setting}."
         )
-        return (why, setting, crash), Verdict("memory", f"Ran out of memory {why}{crash}", advice)
+        return (why, setting), Verdict("memory", f"Ran out of memory {why}", advice)
 
     def _hold(self, job: Job, hold: Hold) -> Judgement:
         reason, key = printable(hold.reason), (job.state, hold_key(hold))
@@ -85,7 +81,7 @@ class Judge:
             return "removed", Verdict("removed", "Removed by a person, or with the run", self._restart)
         if is_out_of_memory(job):
             return self._memory(job, attempts)
-        if trace and trace.hold:
+        if trace and trace.hold and not trace.hold.is_crash:
             return self._hold(job, trace.hold)
         if not (trace and trace.exit_code):
             summary = (
@@ -95,7 +91,7 @@ class Judge:
                 f"See the job's .pre.out or .post.out file and the run's .dagman.out, then: {self._restart}"
             )
             return hold_key(Hold(0, 0, summary)), Verdict("dagman", summary, advice)
-        tail = read_log_tail(job.output_file())
+        tail = self._tails.of(job)
         key, error = (
             (trace.by_signal, trace.exit_code, tail.signature),
             f": {tail.error}" if tail.error else "",

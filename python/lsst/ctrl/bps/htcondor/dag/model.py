@@ -29,7 +29,9 @@ class NodeOptions:
     post: str = ""
     """Arguments of the node script, run after it."""
 
-    pre_skip: int | None = None
+    is_gate: bool = False
+    """Whether `pre` may ask to be run again later, or to skip the node."""
+
     priority: int | None = None
     category: str | None = None
     abort_on: int | None = None

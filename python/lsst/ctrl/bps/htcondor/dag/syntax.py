@@ -43,11 +43,12 @@ def script_line(when: str, node: str, directory: str, arguments: str) -> str:
 
 def _option_lines(node: str, directory: str, options: NodeOptions) -> Iterator[str]:
     if options.pre:
-        yield script_line("PRE", node, directory, options.pre)
+        when = f"DEFER {conventions.DEFERRED_EXIT} 5 PRE" if options.is_gate else "PRE"
+        yield script_line(when, node, directory, options.pre)
     if options.post:
         yield script_line("POST", node, directory, options.post)
-    if options.pre_skip is not None:
-        yield f"PRE_SKIP {node} {options.pre_skip}\n"
+    if options.is_gate:
+        yield f"PRE_SKIP {node} {conventions.SKIPPED_EXIT}\n"
     if options.priority:
         yield f"PRIORITY {node} {options.priority}\n"
     if options.category:
@@ -91,7 +92,9 @@ def dag_lines(dag: HTCDag, config: Mapping[str, str], place: Placement) -> Itera
     up = way_up(dag.directory)
     yield f"{conventions.FORMAT_MARK} {conventions.FORMAT_VERSION}\n"
     yield f"CONFIG {up}{conventions.DAGMAN_CONFIG}\n"
-    yield f"NODE_STATUS_FILE {dag.name}.node_status 60 ALWAYS-UPDATE\n"
+    # DAGMan rewrites the whole file each time, so the larger it is, the rarer.
+    seconds = max(5 if dag.subdags else 60, min(60, (len(dag.jobs) + len(dag.subdags)) // 200))
+    yield f"NODE_STATUS_FILE {dag.name}.node_status {seconds} ALWAYS-UPDATE\n"
     for name, value in dag.attrs.items():
         yield attribute_line(name, value)
     yield from _exit_rule(dag)

@@ -26,12 +26,21 @@ class _Scope:
 
     constraint: str
     schedds: list[Schedd]
-    is_run: bool = True
+    part: str = ""
+    """If it is less than a whole run, its own global id."""
 
 
 def _split(pass_thru: str | None) -> tuple[str | None, bool]:
     text, forced = _FORCE.subn("", pass_thru or "")
+    if re.fullmatch(r"[\s()\d.]+", text.strip()):  # As a condition, a number is true of every job.
+        raise BadInputError(f"--pass-thru takes a constraint, not {text.strip()}. Give a job's id with --id.")
     return expressions.checked(text, "--pass-thru") if text.strip() else None, bool(forced)
+
+
+def _is_in_top_dag(ad: Ad) -> bool:
+    return ad.get("bps_isjob") == "True" and Path(ad.get("DAGManNodesLog", "")).parent == ids.run_directory(
+        ad
+    )
 
 
 def _path_scope(session: Session, root: Path) -> _Scope:
@@ -59,14 +68,11 @@ def _id_scope(session: Session, wanted: ids.JobId, everywhere: bool) -> _Scope:
         )
         if not orphan:
             raise
-        if orphan.ad.get("bps_isjob") != "True":
-            return _Scope(family, [orphan.schedd], is_run=False)
-        found = orphan
+        found, is_run = orphan, _is_in_top_dag(orphan.ad)
     else:
-        is_gone = found.ad["JobStatus"] in (ids.REMOVED, ids.COMPLETED)
-        is_dagman = found.ad.get("bps_isjob") == "True" and found.ad["JobUniverse"] == ids.SCHEDULER_UNIVERSE
-        if not (ids.is_run(found.ad) or (is_dagman and is_gone)):
-            return _Scope(family, [found.schedd], is_run=False)
+        is_run = ids.is_run(found.ad)
+    if not is_run:
+        return _Scope(family, [found.schedd], wanted.on(found.schedd.name))
     for message in found.missing:
         _LOG.warning("%s", message)
     # By directory, which takes in sub-DAGs, orphans and any later attempt.
@@ -106,10 +112,13 @@ def _top_ids(schedd: Schedd, ads: list[Ad], by_run: bool) -> list[str]:
         runs = {ids.run_directory(ad): ad["GlobalJobId"] for ad in dagmans if ids.is_run(ad)}
         live = {ad["ClusterId"] for ad in dagmans}
         for root, nodes in loose.items():
+            orphans = [ad for ad in nodes if ad["DAGManJobId"] not in live]
+            # The id of a top DAGMan that is gone stands for the whole run.
+            of_top = list(filter(_is_in_top_dag, orphans))[:1]
             if root in runs:
                 result.append(runs[root])
-            elif (parent := min(ad["DAGManJobId"] for ad in nodes)) not in live:
-                result.append(f"{schedd.name}#{parent}.0#0")
+            elif of_top or len(orphans) == len(nodes):
+                result += [ids.JobId("", ad["DAGManJobId"], 0).on(schedd.name) for ad in of_top or orphans]
             else:
                 result += [ad["GlobalJobId"] for ad in nodes]
     return list(dict.fromkeys(result))
@@ -137,7 +146,13 @@ def list_jobs(
         )
 
         def question(schedd: Schedd) -> list[str]:
-            return _top_ids(schedd, schedd.query(constraint, ids.JOB_ATTRIBUTES), not scope or scope.is_run)
+            ads = schedd.query(constraint, ids.JOB_ATTRIBUTES)
+            tops = _top_ids(schedd, ads, by_run=not (scope and scope.part))
+            if scope and scope.part and len(tops) > 1:
+                # Cancel gets the constraint again, but not the user or require_bps.
+                unfiltered = schedd.query(expressions.all_of(scope.constraint, wanted), ["ClusterId"])
+                return [scope.part] if len(unfiltered) == len(ads) else tops
+            return tops
 
         if scope and not (everywhere and isinstance(ids.parse(given), Path)):
             answers = Answers([(schedd, question(schedd)) for schedd in scope.schedds], {})

@@ -12,7 +12,7 @@ from pathlib import Path
 from .. import expressions
 from ..errors import BadInputError, PluginError, UnreachableError
 from ..pool.schedd import Ad, Schedd, job_id
-from ..pool.session import Answers, Session
+from ..pool.session import PATIENCE, Answers, Session
 from ..rundir.dagman import read_status
 from ..rundir.layout import find_layout
 
@@ -37,7 +37,7 @@ RUN_ATTRIBUTES = (
     *("bps_job_summary", "bps_run_summary"),
 )
 
-_ID = re.compile(r"(\d{1,10})(?:\.(\d{1,10}))?|(.+)#(\d{1,10})\.(\d{1,10})#(\d{1,12})", re.ASCII)
+_ID = re.compile(r"(\d{1,10})(?:\.(\d{1,10}))?|(.+)#(\d{1,10})(?:\.(\d{1,10}))?#(\d{1,12})", re.ASCII)
 
 
 class NotFoundError(PluginError):
@@ -54,6 +54,10 @@ class JobId:
     schedd: str | None = None
     submitted: int = 0
     """0 if it is not known."""
+
+    def on(self, schedd: str) -> str:
+        """Return the id in global form."""
+        return f"{schedd}#{self.cluster}{'' if self.proc is None else f'.{self.proc}'}#{self.submitted}"
 
     @property
     def constraint(self) -> str:
@@ -90,7 +94,7 @@ def parse(given: object) -> JobId | Path:
             f"{text!r} matches nothing. Give a job id (123, 123.0 or schedd#123.0#time) or a run directory."
         )
     if match[3]:
-        return JobId(match[0], int(match[4]), int(match[5]), match[3], int(match[6]))
+        return JobId(match[0], int(match[4]), int(match[5]) if match[5] else None, match[3], int(match[6]))
     return JobId(match[0], int(match[1]), int(match[2]) if match[2] else None)
 
 
@@ -174,9 +178,9 @@ def directory_of(found: Found) -> Path | None:
     """Return a job's run directory, if it can be read and is still that run's."""
     try:
         layout = find_layout(run_directory(found.ad))
-    except BadInputError:
+        status = read_status(layout)
+    except (BadInputError, OSError):
         return None
-    status = read_status(layout)
     name = status.info.ad.get("bps_run") if status.info else None
     is_known = job_id(found.ad) in (status.id, *status.attempt_ids) or not status.attempt_ids
     same_name = name is not None and name == found.ad.get("bps_run")
@@ -208,4 +212,12 @@ def home_schedd(session: Session, root: Path, patience: float = math.inf) -> Sch
     status = read_status(find_layout(root))
     if status.info and status.global_id:
         return Schedd(session, status.info.schedd, patience=patience)
-    return session.local(patience)
+    if status.is_over or not status.id:
+        return session.local(patience)
+    answers = session.ask(
+        lambda schedd: schedd.query(in_directory(root), ["ClusterId"], limit=1), True, min(patience, PATIENCE)
+    )
+    home = next((schedd for schedd, ads in answers.found if ads), None)
+    if not home and answers.failures:
+        raise UnreachableError("\n".join([f"Cannot tell where the run in {root} is.", *answers.missing]))
+    return home or session.local(patience)

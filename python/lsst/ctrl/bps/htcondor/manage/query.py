@@ -35,7 +35,10 @@ def _state(status: RunStatus, found: ids.Found | None) -> WmsStates:
         and ids.is_run(found.ad)
     ):
         state = reports.state_of(found.ad)
-        if not (state is WmsStates.PENDING and status.state is WmsStates.RUNNING):
+        # An idle DAGMan will start again. A removed one runs the final job
+        # while it is in the queue, whose ads alone have a ServerTime.
+        at_work = state is WmsStates.PENDING or (state is WmsStates.DELETED and "ServerTime" in found.ad)
+        if not (at_work and status.state is WmsStates.RUNNING):
             return state
     return status.state
 
@@ -148,9 +151,9 @@ def summary_report(
         for path, found in listing.readable:
             try:
                 report = _read(path, found, detailed=False)[0]
-            except PluginError as error:  # One broken run must not hide the others.
+            except (PluginError, OSError) as error:  # One broken run must not hide the others.
                 report = reports.from_ads(found.ad, ())
-                notes.append(error.message)
+                notes.append(str(error))
             runs.setdefault((report.path, report.run), report)
     return list(runs.values()), notes
 

@@ -46,6 +46,7 @@ def done_nodes(dag: Dag) -> dict[str, None]:
         ):
             done.pop(name, None)
             done.pop(conventions.CHECK_PREFIX + name, None)
+            done.pop(conventions.READY_PREFIX + name, None)
     return {name: None for name, kind in done.items() if kind not in (Kind.FINAL, Kind.SERVICE)}
 
 
@@ -80,9 +81,11 @@ def _ordering_lines(dag: Dag, done: dict[str, None]) -> Iterator[str]:
 def _memory_lines(run: Run, dag: Dag, nodes: dict[str, Node]) -> Iterator[str]:
     """Start each job on the rung of the memory ladder that it had reached."""
     for name, attempts in read_attempts(run, dag, nodes).items():
-        killed = [attempt for attempt in attempts if attempt.out_of_memory and attempt.request]
+        killed = [attempt for attempt in attempts if attempt.climbed and attempt.request]
         commands = read_commands(nodes[name].path) if killed else {}
-        if ladder := Ladder.of(commands):
+        tuned_at = int(commands.get(f"My.{conventions.MEMORY_TUNED_AT}", 0))  # That started the ladder anew.
+        killed = [attempt for attempt in killed if (attempt.end or 0) > tuned_at]
+        if killed and (ladder := Ladder.of(commands)):
             reached = max(int((a.request or 0) * (ladder.multiplier if a.released else 1)) for a in killed)
             yield syntax.vars_line(
                 name, [(f"My.{conventions.MEMORY_REACHED}", str(min(reached, ladder.limit)))]

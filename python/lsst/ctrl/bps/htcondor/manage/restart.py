@@ -110,24 +110,28 @@ def _back_up(run: Run, dag: Dag, backup: Path) -> None:
             os.replace(attempt_file(path, suffix), layout.in_backup(backup, attempt_file(path, suffix)))
 
 
+def _make_ready(run: Run) -> list[str]:
+    """Back a run up and prepare its next attempt; return warnings."""
+    if run.status.state is WmsStates.SUCCEEDED:
+        raise BadInputError(f"The run in {run.layout.root} succeeded, so there is nothing to restart.")
+    if not run.top.jobs or run.missing_jobs():
+        raise BadInputError(f"{run.layout.dag} or a sub-DAG is missing or cut. Restore it, or submit anew.")
+    backup = None if run.status.state is WmsStates.UNREADY else _begin_backup(run.layout)
+    notes = list(run.warnings) if backup else []
+    for dag, done in rescue.unfinished(run.top):
+        if backup:
+            _back_up(run, dag, backup)
+        notes += rescue.prepare_again(run, dag, done)
+    return notes
+
+
 def _restart(session: Session, root: Path) -> tuple[str, str, list[str]]:
     layout = find_layout(root)
     status = read_status(layout)
     notes = [] if status.state is WmsStates.SUCCEEDED else _refuse_if_queued(session, layout, status)
-    # Read only now that nothing writes.
-    run = RunReader(root).read()
-    if run.status.state is WmsStates.SUCCEEDED:
-        raise BadInputError(f"The run in {root} succeeded, so there is nothing to restart.")
-    if not run.top.jobs:
-        raise BadInputError(f"{layout.dag} is missing or has no jobs. Restore it, or submit the run anew.")
-    if run.status.state is not WmsStates.UNREADY:
-        backup = _begin_backup(layout)
-        for dag, done in rescue.unfinished(run.top):
-            _back_up(run, dag, backup)
-            notes += rescue.prepare_again(run, dag, done)
-        notes += run.warnings
-    else:
-        notes += rescue.prepare_again(run, run.top, {})
+    with session.off_the_clock():
+        run = RunReader(root).read()  # Only now, when nothing writes.
+        notes += _make_ready(run)
     info = send(session, layout)
     with contextlib.suppress(OSError):
         (root / RESTART_NOTE).unlink()

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+import time
 from pathlib import Path
 
 from lsst.ctrl.bps import WmsStates
 
 from .. import expressions
-from ..conventions import HELD_FOR_MEMORY, MEMORY_TUNED
+from ..conventions import HELD_FOR_MEMORY, MEMORY_AT_START, MEMORY_REACHED, MEMORY_TUNED, MEMORY_TUNED_AT
 from ..errors import BadInputError, DeniedError, PluginError
 from ..files import read_text, write_text
 from ..pool.schedd import Schedd
@@ -54,18 +55,33 @@ def _submit_files(run: Run, label: str) -> tuple[int, dict[Path, str]]:
     return len(nodes), texts
 
 
-def _apply(texts: dict[Path, str], memory: int, schedd: Schedd | None, constraint: str) -> None:
+def _edit_queue(schedd: Schedd, constraint: str, memory: int) -> None:
+    stale = expressions.all_of(constraint, f"{MEMORY_TUNED} =!= {memory}")
+    for _ in range(2):  # A job may have been submitted meanwhile.
+        schedd.edit(constraint, MEMORY_TUNED, str(memory))
+        if not schedd.query(stale, ["ClusterId"], limit=1):
+            break
+    else:
+        raise DeniedError(f"Permission denied by {schedd}: the run's jobs cannot be edited.")
+    # Jobs that had climbed above the new base come down to it.
+    above = expressions.all_of(constraint, f"JobStatus != {ids.RUNNING} && RequestMemory > {memory}")
+    for name in (MEMORY_REACHED, f"MATCH_EXP_{MEMORY_AT_START}"):
+        schedd.edit(above, name, "0")
+
+
+def _apply(
+    session: Session, texts: dict[Path, str], memory: int, schedd: Schedd | None, constraint: str
+) -> None:
     """Change the files, and then the queue, so that no job slips between."""
     written = []
+    commands = {f"My.{MEMORY_TUNED}": str(memory), f"My.{MEMORY_TUNED_AT}": str(int(time.time()))}
     try:
-        for path, text in texts.items():
-            write_text(path, with_commands(text, {f"My.{MEMORY_TUNED}": str(memory)}))
-            written.append(path)
-        stale = expressions.all_of(constraint, f"{MEMORY_TUNED} =!= {memory}")
-        if schedd and schedd.query(stale, ["ClusterId"], limit=1):
-            schedd.edit(constraint, MEMORY_TUNED, str(memory))
-            if schedd.query(stale, ["ClusterId"], limit=1):
-                raise DeniedError(f"Permission denied by {schedd}: the run's jobs cannot be edited.")
+        with session.off_the_clock():
+            for path, text in texts.items():
+                write_text(path, with_commands(text, commands))
+                written.append(path)
+        if schedd:
+            _edit_queue(schedd, constraint, memory)
     except BaseException:
         for path in written:
             write_text(path, texts[path])
@@ -73,8 +89,9 @@ def _apply(texts: dict[Path, str], memory: int, schedd: Schedd | None, constrain
 
 
 def _tune(session: Session, root: Path, label: str, memory: int, dry_run: bool) -> Change:
-    run = RunReader(root).read()
-    unfinished, texts = _submit_files(run, label)
+    with session.off_the_clock():
+        run = RunReader(root).read()
+        unfinished, texts = _submit_files(run, label)
     is_live = not run.status.is_over and run.status.state is not WmsStates.UNREADY
     schedd = ids.home_schedd(session, root) if is_live else None
     constraint = expressions.all_of(
@@ -85,7 +102,7 @@ def _tune(session: Session, root: Path, label: str, memory: int, dry_run: bool) 
     queued = schedd.query(constraint, [HELD_FOR_MEMORY]) if schedd else []
     held = sum(bool(ad.get(HELD_FOR_MEMORY)) for ad in queued)
     if not dry_run:
-        _apply(texts, memory, schedd, constraint)
+        _apply(session, texts, memory, schedd, constraint)
         if schedd and held:
             schedd.act("Release", expressions.all_of(constraint, HELD_FOR_MEMORY), "Tuned by bps-htcondor")
     return Change(root, is_live, unfinished, len(texts), len(queued), held)

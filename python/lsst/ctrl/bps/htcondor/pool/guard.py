@@ -138,6 +138,13 @@ class Guard:
         for worker in idle:
             worker.close()
 
+    @contextlib.contextmanager
+    def off_the_clock(self) -> Iterator[None]:
+        """Do slow work on files, for which no daemon should get the blame."""
+        start = time.monotonic()
+        yield
+        self._end += time.monotonic() - start
+
     def remaining(self) -> float:
         """Return the seconds left until the deadline."""
         return self._end - time.monotonic()

@@ -21,8 +21,18 @@ def job_id(ad: Ad) -> str:
 
 
 def left_before(when: float) -> str:
-    """Return a bound for a history query: it stops at older records."""
-    return f"EnteredCurrentStatus < {int(when)}"
+    """Return a bound for a history query: it stops at older records.
+
+    Records are in the order in which jobs left the queue, so one that may have
+    lingered there, being removed or by its own wish, must not stop it.
+    """
+    left_at_once = 'JobStatus == 4 && (LeaveJobInQueue is undefined || unparse(LeaveJobInQueue) == "false")'
+    return f"EnteredCurrentStatus < {int(when)} && {left_at_once}"
+
+
+def recent(constraint: str, when: float) -> str:
+    """Return a constraint without the old records that the bound lets by."""
+    return f"({constraint}) && EnteredCurrentStatus >= {int(when)}"
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -58,7 +68,7 @@ class Schedd:
 
     def history(self, constraint: str, projection: Sequence[str], since: float, limit: int = -1) -> list[Ad]:
         """Return jobs that left the queue since a time, newest first."""
-        options = {"constraint": constraint, "projection": list(projection), "match": limit}
+        options = {"constraint": recent(constraint, since), "projection": list(projection), "match": limit}
         return self.ads("history", True, since=left_before(since), **options)
 
     def history_is_capped(self, since: float) -> bool:

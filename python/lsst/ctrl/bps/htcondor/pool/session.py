@@ -85,13 +85,12 @@ class Session(Guard):
         names: list[str] = []
         together: dict[str, Callable[[], object]] = {
             COLLECTOR: lambda: names.extend(ad["Name"] for ad in self.locations(patience)),
-            "local": lambda: self.local(min(patience, 2.0)),
+            "local": lambda: self.local(min(patience, 5.0)),
         }
         answers.failures.update(_side_by_side(together))
-        # A machine need not have a schedd, and one that is down may still be listed.
-        local_failure = answers.failures.pop("local", None)
-        if local_failure and not names:
-            answers.failures["local"] = local_failure
+        # A machine need not have a schedd. One that it has may be down, and then unlisted.
+        if "local" in answers.failures and names and not self.call("the bindings", "has_schedd"):
+            del answers.failures["local"]
 
         def put_to(name: str) -> Callable[[], object]:
             schedd = Schedd(self, name, is_local=name == self._local_name)

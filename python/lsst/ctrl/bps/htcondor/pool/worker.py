@@ -78,6 +78,12 @@ def configured_name() -> str:
     return str(name or htcondor2.param.get("FULL_HOSTNAME", ""))
 
 
+def has_schedd() -> bool:
+    """Say whether the configuration gives this machine a schedd."""
+    daemons = htcondor2.param.get("DAEMON_LIST", "").upper().replace(",", " ").split()
+    return "SCHEDD" in daemons or bool(htcondor2.param.get("SCHEDD_HOST"))
+
+
 def schedds() -> list[Ad]:
     """Return the names and addresses of all schedds."""
     found = htcondor2.Collector().locateAll(htcondor2.DaemonType.Schedd)
@@ -120,7 +126,12 @@ def act(schedd: str | None, action: str, constraint: str, reason: str) -> Ad:
 
 def edit(schedd: str | None, constraint: str, name: str, value: str) -> int:
     """Set an attribute of jobs, and return how many there were."""
-    return int(htcondor2.Schedd(_locate(schedd)).edit(constraint, name, value))
+    try:
+        return int(htcondor2.Schedd(_locate(schedd)).edit(constraint, name, value))
+    except htcondor2.HTCondorException as error:
+        if "Unable to edit jobs" in str(error):  # None matched, or none was ours to edit.
+            return 0
+        raise
 
 
 def ping(schedd: str | None) -> None:

@@ -43,6 +43,9 @@ class Attempt:
     failed: bool = False
     """Whether it ended badly, which an eviction or a removal does not."""
 
+    climbed: bool = False
+    """Whether it moved the job up the memory ladder, as a crash also does."""
+
     out_of_memory: bool = False
     released: bool = False
     host: str = ""
@@ -97,7 +100,8 @@ def _note_end(job: _Queued, attempt: Attempt, code: bytes, event: bytes, now: fl
         return
     if code == events.HELD and not attempt.released:
         hold = events.hold_of(event)
-        attempt.out_of_memory, attempt.failed = hold.is_memory, attempt.failed or hold.code != 1
+        attempt.climbed, attempt.failed = hold.is_memory, attempt.failed or hold.code != 1
+        attempt.out_of_memory = hold.is_memory and not hold.is_crash
         if hold.is_memory and (match := _ASKED.search(hold.reason)):
             attempt.request = int(match[1])
     elif events.ending_of(event):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import datetime
 import re
+import signal
 from collections.abc import Iterator
 from typing import BinaryIO
 
@@ -35,6 +36,11 @@ class Hold:
     def is_memory(self) -> bool:
         """Whether the job ran out of memory, as far as can be told."""
         return (self.code, self.subcode) in conventions.MEMORY_HOLDS
+
+    @property
+    def is_crash(self) -> bool:
+        """Whether the ladder took for memory a signal that no killer sends."""
+        return self.exit_code is not None and self.exit_code % 128 not in (signal.SIGKILL, signal.SIGTERM)
 
     @property
     def exit_code(self) -> int | None:

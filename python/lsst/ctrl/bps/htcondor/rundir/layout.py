@@ -45,7 +45,7 @@ class Layout:
     def info(self) -> Path:
         """The record of the DAGMan job."""
         path = self.dag.with_suffix(".info.json")
-        return path if path.exists() else next(iter(sorted(self.root.glob("*.info.json"))), path)
+        return path if os.path.exists(path) else next(iter(sorted(self.root.glob("*.info.json"))), path)
 
     def in_backup(self, backup: Path, path: Path) -> Path:
         """Return the place of one of the run's files in a backup."""
@@ -54,7 +54,7 @@ class Layout:
     def file(self, dag: Path, suffix: str) -> Path:
         """Return one of DAGMan's files for a DAG, such as ``.nodes.log``."""
         path = attempt_file(dag, suffix)
-        if self.unfinished_backup and not path.exists():
+        if self.unfinished_backup and not os.path.exists(path):
             return self.in_backup(self.unfinished_backup, path)
         return path
 
@@ -66,7 +66,7 @@ class Layout:
     def earlier_logs(self, dag: Path) -> list[Path]:
         """Return a DAG's event logs from earlier attempts, oldest first."""
         paths = (self.in_backup(backup, attempt_file(dag, ".nodes.log")) for backup in self.backups())
-        return [path for path in paths if path.exists()]
+        return [path for path in paths if os.path.exists(path)]
 
 
 def attempt_file(dag: Path, suffix: str) -> Path:
@@ -82,7 +82,7 @@ def rescue_files(dag: Path) -> list[Path]:
 
 def _top_dag(root: Path) -> Path:
     try:
-        names = set(os.listdir(root))
+        names = set(os.listdir(f"{root}/."))  # The dot needs the right to enter it, too.
     except OSError as error:
         raise BadInputError(f"Cannot read the run directory {root}: {error.strerror}.") from None
     dags = {match[1] for name in names if (match := _OF_A_DAG.fullmatch(name))}

@@ -51,7 +51,11 @@ def _after_post(node: Node, trace: Trace, mark: Mark, evidence: Evidence) -> Job
         return Job(node, DELETED if evidence.state in ENDED else RUNNING, trace)
     else:
         failed = bool(trace.post)
-    return Job(node, FAILED, trace, "Its POST command failed") if failed else Job(node, SUCCEEDED, trace)
+    return (
+        Job(node, FAILED, trace, "" if node.kind is Kind.SUBDAG else "Its POST command failed")
+        if failed
+        else Job(node, SUCCEEDED, trace)
+    )
 
 
 def _from_error(node: Node, trace: Trace | None, details: str, evidence: Evidence) -> Job:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import os
 import re
@@ -29,7 +30,7 @@ def _from_job_logs(nodes: Iterable[Node], first_cluster: int) -> dict[str, Trace
 
     @functools.cache
     def newest(directory: Path) -> dict[str, int]:
-        matches = map(_JOB_LOG.fullmatch, os.listdir(directory) if directory.is_dir() else ())
+        matches = map(_JOB_LOG.fullmatch, os.listdir(directory) if os.access(directory, os.R_OK) else ())
         return dict(sorted((match[1], int(match[2])) for match in matches if match))
 
     found = {}
@@ -53,6 +54,7 @@ class RunReader:
         self._logs: dict[Path, EventLog] = {}
         self._dags: dict[Path, tuple[tuple[int, int], DagFile]] = {}
         self._marks: dict[Path, tuple[tuple[int, int], dict[str, Mark]]] = {}
+        self._edges: dict[Path, tuple[DagFile, list[tuple[str, list[str]]]]] = {}
         self._release_rule = functools.cache(
             lambda path: submitfile.read_commands(path).get("periodic_release")
         )
@@ -70,8 +72,10 @@ class RunReader:
         recorded = {k: v for k, v in status.info.ad.items() if k.startswith("bps_")} if status.info else {}
         jobs = [job for dag in top.walk() for job in dag.jobs if job.node.kind in PAYLOAD_KINDS]
         service = next((job for job in top.jobs[-2:] if job.node.kind is Kind.SERVICE), None)
-        warnings = tuple(dict.fromkeys(self._warnings))
-        return Run(self._layout, status, recorded | top.file.attrs, top, jobs, service, warnings)
+        run = Run(self._layout, status, recorded | top.file.attrs, top, jobs, service, ())
+        if missing := run.missing_jobs():
+            self._warnings.append(f"{missing} jobs are not listed: {self._layout.dag} or a sub-DAG is cut.")
+        return dataclasses.replace(run, warnings=tuple(dict.fromkeys(self._warnings)))
 
     @staticmethod
     def _version(path: Path) -> tuple[int, int]:
@@ -83,6 +87,16 @@ class RunReader:
         if path not in self._dags or self._dags[path][0] != version:
             self._dags[path] = version, read_dag(path)
         return self._dags[path][1]
+
+    def _edges_of(self, file: DagFile) -> Iterable[tuple[str, list[str]]]:
+        """Return a DAG's edges, keeping them only if they are needed twice."""
+        if self._edges.get(file.path, (None,))[0] is not file:
+            self._edges[file.path] = file, []
+            return file.edges()
+        edges = self._edges[file.path][1]
+        if not edges:
+            edges += file.edges()
+        return edges
 
     def _node_marks(self, path: Path) -> dict[str, Mark]:
         try:
@@ -101,7 +115,7 @@ class RunReader:
             return False
         rule = self._release_rule(node.path)
         if rule is None:
-            return not node.path.exists()
+            return not os.path.exists(node.path)
         return conventions.RETRYABLE in rule or f"HoldReasonCode =?= {trace.hold.code} " in rule
 
     def _read_dag(self, path: Path, state: WmsStates, outer: tuple[Path, ...]) -> Dag | None:
@@ -124,6 +138,8 @@ class RunReader:
                 )
                 if own is SUCCEEDED and job.node.node in file.with_post and not job.trace:
                     own = FAILED  # Its POST script may be hiding a failure; its jobs will tell.
+                elif job.note:  # It failed before its DAGMan could start.
+                    own = WmsStates.PRUNED
                 if dag := self._read_dag(job.node.path, own, (*outer, path.resolve())):
                     inner[job.node.node] = dag
         return Dag(file, jobs, inner)
@@ -157,7 +173,7 @@ class RunReader:
             and state is not WmsStates.UNREADY
             and any(jobs[i].state is WmsStates.UNREADY for i in open_cases)
         ):
-            merge.settle_waiting(jobs, file.edges(), with_post)
+            merge.settle_waiting(jobs, self._edges_of(file), with_post)
         return jobs
 
     @staticmethod

@@ -83,6 +83,10 @@ class Run:
         """The run's name."""
         return self.attrs.get("bps_run") or self.layout.dag.stem
 
+    def missing_jobs(self) -> int:
+        """Return how many jobs the run declares that its DAG files lack."""
+        return max(0, sum(summary_counts(self.attrs).values()) - len(self.jobs))
+
     def in_order(self, labels: Collection[str]) -> list[str]:
         """Return labels in the order of the pipeline."""
         declared = [label for dag in self.top.walk() for label in summary_counts(dag.file.attrs)]

@@ -17,7 +17,7 @@ from ..errors import BadInputError
 from . import values
 from .context import Context
 from .placeholders import Expander, Piece, Variable
-from .settings import COMMAND_SLOT, EXPORTS_SLOT, Settings
+from .settings import COMMAND_SLOT, EXPORTS_SLOT, NAME_SLOT, Settings
 from .transfer import Transfers, local_path, submit_path
 
 _RUN_DIR = Macro(f"$({RUN_DIR_MACRO})")
@@ -25,7 +25,7 @@ _RUN_DIR = Macro(f"$({RUN_DIR_MACRO})")
 
 def _for_shell(word: Iterable[Piece]) -> list[Piece]:
     pieces = [
-        f'"${{{piece.name}}}"'
+        f'"{piece}"'
         if isinstance(piece, Variable)
         else shlex.quote(piece)
         if isinstance(piece, str)
@@ -43,11 +43,13 @@ class Command:
         self, context: Context, settings: Settings, job: GenericWorkflowJob, files: Transfers
     ) -> None:
         self._context, self._settings, self._job, self._files = context, settings, job, files
-        self._expander = Expander(files.location)
+        self._expander = Expander(files.location, settings.lookup.get)
 
     def _from_environment(self, piece: Piece) -> str | Macro:
         if not isinstance(piece, Variable):
             return piece
+        if piece.default is not None:
+            return os.environ.get(piece.name) or piece.default
         if piece.name not in os.environ:
             self._context.warn(
                 f"The environment variable {piece.name} is not set, so jobs get empty text for it."
@@ -126,15 +128,16 @@ class Command:
         if exports and EXPORTS_SLOT not in text:
             raise BadInputError("payloadCommand would drop the job's environment. Put {gwjobExports} in it.")
         slots: dict[str, list[Piece]] = {
+            NAME_SLOT: [Macro("$(JOB)")],
             COMMAND_SLOT: [piece for word in (program, *arguments) for piece in (" ", *_for_shell(word))][1:],
             EXPORTS_SLOT: [
                 p for name, word in exports.items() for p in (f"export {name}=", *_for_shell(word), "; ")
             ],
         }
         script: list[Piece] = []
-        for part in re.split(f"({COMMAND_SLOT}|{EXPORTS_SLOT})", text):
+        for part in re.split(f"({'|'.join(slots)})", text):
             pieces = slots[part] if part in slots else self._expander.text(part)
-            script += [f"${{{piece.name}}}" if isinstance(piece, Variable) else piece for piece in pieces]
+            script += [str(piece) if isinstance(piece, Variable) else piece for piece in pieces]
         if "\n" in text:
             # An argument cannot hold a line break, but it can hold "\n" for bash.
             escapes = str.maketrans({"\\": "\\\\", "'": "\\'", "\n": "\\n"})
@@ -165,7 +168,8 @@ class Command:
 
     def script(self, name: str, line: object) -> str:
         """Spell a PRE or POST command for the node script."""
-        words = self._expander.words(values.text(name, line), self._job.cmdvals)
+        expander = Expander(self._files.origin, self._settings.lookup.get)
+        words = expander.words(values.text(name, line), self._job.cmdvals)
         texts = [self._as_text(word) for word in words]
         if texts and "/" in texts[0]:
             texts[0] = os.path.abspath(texts[0])

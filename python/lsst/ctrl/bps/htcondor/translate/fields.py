@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 import operator
 import re
 from collections.abc import Callable
 
 from lsst.ctrl.bps import GenericWorkflowJob
+from lsst.daf.butler import Config
 
 from .. import conventions, expressions
 from ..dag import names, quoting
@@ -19,12 +21,33 @@ from .settings import Settings
 
 SUBMIT_SITE = "BPS_SUBMIT"
 
-shared_fields = operator.attrgetter(
-    *"""label compute_site compute_cloud memory_multiplier request_memory_max request_cpus accounting_group
-    accounting_user mail_to when_to_mail number_of_retries abort_on_value abort_return_value priority category
-    concurrency_limit queue preemptible""".split()  # noqa: SIM905
-)
+_SHARED = """label compute_site compute_cloud memory_multiplier request_memory_max request_cpus
+accounting_group accounting_user mail_to when_to_mail number_of_retries abort_on_value abort_return_value
+priority category concurrency_limit queue preemptible"""
+_FILLED = (*_SHARED.split()[1:], "request_memory", "retry_unless_exit")
+
+shared_fields = operator.attrgetter(*_SHARED.split())
 """The single values in which jobs must agree to share a description."""
+
+
+def filled(job: GenericWorkflowJob, settings: Settings) -> GenericWorkflowJob:
+    """Return a job without the ``{name}`` and ``<ENV:name>`` that bps leaves."""
+    fill, job = settings.lookup.fill, copy.copy(job)
+    for name in _FILLED:
+        setattr(job, name, fill(getattr(job, name)))
+    # These are sections of the configuration when bps has set them.
+    attrs: object = job.attrs
+    own: object = job.profile
+    if isinstance(attrs, Config):
+        job.attrs = {name: fill(value) for name, value in values.mapping("attrs", attrs).items()}
+    if isinstance(own, Config):
+        job.profile = values.mapping("profile", own) | {"condor": {}}  # The settings have that part.
+    return job
+
+
+def is_nothing(size: object) -> bool:
+    """Say, quickly, whether a request is unset or zero."""
+    return not size or (isinstance(size, str) and (not size.strip("0.:+eE ") or values.is_unset(size)))
 
 
 def shown_label(label: object) -> str:
@@ -40,12 +63,12 @@ def _walltime(value: object) -> int | None:
 
 def sizes(job: GenericWorkflowJob, settings: Settings) -> dict[str, str]:
     """Return the commands for the requests that vary from job to job."""
-    result = {}
-    if memory := values.integer("requestMemory (MiB)", job.request_memory):
+    fill, result = settings.lookup.fill, {}
+    if memory := values.integer("requestMemory (MiB)", fill(job.request_memory)):
         result[f"My.{conventions.MEMORY_BASE}"] = str(memory)
-    if disk := values.integer("requestDisk (MB)", job.request_disk):
+    if disk := values.integer("requestDisk (MB)", fill(job.request_disk)):
         result["request_disk"] = f"{disk}M"
-    if job.request_walltime is not None and (seconds := _walltime(job.request_walltime)):
+    if job.request_walltime is not None and (seconds := _walltime(fill(job.request_walltime))):
         # Not "RequestWalltime": HTCondor would look for a machine that has some.
         result["My.bps_walltime"] = str(seconds)
         if settings.enforce_walltime:
@@ -64,7 +87,7 @@ def retry_policy(job: GenericWorkflowJob, settings: Settings, pool_limit: Callab
     most = values.integer("requestMemoryMax (MiB)", job.request_memory_max)
     abort = values.integer("abortOnValue", job.abort_on_value, high=255)
     limit = None
-    if multiplier is not None and multiplier > 1 and job.request_memory:
+    if multiplier is not None and multiplier > 1 and not is_nothing(job.request_memory):
         limit = settings.memory_limit or pool_limit()
         limit = min(limit, most or limit)
     return policy.Policy(

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Iterable
 from typing import Any
 
 from lsst.ctrl.bps import GenericWorkflowGroup, GenericWorkflowJob, GenericWorkflowNoopJob
 
 from .. import conventions
-from ..conventions import ABORTED_EXIT, PLUMBING_PREFIX, SKIPPED_EXIT
-from ..dag import names, syntax
+from ..conventions import ABORTED_EXIT, CHECK_PREFIX, LAZY_NODE, PLUMBING_PREFIX, READY_PREFIX
+from ..dag import names
 from ..dag.model import HTCDag, HTCJob, NodeOptions, Noop, SubDag
 from ..errors import BadInputError
 from .jobs import JobTranslator
@@ -29,10 +30,6 @@ def _plumbing(name: str) -> str:
     return PLUMBING_PREFIX + names.file_name(name)
 
 
-def _status_file(dag: HTCDag, node: str) -> str:
-    return f"{syntax.way_up(dag.directory)}subdags/{node}/{node}.status.txt"
-
-
 def _redirect_abort(dag: HTCDag) -> NodeOptions:
     """Make an abort in a group end the DAG around it too."""
     result = NodeOptions()
@@ -44,63 +41,74 @@ def _redirect_abort(dag: HTCDag) -> NodeOptions:
     return result
 
 
-def _is_tolerant(node: Any) -> bool:
-    return isinstance(node, GenericWorkflowGroup) and not node.blocking
+def _same_ordering(workflow: Any, group: Any, neighbours: Iterable[str]) -> list[str]:
+    nodes = map(workflow.get_job, neighbours)
+    return [
+        node.name for node in nodes if isinstance(node, GenericWorkflowGroup) and node.label == group.label
+    ]
+
+
+def _gated_inputs(workflow: Any, group: Any) -> list[str]:
+    """Return the parents whose failure must not reach a group's successor."""
+    if group.blocking or not _same_ordering(workflow, group, workflow.successors(group.name)):
+        return []
+    parents = list(workflow.predecessors(group.name))
+    earlier = _same_ordering(workflow, group, parents)
+    return [parent for parent in parents if parent not in earlier]
 
 
 def _add_group(dag: HTCDag, workflow: Any, group: Any, translator: JobTranslator) -> None:
     """Add a group as a sub-DAG.
 
-    A non-blocking group always succeeds, so that the next one starts. A check
-    node fails in its place, and stands before the jobs that need its outputs.
-    A non-blocking group that needs them is skipped instead, because pruning it
-    would prune the later groups of its own ordering.
+    A non-blocking group is never failed or pruned, so that the next one starts.
+    A check node fails in its place, and stands before the nodes that need its
+    outputs. A ready node is pruned in its place, and stands behind those that
+    make its inputs; in its turn, the group waits for that and runs or is skipped.
     """
     node = _plumbing(group.name)
+    here = f"subdags/{node}/{node}"
     inner = HTCDag(names.file_name(group.name), f"subdags/{node}")
     add_nodes(inner, group, translator)
     options = _redirect_abort(inner)
     if not group.blocking:
-        parents = map(workflow.get_job, workflow.predecessors(group.name))
-        inputs = [
-            _status_file(inner, _plumbing(p.name))
-            for p in parents
-            if _is_tolerant(p) and p.label != group.label
-        ]
         options = dataclasses.replace(options, post="record $JOB $RETURN")
-        if inputs:
-            options = dataclasses.replace(options, pre=f"skip $JOB {' '.join(inputs)}", pre_skip=SKIPPED_EXIT)
-        dag.noops.append(
-            Noop(conventions.CHECK_PREFIX + node, NodeOptions(pre=f"check $JOB {_status_file(dag, node)}"))
-        )
+        dag.noops.append(Noop(CHECK_PREFIX + node, NodeOptions(pre=f"check $JOB {here}.status.txt")))
+    if _gated_inputs(workflow, group):
+        gate = f"gate $JOB $DAG_STATUS ../../{dag.name}.node_status {READY_PREFIX}{node}"
+        options = dataclasses.replace(options, pre=gate, is_gate=True)
+        dag.noops.append(Noop(READY_PREFIX + node, NodeOptions(pre=f"touch $JOB {here}.ready")))
     dag.subdags.append(SubDag(node, f"{inner.name}.dag", inner, options))
 
 
-def _reroute(dag: HTCDag, workflow: Any, name: str, renamed: dict[str, str]) -> None:
-    """Put the node that follows a group or a lazy job before its children."""
-    job, node = workflow.get_job(name), renamed.get(name, name)
-    direct = []
-    if is_lazy(job):
-        follower = conventions.LAZY_NODE
-        if conventions.LAZY_NODE in dag.children or payload_name(workflow.name) == workflow.name:
-            raise BadInputError(
-                f"The lazy group {name!r} must be the only one, in a workflow named '<run>_ctrl'."
-            )
-        file = names.file_name(payload_name(workflow.name)) + ".dag"
-        dag.subdags.append(SubDag(follower, file, None, NodeOptions(pre=f"exists $JOB {file}")))
-    else:
-        follower = conventions.CHECK_PREFIX + node
-        direct = [
-            renamed[child] for child in workflow.successors(name) if _is_tolerant(workflow.get_job(child))
-        ]
-    dag.children[follower] = [child for child in dag.children[node] if child not in direct]
-    dag.children[node] = [*direct, follower]
+def _reroute_groups(dag: HTCDag, workflow: Any, groups: list[Any], renamed: dict[str, str]) -> None:
+    """Move the edges of non-blocking groups to their check and ready nodes."""
+    gated = {renamed[group.name] for group in groups if _gated_inputs(workflow, group)}
+    following = {}
+    for group in groups:
+        node = renamed[group.name]
+        later = [renamed[name] for name in _same_ordering(workflow, group, workflow.successors(group.name))]
+        dag.children[CHECK_PREFIX + node] = [child for child in dag.children.pop(node) if child not in later]
+        following[node] = [*later, CHECK_PREFIX + node]
+    for parent, children in dag.children.items():
+        dag.children[parent] = [READY_PREFIX + child if child in gated else child for child in children]
+    dag.children |= following
+
+
+def _add_payload_dag(dag: HTCDag, workflow: Any, maker: HTCJob) -> None:
+    """Run the DAG that a lazy group writes, between it and its children."""
+    if LAZY_NODE in dag.children or payload_name(workflow.name) == workflow.name:
+        raise BadInputError(
+            f"The lazy group {maker.name!r} must be the only one, in a '<run>_ctrl' workflow."
+        )
+    file = names.file_name(payload_name(workflow.name)) + ".dag"
+    dag.subdags.append(SubDag(LAZY_NODE, file, None, NodeOptions(pre=f"exists $JOB {file}")))
+    dag.children |= {LAZY_NODE: dag.children[maker.node], maker.node: [LAZY_NODE]}
 
 
 def add_nodes(dag: HTCDag, workflow: Any, translator: JobTranslator) -> None:
     """Add the nodes and edges of a workflow, or of a group, to a DAG."""
     renamed: dict[str, str] = {}
-    followed = []
+    makers, tolerant = [], []
     # Not "for name in workflow", which sorts the whole graph.
     for name, node in workflow.nodes(data="job"):
         if isinstance(node, GenericWorkflowJob):
@@ -109,22 +117,24 @@ def add_nodes(dag: HTCDag, workflow: Any, translator: JobTranslator) -> None:
             if job.node is not node.name:
                 renamed[name] = job.node
             if type(node) is not GenericWorkflowJob and is_lazy(node):
-                followed.append(name)
+                makers.append(job)
             continue
         renamed[name] = _plumbing(name)
         if isinstance(node, GenericWorkflowNoopJob):
             dag.noops.append(Noop(renamed[name]))
         elif isinstance(node, GenericWorkflowGroup):
             _add_group(dag, workflow, node, translator)
-            followed += [] if node.blocking else [name]
+            tolerant += [] if node.blocking else [node]
         else:
             raise BadInputError(f"{name!r} is a {type(node).__name__}, which is no job, no-op or group.")
     if renamed:
         dag.children = {renamed.get(p, p): [renamed.get(c, c) for c in cs] for p, cs in workflow.adjacency()}
     else:
         dag.children = dict(workflow.adjacency())
-    for name in followed:
-        _reroute(dag, workflow, name, renamed)
+    if tolerant:
+        _reroute_groups(dag, workflow, tolerant, renamed)
+    for maker in makers:
+        _add_payload_dag(dag, workflow, maker)
 
 
 def final_job(workflow: Any, translator: JobTranslator) -> HTCJob | None:

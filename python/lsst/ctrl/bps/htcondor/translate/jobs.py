@@ -87,6 +87,7 @@ class JobTranslator:
 
     def _new_kind(self, job: GenericWorkflowJob, files: tuple[list[Any], list[Any]]) -> _Kind:
         settings, directories = self._settings(job.label, job.compute_site, job.compute_cloud)
+        first, job = job, fields.filled(job, settings)
         rules = fields.retry_policy(job, settings, lambda: self._pool_limit(settings.machines_pattern))
         sizes = self._sizes(job, settings, rules.limit)
         # A value that is one plain word becomes a macro, which is all that
@@ -116,7 +117,7 @@ class JobTranslator:
         options = fields.node_options(job, command)
         label = fields.shown_label(job.label)
         return _Kind(
-            job, files, label, settings, directories, description, options, rules.limit, fixed, slots
+            first, files, label, settings, directories, description, options, rules.limit, fixed, slots
         )
 
     def _macro_overrides(self, job: GenericWorkflowJob, kind: _Kind) -> list[tuple[str, str]] | None:
@@ -137,9 +138,9 @@ class JobTranslator:
             repr(job.environment) if job.environment else None,
             repr(job.attrs) if job.attrs else None,
             repr(job.profile) if job.profile else None,
-            not job.request_memory,
-            not job.request_disk,
-            not job.request_walltime,
+            fields.is_nothing(job.request_memory),
+            fields.is_nothing(job.request_disk),
+            fields.is_nothing(job.request_walltime),
             len(files[1]),
         )
         try:
@@ -159,7 +160,9 @@ class JobTranslator:
             if "transfer_output_remaps" in kind.description.commands:
                 own.setdefault("transfer_output_remaps", '""')
         if job.pre_cmdline or job.post_cmdline or options.pre or options.post:
-            options = fields.node_options(job, self._command(job, files, kind.settings))
+            options = fields.node_options(
+                fields.filled(job, kind.settings), self._command(job, files, kind.settings)
+            )
         if (
             job.request_memory != first.request_memory
             or job.request_disk != first.request_disk

@@ -13,6 +13,8 @@ from ..errors import BadInputError
 from . import values
 
 _REFERENCE = re.compile(r"(?<![${])\{([A-Za-z_]\w*)\}")
+_VARIABLE = re.compile(r"\$\{(\w+)\}|(?<!\$)\$(\w+)\b(?!\()")
+_MARKED_VARIABLE = re.compile(r"<ENV:(\w+)([^>]*)>")
 
 
 class Lookup:
@@ -40,9 +42,11 @@ class Lookup:
         if not is_task and label not in config.search_order and isinstance(tree.get(label), Mapping):
             self._own = tree[label]
             self._sections.append(self._own)
-        self.site = site or self.raw("computeSite")
+        self.site = self.fill(site or self.raw("computeSite"))
         self._enter("site", self.site)
-        self._enter("cloud", cloud or self.raw("computeCloud"))
+        self._enter("cloud", self.fill(cloud or self.raw("computeCloud")))
+        for section in self._sections[:0:-1] if self._own else ():  # A site may amend such a section.
+            self._own = self._own | values.mapping(label, section.get(label))
 
     def _enter(self, kind: str, name: object) -> bool:
         section = values.mapping(kind, self._tree.get(kind)).get(str(name))
@@ -62,10 +66,12 @@ class Lookup:
         return value if found else None
 
     def fill(self, value: Any, seen: tuple[str, ...] = ()) -> Any:
-        """Replace each ``{name}`` that is a setting, and ``${NAME}``.
+        """Replace each ``{name}`` that is a setting, and each set variable.
 
         Other braces stay, unlike in bps: ClassAd lists are written with them.
         """
+        if not isinstance(value, str):
+            return value
 
         def replacement(match: re.Match[str]) -> str:
             if match[1] in seen:
@@ -73,11 +79,8 @@ class Lookup:
             found, inner = self._search(match[1], {}, replace=False)
             return str(self.fill(inner, (*seen, match[1]))) if found else match[0]
 
-        if not isinstance(value, str):
-            return value
-        return re.sub(
-            r"\$\{(\w+)\}", lambda m: os.environ.get(m[1], m[0]), _REFERENCE.sub(replacement, value)
-        )
+        filled = _REFERENCE.sub(replacement, _MARKED_VARIABLE.sub(r"${\1}\2", value))
+        return _VARIABLE.sub(lambda m: os.environ.get(m[1] or m[2], m[0]), filled)
 
     def get(self, key: str) -> Any:
         """Return a setting with its references replaced, or `None`."""

@@ -9,9 +9,10 @@ from collections.abc import Callable, Mapping
 from ..dag.quoting import Macro, one_line
 from ..errors import BadInputError
 
-# bps makes "<ENV:HOME/data>" of "$HOME/data", so the name ends where a shell's would.
+# bps marks all that follows a bare "$" as a variable: "$HOME/data" arrives as
+# "<ENV:HOME/data>". So the name ends where a shell's would, and the rest is text.
 _PLACEHOLDER = re.compile(
-    r"<ENV:(?P<env>[A-Za-z_]\w*)(?P<rest>[^>\0]*)>|<(?P<kind>FILE|WMS|ENV):(?P<name>[^>\0]*)>"
+    r"<ENV:(?P<env>[A-Za-z_]\w*)?(?P<rest>[^>\0]*)>|<(?P<kind>FILE|WMS):(?P<name>[^>\0]*)>", re.ASCII
 )
 _NAME = r"[A-Za-z_][\w.-]*"
 _VALUE = re.compile(rf"\{{\{{({_NAME})\}}\}}|(\$?)\{{({_NAME})\}}")
@@ -27,6 +28,11 @@ class Variable:
     """An environment variable, whose value is yet to be found."""
 
     name: str
+    default: str | None = None
+    """From ``${NAME:-default}``."""
+
+    def __str__(self) -> str:
+        return f"${{{self.name}}}" if self.default is None else f"${{{self.name}:-{self.default}}}"
 
 
 Piece = str | Macro | Variable
@@ -43,8 +49,8 @@ class Expander:
     While a text is cut up, a NUL-delimited number stands in for each value.
     """
 
-    def __init__(self, locate: Callable[[str], str]) -> None:
-        self._locate = locate
+    def __init__(self, locate: Callable[[str], str], setting: Callable[[str], object]) -> None:
+        self._locate, self._setting = locate, setting
         self._held: list[Piece] = []
 
     def _hold(self, piece: Piece) -> str:
@@ -52,8 +58,12 @@ class Expander:
         return f"\0{len(self._held) - 1}\0"
 
     def _replace(self, match: re.Match[str]) -> str:
-        if match["env"]:
-            return self._hold(Variable(match["env"])) + match["rest"]
+        if (rest := match["rest"]) is not None and (rest or match["env"]):
+            if match["env"] and rest.startswith(":-"):
+                return self._hold(Variable(match["env"], rest[2:]))
+            if rest and ">" in match.string[match.end() :].partition("<")[0]:
+                raise BadInputError(f"bps has garbled a '$' in {match.string!r}. Write names with braces.")
+            return (self._hold(Variable(match["env"])) if match["env"] else "$") + str(rest)
         if match["kind"] == "FILE":
             return self._hold(self._locate(match["name"]))
         if match[0] == "<WMS:attemptNum>":
@@ -79,11 +89,12 @@ class Expander:
             escaped, dollar, name = match.groups()
             if escaped:
                 return f"{{{escaped}}}"
-            if name in known:
-                item = known[name]
-                return dollar + (
-                    self._hold(item) if isinstance(item, Macro) else one_line(str(item).strip("\n"))
-                )
+            # bps gives some jobs, such as that of "bps submitcmd", no values.
+            item = known[name] if name in known else None if dollar else self._setting(name)
+            if name == "wmsAttemptNum" or isinstance(item, Macro):
+                return str(dollar) + self._hold(item if isinstance(item, Macro) else ATTEMPT)
+            if name in known or item is not None:
+                return str(dollar) + one_line("" if item is None else str(item).strip("\n"))
             if dollar:
                 return match[0]
             raise BadInputError(

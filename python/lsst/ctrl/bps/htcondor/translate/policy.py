@@ -65,7 +65,7 @@ _STEPS = f"max({{0, {_NEW} - ({_LOOKALIKE} ? 1 : 0)}})"
 
 _BASE = f"max({{{names.MEMORY_TUNED} ?: {names.MEMORY_BASE}, {names.MEMORY_REACHED} ?: 0}})"
 _TOP = f"max({{{names.MEMORY_LIMIT}, {names.MEMORY_TUNED} ?: 0}})"
-_STARTED_WITH = f"int(MATCH_EXP_bps_memory_at_start ?: {_BASE})"
+_STARTED_WITH = f"int(MATCH_EXP_{names.MEMORY_AT_START} ?: {_BASE})"
 
 
 def _rung(steps: str) -> str:
@@ -81,7 +81,7 @@ def _ladder(policy: Policy, final_exit: str) -> dict[str, str]:
         "My.bps_holds": _COUNT,
         "My.bps_memory_steps": _STEPS,
         "My.bps_holds_at_start": '"$$([bps_holds])"',
-        "My.bps_memory_at_start": '"$$([RequestMemory])"',
+        f"My.{names.MEMORY_AT_START}": '"$$([RequestMemory])"',
         "request_memory": f"int(min({{max({{{_BASE}, {_rung('bps_memory_steps')}}}), {_TOP}}}))",
         "on_exit_hold": f"ExitBySignal =?= true || {by_shell} && !({final_exit})",
         "on_exit_hold_subcode": str(names.SIGNAL_HOLD[1]),

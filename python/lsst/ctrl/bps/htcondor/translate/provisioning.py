@@ -6,6 +6,7 @@ import dataclasses
 import os
 import re
 import shlex
+from collections.abc import Callable
 
 from lsst.ctrl.bps import BpsConfig
 
@@ -41,9 +42,13 @@ def _wall_time(value: object) -> str:
     return values.text("provisioningMaxWallTime", value)
 
 
-def read_provisioning(config: BpsConfig) -> Provisioning:
+def read_provisioning(config: BpsConfig, warn: Callable[[str], None]) -> Provisioning:
     """Return the provisioning settings, or say which one is wrong."""
     lookup = Lookup(config, "provisioning")
+    outside = Lookup(config)
+    for key in (f"provisioning{name}" for name in (*_COUNTS, *_WORDS, "ExtraOptions")):
+        if outside.raw(key) not in (None, lookup.raw(key)):
+            warn(f"{key} is ignored outside the 'provisioning' section. Move it there.")
     nodeset = lookup.text("timestamp")
     known: dict[str, object] = {"nodeset": shlex.quote(nodeset)} if nodeset else {"nodeset": None}
     for key in (f"provisioning{name}" for name in _COUNTS):

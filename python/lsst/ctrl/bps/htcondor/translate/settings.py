@@ -10,12 +10,16 @@ from ..errors import BadInputError
 from . import values
 from .lookup import Lookup
 
-COMMAND_SLOT, EXPORTS_SLOT = "\0command\0", "\0exports\0"
+COMMAND_SLOT, EXPORTS_SLOT, NAME_SLOT = "\0command\0", "\0exports\0", "\0name\0"
+_SNIPPETS = ("setupEnv", "customEnvSetup", "postEnvSetup", "jobCleanup")
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Settings:
     """What the configuration, rather than the job itself, says about a job."""
+
+    lookup: Lookup
+    """For the references that bps leaves in a job's own fields."""
 
     site: str
     memory_limit: int | None
@@ -42,7 +46,8 @@ def _directory_template(lookup: Lookup, label: str) -> str:
 
 
 def _shell_text(lookup: Lookup) -> str:
-    text = lookup.script("payloadCommand", {"gwjobCommand": COMMAND_SLOT, "gwjobExports": EXPORTS_SLOT})
+    known = {"gwjobCommand": COMMAND_SLOT, "gwjobExports": EXPORTS_SLOT, "jobName": NAME_SLOT}
+    text = lookup.script("payloadCommand", known | {key: "" for key in _SNIPPETS if lookup.raw(key) is None})
     if COMMAND_SLOT not in text:
         raise BadInputError("payloadCommand would never run the job's command. Put {gwjobCommand} in it.")
     return text.strip()
@@ -53,6 +58,7 @@ def read_settings(lookup: Lookup, label: str) -> Settings:
     make_command = lookup.flag("bpsMakeCommand", True)
     release = lookup.text("releaseExpr")
     return Settings(
+        lookup=lookup,
         site=values.text("computeSite", lookup.site),
         memory_limit=values.integer("memoryLimit", lookup.get("memoryLimit"), low=1),
         machines_pattern=lookup.text("executeMachinesPattern") or ".*worker.*",

@@ -89,18 +89,21 @@ class Transfers:
             self._outputs, name, submit_path(self._context, path) if path else quoting.literal(uri)
         )
 
-    def location(self, name: str) -> str:
-        """Return what ``<FILE:name>`` stands for."""
-        if name in self._in_scratch:
-            return self._in_scratch[name]
+    def _file(self, name: str) -> GenericWorkflowFile:
         try:
-            file = self._files.get(name) or self._context.workflow.get_file(name)
+            return self._files.get(name) or self._context.workflow.get_file(name)
         except KeyError:
-            raise BadInputError(
-                f"<FILE:{name}> names no file of the workflow. Add the file, or fix the name."
-            ) from None
-        if self._travels(file):
-            return self._in_scratch.setdefault(name, self.send(_source(file)))
+            raise BadInputError(f"<FILE:{name}> names no file of the workflow. Check the name.") from None
+
+    def location(self, name: str) -> str:
+        """Return what ``<FILE:name>`` stands for in the job."""
+        if name not in self._in_scratch and self._travels(file := self._file(name)):
+            self._in_scratch[name] = self.send(_source(file))
+        return self._in_scratch.get(name) or self.origin(name)
+
+    def origin(self, name: str) -> str:
+        """Return what ``<FILE:name>`` stands for outside the scratch directory."""
+        file = self._file(name)
         # Jobs start elsewhere, so a relative path is made absolute. A bare
         # word that names nothing here stays: it may be a Butler's alias.
         uri = _source(file)

@@ -59,8 +59,8 @@ def check_settings(config: BpsConfig) -> None:
     lookup = Lookup(config)
     dagman_config(lookup, warn=lambda message: None)
     if lookup.flag("provisionResources"):
-        read_provisioning(config)
-    _check_label(lookup, "")
+        read_provisioning(config, warn=lambda message: None)
+    _check_label(Lookup(config, "any label"), "any label")
     tree = values.mapping("The configuration", config)
     for label in [
         *values.mapping("pipetask", tree.get("pipetask")),
@@ -82,7 +82,7 @@ def plan_run(config: BpsConfig, workflow: Any, out_prefix: str, attrs: Mapping[s
     plan = RunPlan(dag, per_job_files=lookup.flag("perJobSubmitFiles"), dot=lookup.flag("saveHTCdot"))
     context = Context(config, workflow, plan, root, os.path.abspath(out_prefix))
     plan.config = dagman_config(lookup, context.warn)
-    provisioning = read_provisioning(config) if lookup.flag("provisionResources") else None
+    provisioning = read_provisioning(config, context.warn) if lookup.flag("provisionResources") else None
     context.nodeset = provisioning.nodeset if provisioning else ""
     if limit := values.integer("memoryLimit", lookup.get("memoryLimit"), low=1):
         config[".bps_defined.memory_limit"] = limit
@@ -99,12 +99,12 @@ def plan_run(config: BpsConfig, workflow: Any, out_prefix: str, attrs: Mapping[s
     dag.attrs = {**workflow.run_attrs, **attrs, "bps_wms_config_path": conventions.DAGMAN_CONFIG}
     dag.attrs["bps_run_quanta"] = _summary(translator.quanta_counts, order)
     dag.attrs["bps_job_summary"] = _summary(translator.job_counts, order)
-    is_control = conventions.LAZY_NODE in dag.children
-    if is_control:
+    if conventions.LAZY_NODE in dag.children:
         maker = next(job for job in dag.jobs if conventions.LAZY_NODE in dag.children[job.node])
         dag.attrs["bps_lazy_mapping"] = f"{graph.payload_name(workflow.name)}:{maker.name}"
     # In a batch submission, the control DAG provisions for both.
-    if provisioning and (is_control or not lookup.flag("bpsBatchSubmission")):
+    control = names.file_name(workflow.name + conventions.CONTROL_SUFFIX)
+    if provisioning and not os.path.exists(f"{root}/{control}.dag"):
         add_provisioning_job(plan, provisioning, submit_directory)
     profile.attributes("the run's attributes", dag.attrs)
     for inner in dag.walk():
