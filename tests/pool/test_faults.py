@@ -41,8 +41,10 @@ def three_runs(directory):
     failed.add("job", "exit:1,ok")
     live.add("job", request_cpus=999)
     fresh.prepare()
-    live.submit()
     assert failed.run() == "FAILED"
+    until(lambda: not failed.queue())
+    live.submit()  # This also makes the schedd save its queue.
+    until(lambda: live.states() == {"job": "PENDING"})
     return fresh, failed, live
 
 

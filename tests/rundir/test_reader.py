@@ -131,3 +131,12 @@ def test_unreadable_directories(tmp_path, locked, mode, found):
     runs, message = service.report(str(run))
     (run / locked).chmod(0o700)
     assert (len(runs), "Permission denied" in message) == (found, not found)
+
+
+def test_a_dagman_that_a_crashed_schedd_ran_again_has_its_last_end(tmp_path):
+    run = recorded("peer/restarted", tmp_path)
+    (log,) = run.glob("*.dagman.log")
+    events = log.read_text().replace("(006.", "(052.").split("...\n")
+    del events[3]  # The second submission.
+    log.write_text("...\n".join(events))
+    assert service.get_status(str(run))[0].name == "SUCCEEDED"

@@ -135,6 +135,8 @@ def prepare_again(run: Run, dag: Dag, done: dict[str, None]) -> list[str]:
     nodes = {
         job.node.node: job.node for job in dag.jobs if job.node.kind in kinds and job.node.node not in done
     }
+    for directory in {job.node.directory for job in dag.jobs}:  # A copy may lack the empty ones.
+        os.makedirs(directory, exist_ok=True)
     if not (root / conventions.NODE_SCRIPT).exists():
         write_node_script(root)
     _rewrite_dag(run, dag, [*_ordering_lines(dag, done), *_memory_lines(run, dag, nodes)])

@@ -93,7 +93,7 @@ def damage(layout: Layout, dag: Path, is_over: bool) -> list[str]:
 
 def read_status(layout: Layout) -> RunStatus:
     """Return the state of a run. Its cost does not grow with the run."""
-    log, info = EventLog(layout.dagman_log).update(), read_info(layout.info)
+    log, info = EventLog(layout.dagman_log, last_end_counts=True).update(), read_info(layout.info)
     ids = tuple(trace.id for trace in log.by_key.values())
     problem, last = log.problem, next(reversed(log.by_key.values()), None)
     if info and info.id not in ids:

@@ -67,10 +67,14 @@ def _advance(trace: Trace, code: bytes, event: bytes) -> bool:
 
 
 class EventLog:
-    """A log that can be followed: each `update` reads only what is new."""
+    """A log that can be followed: each `update` reads only what is new.
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    A schedd that crashes may run a job again whose end it has logged. For a
+    node, DAGMan goes by the first end; ``last_end_counts`` is for DAGMan itself.
+    """
+
+    def __init__(self, path: Path, last_end_counts: bool = False) -> None:
+        self.path, self._last_end_counts = path, last_end_counts
         self._reset(None)
 
     def _reset(self, inode: int | None) -> None:
@@ -115,7 +119,9 @@ class EventLog:
                 trace.state = RUNNING
             elif code == TERMINATED and trace.state is RUNNING and SUCCESS in event:
                 trace.state, trace.exit_code = SUCCEEDED, 0
-            elif trace.state not in ENDED:
+            elif trace.state not in ENDED or (
+                self._last_end_counts and code == STARTED and not trace.removal
+            ):
                 self._garbled |= not _advance(trace, code, event)
 
     def _introduce(self, event: bytes) -> None:

@@ -99,6 +99,8 @@ def judge(node: Node, trace: Trace | None, evidence: Evidence) -> Job:
         return Job(node, WmsStates.UNKNOWN if evidence.state in ENDED else RUNNING)
     if mark.status is Status.FUTILE:
         return Job(node, PRUNED)
+    if evidence.state is WmsStates.UNKNOWN:
+        return Job(node, WmsStates.UNKNOWN)
     if evidence.state in (*ENDED, PRUNED):
         return Job(node, WmsStates.UNKNOWN if evidence.blind else PRUNED)
     return Job(node, UNREADY)
