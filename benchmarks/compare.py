@@ -8,6 +8,7 @@ from __future__ import annotations
 import argparse
 import json
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -26,10 +27,19 @@ def _measure(python: str, *arguments: object, on_pool: bool = False) -> Figures:
     return dict(json.loads(result.stdout.splitlines()[-1]))
 
 
-def _files(python: str, shape: str, size: int, *calls: str) -> dict[str, Figures]:
+def _once(python: str, shape: str, size: int, *calls: str) -> dict[str, Figures]:
     with tempfile.TemporaryDirectory() as scratch:
         figures = {"prepare": _measure(python, "prepare", f"{scratch}/run", shape, size)}
         return figures | {call: _measure(python, call, f"{scratch}/run") for call in calls}
+
+
+def _files(python: str, shape: str, size: int, *calls: str) -> dict[str, Figures]:
+    """Return figures; for our calls, which are short and so noisy, a median."""
+    runs = [_once(python, shape, size, *calls) for _ in range(3 if python == sys.executable else 1)]
+    return {
+        call: {key: statistics.median(run[call][key] for run in runs) for key in keys}
+        for call, keys in runs[0].items()
+    }
 
 
 def _show(title: str, names: tuple[str, str], first: dict[str, Figures], second: dict[str, Figures]) -> None:
@@ -38,7 +48,7 @@ def _show(title: str, names: tuple[str, str], first: dict[str, Figures], second:
         for key, one in first[call].items():
             other = second[call][key]
             print(
-                f"{call + ' ' + key:<28}{one:12.5g}{other:12.5g}{other / one if one else 0:10.2f}", flush=True
+                f"{call + ' ' + key:<28}{one:12.6g}{other:12.6g}{other / one if one else 0:10.2f}", flush=True
             )
 
 

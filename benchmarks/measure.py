@@ -36,8 +36,10 @@ def timed(call: Callable[[], Any]) -> tuple[Any, dict[str, float]]:
     """Return the call's result, and its wall time, CPU time and memory."""
     Path("/proc/self/clear_refs").write_text("5")  # Forget the peak so far.
     before, wall, cpu = memory_mib("VmRSS"), time.perf_counter(), time.process_time()
+    system = os.times().system
     result = call()
     figures = {"seconds": time.perf_counter() - wall, "cpu_seconds": time.process_time() - cpu}
+    figures["system_seconds"] = os.times().system - system
     return result, figures | {"added_mib": memory_mib("VmHWM") - before}
 
 

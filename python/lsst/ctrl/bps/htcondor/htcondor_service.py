@@ -11,6 +11,7 @@ from lsst.ctrl.bps import BaseWmsService, BpsConfig, GenericWorkflow, WmsRunRepo
 from lsst.daf.butler import Config
 from lsst.resources import ResourcePath
 
+from .bulk import in_bulk
 from .errors import BadInputError, PluginError
 from .htcondor_workflow import HTCondorWorkflow
 from .manage import cancel, query, restart, submit
@@ -49,6 +50,7 @@ class HTCondorService(BaseWmsService):
         check_version()
         check_settings(config)
 
+    @in_bulk()
     def prepare(
         self, config: BpsConfig, generic_workflow: GenericWorkflow, out_prefix: str | None = None
     ) -> HTCondorWorkflow:

@@ -3,47 +3,22 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
-import os
-import re
-from collections.abc import Iterable
 from pathlib import Path
 
 from lsst.ctrl.bps import WmsStates
 
-from .. import conventions
 from ..bulk import in_bulk
 from ..errors import BadInputError
-from . import dagman, merge, nodestatus, submitfile
-from .dagfile import PAYLOAD_KINDS, DagFile, Kind, Node, read_dag, read_rescued
-from .eventlog import DELETED, ENDED, FAILED, SUCCEEDED, EventLog, Trace
+from . import dagman, merge, nodestatus
+from .dagfile import PAYLOAD_KINDS, DagFile, Kind, read_rescued
+from .eventlog import DELETED, ENDED, FAILED, SUCCEEDED, EventLog
+from .joblogs import from_job_logs
 from .layout import Layout, find_layout
-from .nodestatus import Mark, Status
+from .nodestatus import Status
 from .run import Dag, Job, Run
+from .sources import Sources
 
 _NOT_STARTED = (WmsStates.UNREADY, WmsStates.READY, WmsStates.PRUNED)
-_JOB_LOG = re.compile(r"(.+)\.(\d+)\.log")
-
-
-def _from_job_logs(nodes: Iterable[Node], first_cluster: int) -> dict[str, Trace]:
-    """Recover jobs from their own logs, which repeat the DAG's event log."""
-
-    @functools.cache
-    def newest(directory: Path) -> dict[str, int]:
-        matches = map(_JOB_LOG.fullmatch, os.listdir(directory) if os.access(directory, os.R_OK) else ())
-        return dict(sorted((match[1], int(match[2])) for match in matches if match))
-
-    found = {}
-    for node in nodes:
-        if cluster := newest(node.output_directory).get(node.node):
-            log = EventLog(node.output_directory / f"{node.node}.{cluster}.log").update()
-            trace = next(iter(log.by_key.values()), None)
-            # A failure in an earlier attempt says nothing about this one.
-            if trace and (
-                cluster > first_cluster or (trace.state is SUCCEEDED and node.kind is Kind.PAYLOAD)
-            ):
-                found[node.node] = trace
-    return found
 
 
 class RunReader:
@@ -51,13 +26,7 @@ class RunReader:
 
     def __init__(self, path: str | Path) -> None:
         self._path = path
-        self._logs: dict[Path, EventLog] = {}
-        self._dags: dict[Path, tuple[tuple[int, int], DagFile]] = {}
-        self._marks: dict[Path, tuple[tuple[int, int], dict[str, Mark]]] = {}
-        self._edges: dict[Path, tuple[DagFile, list[tuple[str, list[str]]]]] = {}
-        self._release_rule = functools.cache(
-            lambda path: submitfile.read_commands(path).get("periodic_release")
-        )
+        self._sources = Sources()
 
     @in_bulk()
     def read(self, state: WmsStates | None = None) -> Run:
@@ -71,52 +40,11 @@ class RunReader:
         )
         recorded = {k: v for k, v in status.info.ad.items() if k.startswith("bps_")} if status.info else {}
         jobs = [job for dag in top.walk() for job in dag.jobs if job.node.kind in PAYLOAD_KINDS]
-        service = next((job for job in top.jobs[-2:] if job.node.kind is Kind.SERVICE), None)
+        service = next((job for job in reversed(top.jobs) if job.node.kind is Kind.SERVICE), None)
         run = Run(self._layout, status, recorded | top.file.attrs, top, jobs, service, ())
         if missing := run.missing_jobs():
             self._warnings.append(f"{missing} jobs are not listed: {self._layout.dag} or a sub-DAG is cut.")
         return dataclasses.replace(run, warnings=tuple(dict.fromkeys(self._warnings)))
-
-    @staticmethod
-    def _version(path: Path) -> tuple[int, int]:
-        status = path.stat()
-        return status.st_mtime_ns, status.st_size
-
-    def _dag_file(self, path: Path) -> DagFile:
-        version = self._version(path)
-        if path not in self._dags or self._dags[path][0] != version:
-            self._dags[path] = version, read_dag(path)
-        return self._dags[path][1]
-
-    def _edges_of(self, file: DagFile) -> Iterable[tuple[str, list[str]]]:
-        """Return a DAG's edges, keeping them only if they are needed twice."""
-        if self._edges.get(file.path, (None,))[0] is not file:
-            self._edges[file.path] = file, []
-            return file.edges()
-        edges = self._edges[file.path][1]
-        if not edges:
-            edges += file.edges()
-        return edges
-
-    def _node_marks(self, path: Path) -> dict[str, Mark]:
-        try:
-            version = self._version(path)
-        except OSError:
-            return {}
-        if path not in self._marks or self._marks[path][0] != version:
-            self._marks[path] = version, nodestatus.read_marks(path)
-        return self._marks[path][1]
-
-    def _log(self, path: Path) -> EventLog:
-        return self._logs.setdefault(path, EventLog(path)).update()
-
-    def _is_automatic(self, node: Node, trace: Trace) -> bool:
-        if not trace.hold or not (trace.hold.is_memory or trace.hold.code == conventions.OUTPUT_HOLD):
-            return False
-        rule = self._release_rule(node.path)
-        if rule is None:
-            return not os.path.exists(node.path)
-        return conventions.RETRYABLE in rule or f"HoldReasonCode =?= {trace.hold.code} " in rule
 
     def _read_dag(self, path: Path, state: WmsStates, outer: tuple[Path, ...]) -> Dag | None:
         if path.resolve() in outer:
@@ -124,7 +52,7 @@ class RunReader:
                 f"{outer[-1]} has {path} as a sub-DAG, which leads back to itself. Remove that line."
             )
         try:
-            file = self._dag_file(path)
+            file = self._sources.dag(path)
         except (OSError, ValueError) as error:
             if not (outer and path.parent == self._layout.root):  # A batch submission writes it later.
                 self._warnings.append(f"{path} cannot be read, so its jobs are not listed: {error}")
@@ -146,7 +74,7 @@ class RunReader:
 
     def _judge(self, file: DagFile, state: WmsStates, is_top: bool) -> list[Job]:
         layout, with_post = self._layout, file.with_post
-        log = self._log(layout.file(file.path, ".nodes.log"))
+        log = self._sources.log(layout.file(file.path, ".nodes.log"))
         # Until a sub-DAG starts, its files are those of an earlier attempt.
         started = is_top or state not in _NOT_STARTED
         traces = log.by_node if started else {n: t for n, t in log.by_node.items() if t.state is SUCCEEDED}
@@ -173,7 +101,7 @@ class RunReader:
             and state is not WmsStates.UNREADY
             and any(jobs[i].state is WmsStates.UNREADY for i in open_cases)
         ):
-            merge.settle_waiting(jobs, self._edges_of(file), with_post)
+            merge.settle_waiting(jobs, self._sources.edges(file), with_post)
         return jobs
 
     @staticmethod
@@ -187,13 +115,13 @@ class RunReader:
         self, file: DagFile, state: WmsStates, log: EventLog, in_doubt: list[Job], started: bool
     ) -> merge.Evidence:
         if not in_doubt:
-            return merge.Evidence(state, {}, set(), {}, file.with_post, False, self._is_automatic)
+            return merge.Evidence(state, {}, set(), {}, file.with_post, False, self._sources.is_automatic)
         marks_path = self._layout.file(file.path, ".node_status")
-        marks = self._node_marks(marks_path) if started else {}
+        marks = self._sources.marks(marks_path) if started else {}
         earlier = {
             node: trace
             for path in self._layout.earlier_logs(file.path)
-            for node, trace in self._log(path).by_node.items()
+            for node, trace in self._sources.log(path).by_node.items()
             if trace.state is SUCCEEDED and (trace.post == 0 or node not in file.with_post)
         }
         damaged = started and bool(log.problem) and (state in ENDED or bool(marks))
@@ -207,7 +135,7 @@ class RunReader:
             and job.node.kind in PAYLOAD_KINDS
             and not (job.trace and job.trace.state in ENDED)
         ]
-        recovered = _from_job_logs((job.node for job in lost), self._first_cluster)
+        recovered = from_job_logs((job.node for job in lost), self._first_cluster)
         for job in lost:
             if (trace := recovered.get(job.node.node)) and (not job.trace or trace.state in ENDED):
                 job.trace = trace
@@ -215,5 +143,5 @@ class RunReader:
                     self._warnings.append(f"{log.path} lacks some events; using the other files.")
         blind = damaged and state is not DELETED and not nodestatus.is_whole(marks_path)
         return merge.Evidence(
-            state, marks, read_rescued(file.path), earlier, file.with_post, blind, self._is_automatic
+            state, marks, read_rescued(file.path), earlier, file.with_post, blind, self._sources.is_automatic
         )

@@ -26,13 +26,16 @@ from .lookup import Lookup
 from .settings import Settings, read_settings
 from .transfer import Transfers
 
+_Files = tuple[list[Any], list[Any]]
+"""A job's inputs and outputs."""
+
 
 @dataclasses.dataclass(slots=True)
 class _Kind:
     """A description, and the job that it was made from."""
 
     first: GenericWorkflowJob
-    files: tuple[list[Any], list[Any]]
+    files: _Files
     label: str
     settings: Settings
     directories: Directories
@@ -72,9 +75,7 @@ class JobTranslator:
         self._context.config[".bps_defined.memory_limit"] = limit
         return limit
 
-    def _command(
-        self, job: GenericWorkflowJob, files: tuple[list[Any], list[Any]], settings: Settings
-    ) -> Command:
+    def _command(self, job: GenericWorkflowJob, files: _Files, settings: Settings) -> Command:
         return Command(self._context, settings, job, Transfers(self._context, settings.use_shared, *files))
 
     def _sizes(self, job: GenericWorkflowJob, settings: Settings, limit: int | None) -> dict[str, str]:
@@ -85,7 +86,7 @@ class JobTranslator:
             )
         return sizes
 
-    def _new_kind(self, job: GenericWorkflowJob, files: tuple[list[Any], list[Any]]) -> _Kind:
+    def _new_kind(self, job: GenericWorkflowJob, files: _Files) -> _Kind:
         settings, directories = self._settings(job.label, job.compute_site, job.compute_cloud)
         first, job = job, fields.filled(job, settings)
         rules = fields.retry_policy(job, settings, lambda: self._pool_limit(settings.machines_pattern))
@@ -131,25 +132,27 @@ class JobTranslator:
                 overrides.append((macro, value))
         return overrides
 
-    def _translate(self, job: GenericWorkflowJob, files: tuple[list[Any], list[Any]]) -> HTCJob:
-        key = (
+    def _kind_of(self, job: GenericWorkflowJob, files: _Files) -> _Kind:
+        key: object = (
             fields.shared_fields(job),
             repr(job.retry_unless_exit),
             repr(job.environment) if job.environment else None,
             repr(job.attrs) if job.attrs else None,
             repr(job.profile) if job.profile else None,
+            # A job can override a command, but not take one away.
             fields.is_nothing(job.request_memory),
             fields.is_nothing(job.request_disk),
             fields.is_nothing(job.request_walltime),
-            len(files[1]),
+            tuple((file.wms_transfer, file.job_shared) for file in files[1]) if files[1] else None,
         )
         try:
             kind = self._kinds.get(key)
         except TypeError:  # A list where one value belongs, which gets refused by name.
-            key = (repr(key),)  # type: ignore[assignment]
-            kind = self._kinds.get(key)
-        if kind is None:
-            kind = self._kinds[key] = self._new_kind(job, files)
+            kind = self._kinds.get(key := repr(key))
+        return kind or self._kinds.setdefault(key, self._new_kind(job, files))
+
+    def _translate(self, job: GenericWorkflowJob, files: _Files) -> HTCJob:
+        kind = self._kind_of(job, files)
         first, options, own = kind.first, kind.options, {}
 
         overrides = None
@@ -157,8 +160,6 @@ class JobTranslator:
             overrides = self._macro_overrides(job, kind)
         if overrides is None:
             overrides, own = [], self._command(job, files, kind.settings).commands(job.cmdvals)
-            if "transfer_output_remaps" in kind.description.commands:
-                own.setdefault("transfer_output_remaps", '""')
         if job.pre_cmdline or job.post_cmdline or options.pre or options.post:
             options = fields.node_options(
                 fields.filled(job, kind.settings), self._command(job, files, kind.settings)
