@@ -113,12 +113,13 @@ def test_schedd_stays_away(own_pool, tmp_path, monkeypatch, how):
 
 def test_ctrl_c_while_frozen(own_pool):
     with broken(own_pool, "schedd", "frozen"):
-        process = subprocess.Popen([find_script("bps"), "report"], stderr=subprocess.PIPE, text=True)
-        with process:
+        # A test run in the background would hand on an ignored SIGINT.
+        words = ["env", "--default-signal=INT", find_script("bps"), "report"]
+        with subprocess.Popen(words, stderr=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
             assert any("Waiting for the schedd" in line for line in process.stderr)
             process.send_signal(signal.SIGINT)
-            # The bindings alone would take over 15 s more.
-            assert process.wait(12) != 0
+            assert (process.wait(100), process.stdout.read()) == (1, "")
+            assert "Aborted!" in process.stderr.read()
 
 
 def test_collector_down(own_pool, tmp_path, monkeypatch):

@@ -88,8 +88,10 @@ class _Worker:
         with selectors.DefaultSelector() as selector:
             selector.register(self.process.stdout, selectors.EVENT_READ)
             while not parts[-1].endswith(b"\n"):
-                if not selector.select(end - time.monotonic()):
-                    raise Transient("it accepts connections but does not reply")
+                # In slices: Ctrl-C does not end the wait if the kernel gives it to another thread.
+                while not selector.select(min(0.2, end - time.monotonic())):
+                    if time.monotonic() >= end:
+                        raise Transient("it accepts connections but does not reply")
                 parts.append(os.read(self.process.stdout.fileno(), 1 << 20))
                 if not parts[-1]:
                     if self.process.wait() < 0:

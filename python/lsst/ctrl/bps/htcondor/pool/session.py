@@ -119,7 +119,8 @@ def _side_by_side(calls: dict[str, Callable[[], object]]) -> dict[str, PluginErr
     for thread in threads:
         thread.start()
     for thread in threads:
-        thread.join()
+        while thread.is_alive():
+            thread.join(0.2)  # In slices, to notice Ctrl-C.
     failures = {}
     for name, error in errors.items():
         if not isinstance(error, PluginError):
