@@ -13,7 +13,9 @@ from lsst.daf.butler import Config
 from .. import conventions, expressions
 from ..dag import names, quoting
 from ..dag.model import NO_OPTIONS, NodeOptions
-from . import policy, profile, values
+from ..memory.ladder import Ladder
+from ..memory.retry_policy import RetryPolicy
+from . import profile, values
 from .command import Command
 from .context import Context
 from .placeholders import ATTEMPT
@@ -81,21 +83,20 @@ def quanta(job: GenericWorkflowJob) -> str:
     return quoting.attribute(";".join(f"{label}:{count}" for label, count in job.quanta_counts.items()))
 
 
-def retry_policy(job: GenericWorkflowJob, settings: Settings, pool_limit: Callable[[], int]) -> policy.Policy:
+def retry_policy(job: GenericWorkflowJob, settings: Settings, pool_limit: Callable[[], int]) -> RetryPolicy:
     """Return a job's policy. The pool is asked only if no limit is set."""
     multiplier = values.number("memoryMultiplier", job.memory_multiplier)
     most = values.integer("requestMemoryMax (MiB)", job.request_memory_max)
     abort = values.integer("abortOnValue", job.abort_on_value, high=255)
-    limit = None
+    ladder = None
     if multiplier is not None and multiplier > 1 and not is_nothing(job.request_memory):
         limit = settings.memory_limit or pool_limit()
         limit = min(limit, most or limit)
-    return policy.Policy(
+        ladder = Ladder(multiplier, limit, "requestMemoryMax" if limit == most else "memoryLimit")
+    return RetryPolicy(
         retries=values.integer("numberOfRetries", job.number_of_retries) or 0,
         final_exits=values.exit_codes("retryUnlessExit", job.retry_unless_exit) + ((abort,) if abort else ()),
-        multiplier=multiplier if limit else None,
-        limit=limit,
-        limit_setting="requestMemoryMax" if limit == most else "memoryLimit",
+        ladder=ladder,
         release=settings.release,
     )
 

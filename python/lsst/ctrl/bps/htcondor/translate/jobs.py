@@ -17,8 +17,9 @@ from ..conventions import MEMORY_BASE
 from ..dag import names, quoting
 from ..dag.model import Description, HTCJob, NodeOptions
 from ..errors import BadInputError
+from ..memory.retry_policy import policy_commands
 from ..pool.session import Session
-from . import fields, placeholders, policy, profile, values
+from . import fields, placeholders, profile, values
 from .command import Command
 from .context import Context
 from .directories import Directories
@@ -90,7 +91,8 @@ class JobTranslator:
         settings, directories = self._settings(job.label, job.compute_site, job.compute_cloud)
         first, job = job, fields.filled(job, settings)
         rules = fields.retry_policy(job, settings, lambda: self._pool_limit(settings.machines_pattern))
-        sizes = self._sizes(job, settings, rules.limit)
+        limit = rules.ladder.limit if rules.ladder else None
+        sizes = self._sizes(job, settings, limit)
         # A value that is one plain word becomes a macro, which is all that
         # the other jobs then have to override.
         slots: list[tuple[str, object, str | None]] = []
@@ -105,7 +107,7 @@ class JobTranslator:
         commands = (
             macros | fields.common_commands(self._context, job, settings) | command.commands(known) | sizes
         )
-        commands |= {"My.bps_job_quanta": fields.quanta(job)} | policy.commands(
+        commands |= {"My.bps_job_quanta": fields.quanta(job)} | policy_commands(
             rules, f"My.{MEMORY_BASE}" in sizes
         )
         fixed = fields.user_commands(self._context, job, settings)
@@ -117,9 +119,7 @@ class JobTranslator:
         description = Description(path, profile.without(commands, fixed) | fixed)
         options = fields.node_options(job, command)
         label = fields.shown_label(job.label)
-        return _Kind(
-            first, files, label, settings, directories, description, options, rules.limit, fixed, slots
-        )
+        return _Kind(first, files, label, settings, directories, description, options, limit, fixed, slots)
 
     def _macro_overrides(self, job: GenericWorkflowJob, kind: _Kind) -> list[tuple[str, str]] | None:
         """Return the macros that make the shared command this job's, if any do."""

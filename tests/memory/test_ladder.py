@@ -1,16 +1,23 @@
-"""The policy's expressions, evaluated over generated histories against a plain model."""
+"""The policy's expressions, evaluated over generated histories against the ladder's Python model."""
 
 import classad2
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lsst.ctrl.bps.htcondor.translate import policy
+from lsst.ctrl.bps.htcondor.memory.ladder import Ladder
+from lsst.ctrl.bps.htcondor.memory.retry_policy import RetryPolicy, policy_commands
 
 NAMES = {1: "UserRequest", 3: "JobPolicy", 12: "TransferOutputError", 13: "TransferInputError"}
 NAMES |= {21: "StartdHeldJob", 34: "JobOutOfResources"}
 ATTRIBUTES = {"request_memory": "RequestMemory"}
 MEMORY_HOLDS = [(34, 0), (34, 102), (21, 102)]
 
+LADDERS = st.builds(
+    Ladder,
+    multiplier=st.sampled_from([1.001, 1.1, 1.5, 2.0, 3.7]),
+    limit=st.sampled_from([64, 128, 256, 384, 100000]),
+    limit_setting=st.sampled_from(["memoryLimit", "requestMemoryMax"]),
+)
 ENDINGS = st.one_of(
     st.tuples(st.just("exit"), st.sampled_from([0, 1, 3, 128, 129, 137, 192, 193, 200])),
     st.tuples(st.just("signal"), st.sampled_from([9, 11])),
@@ -24,7 +31,8 @@ ENDINGS = st.one_of(
 def model(rules, base, endings):
     """Return the requests of a job's tries, and how it is left."""
     requests, failures = [], 0
-    request = min(base, rules.limit or base)
+    ladder = rules.ladder
+    request = ladder.first_request(base) if ladder else base
     for kind, value in endings:
         requests.append(request)
         if kind == "evict" or value == (1, 0):
@@ -35,10 +43,10 @@ def model(rules, base, endings):
         memory = kind == "signal" or value in MEMORY_HOLDS or (kind == "exit" and 129 <= value <= 192)
         if kind == "hold" and not (memory or value[0] == 12 or rules.release):
             return requests, "held"
-        if failures > rules.retries or (memory and rules.multiplier and request >= rules.limit):
+        if failures > rules.retries or (memory and ladder and ladder.is_at_limit(request)):
             return requests, "left"
-        if memory and rules.multiplier:
-            request = min(int(request * rules.multiplier), rules.limit)
+        if memory and ladder:
+            request = ladder.next_request(request)
     return requests, "idle"
 
 
@@ -47,7 +55,7 @@ class Schedd:
 
     def __init__(self, rules, base):
         self.ad = classad2.ClassAd({"bps_memory": base, "JobStatus": 1})
-        for key, text in policy.commands(rules, has_memory=True).items():
+        for key, text in policy_commands(rules, has_memory=True).items():
             self.ad[ATTRIBUTES.get(key, key.removeprefix("My."))] = classad2.ExprTree(text)
         self.holds = {}
 
@@ -105,12 +113,12 @@ class Schedd:
 @given(
     retries=st.integers(0, 6),
     final_exits=st.sampled_from([(), (1, 2), (137,)]),
-    ladder=st.sampled_from([(None, None), (2.0, 384), (1.5, 100000), (2.0, 64)]),
+    ladder=st.none() | LADDERS,
     release=st.sampled_from([None, "(false || true)"]),
     endings=st.lists(ENDINGS, min_size=1, max_size=9),
 )
 def test_against_model(retries, final_exits, ladder, release, endings):
-    rules = policy.Policy(retries, final_exits, *ladder, release=release)
+    rules = RetryPolicy(retries, final_exits, ladder, release=release)
     schedd, requests, outcome = Schedd(rules, 128), [], "idle"
     for ending in endings:
         if outcome == "idle":
@@ -120,7 +128,7 @@ def test_against_model(retries, final_exits, ladder, release, endings):
 
 
 def test_tuning_goes_on_from_the_new_base_and_raises_the_limit():
-    schedd = Schedd(policy.Policy(9, (), 2.0, 1000), 128)
+    schedd = Schedd(RetryPolicy(9, (), Ladder(2.0, 1000, "memoryLimit")), 128)
     requests = []
     for tuned in (None, 300, None, 2000, None):
         requests.append(schedd.start())
@@ -128,3 +136,34 @@ def test_tuning_goes_on_from_the_new_base_and_raises_the_limit():
             schedd.ad["bps_memory_tuned"] = tuned
         outcome = schedd.end("signal", 9)
     assert (requests, outcome) == ([128, 256, 512, 1000, 2000], "left")
+
+
+@given(ladder=LADDERS, base=st.integers(1, 3000))
+def test_a_tuned_job_climbs_the_tuned_ladder(ladder, base):
+    schedd = Schedd(RetryPolicy(9, (), ladder), 128)
+    schedd.ad["bps_memory_tuned"] = base
+    tuned = ladder.tuned(base)
+    request = tuned.first_request(base)
+    for _ in range(5):
+        assert schedd.start() == request
+        assert schedd.end("signal", 9) == ("left" if tuned.is_at_limit(request) else "idle")
+        if tuned.is_at_limit(request):
+            break
+        request = tuned.next_request(request)
+
+
+def test_the_model_gives_the_manuals_requests():
+    ladder = Ladder(2.0, 384, "memoryLimit")
+    assert [ladder.first_request(base) for base in (128, 500)] == [128, 384]
+    assert [ladder.next_request(request) for request in (128, 256, 384)] == [256, 384, 384]
+    assert [ladder.is_at_limit(request) for request in (383, 384)] == [False, True]
+    assert [ladder.tuned(base).limit for base in (100, 2000)] == [384, 2000]
+
+
+@given(ladder=LADDERS)
+def test_a_ladder_is_read_back_from_its_commands(ladder):
+    commands = policy_commands(RetryPolicy(ladder=ladder), has_memory=True)
+    assert Ladder.from_commands(commands) == ladder
+    assert Ladder.from_commands(commands | {"My.bps_memory_tuned": "300"}) == ladder.tuned(300)
+    assert Ladder.from_commands(commands | {"My.bps_memory_limit": "edited by hand"}) is None
+    assert Ladder.from_commands(policy_commands(RetryPolicy(), has_memory=True)) is None

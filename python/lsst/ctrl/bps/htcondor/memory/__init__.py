@@ -1,0 +1,13 @@
+"""When a job is tried again, and with how much memory.
+
+``ladder.py`` is the memory ladder in plain Python. Start there.
+
+No process of ours runs beside the jobs, so the schedd has to apply the same
+rules. The other modules write them as ClassAd expressions for a submit file:
+
+- ``ladder_expressions.py`` computes the memory request;
+- ``hold_expressions.py`` tells holds apart, and counts failed tries;
+- ``retry_policy.py`` decides whether a job is retried, and puts it all together.
+
+The tests in ``tests/memory`` hold the Python and the expressions equal.
+"""

@@ -1,0 +1,108 @@
+"""ClassAd expressions that tell holds apart and count a job's failed tries.
+
+Two operators appear throughout. ``a ?: b`` is ``a``, or ``b`` if ``a`` is
+undefined. ``a =?= b`` is like ``a == b``, but is false and not undefined when
+one side is missing; ``=!=`` is its opposite.
+"""
+
+from __future__ import annotations
+
+from .. import conventions
+
+FAILURES = "bps_failures"
+"""The job attribute that holds `failures`."""
+
+FAILURES_COUNTED = "bps_failures_counted"
+"""The job attribute that holds `failures_counted`."""
+
+_IS_HELD = "JobStatus =?= 5"
+_WAS_IDLE = "LastJobStatus =?= 1"
+
+
+def count_of_holds(*reasons: str) -> str:
+    """Return how often the job was held for these reasons, as the schedd names them.
+
+    For example, ``count_of_holds("UserRequest")`` is 2 after ``condor_hold``
+    has been used twice on the job.
+    """
+    counts = [f"(NumHoldsByReason.{reason} ?: 0)" for reason in reasons]
+    return "(" + " + ".join(counts) + ")"
+
+
+def is_memory_hold(code: str, subcode: str) -> str:
+    """Return whether the expressions ``code`` and ``subcode`` mean a lack of memory.
+
+    For example, it is true of 34/102 (memory) and false of 34/104 (disk).
+    """
+    matches = [
+        f"{code} =?= {memory_code} && {subcode} =?= {memory_subcode}"
+        for memory_code, memory_subcode in conventions.MEMORY_HOLDS
+    ]
+    return "(" + " || ".join(matches) + ")"
+
+
+def is_held_with_code(code: int) -> str:
+    """Return whether the current hold has this code, such as 12 for lost output."""
+    return f"HoldReasonCode =?= {code}"
+
+
+def is_held_by_pool() -> str:
+    """Return whether the job is held, and not because a person wanted it so.
+
+    For example, it is true after a kill for memory, and false after ``condor_hold``.
+    """
+    not_by_person = [f"HoldReasonCode =!= {code}" for code in conventions.PERSON_HOLDS]
+    return " && ".join([_IS_HELD, *not_by_person])
+
+
+def _holds_by_pool() -> str:
+    """Return the number of holds that no person asked for.
+
+    For example, it is 1 after one kill for memory and one ``condor_hold``.
+    """
+    by_person = count_of_holds("UserRequest", "SubmittedOnHold")
+    return f"((NumHolds ?: 0) - {by_person})"
+
+
+def _exits_and_holds() -> str:
+    """Return the number of times that the job exited or was held by the pool.
+
+    A job that dies of a signal exits and is then held by its own policy. That
+    is one ending, so holds by the job's policy are taken off. For example, it
+    is 2 after an exit with code 3 and a death by signal 9.
+    """
+    return f"(NumJobCompletions ?: 0) + {_holds_by_pool()} - {count_of_holds('JobPolicy')}"
+
+
+def failures_counted() -> str:
+    """Return the number of bad endings, going by the schedd's counters alone.
+
+    An eviction is neither an exit nor a hold, so it does not count. A user's
+    ``periodic_hold`` is a hold by the job's policy that no exit came before,
+    which `_exits_and_holds` misses. For example, after three of those the
+    result is still 3, because it is never below the number of holds.
+    """
+    return f"max({{{_holds_by_pool()}, {_exits_and_holds()}}})"
+
+
+def _tries() -> str:
+    """Return the number of times that the schedd tried to start the job.
+
+    Each try has one shadow process. For example, it is 1 for a job whose
+    input could not be transferred, although that job never started.
+    """
+    return f"max({{NumShadowStarts ?: {FAILURES_COUNTED}, NumJobStarts ?: 0}})"
+
+
+def failures() -> str:
+    """Return the number of tries that ended badly, which ``numberOfRetries`` bounds.
+
+    The schedd may count one hold of a running job several times. For example,
+    ``NumHolds`` can be 3 after a single try, and the result is then 1.
+
+    A job that is held while it is idle has had no try. Its holds count in
+    full, or it would be held and released for ever.
+    """
+    held_while_idle = f"{_IS_HELD} && {_WAS_IDLE}"
+    at_most_one_per_try = f"min({{{FAILURES_COUNTED}, {_tries()}}})"
+    return f"{held_while_idle} ? {FAILURES_COUNTED} : {at_most_one_per_try}"
