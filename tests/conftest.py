@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pytest
 from support import Scenario
 
 from lsst.ctrl.bps.htcondor import PluginError
+from lsst.ctrl.bps.htcondor.sandbox.daemons import RELEASES, find_daemons
 from lsst.ctrl.bps.htcondor.sandbox.pool import PrivatePool
 from lsst.ctrl.bps.htcondor.sandbox.user import become_ordinary_user
 
@@ -27,6 +29,42 @@ SHARED = "BPS_TEST_POOL"
 STRICT = "DAGMAN_USE_STRICT = 1\nNUM_CPUS = 48\n"
 
 
+# The versions that the manual calls tested. Debian's newest moves on, so it may also be a later one.
+STABLE = (23, 9)
+NEWEST = (25, 14)
+HEADLINE = pytest.StashKey[str]()
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--htcondor",
+        choices=list(RELEASES),
+        help="the HTCondor that the pool tests expect (default: this machine's own, or else stable)",
+    )
+
+
+def dotted(version):
+    return ".".join(map(str, version))
+
+
+def check_version(pool, daemons, release):
+    """Return the version that the pool runs, or raise if it is not the expected one."""
+    version = daemons.version()
+    if release == "stable" and version[:2] != STABLE:
+        raise PluginError(f"Expected HTCondor {dotted(STABLE)}, but got {dotted(version)}.")
+    if release == "newest" and version[:2] < NEWEST:
+        raise PluginError(
+            f"Expected HTCondor {dotted(NEWEST)} or later, but got {dotted(version)}. "
+            f"Delete {daemons.release_dir.parent} to have it fetched again."
+        )
+    # Ask the daemons that really run, and the DAGMan that a submission would find on PATH.
+    for question in ("condor_status -schedd -af CondorVersion", "condor_dagman -version"):
+        answer = subprocess.run(question.split(), env=os.environ | pool.env, capture_output=True, text=True)
+        if f"CondorVersion: {dotted(version)} " not in answer.stdout:
+            raise PluginError(f"Expected HTCondor {dotted(version)}, but `{question}` says: {answer.stdout}")
+    return version
+
+
 def pytest_configure(config):
     if hasattr(config, "workerinput") or config.option.markexpr == "not pool" or config.option.collectonly:
         return
@@ -36,19 +74,29 @@ def pytest_configure(config):
     base = Path(tempfile.mkdtemp(prefix="bps-tests-", dir="/var/tmp"))
     config.option.basetemp = config.option.basetemp or str(base / "tests")
     config.add_cleanup(lambda: shutil.rmtree(base, ignore_errors=True))
-    pool = PrivatePool(base / "pool", STRICT)
+    release = config.option.htcondor
     try:
+        daemons = find_daemons(release)
+        pool = PrivatePool(base / "pool", STRICT, daemons)
+        config.add_cleanup(pool.stop)
         pool.start()
+        version = check_version(pool, daemons, release)
     except PluginError as error:
+        config.stash[HEADLINE] = f"There is no pool: {error}"
         os.environ[SHARED] = f"!{error}"
     else:
-        config.add_cleanup(pool.stop)
+        config.stash[HEADLINE] = f"Pool tests expect and use HTCondor {dotted(version)}."
         os.environ[SHARED] = "\n".join(f"{name}={value}" for name, value in pool.env.items())
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if HEADLINE in config.stash:
+        terminalreporter.write_line(config.stash[HEADLINE])
 
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"pool", "own_pool"} & set(item.fixturenames):
+        if "daemons" in item.fixturenames:
             item.add_marker("pool")
     # The slowest first, so that they do not finish alone.
     items.sort(key=lambda item: (not item.get_closest_marker("slow"), not item.get_closest_marker("pool")))
@@ -62,20 +110,39 @@ def _no_real_pool(monkeypatch):
         monkeypatch.delenv(name)
 
 
-@pytest.fixture
-def pool(_no_real_pool, monkeypatch):
-    """Use the shared pool. Look only at your own jobs."""
+@pytest.fixture(scope="session")
+def daemons(pytestconfig):
+    """The HTCondor that this test run expects. Every pool test depends on this, and fails without it."""
     shared = os.environ.get(SHARED, "!it was not started")
     if shared.startswith("!"):
         pytest.fail(f"There is no pool: {shared[1:]}")
-    for line in shared.splitlines():
+    return find_daemons(pytestconfig.option.htcondor)
+
+
+@pytest.fixture(scope="session")
+def htcondor_version(daemons):
+    """The daemons' version as three numbers, to compare as in ``htcondor_version >= (24, 7, 3)``."""
+    return daemons.version()
+
+
+@pytest.fixture
+def htcondor_option(daemons, pytestconfig):
+    """The words that make a command which starts its own pool use the expected HTCondor."""
+    release = pytestconfig.option.htcondor
+    return ["--htcondor", release] if release else []
+
+
+@pytest.fixture
+def pool(_no_real_pool, daemons, monkeypatch):
+    """Use the shared pool. Look only at your own jobs."""
+    for line in os.environ[SHARED].splitlines():
         monkeypatch.setenv(*line.split("=", 1))
 
 
 @pytest.fixture
-def own_pool(_no_real_pool, tmp_path, monkeypatch, request):
+def own_pool(_no_real_pool, daemons, tmp_path, monkeypatch, request):
     """Use a pool that the test may break."""
-    with PrivatePool(tmp_path / "pool", STRICT + getattr(request, "param", "")) as private:
+    with PrivatePool(tmp_path / "pool", STRICT + getattr(request, "param", ""), daemons) as private:
         for name, value in private.env.items():
             monkeypatch.setenv(name, value)
         yield private

@@ -24,7 +24,6 @@ def submit(directory, verb="submit", **settings):
     return repo, run, re.search(r"Run Id: (\S+)", output)[1]
 
 
-@pytest.mark.pipeline
 def test_fail_restart_succeed(pool, tmp_path):
     cause = tmp_path / "cause"
     cause.touch()

@@ -52,3 +52,18 @@ def test_prefers_a_complete_installation(path, tmp_path):
     (release / "sbin/condor_startd").unlink()
     with pytest.raises(PluginError, match="Install HTCondor"):
         daemons.find_daemons()
+
+
+@pytest.mark.parametrize(("release", "suite"), [("stable", "trixie"), ("newest", "forky")])
+def test_a_release_that_is_asked_for_outranks_the_installed_one(path, tmp_path, release, suite):
+    for program in daemons._NEEDED:
+        script(tmp_path / "installed" / program)
+    (path / "condor_master").symlink_to(tmp_path / "installed/sbin/condor_master")
+    with pytest.raises(PluginError, match=f"(?s)Debian's {release} HTCondor.*Leave out --htcondor"):
+        daemons.find_daemons(release)
+
+    prefix = tmp_path / f"cache/bps-htcondor/debian-{suite}-{os.uname().machine}"
+    script(prefix / ".complete")
+    found = daemons.find_daemons(release)
+    assert found.release_dir == prefix / "usr"
+    assert found.search_path() == f"{prefix}/condor-bin:{path}"

@@ -12,8 +12,6 @@ import pytest
 from lsst.ctrl.bps.htcondor.errors import PluginError
 from lsst.ctrl.bps.htcondor.sandbox.pool import PrivatePool
 
-pytestmark = pytest.mark.pool
-
 LOCAL_SCHEDD = "import htcondor2 as h; print(h.Collector().locate(h.DaemonType.Schedd)['Name'])"
 
 
@@ -39,11 +37,11 @@ def wait_for(condition):
         time.sleep(0.1)
 
 
-def test_two_schedds_on_loopback_whatever_is_inherited(tmp_path, monkeypatch):
+def test_two_schedds_on_loopback_whatever_is_inherited(tmp_path, monkeypatch, daemons):
     monkeypatch.setenv("_CONDOR_SCHEDD_ADDRESS_FILE", str(tmp_path / "other-pool"))
     monkeypatch.setenv("_condor_SCHEDD_NAME", "other@localhost")
     before = dict(os.environ)
-    with PrivatePool(tmp_path / "a pool" / ("deep/" * 30)) as pool:
+    with PrivatePool(tmp_path / "a pool" / ("deep/" * 30), daemons=daemons) as pool:
         first = run(pool.env, sys.executable, "-c", LOCAL_SCHEDD)
         second = run(pool.second_schedd_env, sys.executable, "-c", LOCAL_SCHEDD)
         assert second == "second@localhost"
@@ -55,8 +53,8 @@ def test_two_schedds_on_loopback_whatever_is_inherited(tmp_path, monkeypatch):
     assert processes_in(tmp_path) == []
 
 
-def test_pid_follows_a_restarted_daemon(tmp_path):
-    with PrivatePool(tmp_path) as pool:
+def test_pid_follows_a_restarted_daemon(tmp_path, daemons):
+    with PrivatePool(tmp_path, daemons=daemons) as pool:
         pids = {name: pool.pid(name) for name in ("master", "collector", "schedd", "schedd2", "startd")}
         assert len(set(pids.values())) == 5
         os.kill(pids["schedd2"], signal.SIGKILL)
@@ -66,14 +64,14 @@ def test_pid_follows_a_restarted_daemon(tmp_path):
         pool.pid("schedd")
 
 
-def test_stop_ends_jobs_and_frozen_daemons(tmp_path):
+def test_stop_ends_jobs_and_frozen_daemons(tmp_path, daemons):
     started = tmp_path / "started"
     job = tmp_path / "job.sh"
     job.write_text(f"#!/bin/sh\ntrap '' TERM QUIT\nsetsid sleep 600 &\ntouch '{started}'\nsleep 600\n")
     job.chmod(0o755)
     (tmp_path / "job.sub").write_text('executable = job.sh\nenvironment = "PATH=/usr/bin:/bin"\nqueue\n')
     (tmp_path / "run.dag").write_text("JOB a job.sub\n")
-    with PrivatePool(tmp_path / "pool") as pool:
+    with PrivatePool(tmp_path / "pool", daemons=daemons) as pool:
         run(pool.second_schedd_env, "condor_submit_dag", "run.dag", cwd=tmp_path)
         wait_for(started.exists)
         assert len(run(pool.second_schedd_env, "condor_q", "-af", "ClusterId").split()) == 2
@@ -84,9 +82,10 @@ def test_stop_ends_jobs_and_frozen_daemons(tmp_path):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda n: n.name)
-def test_the_pool_ends_with_its_owner(tmp_path, number):
+def test_the_pool_ends_with_its_owner(tmp_path, number, htcondor_option):
+    sandbox = [sys.executable, "-m", "lsst.ctrl.bps.htcondor.sandbox", *htcondor_option]
     with subprocess.Popen(
-        [sys.executable, "-m", "lsst.ctrl.bps.htcondor.sandbox", "sh", "-c", "echo ready; exec cat"],
+        [*sandbox, "sh", "-c", "echo ready; exec cat"],
         env=os.environ | {"TMPDIR": str(tmp_path)},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
@@ -104,7 +103,7 @@ def test_the_pool_ends_with_its_owner(tmp_path, number):
         assert list(tmp_path.iterdir()) == []
 
 
-def test_a_pool_that_cannot_start_says_why(tmp_path):
+def test_a_pool_that_cannot_start_says_why(tmp_path, daemons):
     with pytest.raises(PluginError, match=r"(?s)did not start.*Configuration Error"):
-        PrivatePool(tmp_path, extra_config="this is no setting").start()
+        PrivatePool(tmp_path, extra_config="this is no setting", daemons=daemons).start()
     assert processes_in(tmp_path) == []

@@ -12,17 +12,28 @@ from pathlib import Path
 import click
 
 from ..errors import PluginError
+from .daemons import RELEASES, find_daemons
 from .pool import PrivatePool
 from .user import become_ordinary_user
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
+@click.option(
+    "--htcondor",
+    "release",
+    type=click.Choice(list(RELEASES)),
+    help="Which of Debian's HTCondor releases to run. [default: this machine's own, or else stable]",
+)
 @click.argument("command", nargs=-1, required=True)
-def main(command: tuple[str, ...]) -> None:
+def main(release: str | None, command: tuple[str, ...]) -> None:
     """Start a private HTCondor pool, run COMMAND against it, and remove the pool."""
     become_ordinary_user()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with tempfile.TemporaryDirectory(prefix="bps-htcondor-") as name, PrivatePool(Path(name)) as pool:
+    daemons = find_daemons(release)
+    with (
+        tempfile.TemporaryDirectory(prefix="bps-htcondor-") as name,
+        PrivatePool(Path(name), daemons=daemons) as pool,
+    ):
         try:
             code = subprocess.call(command, env=os.environ | pool.env)
         except OSError as error:

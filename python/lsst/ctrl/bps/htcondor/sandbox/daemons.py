@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
-__all__ = ["Daemons", "find_daemons"]
+__all__ = ["RELEASES", "Daemons", "find_daemons"]
 
 import os
+import re
+import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import PluginError
 from . import debian
 
+RELEASES = {"stable": "trixie", "newest": "forky"}
+"""The releases of HTCondor that can be asked for, each with the Debian suite that has it.
+
+Debian 13 (trixie) stays on HTCondor 23.9. Debian testing (forky) follows HTCondor's newest release.
+"""
+
 _SYSTEM_SBIN = "/usr/sbin"
 _NEEDED = (
     *(f"sbin/condor_{name}" for name in ("master", "collector", "negotiator", "procd")),
     *(f"sbin/condor_{name}" for name in ("schedd", "shadow", "startd", "starter")),
-    *(f"bin/condor_{name}" for name in ("config_val", "dagman", "status")),
+    *(f"bin/condor_{name}" for name in ("config_val", "dagman", "status", "version")),
 )
 
 
@@ -32,39 +40,90 @@ class Daemons:
     @property
     def libexec(self) -> Path:
         """The directory of the helper programs, which each packager puts somewhere else."""
-        places = (self.release_dir / name for name in ("libexec/condor", "lib/condor/libexec"))
-        return next((place for place in places if place.is_dir()), self.release_dir / "libexec")
+        for name in ("libexec/condor", "lib/condor/libexec"):
+            if (self.release_dir / name).is_dir():
+                return self.release_dir / name
+        return self.release_dir / "libexec"
+
+    def version(self) -> tuple[int, ...]:
+        """Return the version of these daemons, such as ``(23, 9, 6)``."""
+        program = self.tools / "condor_version"
+        answer = subprocess.run([program], capture_output=True, text=True, check=False)
+        match = re.search(r"CondorVersion: (\d+)\.(\d+)\.(\d+)", answer.stdout)
+        if match is None:
+            raise PluginError(f"{program} did not print a version. {answer.stderr}".strip())
+        return tuple(int(number) for number in match.groups())
+
+    def search_path(self) -> str:
+        """Return this process's ``PATH``, changed so that it leads to the tools of these daemons."""
+        directories = os.get_exec_path()
+        if self.tools.name == debian.TOOLS:
+            # This directory holds nothing but HTCondor. It goes first, or else a run would get
+            # the DAGMan of another HTCondor that the machine has.
+            directories.insert(0, str(self.tools))
+        else:
+            # This may be /usr/bin, which must not hide the user's own Python.
+            directories.append(str(self.tools))
+        return os.pathsep.join(directories)
 
 
-def find_daemons() -> Daemons:
-    """Return the machine's own daemons, or else Debian's, unpacked once into the user's cache."""
-    if installed := _installed():
-        return installed
-    prefix = _cache() / f"debian-{debian.SUITE}-{os.uname().machine}"
+def find_daemons(release: str | None = None) -> Daemons:
+    """Return HTCondor's daemons, unpacking Debian's into the user's cache when first needed.
+
+    Parameters
+    ----------
+    release : `str`, optional
+        A key of `RELEASES`. That release is used whatever the machine has installed. By default
+        the machine's own daemons are used, and the stable release if it has none.
+
+    Returns
+    -------
+    daemons : `Daemons`
+        Where the programs are.
+
+    Raises
+    ------
+    PluginError
+        Raised if Debian's daemons are needed and cannot be had.
+    """
+    if release is None:
+        installed = _installed_daemons()
+        if installed is not None:
+            return installed
+    suite = RELEASES[release or "stable"]
+    prefix = debian.cache_directory() / f"debian-{suite}-{os.uname().machine}"
     try:
-        debian.unpack(prefix)
+        debian.unpack(prefix, suite)
     except (OSError, debian.UnpackError) as error:
-        raise PluginError(
-            f"This machine has no HTCondor daemons, and Debian's could not be unpacked: {error}\n"
-            "Install HTCondor, so that condor_master is on PATH or in /usr/sbin. The package is "
-            "'condor' in Debian 13 and in HTCondor's own apt and dnf repositories (https://htcondor.org). "
-            "Its service need not run. The packages on PyPI and conda-forge have no daemons."
-        ) from error
+        raise PluginError(_cannot_unpack(release, error)) from error
     return Daemons(prefix / "usr", prefix / debian.TOOLS)
 
 
-def _installed() -> Daemons | None:
+def _cannot_unpack(release: str | None, error: Exception) -> str:
+    """Return the message for daemons that could not be unpacked."""
+    if release is not None:
+        return (
+            f"Debian's {release} HTCondor could not be unpacked: {error}\n"
+            "Leave out --htcondor to use an HTCondor that is installed on this machine."
+        )
+    return (
+        f"This machine has no HTCondor daemons, and Debian's could not be unpacked: {error}\n"
+        "Install HTCondor, so that condor_master is on PATH or in /usr/sbin. The package is "
+        "'condor' in Debian 13 and in HTCondor's own apt and dnf repositories (https://htcondor.org). "
+        "Its service need not run. The packages on PyPI and conda-forge have no daemons."
+    )
+
+
+def _installed_daemons() -> Daemons | None:
+    """Return the first complete installation on ``PATH`` or in ``/usr/sbin``."""
     for directory in (*os.get_exec_path(), _SYSTEM_SBIN):
         master = Path(directory, "condor_master")
-        if os.access(master, os.X_OK):
-            release_dir = master.resolve().parent.parent
-            if all(os.access(release_dir / program, os.X_OK) for program in _NEEDED):
-                # Inside another private pool, PATH leads to an unpacked copy with its own links.
-                links = release_dir.parent / debian.TOOLS
-                return Daemons(release_dir, links if links.is_dir() else release_dir / "bin")
+        if not os.access(master, os.X_OK):
+            continue
+        release_dir = master.resolve().parent.parent
+        if not all(os.access(release_dir / program, os.X_OK) for program in _NEEDED):
+            continue
+        # Inside another private pool, PATH leads to an unpacked copy with its own links.
+        links = release_dir.parent / debian.TOOLS
+        return Daemons(release_dir, links if links.is_dir() else release_dir / "bin")
     return None
-
-
-def _cache() -> Path:
-    base = Path(os.environ.get("XDG_CACHE_HOME", ""))
-    return (base if base.is_absolute() else Path.home() / ".cache").resolve() / "bps-htcondor"

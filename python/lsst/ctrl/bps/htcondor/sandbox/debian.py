@@ -6,9 +6,10 @@ loader and the libraries that are unpacked beside them.
 
 from __future__ import annotations
 
-__all__ = ["SUITE", "TOOLS", "UnpackError", "unpack"]
+__all__ = ["TOOLS", "UnpackError", "cache_directory", "unpack"]
 
 import fcntl
+import os
 import re
 import shutil
 import subprocess
@@ -17,7 +18,6 @@ from pathlib import Path
 
 import click
 
-SUITE = "trixie"
 TOOLS = "condor-bin"
 """The directory of links to the patched programs. The rest of ``usr/bin`` must stay off ``PATH``."""
 
@@ -48,8 +48,16 @@ class UnpackError(Exception):
     """Debian's packages cannot be had on this machine."""
 
 
-def unpack(prefix: Path) -> None:
-    """Fill ``prefix``, unless that has been done.
+def cache_directory() -> Path:
+    """Return the directory in the user's cache that unpacked packages are kept in."""
+    base = Path(os.environ.get("XDG_CACHE_HOME", ""))
+    if not base.is_absolute():
+        base = Path.home() / ".cache"
+    return base.resolve() / "bps-htcondor"
+
+
+def unpack(prefix: Path, suite: str) -> None:
+    """Fill ``prefix`` with the HTCondor of a Debian suite, unless that has been done.
 
     One process works while the others wait. The marker is written last, so what an interrupted
     attempt left is never used.
@@ -73,7 +81,7 @@ def unpack(prefix: Path) -> None:
         prefix.mkdir()
         # A new name each time, as the apt-get of a killed attempt may still be running.
         work = Path(tempfile.mkdtemp(prefix=".apt-", dir=prefix))
-        packages = _download(mirror, work)
+        packages = _download(mirror, suite, work)
         _say(f"  3/4 extracting {len(packages)} packages")
         for package in packages:
             _run("dpkg-deb", "--extract", package, prefix)
@@ -96,12 +104,12 @@ def _mirror() -> str:
     return match[1]
 
 
-def _download(mirror: str, work: Path) -> list[Path]:
+def _download(mirror: str, suite: str, work: Path) -> list[Path]:
     """Fetch HTCondor and all that it needs, as apt would for an empty system."""
     for name in ("lists/partial", "archives/partial", "empty"):
         (work / name).mkdir(parents=True)
     (work / "status").touch()
-    (work / "sources.list").write_text(f"deb [signed-by={_KEYRING}] {mirror} {SUITE} main\n")
+    (work / "sources.list").write_text(f"deb [signed-by={_KEYRING}] {mirror} {suite} main\n")
     (work / "apt.conf").write_text(_APT_CONF.format(work=work))
     apt = ("apt-get", "-qq", "--config-file", work / "apt.conf")
     _say("  1/4 reading the list of packages")

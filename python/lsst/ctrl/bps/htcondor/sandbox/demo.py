@@ -19,6 +19,7 @@ import click
 
 from ..errors import PluginError
 from . import pipeline
+from .daemons import find_daemons
 from .pool import PrivatePool
 from .user import become_ordinary_user
 from .watch import JobHistory, watch
@@ -27,7 +28,7 @@ _COMMAND_SECONDS = 180
 _RUN_SECONDS = 420
 
 
-def run_demo(directory: Path | None) -> int:
+def run_demo(directory: Path | None, release: str | None = None) -> int:
     """Run the demo, and return its exit code. For root, this first starts the process again.
 
     Parameters
@@ -35,12 +36,14 @@ def run_demo(directory: Path | None) -> int:
     directory : `pathlib.Path` or `None`
         Where to work; by default, a new temporary directory. If it holds anything, the demo works
         in a new directory inside it. Everything is left there to be looked at.
+    release : `str`, optional
+        Which HTCondor to run, as for `find_daemons`.
     """
     try:
         become_ordinary_user()
         directory = _fresh_directory(directory)
         with _sigterm_as_interrupt():
-            _demonstrate(directory)
+            _demonstrate(directory, release)
     except (PluginError, OSError) as error:
         click.secho(f"The demo failed: {error}", fg="red", err=True)
         return 1
@@ -50,11 +53,13 @@ def run_demo(directory: Path | None) -> int:
     return 0
 
 
-def _demonstrate(directory: Path) -> None:
+def _demonstrate(directory: Path, release: str | None) -> None:
     say = partial(_say, time.monotonic())
     say(f"Working in {directory}")
-    say("Starting a private HTCondor pool")
-    with PrivatePool(directory / "pool") as pool:
+    daemons = find_daemons(release)
+    version = ".".join(str(number) for number in daemons.version())
+    say(f"Starting a private pool of HTCondor {version}")
+    with PrivatePool(directory / "pool", daemons=daemons) as pool:
         bps = partial(_bps, directory, pool)
         say(f"Creating a Butler repository with {pipeline.DETECTORS} detectors")
         repo = pipeline.create_repo(directory)

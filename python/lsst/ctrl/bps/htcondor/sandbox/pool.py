@@ -39,13 +39,15 @@ class PrivatePool:
         Where the pool keeps its configuration, logs and queues. It is made if missing, and stays.
     extra_config : `str`, optional
         HTCondor settings that override the pool's own.
+    daemons : `Daemons`, optional
+        The HTCondor to run. By default, the one that `find_daemons` chooses.
     """
 
-    def __init__(self, directory: Path, extra_config: str = "") -> None:
+    def __init__(self, directory: Path, extra_config: str = "", daemons: Daemons | None = None) -> None:
         self.directory = directory.resolve()
         self._extra_config = extra_config
         self._keeper: subprocess.Popen[bytes] | None = None
-        self._daemons: Daemons | None = None
+        self._daemons = daemons
 
     def __enter__(self) -> Self:
         self.start()
@@ -72,7 +74,7 @@ class PrivatePool:
             raise PluginError("HTCondor refuses jobs from root. Call become_ordinary_user() first.")
         if re.search(r"\$[\w$]*\(|\n", str(self.directory)):
             raise PluginError(f"HTCondor's configuration cannot name the directory {str(self.directory)!r}.")
-        self._daemons = daemons = find_daemons()
+        self._daemons = daemons = self._daemons or find_daemons()
         self._configure(daemons)
         env = _environ_without_condor() | {name: self.env[name] for name in ("CONDOR_CONFIG", "PATH")}
         try:
@@ -124,7 +126,7 @@ class PrivatePool:
         tools = self._daemons.tools
         env = {
             "CONDOR_CONFIG": str(self.directory / config),
-            "PATH": os.pathsep.join([*os.get_exec_path(), str(tools)]),
+            "PATH": self._daemons.search_path(),
         }
         # An inherited _CONDOR_X outranks the files and could lead to a real pool. Adding variables
         # cannot unset it, so give it the value that the files have for X.

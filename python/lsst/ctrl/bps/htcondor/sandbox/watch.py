@@ -25,6 +25,7 @@ with warnings.catch_warnings():
     from htcondor2 import JobEventLog, JobEventType
 
 _MEMORY_HOLD = (21, 102)
+_NODE_NAME = re.compile(r'(?:DAG Node: |DAGNodeName = ")([^"\s]+)')
 _QUANTUM_ID = re.compile(r"^[0-9a-f-]{36}_")
 
 
@@ -66,11 +67,22 @@ def watch(run: Path, say: Callable[[str], None], seconds: float) -> list[JobHist
     raise PluginError(f"The run did not end within {seconds:.0f} seconds.")
 
 
+def _node_name(event: Any) -> str:
+    """Return the name of the DAG node that a submit event belongs to.
+
+    HTCondor writes ``DAG Node: a`` before version 25.11, and ``[ DAGNodeName = "a" ]`` since then.
+    Bindings that know the newer form give it as ``StructuredNotes``, and older ones as ``LogNotes``.
+    """
+    notes = f"{event.get('LogNotes', '')} {event.get('StructuredNotes', '')}"
+    match = _NODE_NAME.search(notes)
+    return match[1] if match else f"job {event.cluster}"
+
+
 def _record(job: JobHistory, event: Any) -> str | None:
     """Add an event to a job's history, and put it in words if it is worth telling."""
     match event.type:
         case JobEventType.SUBMIT:
-            job.name = _QUANTUM_ID.sub("", event.get("LogNotes", "").removeprefix("DAG Node: ")).rstrip("_")
+            job.name = _QUANTUM_ID.sub("", _node_name(event)).rstrip("_")
         case JobEventType.EXECUTE:
             job.memory.append(event.get("ExecuteProps", {}).get("Memory", 0))
             return f"running in a slot of {job.memory[-1]} MiB"
