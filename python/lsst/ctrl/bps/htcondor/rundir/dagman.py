@@ -20,7 +20,7 @@ from .nodestatus import Status
 
 _TAIL = 1 << 17
 _STAMP = re.compile(r"^\d\d/\d\d/\d\d \d\d:\d\d:\d\d(?:\.\d+)? ", re.MULTILINE)
-_SUBMIT_FAILED = re.compile(r"Job submit (?:try \d+/\d+ failed|failed after)")
+_SUBMIT_FAILED = re.compile(r"(?:Job|Node) submit (?:try \d+/\d+ failed|failed after)")
 _COMPLAINT = re.compile(r"^.*(?:ERROR|[Ss]ubmit error|[Ff]ailed to|From submit).*", re.MULTILINE)
 
 

@@ -68,7 +68,10 @@ def job_id(key: bytes) -> str:
 
 def node_of(event: bytes) -> str:
     """Return the DAG node that an event names, or ""."""
-    return event.partition(b"DAG Node: ")[2].partition(b"\n")[0].decode(errors="surrogateescape")
+    name = event.partition(b"DAG Node: ")[2].partition(b"\n")[0]
+    if not name:  # Since 25.11, a submit event names it in a ClassAd.
+        name = event.partition(b'DAGNodeName = "')[2].partition(b'"')[0]
+    return name.decode(errors="surrogateescape")
 
 
 def ending_of(event: bytes) -> tuple[int, bool] | None:
