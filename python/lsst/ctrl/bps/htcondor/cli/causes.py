@@ -12,15 +12,16 @@ from lsst.ctrl.bps import WmsStates
 from ..bulk import in_bulk
 from ..errors import PluginError
 from ..manage import pause, reports
-from ..manage.matching import Verdict, explain_idle
+from ..manage.matching import explain_idle
 from ..rundir import dagman
 from ..rundir.attempts import History, starts_by_host, with_attempts
 from ..rundir.dataids import read_data_ids
 from ..rundir.run import Run
 from ..text import printable
+from .idle_sentences import describe
 from .logtail import read_log_tail
 from .pruning import Pruning
-from .verdicts import Judge, is_out_of_memory
+from .verdicts import Judge, Verdict, is_out_of_memory
 
 _EXAMPLES = 3
 _TROUBLED = (WmsStates.FAILED, WmsStates.HELD, WmsStates.DELETED)
@@ -107,7 +108,8 @@ def _idle(run: Run, notes: list[str]) -> dict[Verdict, History]:
         notes.append(f"The pool could not be asked why jobs are idle. {error.message}")
     unknown = Verdict("idle", "Waiting for a slot or for a retry", "Look again in a minute.")
     for job in pending:
-        groups.setdefault(verdicts.get(job.id, unknown), []).append((job, []))
+        verdict = Verdict(*describe(verdicts[job.id])) if job.id in verdicts else unknown
+        groups.setdefault(verdict, []).append((job, []))
     return groups
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import shlex
 import signal
@@ -10,7 +11,6 @@ from lsst.ctrl.bps import WmsStates
 
 from .. import conventions
 from ..manage import pause
-from ..manage.matching import Verdict
 from ..manage.reports import hold_key
 from ..rundir.attempts import Attempt
 from ..rundir.events import Hold
@@ -18,6 +18,16 @@ from ..rundir.run import Job, Run
 from ..rundir.submitfile import Ladder, read_commands
 from ..text import printable
 from .logtail import TailSampler
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Verdict:
+    """A cause in words, and what to do about it."""
+
+    kind: str
+    summary: str
+    advice: str
+
 
 Judgement = tuple[object, Verdict]
 """What the jobs of one cause have in common, and that cause."""
