@@ -11,8 +11,8 @@ from lsst.ctrl.bps import BaseWmsService, BpsConfig, GenericWorkflow, WmsRunRepo
 from lsst.daf.butler import Config
 from lsst.resources import ResourcePath
 
-from .bulk import in_bulk
 from .errors import BadInputError, PluginError
+from .garbage_collection import in_bulk
 from .htcondor_workflow import HTCondorWorkflow
 from .manage import cancel, query, restart, submit
 from .pool.bindings import check_version

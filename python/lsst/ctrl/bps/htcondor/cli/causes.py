@@ -9,8 +9,8 @@ from collections import Counter
 
 from lsst.ctrl.bps import WmsStates
 
-from ..bulk import in_bulk
 from ..errors import PluginError
+from ..garbage_collection import in_bulk
 from ..manage import pause, reports
 from ..manage.matching import explain_idle
 from ..rundir import dagman

@@ -7,7 +7,7 @@ import math
 import statistics
 from collections.abc import Iterable
 
-from ..bulk import in_bulk
+from ..garbage_collection import in_bulk
 from ..rundir.attempts import Attempt, History
 from ..rundir.run import Run
 

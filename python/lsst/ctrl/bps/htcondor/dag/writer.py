@@ -10,8 +10,8 @@ from importlib import resources
 from pathlib import Path
 
 from .. import conventions
-from ..bulk import in_bulk
 from ..files import open_text, replacing, write_text
+from ..garbage_collection import in_bulk
 from . import quoting, syntax
 from .model import Description, HTCJob, RunPlan
 

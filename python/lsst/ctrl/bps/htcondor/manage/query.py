@@ -9,9 +9,9 @@ from pathlib import Path
 from lsst.ctrl.bps import WmsRunReport, WmsStates
 
 from .. import expressions
-from ..bulk import in_bulk
 from ..conventions import PROVISIONING_NODE
 from ..errors import PluginError
+from ..garbage_collection import in_bulk
 from ..pool.schedd import Ad, Schedd, job_id
 from ..pool.session import PATIENCE, Session
 from ..rundir.dagman import RunStatus, read_status

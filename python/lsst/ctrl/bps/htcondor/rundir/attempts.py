@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Container
 from pathlib import Path
 
-from ..bulk import in_bulk
+from ..garbage_collection import in_bulk
 from . import events
 from .dagfile import PAYLOAD_KINDS
 from .events import STARTED, SUBMITTED, TERMINATED

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from lsst.ctrl.bps import WmsStates
 
-from ..bulk import in_bulk
 from ..errors import BadInputError
+from ..garbage_collection import in_bulk
 from . import dagman, merge, nodestatus
 from .dagfile import PAYLOAD_KINDS, DagFile, Kind, read_rescued
 from .eventlog import DELETED, ENDED, FAILED, SUCCEEDED, EventLog

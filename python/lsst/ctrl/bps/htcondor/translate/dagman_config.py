@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 
-from . import values
-from .lookup import Lookup
+from . import yaml_values
+from .config_lookup import Lookup
 
 _FLAGS = """
 ABORT_DUPLICATES ABORT_ON_SCARY_SUBMIT AGGRESSIVE_SUBMIT ALLOW_ANY_NODE_NAME_CHARACTERS ALWAYS_RUN_POST
@@ -31,20 +31,22 @@ NODE_RECORD_INFO ON_EXIT_REMOVE RECORD_MACHINE_ATTRS
 def _spell(name: str, value: object, warn: Callable[[str], None]) -> str:
     what, short = f"wmsConfig.{name}", name.removeprefix("DAGMAN_")
     if not re.fullmatch(r"[A-Z_]\w*", name, re.ASCII):
-        values.refuse("A name in wmsConfig", name, "letters, digits and '_'")
+        yaml_values.refuse("A name in wmsConfig", name, "letters, digits and '_'")
     if short != name and short in _FLAGS.split():
-        return str(values.flag(what, value))
+        return str(yaml_values.flag(what, value))
     if short != name and short in (*_COUNTS.split(), "DEFAULT_PRIORITY"):
-        return str(values.integer(what, value, low=-(2**31) + 1 if short == "DEFAULT_PRIORITY" else 0))
+        return str(yaml_values.integer(what, value, low=-(2**31) + 1 if short == "DEFAULT_PRIORITY" else 0))
     if short == name or short not in _TEXTS.split():
         warn(f"{what} is no DAGMan setting that this plugin knows. It is passed on as it is.")
-    text = values.text(what, value).strip()
+    text = yaml_values.text(what, value).strip()
     if "\n" in text or text.endswith("\\"):
-        values.refuse(what, value, "one line that does not end in a backslash")
+        yaml_values.refuse(what, value, "one line that does not end in a backslash")
     return text
 
 
 def dagman_config(lookup: Lookup, warn: Callable[[str], None]) -> dict[str, str]:
     """Return the lines of ``dagman.conf``, as names and values."""
     settings = {name.upper(): value for name, value in lookup.merged("wmsConfig").items()}
-    return {name: _spell(name, value, warn) for name, value in settings.items() if not values.is_unset(value)}
+    return {
+        name: _spell(name, value, warn) for name, value in settings.items() if not yaml_values.is_unset(value)
+    }

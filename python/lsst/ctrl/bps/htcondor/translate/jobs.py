@@ -19,13 +19,13 @@ from ..dag.model import Description, HTCJob, NodeOptions
 from ..errors import BadInputError
 from ..memory.retry_policy import policy_commands
 from ..pool.session import Session
-from . import fields, placeholders, profile, values
-from .command import Command
-from .context import Context
-from .directories import Directories
-from .lookup import Lookup
-from .settings import Settings, read_settings
-from .transfer import Transfers
+from . import condor_profile, job_fields, placeholders, yaml_values
+from .command_line import Command
+from .config_lookup import Lookup
+from .file_transfer import Transfers
+from .job_directories import Directories
+from .label_settings import Settings, read_settings
+from .run_context import Context
 
 _Files = tuple[list[Any], list[Any]]
 """A job's inputs and outputs."""
@@ -80,7 +80,7 @@ class JobTranslator:
         return Command(self._context, settings, job, Transfers(self._context, settings.use_shared, *files))
 
     def _sizes(self, job: GenericWorkflowJob, settings: Settings, limit: int | None) -> dict[str, str]:
-        sizes = fields.sizes(job, settings)
+        sizes = job_fields.sizes(job, settings)
         if limit and int(sizes.get(f"My.{MEMORY_BASE}", 0)) > limit:
             self._context.warn(
                 f"{job.label} gets only {limit} MiB: requestMemory is above memoryLimit or requestMemoryMax."
@@ -89,15 +89,15 @@ class JobTranslator:
 
     def _new_kind(self, job: GenericWorkflowJob, files: _Files) -> _Kind:
         settings, directories = self._settings(job.label, job.compute_site, job.compute_cloud)
-        first, job = job, fields.filled(job, settings)
-        rules = fields.retry_policy(job, settings, lambda: self._pool_limit(settings.machines_pattern))
+        first, job = job, job_fields.filled(job, settings)
+        rules = job_fields.retry_policy(job, settings, lambda: self._pool_limit(settings.machines_pattern))
         limit = rules.ladder.limit if rules.ladder else None
         sizes = self._sizes(job, settings, limit)
         # A value that is one plain word becomes a macro, which is all that
         # the other jobs then have to override.
         slots: list[tuple[str, object, str | None]] = []
         known, macros = dict(job.cmdvals), {}
-        for index, key in enumerate(placeholders.value_names(values.text("arguments", job.arguments))):
+        for index, key in enumerate(placeholders.value_names(yaml_values.text("arguments", job.arguments))):
             value = job.cmdvals.get(key)
             macro = f"bps.value{index}" if isinstance(value, str) and quoting.is_plain(value) else None
             slots.append((key, value, macro))
@@ -105,20 +105,23 @@ class JobTranslator:
                 known[key], macros[macro] = quoting.Macro(f"$({macro})"), str(value)
         command = self._command(job, files, settings)
         commands = (
-            macros | fields.common_commands(self._context, job, settings) | command.commands(known) | sizes
+            macros
+            | job_fields.common_commands(self._context, job, settings)
+            | command.commands(known)
+            | sizes
         )
-        commands |= {"My.bps_job_quanta": fields.quanta(job)} | policy_commands(
+        commands |= {"My.bps_job_quanta": job_fields.quanta(job)} | policy_commands(
             rules, f"My.{MEMORY_BASE}" in sizes
         )
-        fixed = fields.user_commands(self._context, job, settings)
+        fixed = job_fields.user_commands(self._context, job, settings)
 
         stem = names.file_name(str(job.label))
         self._file_counts[stem.lower()] += 1
         count = self._file_counts[stem.lower()]
         path = f"{self._submit_directory}/{stem}{f'@{count}' if count > 1 else ''}.sub"
-        description = Description(path, profile.without(commands, fixed) | fixed)
-        options = fields.node_options(job, command)
-        label = fields.shown_label(job.label)
+        description = Description(path, condor_profile.without(commands, fixed) | fixed)
+        options = job_fields.node_options(job, command)
+        label = job_fields.shown_label(job.label)
         return _Kind(first, files, label, settings, directories, description, options, limit, fixed, slots)
 
     def _macro_overrides(self, job: GenericWorkflowJob, kind: _Kind) -> list[tuple[str, str]] | None:
@@ -134,15 +137,15 @@ class JobTranslator:
 
     def _kind_of(self, job: GenericWorkflowJob, files: _Files) -> _Kind:
         key: object = (
-            fields.shared_fields(job),
+            job_fields.shared_fields(job),
             repr(job.retry_unless_exit),
             repr(job.environment) if job.environment else None,
             repr(job.attrs) if job.attrs else None,
             repr(job.profile) if job.profile else None,
             # A job can override a command, but not take one away.
-            fields.is_nothing(job.request_memory),
-            fields.is_nothing(job.request_disk),
-            fields.is_nothing(job.request_walltime),
+            job_fields.is_nothing(job.request_memory),
+            job_fields.is_nothing(job.request_disk),
+            job_fields.is_nothing(job.request_walltime),
             tuple((file.wms_transfer, file.job_shared) for file in files[1]) if files[1] else None,
         )
         try:
@@ -161,8 +164,8 @@ class JobTranslator:
         if overrides is None:
             overrides, own = [], self._command(job, files, kind.settings).commands(job.cmdvals)
         if job.pre_cmdline or job.post_cmdline or options.pre or options.post:
-            options = fields.node_options(
-                fields.filled(job, kind.settings), self._command(job, files, kind.settings)
+            options = job_fields.node_options(
+                job_fields.filled(job, kind.settings), self._command(job, files, kind.settings)
             )
         if (
             job.request_memory != first.request_memory
@@ -171,13 +174,15 @@ class JobTranslator:
         ):
             own |= self._sizes(job, kind.settings, kind.limit)
         if not dict.__eq__(job.quanta_counts, first.quanta_counts):  # Counter's own is slow.
-            own["My.bps_job_quanta"] = fields.quanta(job)
+            own["My.bps_job_quanta"] = job_fields.quanta(job)
         if (node := names.node_name(job.name)) is not job.name:
             own["My.bps_job_name"] = quoting.attribute(job.name)
         if own:
             shared = kind.description.commands
             overrides += [
-                item for item in profile.without(own, kind.fixed).items() if shared.get(item[0]) != item[1]
+                item
+                for item in condor_profile.without(own, kind.fixed).items()
+                if shared.get(item[0]) != item[1]
             ]
 
         self.job_counts[kind.label] += 1

@@ -14,8 +14,8 @@ from ..conventions import PROVISIONING_NODE, TOP_MACRO
 from ..dag import quoting
 from ..dag.model import Description, HTCJob, RunPlan
 from ..errors import BadInputError
-from . import values
-from .lookup import Lookup
+from . import yaml_values
+from .config_lookup import Lookup
 
 _SCRIPT = f"{PROVISIONING_NODE}.bash"
 _COUNTS = ("NodeCount", "MaxIdleTime", "CheckInterval", "MaxConsecutiveFailures", "ShutdownAllowanceSeconds")
@@ -39,7 +39,7 @@ def _wall_time(value: object) -> str:
             f"provisioningMaxWallTime was read as the number {value}, as YAML does with an unquoted time."
             ' Put it in quotes, as in "10:00:00".'
         )
-    return values.text("provisioningMaxWallTime", value)
+    return yaml_values.text("provisioningMaxWallTime", value)
 
 
 def read_provisioning(config: BpsConfig, warn: Callable[[str], None]) -> Provisioning:
@@ -52,7 +52,7 @@ def read_provisioning(config: BpsConfig, warn: Callable[[str], None]) -> Provisi
     nodeset = lookup.text("timestamp")
     known: dict[str, object] = {"nodeset": shlex.quote(nodeset)} if nodeset else {"nodeset": None}
     for key in (f"provisioning{name}" for name in _COUNTS):
-        known[key] = values.integer(key, lookup.get(key))
+        known[key] = yaml_values.integer(key, lookup.get(key))
     for key in (f"provisioning{name}" for name in _WORDS):
         text = _wall_time(lookup.get(key)) if key.endswith("WallTime") else lookup.text(key)
         known[key] = shlex.quote(text) if text else None
@@ -62,7 +62,7 @@ def read_provisioning(config: BpsConfig, warn: Callable[[str], None]) -> Provisi
     return Provisioning(
         nodeset=nodeset,
         script=script,
-        allowance=values.integer("", known["provisioningShutdownAllowanceSeconds"]) or 0,
+        allowance=yaml_values.integer("", known["provisioningShutdownAllowanceSeconds"]) or 0,
         seed_files={os.path.abspath(os.path.expanduser(path)): seed} if seed and path else {},
     )
 

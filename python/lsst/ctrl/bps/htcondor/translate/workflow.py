@@ -13,19 +13,19 @@ import networkx
 from lsst.ctrl.bps import BpsConfig
 
 from .. import conventions
-from ..bulk import in_bulk
 from ..dag import names
 from ..dag.model import HTCDag, RunPlan
 from ..errors import BadInputError
-from . import graph, profile, values
-from .context import Context
+from ..garbage_collection import in_bulk
+from . import condor_profile, graph, yaml_values
+from .config_lookup import Lookup
 from .dagman_config import dagman_config
-from .directories import Directories
-from .fields import shown_label
+from .job_directories import Directories
+from .job_fields import shown_label
 from .jobs import JobTranslator
-from .lookup import Lookup
+from .label_settings import read_settings
 from .provisioning import add_provisioning_job, read_provisioning
-from .settings import read_settings
+from .run_context import Context
 
 
 def _summary(counts: Mapping[str, int], order: list[str]) -> str:
@@ -51,7 +51,7 @@ def check_directory(path: str) -> None:
 def _check_label(lookup: Lookup, label: str) -> None:
     settings = read_settings(lookup, label)
     Directories(settings.directory_template, label)
-    profile.profile_commands(settings.profile)
+    condor_profile.profile_commands(settings.profile)
 
 
 def check_settings(config: BpsConfig) -> None:
@@ -61,10 +61,10 @@ def check_settings(config: BpsConfig) -> None:
     if lookup.flag("provisionResources"):
         read_provisioning(config, warn=lambda message: None)
     _check_label(Lookup(config, "any label"), "any label")
-    tree = values.mapping("The configuration", config)
+    tree = yaml_values.mapping("The configuration", config)
     for label in [
-        *values.mapping("pipetask", tree.get("pipetask")),
-        *values.mapping("cluster", tree.get("cluster")),
+        *yaml_values.mapping("pipetask", tree.get("pipetask")),
+        *yaml_values.mapping("cluster", tree.get("cluster")),
     ]:
         try:
             _check_label(Lookup(config, label), label)
@@ -84,7 +84,7 @@ def plan_run(config: BpsConfig, workflow: Any, out_prefix: str, attrs: Mapping[s
     plan.config = dagman_config(lookup, context.warn)
     provisioning = read_provisioning(config, context.warn) if lookup.flag("provisionResources") else None
     context.nodeset = provisioning.nodeset if provisioning else ""
-    if limit := values.integer("memoryLimit", lookup.get("memoryLimit"), low=1):
+    if limit := yaml_values.integer("memoryLimit", lookup.get("memoryLimit"), low=1):
         config[".bps_defined.memory_limit"] = limit
 
     # A control workflow shares the directory with the one that it prepares.
@@ -106,7 +106,7 @@ def plan_run(config: BpsConfig, workflow: Any, out_prefix: str, attrs: Mapping[s
     control = names.file_name(workflow.name + conventions.CONTROL_SUFFIX)
     if provisioning and not os.path.exists(f"{root}/{control}.dag"):
         add_provisioning_job(plan, provisioning, submit_directory)
-    profile.attributes("the run's attributes", dag.attrs)
+    condor_profile.attributes("the run's attributes", dag.attrs)
     for inner in dag.walk():
         if inner is not dag:
             inner.attrs = {name: value for name, value in dag.attrs.items() if name != "bps_provisioning_job"}

@@ -10,7 +10,7 @@ from typing import Any
 from lsst.ctrl.bps import BpsConfig
 
 from ..errors import BadInputError
-from . import values
+from . import yaml_values
 
 _REFERENCE = re.compile(r"(?<![${])\{([A-Za-z_]\w*)\}")
 _VARIABLE = re.compile(r"\$\{(\w+)\}|(?<!\$)\$(\w+)\b(?!\()")
@@ -34,7 +34,7 @@ class Lookup:
         self, config: BpsConfig, label: str = "", site: str | None = None, cloud: str | None = None
     ) -> None:
         self._config = config
-        self._tree = tree = values.mapping("The configuration", config)
+        self._tree = tree = yaml_values.mapping("The configuration", config)
         self._current: dict[str, Any] = {"label": label, "jobLabel": label} if label else {}
         self._own: dict[str, Any] = {}
         self._sections: list[Mapping[str, Any]] = []
@@ -46,10 +46,10 @@ class Lookup:
         self._enter("site", self.site)
         self._enter("cloud", self.fill(cloud or self.raw("computeCloud")))
         for section in self._sections[:0:-1] if self._own else ():  # A site may amend such a section.
-            self._own = self._own | values.mapping(label, section.get(label))
+            self._own = self._own | yaml_values.mapping(label, section.get(label))
 
     def _enter(self, kind: str, name: object) -> bool:
-        section = values.mapping(kind, self._tree.get(kind)).get(str(name))
+        section = yaml_values.mapping(kind, self._tree.get(kind)).get(str(name))
         if isinstance(section, Mapping):
             self._current[f"curr_{kind}"] = name
             self._sections.append(section)
@@ -88,18 +88,18 @@ class Lookup:
 
     def flag(self, key: str, default: bool = False) -> bool:
         """Return a setting that is true or false."""
-        return values.flag(key, self.get(key), default)
+        return yaml_values.flag(key, self.get(key), default)
 
     def text(self, key: str) -> str:
         """Return a setting that is text."""
-        return values.text(key, self.get(key))
+        return yaml_values.text(key, self.get(key))
 
     def merged(self, *path: str) -> dict[str, Any]:
         """Return a section put together from all levels; the nearest wins."""
         result: dict[str, Any] = {}
         for section in (self._tree, *reversed(self._sections)):
             for key in path:
-                section = values.mapping(".".join(path), section.get(key))
+                section = yaml_values.mapping(".".join(path), section.get(key))
             result |= section
         return {str(key): self.fill(value) for key, value in result.items()}
 
@@ -122,6 +122,6 @@ class Lookup:
         if missing := dict.fromkeys(name for name, found in self._references(key, known, ()) if not found):
             raise BadInputError(f"{key} needs {', '.join(missing)}, which must be set in the submit YAML.")
         try:
-            return values.text(key, self._search(key, known, replace=True)[1])
+            return yaml_values.text(key, self._search(key, known, replace=True)[1])
         except (ValueError, IndexError) as error:
             raise BadInputError(f"{key} cannot be filled in: {error}. Write a plain brace twice.") from None

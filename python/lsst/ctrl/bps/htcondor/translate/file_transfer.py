@@ -12,7 +12,7 @@ from lsst.ctrl.bps import GenericWorkflowFile
 from ..conventions import TOP_MACRO
 from ..dag import names, quoting
 from ..errors import BadInputError
-from .context import Context
+from .run_context import Context
 
 _URL = re.compile(r"[A-Za-z][\w+.-]*://")
 _FIT_FOR_A_LIST = re.compile(r"[^,$\\\"]*[^,$\\\"\s]").fullmatch

@@ -10,7 +10,7 @@ from typing import Any
 from .. import expressions
 from ..dag import quoting
 from ..errors import BadInputError
-from . import values
+from . import yaml_values
 
 _EXPRESSIONS = re.compile(r"requirements|rank|(periodic|on_exit)_\w+|retry_until|leave_in_queue|My\..*")
 _NOT_COMMANDS = {"queue", "if", "elif", "else", "endif", "include", "use", "error", "warning"}
@@ -23,17 +23,17 @@ def attributes(what: str, attrs: Mapping[str, Any]) -> dict[str, str]:
     """Return the submit commands that set attributes to these values."""
     for name, value in attrs.items():
         if not re.fullmatch(r"[A-Za-z_]\w*", str(name), re.ASCII):
-            values.refuse(f"A name in {what}", name, "letters, digits and '_'")
+            yaml_values.refuse(f"A name in {what}", name, "letters, digits and '_'")
         if isinstance(value, float) and not math.isfinite(value):
-            values.refuse(f"{what}.{name}", value, "a finite number")
-        values.text(f"{what}.{name}", value)
+            yaml_values.refuse(f"{what}.{name}", value, "a finite number")
+        yaml_values.text(f"{what}.{name}", value)
     return {f"My.{name}": quoting.attribute(value) for name, value in attrs.items()}
 
 
 def notification(name: str, when: str) -> dict[str, str]:
     """Ask for mail in a way that DAGMan, which turns it off, cannot undo."""
     if when.lower() not in _NOTIFICATIONS:
-        values.refuse(name, when, "Never, Always, Complete or Error")
+        yaml_values.refuse(name, when, "Never, Always, Complete or Error")
     return {"My.JobNotification": str(_NOTIFICATIONS.index(when.lower()))}
 
 
@@ -44,13 +44,13 @@ def _command(key: str, value: Any) -> dict[str, str]:
     if not re.fullmatch(r"[A-Za-z_][\w.]*", key, re.ASCII) or key.lower() in _NOT_COMMANDS:
         raise BadInputError(f"{name} is not a submit command. Remove it.")
     key = "My." + key[3:] if key.lower().startswith("my.") else key.lower()
-    text = str(value).lower() if isinstance(value, bool) else values.text(name, value).strip()
+    text = str(value).lower() if isinstance(value, bool) else yaml_values.text(name, value).strip()
     if key == "notification":
         return notification(name, text)
     if _EXPRESSIONS.fullmatch(key) and text and "$(" not in text:
         text = expressions.checked(text, name)[1:-1]
     if "\n" in text or "\r" in text or text.endswith("\\"):
-        values.refuse(name, value, "one line that does not end in a backslash")
+        yaml_values.refuse(name, value, "one line that does not end in a backslash")
     return {key: text}
 
 

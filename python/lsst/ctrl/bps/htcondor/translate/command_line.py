@@ -14,11 +14,11 @@ from ..conventions import RUN_DIR_MACRO
 from ..dag import quoting
 from ..dag.quoting import Macro
 from ..errors import BadInputError
-from . import values
-from .context import Context
+from . import yaml_values
+from .file_transfer import Transfers, local_path, submit_path
+from .label_settings import COMMAND_SLOT, EXPORTS_SLOT, NAME_SLOT, Settings
 from .placeholders import Expander, Piece, Variable
-from .settings import COMMAND_SLOT, EXPORTS_SLOT, NAME_SLOT, Settings
-from .transfer import Transfers, local_path, submit_path
+from .run_context import Context
 
 _RUN_DIR = Macro(f"$({RUN_DIR_MACRO})")
 
@@ -78,10 +78,10 @@ class Command:
 
     def _environment(self) -> dict[str, list[Piece]]:
         result = {}
-        for name, value in values.mapping("environment", self._job.environment).items():
+        for name, value in yaml_values.mapping("environment", self._job.environment).items():
             if not re.fullmatch(r"[A-Za-z_]\w*", str(name), re.ASCII):
-                values.refuse("A name in environment", name, "letters, digits and '_'")
-            text = value if isinstance(value, str) else values.text(f"environment.{name}", value)
+                yaml_values.refuse("A name in environment", name, "letters, digits and '_'")
+            text = value if isinstance(value, str) else yaml_values.text(f"environment.{name}", value)
             result[name] = self._expander.text(quoting.one_line(text))
         return result
 
@@ -150,7 +150,7 @@ class Command:
 
     def commands(self, known: Mapping[str, object]) -> dict[str, str]:
         """Return the submit commands, given the values of ``{name}``."""
-        arguments = self._expander.words(values.text("arguments", self._job.arguments), known)
+        arguments = self._expander.words(yaml_values.text("arguments", self._job.arguments), known)
         environment, settings = self._environment(), self._settings
         if settings.shell_text is None:
             if environment and not settings.htc_environment:
@@ -169,7 +169,7 @@ class Command:
     def script(self, name: str, line: object) -> str:
         """Spell a PRE or POST command for the node script."""
         expander = Expander(self._files.origin, self._settings.lookup.get)
-        words = expander.words(values.text(name, line), self._job.cmdvals)
+        words = expander.words(yaml_values.text(name, line), self._job.cmdvals)
         texts = [self._as_text(word) for word in words]
         if texts and "/" in texts[0]:
             texts[0] = os.path.abspath(texts[0])

@@ -15,11 +15,11 @@ from ..dag import names, quoting
 from ..dag.model import NO_OPTIONS, NodeOptions
 from ..memory.ladder import Ladder
 from ..memory.retry_policy import RetryPolicy
-from . import profile, values
-from .command import Command
-from .context import Context
+from . import condor_profile, yaml_values
+from .command_line import Command
+from .label_settings import Settings
 from .placeholders import ATTEMPT
-from .settings import Settings
+from .run_context import Context
 
 SUBMIT_SITE = "BPS_SUBMIT"
 
@@ -41,15 +41,15 @@ def filled(job: GenericWorkflowJob, settings: Settings) -> GenericWorkflowJob:
     attrs: object = job.attrs
     own: object = job.profile
     if isinstance(attrs, Config):
-        job.attrs = {name: fill(value) for name, value in values.mapping("attrs", attrs).items()}
+        job.attrs = {name: fill(value) for name, value in yaml_values.mapping("attrs", attrs).items()}
     if isinstance(own, Config):
-        job.profile = values.mapping("profile", own) | {"condor": {}}  # The settings have that part.
+        job.profile = yaml_values.mapping("profile", own) | {"condor": {}}  # The settings have that part.
     return job
 
 
 def is_nothing(size: object) -> bool:
     """Say, quickly, whether a request is unset or zero."""
-    return not size or (isinstance(size, str) and (not size.strip("0.:+eE ") or values.is_unset(size)))
+    return not size or (isinstance(size, str) and (not size.strip("0.:+eE ") or yaml_values.is_unset(size)))
 
 
 def shown_label(label: object) -> str:
@@ -60,15 +60,15 @@ def shown_label(label: object) -> str:
 def _walltime(value: object) -> int | None:
     if clock := re.fullmatch(r"(\d+):([0-5]\d):([0-5]\d)", str(value)):
         return int(clock[1]) * 3600 + int(clock[2]) * 60 + int(clock[3])
-    return values.integer("requestWalltime (seconds)", value)
+    return yaml_values.integer("requestWalltime (seconds)", value)
 
 
 def sizes(job: GenericWorkflowJob, settings: Settings) -> dict[str, str]:
     """Return the commands for the requests that vary from job to job."""
     fill, result = settings.lookup.fill, {}
-    if memory := values.integer("requestMemory (MiB)", fill(job.request_memory)):
+    if memory := yaml_values.integer("requestMemory (MiB)", fill(job.request_memory)):
         result[f"My.{conventions.MEMORY_BASE}"] = str(memory)
-    if disk := values.integer("requestDisk (MB)", fill(job.request_disk)):
+    if disk := yaml_values.integer("requestDisk (MB)", fill(job.request_disk)):
         result["request_disk"] = f"{disk}M"
     if job.request_walltime is not None and (seconds := _walltime(fill(job.request_walltime))):
         # Not "RequestWalltime": HTCondor would look for a machine that has some.
@@ -85,32 +85,33 @@ def quanta(job: GenericWorkflowJob) -> str:
 
 def retry_policy(job: GenericWorkflowJob, settings: Settings, pool_limit: Callable[[], int]) -> RetryPolicy:
     """Return a job's policy. The pool is asked only if no limit is set."""
-    multiplier = values.number("memoryMultiplier", job.memory_multiplier)
-    most = values.integer("requestMemoryMax (MiB)", job.request_memory_max)
-    abort = values.integer("abortOnValue", job.abort_on_value, high=255)
+    multiplier = yaml_values.number("memoryMultiplier", job.memory_multiplier)
+    most = yaml_values.integer("requestMemoryMax (MiB)", job.request_memory_max)
+    abort = yaml_values.integer("abortOnValue", job.abort_on_value, high=255)
     ladder = None
     if multiplier is not None and multiplier > 1 and not is_nothing(job.request_memory):
         limit = settings.memory_limit or pool_limit()
         limit = min(limit, most or limit)
         ladder = Ladder(multiplier, limit, "requestMemoryMax" if limit == most else "memoryLimit")
     return RetryPolicy(
-        retries=values.integer("numberOfRetries", job.number_of_retries) or 0,
-        final_exits=values.exit_codes("retryUnlessExit", job.retry_unless_exit) + ((abort,) if abort else ()),
+        retries=yaml_values.integer("numberOfRetries", job.number_of_retries) or 0,
+        final_exits=yaml_values.exit_codes("retryUnlessExit", job.retry_unless_exit)
+        + ((abort,) if abort else ()),
         ladder=ladder,
         release=settings.release,
     )
 
 
 def _priority(job: GenericWorkflowJob) -> int | None:
-    return values.integer("priority", job.priority, low=-(2**31) + 1)
+    return yaml_values.integer("priority", job.priority, low=-(2**31) + 1)
 
 
 def _warn_of_unsupported(context: Context, job: GenericWorkflowJob) -> None:
     if job.queue:
         context.warn("'queue' is ignored: HTCondor has none. Choose machines with nodeset or requirements.")
-    if not values.flag("preemptible", job.preemptible, True):
+    if not yaml_values.flag("preemptible", job.preemptible, True):
         context.warn("'preemptible: false' is ignored: only the pool's own policy can rule out preemption.")
-    if others := sorted(set(values.mapping("profile", job.profile)) - {"condor"}):
+    if others := sorted(set(yaml_values.mapping("profile", job.profile)) - {"condor"}):
         context.warn(f"Only the 'condor' part of a profile is used, not {', '.join(others)}.", "profile")
 
 
@@ -119,17 +120,18 @@ def common_commands(context: Context, job: GenericWorkflowJob, settings: Setting
     _warn_of_unsupported(context, job)
     output = "$(JOB).$(Cluster)" + ("" if settings.overwrite_files else f".{ATTEMPT.text}") + ".out"
     texts = {
-        "accounting_group": values.text("accountingGroup", job.accounting_group) or settings.accounting_group,
-        "accounting_group_user": values.text("accountingUser", job.accounting_user)
+        "accounting_group": yaml_values.text("accountingGroup", job.accounting_group)
+        or settings.accounting_group,
+        "accounting_group_user": yaml_values.text("accountingUser", job.accounting_user)
         or settings.accounting_user,
-        "concurrency_limits": values.text("concurrencyLimit", job.concurrency_limit),
-        "notify_user": values.text("mailTo", job.mail_to),
-        "request_cpus": str(values.integer("requestCpus", job.request_cpus) or ""),
+        "concurrency_limits": yaml_values.text("concurrencyLimit", job.concurrency_limit),
+        "notify_user": yaml_values.text("mailTo", job.mail_to),
+        "request_cpus": str(yaml_values.integer("requestCpus", job.request_cpus) or ""),
         "priority": str(_priority(job) or ""),
     }
     for key, name in (("accounting_group", "accountingGroup"), ("accounting_group_user", "accountingUser")):
         if re.search(r"\s", texts[key]):
-            values.refuse(name, texts[key], "one word")
+            yaml_values.refuse(name, texts[key], "one word")
     result = {
         "universe": "vanilla",
         "output": output,
@@ -140,15 +142,15 @@ def common_commands(context: Context, job: GenericWorkflowJob, settings: Setting
         "My.bps_job_name": '"$(JOB)"',
         "My.bps_job_label": quoting.attribute(shown_label(job.label)),
     } | {key: quoting.literal(text.strip()) for key, text in texts.items() if text}
-    if when := values.text("whenToMail", job.when_to_mail) or ("Error" if job.mail_to else ""):
-        result |= profile.notification("whenToMail", when)
-    return result | profile.attributes("attrs", values.mapping("attrs", job.attrs))
+    if when := yaml_values.text("whenToMail", job.when_to_mail) or ("Error" if job.mail_to else ""):
+        result |= condor_profile.notification("whenToMail", when)
+    return result | condor_profile.attributes("attrs", yaml_values.mapping("attrs", job.attrs))
 
 
 def user_commands(context: Context, job: GenericWorkflowJob, settings: Settings) -> dict[str, str]:
     """Return the profile, which wins over all else, joined with the nodeset."""
-    own = values.mapping("profile.condor", values.mapping("profile", job.profile).get("condor"))
-    result = profile.profile_commands(settings.profile | own)
+    own = yaml_values.mapping("profile.condor", yaml_values.mapping("profile", job.profile).get("condor"))
+    result = condor_profile.profile_commands(settings.profile | own)
     # The control jobs of a batch submission cannot wait for their own glideins.
     if nodeset := settings.nodeset if settings.site == SUBMIT_SITE else context.nodeset or settings.nodeset:
         match = f"Target.Nodeset == {quoting.attribute(nodeset)}"
@@ -160,13 +162,13 @@ def user_commands(context: Context, job: GenericWorkflowJob, settings: Settings)
 def node_options(job: GenericWorkflowJob, command: Command) -> NodeOptions:
     """Return what DAGMan does for a job."""
     pre, post = command.script("preCmdline", job.pre_cmdline), command.script("postCmdline", job.post_cmdline)
-    category = values.text("category", job.category)
+    category = yaml_values.text("category", job.category)
     options = NodeOptions(
         pre=pre and f"pre $JOB {pre}",
         post=post and f"post $JOB $RETURN {post}",
         priority=_priority(job),
         category=names.file_name(category) if category else None,
-        abort_on=values.integer("abortOnValue", job.abort_on_value, high=255),
-        abort_return=values.integer("abortReturnValue", job.abort_return_value, high=255),
+        abort_on=yaml_values.integer("abortOnValue", job.abort_on_value, high=255),
+        abort_return=yaml_values.integer("abortReturnValue", job.abort_return_value, high=255),
     )
     return NO_OPTIONS if options == NO_OPTIONS else options

@@ -7,8 +7,8 @@ from typing import Any
 
 from .. import expressions
 from ..errors import BadInputError
-from . import values
-from .lookup import Lookup
+from . import yaml_values
+from .config_lookup import Lookup
 
 COMMAND_SLOT, EXPORTS_SLOT, NAME_SLOT = "\0command\0", "\0exports\0", "\0name\0"
 _SNIPPETS = ("setupEnv", "customEnvSetup", "postEnvSetup", "jobCleanup")
@@ -41,8 +41,8 @@ class Settings:
 def _directory_template(lookup: Lookup, label: str) -> str:
     template = lookup.raw("subDirTemplate")
     if not isinstance(template, str | None):
-        template = values.mapping("subDirTemplate", template).get(label)
-    return "{label}" if template is None else values.text("subDirTemplate", template)
+        template = yaml_values.mapping("subDirTemplate", template).get(label)
+    return "{label}" if template is None else yaml_values.text("subDirTemplate", template)
 
 
 def _shell_text(lookup: Lookup) -> str:
@@ -59,8 +59,8 @@ def read_settings(lookup: Lookup, label: str) -> Settings:
     release = lookup.text("releaseExpr")
     return Settings(
         lookup=lookup,
-        site=values.text("computeSite", lookup.site),
-        memory_limit=values.integer("memoryLimit", lookup.get("memoryLimit"), low=1),
+        site=yaml_values.text("computeSite", lookup.site),
+        memory_limit=yaml_values.integer("memoryLimit", lookup.get("memoryLimit"), low=1),
         machines_pattern=lookup.text("executeMachinesPattern") or ".*worker.*",
         release=expressions.checked(release, "releaseExpr") if release else None,
         overwrite_files=lookup.flag("overwriteJobFiles", True),
