@@ -5,15 +5,16 @@ import os
 import signal
 import subprocess
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 from support import Scenario, ads, command, finish, report, service, until
 
 from lsst.ctrl.bps import WmsStates
 from lsst.ctrl.bps.htcondor import DeniedError, UnreachableError, condor_history, condor_q, condor_status
-from lsst.ctrl.bps.htcondor.pool.guard import Guard, Transient
+from lsst.ctrl.bps.htcondor.pool.faults import Transient
+from lsst.ctrl.bps.htcondor.pool.guard import Guard
 from lsst.ctrl.bps.htcondor.sandbox.pipeline import find_script
 
 pytestmark = pytest.mark.slow
@@ -27,7 +28,8 @@ def broken(pool, daemon, how):
     os.kill(stopped, signal.SIGSTOP)
     if how != "frozen":
         os.kill(pid, signal.SIGKILL if how == "killed" else signal.SIGQUIT)
-        time.sleep(1)
+        # The stopped master cannot collect it.
+        until(lambda: psutil.Process(pid).status() == psutil.STATUS_ZOMBIE)
     try:
         yield
     finally:
@@ -72,12 +74,11 @@ def test_schedd_comes_back(own_pool, tmp_path, caplog, how):
                 lambda: service.restart(str(failed.path))[1],
                 lambda: service.cancel(live.id),
             )
-            time.sleep(10)
+            until(lambda: caplog.text.count("Waiting for the ") >= 5)
             assert not pending.done()
         results = pending.result()
     assert results[1:] == [failed.name, results[2], failed.name, (True, "")]
     assert results[2] in (WmsStates.RUNNING, WmsStates.DELETED)
-    assert caplog.text.count("Waiting for the ") >= 5
     assert finish(fresh.path) == finish(failed.path) == "SUCCEEDED"
     until(lambda: not ads("true"))
     assert len(ads(f"{fresh.constraint()} && JobUniverse == 7", condor_history)) == 1
@@ -177,17 +178,19 @@ def test_a_lost_reply_is_not_acted_on_twice(pool, scenario, monkeypatch, call):
         result = once(self, daemon, name, *arguments)
         if name == call and not lost.is_set():
             lost.set()
-            time.sleep(4)
+            # The call has taken effect, and a repeat could now do harm.
+            until(lambda: scenario.starts("job" if call == "submit" else "finalJob"))
             raise Transient("lost")
         return result
 
     monkeypatch.setattr(Guard, "once", losing)
     scenario.add("job", "wait")
-    scenario.final("use:1")
+    scenario.final("wait")
     scenario.submit()
     until(lambda: scenario.starts("job"))
     assert len(ads(f"{scenario.constraint()} && JobUniverse == 7")) == 1
     assert service.cancel(scenario.id) == (True, "")
+    scenario.release("finalJob")
     until(lambda: not scenario.queue())
     assert lost.is_set()
     assert scenario.states() == {"job": "DELETED", "finalJob": "SUCCEEDED"}

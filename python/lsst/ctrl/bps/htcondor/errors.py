@@ -10,17 +10,53 @@ import click
 class PluginError(click.ClickException, RuntimeError):
     """A failure whose message says all that the user needs.
 
-    ``bps`` is a click program, so it prints this as one line and no traceback.
+    This is the base of the plugin's other errors, so catching it catches all.
+
+    Parameters
+    ----------
+    message : `str`
+        What happened, and what to do about it. It is kept as the attribute
+        ``message``.
+
+    Notes
+    -----
+    ``bps`` is a click program, so it prints the message without a traceback.
     """
 
 
 class BadInputError(PluginError, ValueError):
-    """A setting, job, id or constraint is wrong. Trying again will not help."""
+    """A setting, job, id or constraint is wrong.
+
+    Trying again will not help until the input is changed.
+
+    Parameters
+    ----------
+    message : `str`
+        Which input is wrong, and how to put it right.
+    """
 
 
 class UnreachableError(PluginError):
-    """A daemon did not answer in time. This says nothing about its jobs."""
+    """A daemon did not answer in time.
+
+    This says nothing about the daemon's jobs. They may still be running, and a
+    submission may have arrived. Trying again later may help.
+
+    Parameters
+    ----------
+    message : `str`
+        Which daemon did not answer, and how the last call to it failed.
+    """
 
 
 class DeniedError(PluginError):
-    """A daemon answered, and refused."""
+    """HTCondor refused the request, and did not carry it out.
+
+    The cause is a rule of the site, a missing credential or permission, or a
+    queue that stayed full.
+
+    Parameters
+    ----------
+    message : `str`
+        Who refused, and the reason in the site's own words.
+    """

@@ -28,7 +28,8 @@ from ..rundir.layout import RESTART_NOTE, Layout, attempt_file, find_layout, res
 from ..rundir.reader import RunReader
 from ..rundir.run import Dag, Run
 from . import ids, rescue
-from .submit import locked, send
+from .lock import locked
+from .submit import send
 
 _LOG = logging.getLogger(__name__)
 _OF_ONE_ATTEMPT = (".nodes.log", ".node_status", ".metrics", ".dagman.out", ".lock", ".halt")

@@ -2,76 +2,111 @@
 
 from __future__ import annotations
 
-import contextlib
-import fcntl
 import logging
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from lsst.ctrl.bps import WmsStates
 
 from .. import conventions
-from ..errors import BadInputError, PluginError
-from ..pool.schedd import job_id
+from ..errors import BadInputError, UnreachableError
+from ..pool.faults import RefusedForNow
+from ..pool.schedd import Ad, job_id
 from ..pool.session import Session
+from ..pool.submission import GETENV_SETTING, submit_dag
+from ..rundir.dagfile import Kind, read_dag, submit_paths
 from ..rundir.dagman import read_status
 from ..rundir.info import Info, write_info
 from ..rundir.layout import Layout, find_layout
 from ..rundir.submitfile import read_commands
+from .lock import locked
 
 _LOG = logging.getLogger(__name__)
 
 
-@contextlib.contextmanager
-def locked(session: Session, root: Path) -> Iterator[None]:
-    """Be the only one to change a run. A killed holder leaves no stale lock."""
-    with contextlib.ExitStack() as stack:
-        try:
-            stream = stack.enter_context(open(root / ".bps-htcondor.lock", "ab"))
-            fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise PluginError(
-                f"Another command is submitting or changing {root}. Wait for it to end."
-            ) from None
-        except OSError as error:
-            raise PluginError(
-                f"Cannot lock {root}: {error.strerror}. It must be writable, with file locks."
-            ) from None
-        session.share(stream.fileno())
-        stack.callback(session.share)
-        yield
+def _submit_files(top_dag: Path) -> Iterator[Path]:
+    """Yield the submit files of a DAG's jobs, and of the sub-DAGs that have been written."""
+    to_read = [top_dag]
+    seen = {top_dag}
+    while to_read:
+        nodes = read_dag(to_read.pop()).nodes
+        yield from submit_paths(node for node in nodes if node.kind is not Kind.SUBDAG)
+        for path in submit_paths(node for node in nodes if node.kind is Kind.SUBDAG):
+            if path not in seen and path.exists():
+                seen.add(path)
+                to_read.append(path)
+
+
+def _takes_every_variable(submit_file: Path) -> bool:
+    """Say whether a submit file has ``getenv = true``."""
+    commands = {key.lower(): value for key, value in read_commands(submit_file).items()}
+    return commands.get("getenv", "").strip().lower() == "true"
+
+
+def _refuse_getenv(layout: Layout, settings: Mapping[str, str]) -> None:
+    """Raise if DAGMan or any job would take the whole environment, which the site forbids.
+
+    HTCondor itself would refuse a job only when its turn came, perhaps hours later.
+    """
+    if settings[GETENV_SETTING].strip().lower() == "true":
+        culprit = "DAGMan's own job"
+    else:
+        path = next(filter(_takes_every_variable, _submit_files(layout.dag)), None)
+        if path is None:
+            return
+        culprit = str(path)
+    raise BadInputError(
+        "This site does not let a job take all of your shell's variables (SUBMIT_ALLOW_GETENV is false),"
+        f" and {culprit} would. Nothing was submitted. List the variables that the jobs need in both"
+        f" wmsConfig.{GETENV_SETTING} and profile.condor.getenv, for example as"
+        ' "PATH, PYTHONPATH, LD_LIBRARY_PATH, *_DIR". Then submit your configuration again.'
+    )
+
+
+def _info_of(ad: Ad, local_name: str) -> Info:
+    """Return what the run directory records about its DAGMan job."""
+    kept = {
+        name: value
+        for name, value in ad.items()
+        if name in ("ClusterId", "GlobalJobId") or name.startswith("bps_")
+    }
+    # A global id is "schedd#cluster.proc", and at most sites "#time" after that.
+    schedd, _, _ = str(ad.get("GlobalJobId", "")).rpartition(f"#{job_id(ad)}")
+    return Info(schedd or local_name, job_id(ad), kept)
 
 
 def send(session: Session, layout: Layout) -> Info:
-    """Submit a run's DAG, and record its job."""
-    settings = {"DAGMAN_MANAGER_JOB_APPEND_GETENV": "TRUE"} | read_commands(
-        layout.root / conventions.DAGMAN_CONFIG
-    )
-    ad = session.local().submit(layout.dag, settings)
-    kept = {
-        key: value
-        for key, value in ad.items()
-        if key in ("ClusterId", "GlobalJobId") or key.startswith("bps_")
-    }
-    info = Info(ad["GlobalJobId"].rsplit("#", 2)[0], job_id(ad), kept)
+    """Submit a run's DAG, and record its job. The caller must hold the run's lock."""
+    settings = {GETENV_SETTING: "TRUE"} | read_commands(layout.root / conventions.DAGMAN_CONFIG)
+    if not session.allows_getenv():
+        with session.off_the_clock():
+            _refuse_getenv(layout, settings)
+
+    schedd = session.local()
+    info = _info_of(submit_dag(schedd, layout.dag, settings), schedd.name)
     try:
         write_info(layout.info, info)
-    except OSError as error:  # The run is under way, so this must not look like a failure.
+    except OSError as error:
+        # The run is under way, so this must not look like a failure.
         _LOG.warning("Run %s was submitted, but %s could not be written: %s", info.id, layout.info, error)
     return info
 
 
 def submit(root: Path) -> Info:
-    """Submit a run that has been prepared."""
+    """Submit a run that has been prepared, and return the record of its job."""
     layout = find_layout(root)
+    restart = f"bps restart --id {shlex.quote(str(root))}"
     with Session() as session, locked(session, layout.root):
-        if (status := read_status(layout)).state is not WmsStates.UNREADY:
+        status = read_status(layout)
+        if status.state is not WmsStates.UNREADY:
             raise BadInputError(
                 f"{root} was already submitted, as {status.id}. Use bps restart to run it again."
             )
         try:
             return send(session, layout)
-        except PluginError as error:
-            raise type(error)(
-                f"{error.message}\nTo submit the prepared run, unless it arrived: bps restart --id {root}"
-            ) from None
+        except UnreachableError as error:
+            advice = f"This command submits the prepared run, unless it did arrive: {restart}"
+            raise UnreachableError(f"{error.message}\n{advice}") from None
+        except RefusedForNow as error:
+            raise RefusedForNow(f"{error.message}\nThen submit the prepared run with: {restart}") from None

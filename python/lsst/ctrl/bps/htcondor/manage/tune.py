@@ -19,7 +19,7 @@ from ..rundir.reader import RunReader
 from ..rundir.run import Run
 from ..rundir.submitfile import with_commands
 from . import ids
-from .submit import locked
+from .lock import locked
 
 
 @dataclasses.dataclass(frozen=True, slots=True)

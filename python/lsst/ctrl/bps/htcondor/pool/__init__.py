@@ -1,1 +1,7 @@
-"""The only door to the daemons."""
+"""The only door to HTCondor's daemons.
+
+Callers open a `session.Session`, which finds a `schedd.Schedd` to query or to
+pass to `submission.submit_dag`. Behind these, `guard` repeats calls within a
+deadline, `faults` tells which failures are worth repeating, and each call runs
+in a `worker_process` whose program is `worker`.
+"""

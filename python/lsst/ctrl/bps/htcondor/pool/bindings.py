@@ -13,16 +13,19 @@ import classad2
 from packaging.version import Version
 
 from ..errors import PluginError
-from .guard import Guard, Transient, classify, decode
+from .faults import Transient, classify
+from .guard import Guard
 from .schedd import Ad
 from .session import COLLECTOR
+from .worker_process import decode
 
 OLDEST = Version("24.0")
 
 
 def check_version() -> None:
     """Refuse bindings that are too old. EUPS, unlike pip, does not check."""
-    if (found := Version(classad2.version())) < OLDEST:
+    found = Version(classad2.version())
+    if found < OLDEST:
         raise PluginError(f"HTCondor's Python bindings are {found}. Install {OLDEST} or later.")
 
 
@@ -51,14 +54,15 @@ def location_of(schedd: Any) -> Ad:
 def slots_of(guard: Guard, collector: Any, constraint: str) -> list[Ad]:
     """Return the slot ads of an ``htcondor2.Collector``.
 
-    It does not tell its address, so the child that asks it must be a fork. No
-    other thread can be inside the bindings then, as they hold the GIL.
+    The object does not reveal its address, so an ordinary worker cannot be told
+    whom to ask. A fork of this process has the object itself. Forking is safe
+    here: the bindings hold the GIL, so no other thread can be inside them.
     """
     from . import worker
 
     arguments = {"constraint": constraint, "projection": [], "evaluate": False, "collector": collector}
 
-    def attempt(end: float) -> list[Ad]:
+    def ask_in_a_fork(end: float) -> list[Ad]:
         reader, writer = multiprocessing.Pipe(duplex=False)
         child = multiprocessing.get_context("fork").Process(
             target=lambda: writer.send_bytes(worker.answer("slots", arguments).encode())
@@ -76,4 +80,4 @@ def slots_of(guard: Guard, collector: Any, constraint: str) -> list[Ad]:
             raise classify(COLLECTOR, answer["type"], answer["error"])
         return list(answer["result"])
 
-    return guard.retrying(COLLECTOR, attempt)
+    return guard.retrying(COLLECTOR, ask_in_a_fork)

@@ -1,126 +1,73 @@
-"""The one guard around the daemons: retries, a deadline, typed failures."""
+"""The one guard around the daemons: retries, a deadline, and typed failures."""
 
 from __future__ import annotations
 
 import contextlib
-import json
 import logging
 import math
 import os
-import re
-import selectors
-import subprocess
-import sys
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any, Self, TypeVar
 
-import classad2
 import tenacity
 
-from ..errors import BadInputError, DeniedError, PluginError, UnreachableError
+from ..errors import BadInputError, PluginError, UnreachableError
+from .faults import QueueFull, RefusedForNow, Transient, classify
+from .worker_process import WorkerProcess
 
 DEADLINE_VARIABLE = "BPS_HTCONDOR_DEADLINE"
 DEFAULT_DEADLINE = 120.0
 
+_QUIET_SECONDS = 5.0
+"""How long a daemon may be silent before the user is told that we are waiting."""
+
+_SHORTEST_CALL = 0.5
+"""A call is not repeated when fewer seconds than this are left for it."""
+
 _LOG = logging.getLogger(__name__)
 _T = TypeVar("_T")
-
-# The bindings raise one class for everything; only the text tells faults apart.
-_DENIED = re.compile(
-    r"SECMAN:2010|DENIED|[Pp]ermission denied|not authorized|not allowed|[Ss]ubmit requirement"
-)
-_WRONG = re.compile(r"Failed to create job ad")
-
-
-class Transient(Exception):
-    """A failure that the next try may not have."""
 
 
 def deadline_seconds() -> float:
     """Return the time that one service call may spend on daemons."""
     text = os.environ.get(DEADLINE_VARIABLE, "").strip()
-    with contextlib.suppress(ValueError):
-        if 0 < (seconds := float(text or DEFAULT_DEADLINE)) < 1e6:
-            return seconds
-    raise BadInputError(f"{DEADLINE_VARIABLE} must be a positive number of seconds, not {text!r}.")
+    try:
+        seconds = float(text or DEFAULT_DEADLINE)
+    except ValueError:
+        seconds = 0
+    if not 0 < seconds < 1e6:
+        raise BadInputError(f"{DEADLINE_VARIABLE} must be a positive number of seconds, not {text!r}.")
+    return seconds
 
 
-def classify(daemon: str, kind: str, text: str) -> Exception:
-    """Return our error for one of the bindings'."""
-    text = " ".join(text.split())
-    if _DENIED.search(text):
-        return DeniedError(f"Permission denied by {daemon}: {text}")
-    if kind in ("HTCondorException", "NotListed", "RuntimeError") and not _WRONG.search(text):
-        return Transient(text or "its reply was cut short")
-    return BadInputError(f"HTCondor rejected the request to {daemon}: {text or kind}")
-
-
-def decode(line: bytes) -> Any:
-    """Return a worker's answer, with its ClassAd expressions restored."""
-    return json.loads(
-        line, object_hook=lambda v: classad2.ExprTree(v["$expression"]) if "$expression" in v else v
-    )
-
-
-class _Worker:
-    """A child process with the bindings in it."""
-
-    def __init__(self, keep_open: tuple[int, ...]) -> None:
-        self._errors = tempfile.TemporaryFile()  # noqa: SIM115
-        self.process = subprocess.Popen(
-            [sys.executable, "-P", str(Path(__file__).with_name("worker.py"))],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._errors,
-            pass_fds=keep_open,
-            bufsize=0,
+def _out_of_time(daemon: str, seconds: float, fault: BaseException) -> PluginError:
+    """Return the error for a fault that did not pass before the deadline."""
+    if isinstance(fault, QueueFull):
+        return RefusedForNow(
+            f"The queue of {daemon} was still full after {seconds:.0f} s: {fault}. Wait for some jobs to end."
         )
-
-    def ask(self, request: dict[str, Any], timeout: float) -> Any:
-        assert self.process.stdin and self.process.stdout  # noqa: PT018
-        end, parts = time.monotonic() + timeout, [b""]
-        with contextlib.suppress(BrokenPipeError):
-            self.process.stdin.write(json.dumps(request | {"timeout": timeout}).encode() + b"\n")
-        with selectors.DefaultSelector() as selector:
-            selector.register(self.process.stdout, selectors.EVENT_READ)
-            while not parts[-1].endswith(b"\n"):
-                # In slices: Ctrl-C does not end the wait if the kernel gives it to another thread.
-                while not selector.select(min(0.2, end - time.monotonic())):
-                    if time.monotonic() >= end:
-                        raise Transient("it accepts connections but does not reply")
-                parts.append(os.read(self.process.stdout.fileno(), 1 << 20))
-                if not parts[-1]:
-                    if self.process.wait() < 0:
-                        raise Transient("the bindings crashed")
-                    raise PluginError(f"HTCondor's Python bindings do not work: {self.printed()}")
-        return decode(b"".join(parts))
-
-    def printed(self) -> str:
-        self._errors.seek(0)
-        return self._errors.read().decode(errors="replace").strip()[-500:]
-
-    def close(self) -> None:
-        self.process.kill()
-        with self.process, self._errors:
-            pass
+    return UnreachableError(
+        f"Could not reach {daemon} in {seconds:.0f} s: {fault}."
+        f" Try again later, or allow more seconds with {DEADLINE_VARIABLE}."
+    )
 
 
 class Guard:
     """Makes the daemon calls of one service call, all within one deadline.
 
-    Use it as a context manager; leaving it ends any call in another thread.
+    Each call runs in a worker process, which is killed if it takes too long.
+    Use the guard as a context manager. Leaving it ends all of its workers,
+    also those that other threads are waiting for.
     """
 
     def __init__(self) -> None:
         self._end = time.monotonic() + deadline_seconds()
         self._closed = threading.Event()
         self._lock = threading.Lock()
-        self._idle: list[_Worker] = []
-        self._busy: set[_Worker] = set()
+        self._idle: list[WorkerProcess] = []
+        self._busy: set[WorkerProcess] = set()
         self._keep_open: tuple[int, ...] = ()
 
     def __enter__(self) -> Self:
@@ -128,21 +75,30 @@ class Guard:
 
     def __exit__(self, *exc_info: object) -> None:
         self._closed.set()
-        self.share()
+        self._close_idle_workers()
         with self._lock:
             for worker in self._busy:
-                worker.process.kill()
+                worker.kill()
+
+    def _close_idle_workers(self) -> None:
+        with self._lock:
+            workers = self._idle
+            self._idle = []
+        for worker in workers:
+            worker.close()
 
     def share(self, *descriptors: int) -> None:
-        """Give later calls a lock's file, so that it is held while they live."""
-        with self._lock:
-            self._keep_open, idle, self._idle = descriptors, self._idle, []
-        for worker in idle:
-            worker.close()
+        """Have the workers of later calls hold these files open, and no others.
+
+        A lock on such a file stays held while a worker lives, even if this
+        process is killed.
+        """
+        self._keep_open = descriptors
+        self._close_idle_workers()
 
     @contextlib.contextmanager
     def off_the_clock(self) -> Iterator[None]:
-        """Do slow work on files, for which no daemon should get the blame."""
+        """Stop the deadline's clock during slow work on files, which is no daemon's fault."""
         start = time.monotonic()
         yield
         self._end += time.monotonic() - start
@@ -152,71 +108,117 @@ class Guard:
         return self._end - time.monotonic()
 
     @contextlib.contextmanager
-    def _worker(self) -> Iterator[_Worker]:
+    def _borrow_worker(self) -> Iterator[WorkerProcess]:
+        """Lend out a worker, and keep it for the next call if this one succeeds."""
         with self._lock:
             if self._closed.is_set():
                 raise UnreachableError("The call was cancelled.")
-            worker = self._idle.pop() if self._idle else _Worker(self._keep_open)
+            worker = self._idle.pop() if self._idle else WorkerProcess(self._keep_open)
             self._busy.add(worker)
-        reusable = False
+        succeeded = False
         try:
             yield worker
-            reusable = True  # After a failure, its cached addresses and sessions are suspect.
+            succeeded = True
         finally:
             with self._lock:
                 self._busy.discard(worker)
-                if reusable := reusable and not self._closed.is_set():
+                # After a failure, the addresses and security sessions that it has cached are suspect.
+                keep = succeeded and not self._closed.is_set()
+                if keep:
                     self._idle.append(worker)
-            if not reusable:
+            if not keep:
                 worker.close()
 
     def once(self, daemon: str, call: str, arguments: dict[str, Any], end: float) -> Any:
-        """Make one try of a call of the worker's, giving up at ``end``."""
+        """Make a call a single time.
+
+        Parameters
+        ----------
+        daemon : `str`
+            The daemon that is called, as a message should name it.
+        call : `str`
+            The name of a function in ``worker.py``.
+        arguments : `dict`
+            That function's arguments, as plain values.
+        end : `float`
+            When to give up, by `time.monotonic`.
+
+        Raises
+        ------
+        Transient
+            Raised if the call failed in a way that may pass.
+        PluginError
+            Raised if it failed in any other way.
+        """
         _LOG.debug("Daemon call %s to %s: %s", call, daemon, arguments)
-        with self._worker() as worker:
-            answer = worker.ask({"call": call, "arguments": arguments}, max(0.0, end - time.monotonic()))
+        with self._borrow_worker() as worker:
+            answer = worker.ask(call, arguments, timeout=max(0.0, end - time.monotonic()))
             if "error" in answer:
-                raise classify(daemon, answer["type"], f"{answer['error']} {worker.printed()}")
+                raise classify(daemon, answer["type"], answer["error"], worker.printed())
         return answer["result"]
 
-    def retrying(self, daemon: str, attempt: Callable[[float], _T], patience: float = math.inf) -> _T:
-        """Call ``attempt`` with its deadline until it has no `Transient` fault."""
+    def retrying(self, daemon: str, action: Callable[[float], _T], patience: float = math.inf) -> _T:
+        """Repeat an action until it raises no `Transient`, and return its result.
+
+        Parameters
+        ----------
+        daemon : `str`
+            The daemon that is called, as a message should name it.
+        action : `~collections.abc.Callable`
+            Calls the daemon. It is given the time at which it must give up.
+        patience : `float`, optional
+            The most seconds to spend, if that is less than the deadline allows.
+
+        Raises
+        ------
+        UnreachableError
+            Raised if time runs out.
+        RefusedForNow
+            Raised if time runs out while the schedd's queue is full.
+        """
         start = time.monotonic()
         end = min(self._end, start + patience)
-        faults: list[BaseException | None] = []
+        earlier_faults: list[BaseException] = []
+        user_was_told = threading.Event()
 
-        def say_waiting() -> None:
-            _LOG.warning("Waiting for %s, for up to %.0f s more.", daemon, end - time.monotonic())
+        def tell_user_once() -> None:
+            if not user_was_told.is_set():
+                user_was_told.set()
+                _LOG.warning("Waiting for %s, for up to %.0f s more.", daemon, end - time.monotonic())
 
-        def pause(state: tenacity.RetryCallState) -> None:
-            faults.append(state.outcome.exception() if state.outcome else None)
-            if len(faults) == 1 and not slow.finished.is_set():
-                slow.cancel()
-                say_waiting()
+        def note_fault(state: tenacity.RetryCallState) -> None:
+            fault = state.outcome.exception() if state.outcome else None
+            if fault:
+                earlier_faults.append(fault)
+            tell_user_once()
+
+        def seconds_to_spare() -> float:
+            return end - time.monotonic() - _SHORTEST_CALL
 
         backoff = tenacity.wait_exponential(multiplier=0.25, max=4) + tenacity.wait_random(0, 0.5)
-        retrying = tenacity.Retrying(
+        repeat = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(Transient),
-            wait=lambda state: min(backoff(state), max(0.0, end - time.monotonic() - 0.5)),
-            stop=lambda state: time.monotonic() > end - 0.5,
+            wait=lambda state: min(backoff(state), max(0.0, seconds_to_spare())),
+            stop=lambda state: seconds_to_spare() < 0,
             sleep=self._closed.wait,  # type: ignore[arg-type]
-            before_sleep=pause,
+            before_sleep=note_fault,
             reraise=True,
         )
-        slow = threading.Timer(5, say_waiting)
-        slow.daemon = True
-        slow.start()
+        timer = threading.Timer(_QUIET_SECONDS, tell_user_once)
+        timer.daemon = True
+        timer.start()
         try:
-            return retrying(attempt, end)
-        except Transient as fault:
-            # The last try may have been cut short by the deadline.
-            raise UnreachableError(
-                f"Could not reach {daemon} in {time.monotonic() - start:.0f} s: {(faults or [fault])[-1]}."
-                f" Try again later, or allow more seconds with {DEADLINE_VARIABLE}."
-            ) from None
+            return repeat(action, end)
+        except Transient as last_fault:
+            # The deadline may have cut the last call short, so the fault before it says more.
+            fault = earlier_faults[-1] if earlier_faults else last_fault
+            if isinstance(fault, QueueFull) and not isinstance(last_fault, QueueFull):
+                # A submission that was cut short may have found room after all.
+                fault = Transient(f"its queue was full ({fault}), and then {last_fault}")
+            raise _out_of_time(daemon, time.monotonic() - start, fault) from None
         finally:
-            slow.cancel()
+            timer.cancel()
 
     def call(self, daemon: str, call: str, patience: float = math.inf, **arguments: Any) -> Any:
-        """Make a call of the worker's that is safe to repeat."""
+        """Make a call that is safe to repeat. See `once` and `retrying` for the parameters."""
         return self.retrying(daemon, lambda end: self.once(daemon, call, arguments, end), patience)

@@ -1,18 +1,20 @@
-"""One schedd."""
+"""Queries and actions on one schedd."""
 
 from __future__ import annotations
 
 import dataclasses
 import math
-import time
-import uuid
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
-from .guard import Guard, Transient
+from ..errors import PluginError
+from .guard import Guard
 
 Ad = dict[str, Any]
+"""A ClassAd as a plain dictionary."""
+
+_NO_HISTORY_LIMIT = 2_000_000_000
+"""The default of HISTORY_HELPER_MAX_HISTORY since HTCondor 24.12, which no history reaches."""
 
 
 def job_id(ad: Ad) -> str:
@@ -21,23 +23,29 @@ def job_id(ad: Ad) -> str:
 
 
 def left_before(when: float) -> str:
-    """Return a bound for a history query: it stops at older records.
+    """Return the condition at which a search of the history stops, to go back no further than a time.
 
-    Records are in the order in which jobs left the queue, so one that may have
-    lingered there, being removed or by its own wish, must not stop it.
+    The history is in the order in which jobs left the queue, but a record shows
+    only when its job last changed state. A job can stay in the queue long after
+    that, while it is being removed or because it asked to. Such a record looks
+    older than its place, so it must not stop the search.
     """
     left_at_once = 'JobStatus == 4 && (LeaveJobInQueue is undefined || unparse(LeaveJobInQueue) == "false")'
     return f"EnteredCurrentStatus < {int(when)} && {left_at_once}"
 
 
 def recent(constraint: str, when: float) -> str:
-    """Return a constraint without the old records that the bound lets by."""
+    """Return a constraint that also leaves out the old records at which `left_before` does not stop."""
     return f"({constraint}) && EnteredCurrentStatus >= {int(when)}"
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Schedd:
-    """A schedd, behind the guard. An empty answer means it said "none"."""
+    """A schedd, behind the guard.
+
+    An empty result means that the schedd has no such job. A schedd that cannot
+    be asked raises `PluginError`.
+    """
 
     guard: Guard
     name: str
@@ -54,12 +62,28 @@ class Schedd:
     def _call(self, call: str, **arguments: Any) -> Any:
         return self.guard.call(str(self), call, self.patience, schedd=self._target, **arguments)
 
+    def call_once(self, call: str, end: float, **arguments: Any) -> Any:
+        """Make a call that is not safe to repeat blindly. See `Guard.once`."""
+        return self.guard.once(str(self), call, {"schedd": self._target, **arguments}, end)
+
     @property
     def _target(self) -> str | None:
+        """The name by which the worker finds it. The local one is found without the collector."""
         return None if self.is_local else self.name
 
     def ads(self, source: str, evaluate: bool, **options: Any) -> list[Ad]:
-        """Pass options on to the bindings' ``query`` or ``history``."""
+        """Return job ads from the queue or the history.
+
+        Parameters
+        ----------
+        source : `str`
+            ``"query"`` for the queue, or ``"history"``.
+        evaluate : `bool`
+            Whether to replace expressions by their values, and leave out
+            those that have none.
+        **options
+            Passed on to the method of `htcondor2.Schedd` that ``source`` names.
+        """
         return list(self._call(source, address=self.address, evaluate=evaluate, **options))
 
     def query(self, constraint: str, projection: Sequence[str], limit: int = -1) -> list[Ad]:
@@ -72,12 +96,30 @@ class Schedd:
         return self.ads("history", True, since=left_before(since), **options)
 
     def history_is_capped(self, since: float) -> bool:
-        """Say whether the schedd stops short of a time, which it does silently."""
-        limit = self.guard.call(str(self), "history_limit")
-        return bool(len(self.history("true", ["ProcId"], since)) >= limit)
+        """Say whether the schedd's limit on a search may hide jobs that ended since a time.
+
+        A schedd looks only at its newest ``HISTORY_HELPER_MAX_HISTORY``
+        records, and does not say when it stops there. We ask it for that limit,
+        and for two records at most. The answer is `False` if it keeps its
+        limit to itself.
+        """
+        try:
+            limit = self._call("history_limit")
+        except PluginError:
+            return False
+        if limit is None or limit >= _NO_HISTORY_LIMIT:
+            return False
+        # Clusters are numbered from 1. If the search meets no number this high, it ran out of records first.
+        if not self._history_shows(f"ClusterId >= {limit}"):
+            return False
+        return not self._history_shows(left_before(since))
+
+    def _history_shows(self, constraint: str) -> bool:
+        """Say whether a search of the history reaches any matching job."""
+        return bool(self.ads("history", True, constraint=constraint, projection=["ClusterId"], match=1))
 
     def act(self, action: str, constraint: str, reason: str) -> Ad:
-        """Apply a ``JobAction``, and return the totals of the last try."""
+        """Apply a ``JobAction``, such as ``Hold``. If the call is repeated, return the last totals."""
         return dict(self._call("act", action=action, constraint=constraint, reason=reason))
 
     def edit(self, constraint: str, name: str, expression: str) -> int:
@@ -87,37 +129,3 @@ class Schedd:
     def ping(self) -> None:
         """Raise unless the schedd answers, and would let us submit."""
         self._call("ping")
-
-    def submit(self, dag: Path, settings: Mapping[str, str]) -> Ad:
-        """Submit a DAG exactly once, and return its job's ad.
-
-        A submission that failed may have arrived all the same, so the job
-        carries a token, which each later try looks for first.
-        """
-        token, start, tried = uuid.uuid4().hex, time.time(), False
-        where = {"schedd": self._target}
-        search: Ad = where | {"address": None, "evaluate": True, "projection": []}
-        search["constraint"] = f'bps_submit_token == "{token}"'
-        # The two clocks may differ.
-        bound = {"match": 1, "since": left_before(start - 3600)}
-
-        def find(end: float) -> Ad | None:
-            ads = self.guard.once(str(self), "query", search, end)
-            return next(iter(ads or self.guard.once(str(self), "history", search | bound, end)), None)
-
-        def attempt(end: float) -> Ad:
-            nonlocal tried
-            if not (tried and (ad := find(end))):
-                tried = True
-                request = {
-                    "dag": str(dag),
-                    "settings": settings,
-                    "commands": {"My.bps_submit_token": f'"{token}"'},
-                }
-                self.guard.once(str(self), "submit", where | request, end)
-                ad = find(end)
-            if not ad:
-                raise Transient("it took the job, and does not show it")
-            return ad
-
-        return self.guard.retrying(str(self), attempt)

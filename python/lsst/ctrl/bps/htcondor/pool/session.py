@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 import socket
 import threading
@@ -13,11 +14,18 @@ from .. import expressions
 from ..errors import PluginError
 from .guard import Guard
 from .schedd import Ad, Schedd
+from .worker_process import WAIT_SLICE
 
 COLLECTOR = "the collector"
 
-# How long one daemon may keep the answers of the others waiting.
 PATIENCE = 15.0
+"""The seconds for which one daemon may keep the answers of the others waiting."""
+
+_BINDINGS = "the bindings"
+"""Whom a message names for a call that only reads this machine's configuration."""
+
+_LOCAL = "local"
+"""Stands for the local schedd among the failures, while its name is not known."""
 
 _T = TypeVar("_T")
 
@@ -44,11 +52,14 @@ class Session(Guard):
     def local(self, patience: float = math.inf) -> Schedd:
         """Return the schedd that this machine submits to."""
         if not self._local_name:
-            daemon = (
-                f"the local schedd ({self.call('the bindings', 'configured_name') or socket.gethostname()})"
-            )
+            expected_name = self.call(_BINDINGS, "configured_name") or socket.gethostname()
+            daemon = f"the local schedd ({expected_name})"
             self._local_name = self.call(daemon, "locate", patience, schedd=None)["Name"]
         return Schedd(self, self._local_name, is_local=True, patience=patience)
+
+    def allows_getenv(self) -> bool:
+        """Say whether this machine's configuration allows ``getenv = true``."""
+        return bool(self.call(_BINDINGS, "allows_getenv"))
 
     def locations(self, patience: float = math.inf) -> list[Ad]:
         """Return the name and address of every schedd."""
@@ -64,49 +75,74 @@ class Session(Guard):
     def largest_slot(self, machines: str) -> int:
         """Return the most memory that a slot has on matching machines, or 0."""
         constraint = f'SlotType =!= "Dynamic" && regexp({expressions.string(machines)}, Machine)'
-        return int(
-            max(
-                (ad.get("TotalSlotMemory", 0) for ad in self.slots(constraint, ["TotalSlotMemory"])),
-                default=0,
-            )
-        )
+        slots = self.slots(constraint, ["TotalSlotMemory"])
+        return int(max((slot.get("TotalSlotMemory", 0) for slot in slots), default=0))
+
+    def _find_schedds(self, patience: float) -> tuple[list[str], dict[str, PluginError]]:
+        """Return the names of all schedds that can be found, and the failures in finding them."""
+        listed: list[str] = []
+
+        def ask_collector() -> None:
+            listed.extend(location["Name"] for location in self.locations(patience))
+
+        def locate_local() -> None:
+            self.local(min(patience, 5.0))
+
+        failures = _side_by_side({COLLECTOR: ask_collector, _LOCAL: locate_local})
+        # A machine need not have a schedd. If it should have one, that one is down and must be named.
+        if _LOCAL in failures and listed and not self.call(_BINDINGS, "has_schedd"):
+            del failures[_LOCAL]
+        if self._local_name:
+            return [self._local_name, *listed], failures
+        return listed, failures
 
     def ask(
         self, question: Callable[[Schedd], _T], everywhere: bool, patience: float = PATIENCE
     ) -> Answers[_T]:
         """Ask the local schedd, or all of them at once.
 
-        Raises if there is no answer at all.
+        Parameters
+        ----------
+        question : `~collections.abc.Callable`
+            Makes calls to one schedd, and returns its answer.
+        everywhere : `bool`
+            Whether to ask every schedd of the pool.
+        patience : `float`, optional
+            The seconds to give each call when every schedd is asked.
+
+        Returns
+        -------
+        answers : `Answers`
+            The answers in the order of the schedds' names, and the failures.
+
+        Raises
+        ------
+        PluginError
+            Raised if there is no answer at all.
         """
         if not everywhere:
             schedd = self.local()
             return Answers([(schedd, question(schedd))], {})
-        answers: Answers[_T] = Answers([], {})
-        names: list[str] = []
-        together: dict[str, Callable[[], object]] = {
-            COLLECTOR: lambda: names.extend(ad["Name"] for ad in self.locations(patience)),
-            "local": lambda: self.local(min(patience, 5.0)),
-        }
-        answers.failures.update(_side_by_side(together))
-        # A machine need not have a schedd. One that it has may be down, and then unlisted.
-        if "local" in answers.failures and names and not self.call("the bindings", "has_schedd"):
-            del answers.failures["local"]
 
-        def put_to(name: str) -> Callable[[], object]:
+        names, failures = self._find_schedds(patience)
+        answers: Answers[_T] = Answers([], failures)
+
+        def ask_one(name: str) -> None:
             schedd = Schedd(self, name, is_local=name == self._local_name)
-            return lambda: answers.found.append(
-                (schedd, question(dataclasses.replace(schedd, patience=patience)))
-            )
+            answer = question(dataclasses.replace(schedd, patience=patience))
+            # Later calls to a schedd that has answered may use the whole deadline.
+            answers.found.append((schedd, answer))
 
-        answers.failures.update(_side_by_side({n: put_to(n) for n in [self._local_name, *names] if n}))
+        answers.failures.update(_side_by_side({name: functools.partial(ask_one, name) for name in names}))
         if not answers.found:
-            raise type(next(iter(answers.failures.values())))("\n".join(answers.missing))
+            first_failure = next(iter(answers.failures.values()))
+            raise type(first_failure)("\n".join(answers.missing))
         answers.found.sort(key=lambda pair: pair[0].name)
         return answers
 
 
 def _side_by_side(calls: dict[str, Callable[[], object]]) -> dict[str, PluginError]:
-    """Run calls in threads that Ctrl-C does not wait for; return who failed."""
+    """Make the calls in threads, and return the failures by name. Ctrl-C does not wait for them."""
     errors: dict[str, Exception] = {}
 
     def run(name: str) -> None:
@@ -120,7 +156,7 @@ def _side_by_side(calls: dict[str, Callable[[], object]]) -> dict[str, PluginErr
         thread.start()
     for thread in threads:
         while thread.is_alive():
-            thread.join(0.2)  # In slices, to notice Ctrl-C.
+            thread.join(WAIT_SLICE)
     failures = {}
     for name, error in errors.items():
         if not isinstance(error, PluginError):

@@ -3,16 +3,22 @@
 The bindings hold the GIL and can hang for minutes, so they run where they can
 be killed. This file is started by its path and imports only the bindings,
 which takes a twentieth of the time that ``lsst.ctrl.bps`` does. It reads a
-JSON request per line, and answers each with a line.
+JSON request per line, which names one of the public functions here, and
+answers each with a line.
 """
 
 from __future__ import annotations
 
+import contextlib
+import io
 import json
 import os
+import re
 import shutil
 import signal
 import sys
+import warnings
+from pathlib import Path
 from typing import Any
 
 import classad2
@@ -21,49 +27,113 @@ import htcondor2
 Ad = dict[str, Any]
 _LOCATION = ("Name", "MyAddress", "CondorVersion")
 
+# The settings that HTCondor reads when it writes the submit file of a DAGMan job. All others
+# reach DAGMan only through the DAG's configuration file, where an administrator's caps apply.
+_SETTINGS_OF_THE_SUBMIT_FILE = (
+    "DAGMAN_AUTO_RESCUE",
+    "DAGMAN_COPY_TO_SPOOL",
+    "DAGMAN_INSERT_SUB_FILE",
+    "DAGMAN_MANAGER_JOB_APPEND_GETENV",
+    "DAGMAN_MAX_RESCUE_NUM",
+    "DAGMAN_ON_EXIT_REMOVE",
+    "DAGMAN_SUPPRESS_NOTIFICATION",
+)
+
+# Beside "environment", which every DAGMan job has, getenv drops each variable that has a ";"
+# in its value. It does not when the same text is also given as "environment2".
+_KEEP_SEMICOLONS = {"environment2": "$(environment)", "allow_environment_v1": "true"}
+
+_SUBDAG_COMMANDS_FILE = "subdag_commands.txt"
+
 
 class NotListed(Exception):
     """The collector does not list a schedd; just after a start it lists few."""
 
 
+def _is_set(name: str, default: bool) -> bool:
+    """Return a true-or-false setting of this machine's configuration."""
+    value = htcondor2.param.get(name, default)
+    return str(value).strip().lower() not in ("false", "f", "no", "0")
+
+
+def _value(ad: classad2.ClassAd, name: str, evaluate: bool) -> Any:
+    """Return an attribute's value. Bytes that are not UTF-8 become the replacement character."""
+    try:
+        return ad.eval(name) if evaluate else ad[name]
+    except UnicodeDecodeError as error:
+        return bytes(error.object).decode(errors="replace")
+    except SystemError:
+        # The bindings fail in this way when such bytes are inside a list.
+        return ad.lookup(name)
+
+
+def _plain_ad(ad: classad2.ClassAd, evaluate: bool) -> Ad:
+    """Return an ad as a dictionary that JSON can carry.
+
+    With ``evaluate``, expressions are replaced by their values, and those that
+    have none are left out. Without it, only the requests and bps's own
+    attributes are replaced, if they have a value, because callers need numbers.
+    """
+    result = {}
+    for name in ad:
+        item = _value(ad, name, evaluate=False)
+        if isinstance(item, classad2.ExprTree) and (evaluate or name.startswith(("Request", "bps_"))):
+            value = _value(ad, name, evaluate=True)
+            if evaluate or not _is_undefined(value):
+                item = value
+        if evaluate and _is_undefined(item):
+            continue
+        result[name] = _plain(item, evaluate)
+    return result
+
+
+def _is_undefined(value: Any) -> bool:
+    """Say whether a value is ClassAd's ``undefined`` or ``error``."""
+    return isinstance(value, classad2.Value)
+
+
 def _plain(value: Any, evaluate: bool) -> Any:
+    """Return any ClassAd value in a form that JSON can carry."""
     if isinstance(value, classad2.ClassAd):
-        result = {}
-        for name in value:
-            item = value[name]
-            if isinstance(item, classad2.ExprTree) and (evaluate or name.startswith(("Request", "bps_"))):
-                found = value.eval(name)
-                item = item if isinstance(found, classad2.Value) and not evaluate else found
-            if not (evaluate and isinstance(item, classad2.Value)):
-                result[name] = _plain(item, evaluate)
-        return result
+        return _plain_ad(value, evaluate)
     if isinstance(value, list):
         return [_plain(item, evaluate) for item in value]
-    if isinstance(value, classad2.Value):
+    if _is_undefined(value):
         return {"$expression": value.name.lower()}
-    return value if isinstance(value, str | int | float) else {"$expression": str(value)}
+    if isinstance(value, str | int | float):
+        return value
+    return {"$expression": str(value)}
 
 
-def _locate(name: str | None, address: Ad | None = None) -> Any:
-    """Find a schedd afresh: one that has restarted is on another port."""
-    if address:
-        try:
-            return _locate(name)
-        except (NotListed, htcondor2.HTCondorException):
-            return classad2.ClassAd(address)
+def _locate(name: str | None) -> Any:
+    """Find a schedd, or with `None` the local one. One that has restarted is on another port."""
     collector = htcondor2.Collector()
     try:
-        local = collector.locate(htcondor2.DaemonType.Schedd)  # From a file: needs no collector.
+        # This reads a file, so it works without the collector.
+        local = collector.locate(htcondor2.DaemonType.Schedd)
     except htcondor2.HTCondorException:
         if name is None:
             raise
         local = None
     if local is not None and name in (None, local.get("Name")):
         return local
-    for location in collector.locateAll(htcondor2.DaemonType.Schedd) if name else ():
+    if name is None:
+        raise NotListed("it has not published its address")
+    for location in collector.locateAll(htcondor2.DaemonType.Schedd):
         if location["Name"] == name:
             return location
-    raise NotListed("the collector does not list it" if name else "it has not published its address")
+    raise NotListed("the collector does not list it")
+
+
+def _schedd(name: str | None, address: Ad | None = None) -> Any:
+    """Return a schedd by its name or, if that finds none, at an address that the caller knows."""
+    try:
+        location = _locate(name)
+    except (NotListed, htcondor2.HTCondorException):
+        if not address:
+            raise
+        location = classad2.ClassAd(address)
+    return htcondor2.Schedd(location)
 
 
 def locate(schedd: str | None) -> Ad:
@@ -84,6 +154,11 @@ def has_schedd() -> bool:
     return "SCHEDD" in daemons or bool(htcondor2.param.get("SCHEDD_HOST"))
 
 
+def allows_getenv() -> bool:
+    """Say whether the configuration allows ``getenv = true``."""
+    return _is_set("SUBMIT_ALLOW_GETENV", default=True)
+
+
 def schedds() -> list[Ad]:
     """Return the names and addresses of all schedds."""
     found = htcondor2.Collector().locateAll(htcondor2.DaemonType.Schedd)
@@ -100,34 +175,35 @@ def slots(constraint: str, projection: list[str], evaluate: bool, collector: Any
 
 def query(schedd: str | None, address: Ad | None, evaluate: bool, **options: Any) -> list[Ad]:
     """Return ads from the queue."""
-    return [_plain(ad, evaluate) for ad in htcondor2.Schedd(_locate(schedd, address)).query(**options)]
+    return [_plain(ad, evaluate) for ad in _schedd(schedd, address).query(**options)]
 
 
 def history(schedd: str | None, address: Ad | None, evaluate: bool, **options: Any) -> list[Ad]:
     """Return ads from the history, newest first."""
     if options.get("since"):
         options["since"] = classad2.ExprTree(options["since"])
-    return [_plain(ad, evaluate) for ad in htcondor2.Schedd(_locate(schedd, address)).history(**options)]
+    return [_plain(ad, evaluate) for ad in _schedd(schedd, address).history(**options)]
 
 
-def history_limit() -> int:
-    """Return how many records a schedd looks at, by this machine's setting."""
-    return int(htcondor2.param.get("HISTORY_HELPER_MAX_HISTORY", 50000))
+def history_limit(schedd: str | None) -> int | None:
+    """Return how many records a schedd looks at in one search, or `None` if it does not say."""
+    try:
+        return int(htcondor2.RemoteParam(_locate(schedd))["HISTORY_HELPER_MAX_HISTORY"])
+    except (KeyError, ValueError, htcondor2.HTCondorException):
+        return None
 
 
 def act(schedd: str | None, action: str, constraint: str, reason: str) -> Ad:
     """Remove, hold or release jobs, and return the totals."""
     # The bindings drop a reason that comes without a subcode.
-    result = htcondor2.Schedd(_locate(schedd)).act(
-        getattr(htcondor2.JobAction, action), constraint, (reason, 0)
-    )
+    result = _schedd(schedd).act(getattr(htcondor2.JobAction, action), constraint, (reason, 0))
     return dict(_plain(result, True)) if result is not None else {}
 
 
 def edit(schedd: str | None, constraint: str, name: str, value: str) -> int:
     """Set an attribute of jobs, and return how many there were."""
     try:
-        return int(htcondor2.Schedd(_locate(schedd)).edit(constraint, name, value))
+        return int(_schedd(schedd).edit(constraint, name, value))
     except htcondor2.HTCondorException as error:
         if "Unable to edit jobs" in str(error):  # None matched, or none was ours to edit.
             return 0
@@ -143,28 +219,106 @@ def ping(schedd: str | None) -> None:
         htcondor2.Schedd(location).query("false", ["ClusterId"])
 
 
-def submit(schedd: str | None, dag: str, settings: dict[str, str], commands: dict[str, str]) -> int:
-    """Submit a DAG, and return its cluster."""
-    os.chdir(os.path.dirname(dag))
-    # Some of DAGMan's settings act on whoever submits it, for sub-DAGs too.
-    os.environ.update({f"_CONDOR_{name}": value for name, value in settings.items()})
-    htcondor2.reload_config()
+def _describe_dagman_job(dag: Path, settings: dict[str, str]) -> Any:
+    """Have HTCondor write the submit file of a DAG's DAGMan job, and return it."""
+    for name in _SETTINGS_OF_THE_SUBMIT_FILE:
+        if name in settings:
+            htcondor2.param[name] = settings[name]
     if not shutil.which("condor_dagman"):
         raise ValueError("condor_dagman is not on PATH. Submit from a machine that has HTCondor.")
     try:
-        description = htcondor2.Submit.from_dag(os.path.basename(dag), {"UpdateSubmit": True})
-    except htcondor2.HTCondorException as error:  # No daemon is involved, so it would fail again.
+        description = htcondor2.Submit.from_dag(dag.name, {"UpdateSubmit": True})
+    except htcondor2.HTCondorException as error:
+        # No daemon is involved, so repeating the call would not help.
         raise ValueError(str(error)) from None
-    for key, value in commands.items():
-        description[key] = value
+    description.update(_KEEP_SEMICOLONS)
+    return description
+
+
+def _pass_on_to_subdags(dag: Path, description: Any, settings: dict[str, str]) -> None:
+    """Make the DAGMan job of each sub-DAG like that of the top DAG.
+
+    DAGMan runs ``condor_submit_dag`` for a sub-DAG, and that program does not
+    read the DAG's configuration file. It does add the lines of the file that
+    ``DAGMAN_INSERT_SUB_FILE`` names, and it takes that setting from DAGMan's
+    environment, which is made from ours.
+    """
+    if not re.search(rb"(?m)^SUBDAG ", dag.read_bytes()):
+        return
+    commands = {"getenv": description["getenv"], **_KEEP_SEMICOLONS}
+    if "DAGMAN_ON_EXIT_REMOVE" in settings:
+        commands["on_exit_remove"] = description["on_exit_remove"]
+    if "DAGMAN_COPY_TO_SPOOL" in settings:
+        commands["copy_to_spool"] = settings["DAGMAN_COPY_TO_SPOOL"]
+    text = "".join(f"{key} = {value}\n" for key, value in commands.items()).encode()
+
+    # Our file takes the place of any that the site or the user has named, so it repeats their lines.
+    their_file = htcondor2.param.get("DAGMAN_INSERT_SUB_FILE")
+    if their_file:
+        text += Path(their_file).read_bytes()
+
+    our_file = dag.with_name(_SUBDAG_COMMANDS_FILE)
+    our_file.write_bytes(text)
+    os.environ["_CONDOR_DAGMAN_INSERT_SUB_FILE"] = str(our_file).replace("$", "$(DOLLAR)")
+
+
+def submit(
+    schedd: str | None, dag: str, settings: dict[str, str], commands: dict[str, str], left_out: list[str]
+) -> Ad:
+    """Submit a DAG.
+
+    Parameters
+    ----------
+    schedd : `str` or `None`
+        The schedd's name, or `None` for the local one.
+    dag : `str`
+        The absolute path of the DAG file.
+    settings : `dict` [`str`, `str`]
+        The settings in the DAG's configuration file.
+    commands : `dict` [`str`, `str`]
+        Further submit commands for the DAGMan job.
+    left_out : `list` [`str`]
+        Variables of this process that the job must not get.
+
+    Returns
+    -------
+    receipt : `dict`
+        Under ``ad``, the job's id and bps's attributes. Under ``warnings``,
+        whatever the schedd had to remark.
+    """
+    path = Path(dag)
+    os.chdir(path.parent)
+    description = _describe_dagman_job(path, settings)
+    description.update(commands)
     description.setQArgs("queue 1")
-    return int(htcondor2.Schedd(_locate(schedd)).submit(description, itemdata=None).cluster())
+
+    # The job takes its variables from this process.
+    for name in left_out:
+        os.environ.pop(name, None)
+    _pass_on_to_subdags(path, description, settings)
+    if "DAGMAN_DEBUG" in settings:
+        # HTCondor 23.9 sets up DAGMan's log before it reads the DAG's configuration file.
+        os.environ["_CONDOR_DAGMAN_DEBUG"] = settings["DAGMAN_DEBUG"]
+
+    # The 24.0 bindings print the whole description, which would end up in our messages.
+    with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        result = _schedd(schedd).submit(description, itemdata=None)
+
+    sent = _plain_ad(result.clusterad(), evaluate=True)
+    ad = {name: value for name, value in sent.items() if name.startswith("bps_")}
+    ad.update(ClusterId=int(result.cluster()), ProcId=0)
+    return {"ad": ad, "warnings": [str(item.message) for item in caught if item.category is UserWarning]}
 
 
 def answer(call: str, arguments: Ad) -> str:
     """Make one of the calls above, and return its result or error as JSON."""
     try:
         return json.dumps({"result": globals()[call](**arguments)})
+    except UnicodeDecodeError as error:
+        # The bindings could not make an exception of a daemon's complaint that is not UTF-8.
+        text = bytes(error.object).decode(errors="replace")
+        return json.dumps({"error": text, "type": "HTCondorException"})
     except Exception as error:
         return json.dumps({"error": str(error), "type": type(error).__name__})
 
@@ -172,13 +326,15 @@ def answer(call: str, arguments: Ad) -> str:
 def main() -> None:
     """Serve requests until the parent closes the pipe."""
     answers = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)  # The bindings print.
+    # The bindings print, and that must not get mixed into the answers.
+    os.dup2(2, 1)
     for line in sys.stdin:
         request = json.loads(line)
-        signal.alarm(int(request["timeout"]) + 2)  # Ends us even if the parent is killed.
-        line = answer(request["call"], request["arguments"])
+        # The alarm ends this process even if the parent has been killed.
+        signal.alarm(int(request["timeout"]) + 2)
+        reply = answer(request["call"], request["arguments"])
         signal.alarm(0)
-        print(line, file=answers, flush=True)
+        print(reply, file=answers, flush=True)
 
 
 if __name__ == "__main__":
