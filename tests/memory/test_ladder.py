@@ -1,6 +1,7 @@
 """The policy's expressions, evaluated over generated histories against the ladder's Python model."""
 
 import classad2
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -11,6 +12,16 @@ NAMES = {1: "UserRequest", 3: "JobPolicy", 12: "TransferOutputError", 13: "Trans
 NAMES |= {21: "StartdHeldJob", 34: "JobOutOfResources"}
 ATTRIBUTES = {"request_memory": "RequestMemory"}
 MEMORY_HOLDS = [(34, 0), (34, 102), (21, 102)]
+# Before HTCondor 24.0.12, only its reason tells a hold for disk from one for memory.
+OLD_DISK_HOLD = (
+    34,
+    0,
+    "Job has exceeded request_disk (1.00 GB). Consider increasing the value of request_disk.",
+)
+OTHER_HOLDS = [OLD_DISK_HOLD, (34, 104), (21, 0), (12, 2), (13, 2), (1, 0)]
+
+TRUE = "(false || true)"
+NEVER_TRUE = st.sampled_from(["(false)", "(Misspelt > 1)", '("a" > 1)', '("text")'])
 
 LADDERS = st.builds(
     Ladder,
@@ -21,9 +32,7 @@ LADDERS = st.builds(
 ENDINGS = st.one_of(
     st.tuples(st.just("exit"), st.sampled_from([0, 1, 3, 128, 129, 137, 192, 193, 200])),
     st.tuples(st.just("signal"), st.sampled_from([9, 11])),
-    st.tuples(
-        st.just("hold"), st.sampled_from([*MEMORY_HOLDS, (34, 104), (21, 0), (12, 2), (13, 2), (1, 0)])
-    ),
+    st.tuples(st.just("hold"), st.sampled_from(MEMORY_HOLDS + OTHER_HOLDS)),
     st.just(("evict", 0)),
 )
 
@@ -32,6 +41,7 @@ def model(rules, base, endings):
     """Return the requests of a job's tries, and how it is left."""
     requests, failures = [], 0
     ladder = rules.ladder
+    is_released_by_user = TRUE in rules.release_conditions
     request = ladder.first_request(base) if ladder else base
     for kind, value in endings:
         requests.append(request)
@@ -41,7 +51,7 @@ def model(rules, base, endings):
             return requests, "left"
         failures += 1
         memory = kind == "signal" or value in MEMORY_HOLDS or (kind == "exit" and 129 <= value <= 192)
-        if kind == "hold" and not (memory or value[0] == 12 or rules.release):
+        if kind == "hold" and not (memory or value[0] == 12 or is_released_by_user):
             return requests, "held"
         if failures > rules.retries or (memory and ladder and ladder.is_at_limit(request)):
             return requests, "left"
@@ -74,22 +84,25 @@ class Schedd:
         self.ad.update({f"MATCH_EXP_{name}": str(self.ad.eval(inner)) for name, inner in kept.items()})
         self.count("NumShadowStarts")
         self.ad["JobStatus"] = 2
+        assert not self.is_true("periodic_remove")
         return self.ad.eval("RequestMemory")
 
-    def hold(self, code, subcode):
+    def hold(self, code, subcode, reason="Resubmit with a higher request_memory."):
         self.holds[NAMES[code]] = self.holds.get(NAMES[code], 0) + 1
         self.count("NumHolds")
         self.ad["NumHoldsByReason"] = classad2.ClassAd(self.holds)
         self.ad.update(
             {"JobStatus": 5, "LastJobStatus": 2, "HoldReasonCode": code, "HoldReasonSubCode": subcode}
         )
+        self.ad["HoldReason"] = reason
         release, remove = self.is_true("periodic_release"), self.is_true("periodic_remove")
         assert not (release and remove)
         if code == 1:
             assert (release, remove) == (False, False)
         elif not release:
             return "left" if remove else "held"
-        del self.ad["HoldReasonCode"], self.ad["HoldReasonSubCode"]
+        del self.ad["HoldReasonCode"], self.ad["HoldReasonSubCode"], self.ad["HoldReason"]
+        self.ad["LastHoldReason"] = reason
         self.ad.update({"JobStatus": 1, "LastHoldReasonCode": code, "LastHoldReasonSubCode": subcode})
         return "idle"
 
@@ -114,11 +127,12 @@ class Schedd:
     retries=st.integers(0, 6),
     final_exits=st.sampled_from([(), (1, 2), (137,)]),
     ladder=st.none() | LADDERS,
-    release=st.sampled_from([None, "(false || true)"]),
+    release=st.lists(NEVER_TRUE | st.just(TRUE), max_size=2).map(tuple),
+    remove=st.lists(NEVER_TRUE, max_size=2).map(tuple),
     endings=st.lists(ENDINGS, min_size=1, max_size=9),
 )
-def test_against_model(retries, final_exits, ladder, release, endings):
-    rules = RetryPolicy(retries, final_exits, ladder, release=release)
+def test_against_model(retries, final_exits, ladder, release, remove, endings):
+    rules = RetryPolicy(retries, final_exits, ladder, release, remove)
     schedd, requests, outcome = Schedd(rules, 128), [], "idle"
     for ending in endings:
         if outcome == "idle":
@@ -167,3 +181,16 @@ def test_a_ladder_is_read_back_from_its_commands(ladder):
     assert Ladder.from_commands(commands | {"My.bps_memory_tuned": "300"}) == ladder.tuned(300)
     assert Ladder.from_commands(commands | {"My.bps_memory_limit": "edited by hand"}) is None
     assert Ladder.from_commands(policy_commands(RetryPolicy(), has_memory=True)) is None
+
+
+@pytest.mark.parametrize(
+    ("retries", "evictions", "holds", "is_removed"),
+    [(0, 3, 0, False), (0, 4, 0, True), (5, 5, 0, False), (5, 6, 0, True), (0, 9, 6, False), (0, 9, 5, True)],
+)
+def test_the_bound_on_evictions_for_failed_transfers(retries, evictions, holds, is_removed):
+    schedd = Schedd(RetryPolicy(retries), 128)
+    counts = {"TransferInputError": evictions - 1, "TransferOutputError": 1, "StartdShutdown": 50}
+    schedd.ad["NumVacatesByReason"] = classad2.ClassAd(counts)
+    schedd.ad["NumHoldsByReason"] = classad2.ClassAd({"TransferInputError": holds})
+    assert schedd.is_true("periodic_remove") == is_removed
+    assert schedd.hold(1, 0) == "idle"  # That checks that a person's hold is left alone.

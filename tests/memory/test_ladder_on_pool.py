@@ -1,6 +1,7 @@
 """The memory ladder and retries, by what real jobs are given."""
 
-from support import command, finish, operate, report, until
+import pytest
+from support import command, finish, operate, report, service, until
 
 from lsst.ctrl.bps import GenericWorkflowExec, GenericWorkflowFile
 
@@ -82,3 +83,47 @@ def test_walltime_is_enforced_only_on_request(pool, scenario):
     assert scenario.seen("free")["ad"]["bps_walltime"] == "1"
     assert until(lambda: scenario.history("bound"))[0]["NumJobStarts"] <= 1
     assert "1 job: Ran out of time" in operate("why", scenario.path)
+
+
+def test_evictions_for_a_failing_transfer_plugin_are_bounded(pool, scenario, htcondor_version):
+    plugin = scenario.directory / "plugin"
+    description = 'MultipleFileSupport = true\nPluginType = "FileTransfer"\nSupportedMethods = "broken"'
+    plugin.write_text(f"#!/bin/sh\n[ \"$1\" = -classad ] || exit 1\necho '{description}'\n")
+    plugin.chmod(0o755)
+    scenario.add("plugin", profile={"condor": {"transfer_plugins": f"broken={plugin}"}})
+    scenario.workflow.add_job_inputs("plugin", [GenericWorkflowFile("remote", "broken://nowhere/x", True)])
+    # A file that the submit machine lacks still holds a job, for a person to see to.
+    late = scenario.directory / "late"
+    late.touch()
+    scenario.add("missing", pre_cmdline=f"rm {late}", profile={"condor": {"skip_filechecks": True}})
+    scenario.workflow.add_job_inputs("missing", [GenericWorkflowFile("late", str(late), True)])
+    scenario.submit()
+
+    until(lambda: [ad for ad in scenario.queue("missing") if ad["JobStatus"] == 5])
+    late.touch()
+    command("condor_release", "-constraint", scenario.constraint("missing"))
+    until(lambda: scenario.states()["missing"] == "SUCCEEDED")
+    if htcondor_version >= (25, 8, 2):
+        assert finish(scenario.path) == "FAILED"
+        (ad,) = until(lambda: scenario.history("plugin"))
+        assert ad["NumVacates"] > 3
+        assert "PeriodicRemove" in ad["RemoveReason"]
+    else:
+        until(lambda: scenario.states()["plugin"] == "HELD")
+        assert service.cancel(scenario.id) == (True, "")
+
+
+@pytest.mark.parametrize("own_pool", ["SYSTEM_PERIODIC_RELEASE = HoldReasonCode != 1\n"], indirect=True)
+def test_a_site_that_releases_every_hold_does_not_undo_the_bounds(own_pool, scenario):
+    # A try after the last one would wait, and so keep the run from ending.
+    scenario.add("retries", "kill,kill,wait", **LADDER | {"number_of_retries": 1})
+    scenario.add("limit", "kill,kill,wait", request_memory_max=256, **LADDER)
+    scenario.add("climbs", "need:512", **LADDER | {"number_of_retries": 2})
+    # The site's release of a hold that we would leave to a person stands.
+    scenario.add("helped", "exit:3,ok", profile={"condor": {"on_exit_hold": "ExitCode == 3"}})
+    assert scenario.run() == "FAILED"
+    assert {name for name, state in scenario.states().items() if state == "SUCCEEDED"} == {"climbs", "helped"}
+    assert scenario.memory("climbs") == [128, 256, 512]
+    for name in ("retries", "limit"):
+        (ad,) = until(lambda name=name: scenario.history(name))
+        assert (scenario.memory(name)[:2], ad["NumHolds"]) == ([128, 256], 2)

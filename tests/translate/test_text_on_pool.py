@@ -1,11 +1,12 @@
 """Text arrives unchanged, through DAGMan, the submit language and the schedd."""
 
+import os
 import random
 import shutil
 import sys
 
 import pytest
-from support import PROBE, Scenario, until
+from support import PROBE, Scenario, finish, service, until
 
 from lsst.ctrl.bps import GenericWorkflowExec, GenericWorkflowFile
 
@@ -180,3 +181,79 @@ def test_files(pool, tmp_path, monkeypatch, run):
     assert len(scenario.starts("fails")) == 1
     assert "planned failure" in next(scenario.path.glob("jobs/fails/*.out")).read_text()
     assert any(text.startswith("#!") for text in scenario.seen("carried")["files"].values())
+
+
+@pytest.mark.parametrize("settings", [{}, SHELL], ids=["direct", "shell"])
+def test_semicolons_and_bytes_that_are_not_utf8(pool, scenario, monkeypatch, settings):
+    latin1 = os.fsdecode(b"Ren\xe9e; \xff")
+    environment = {"COLOURS": "01;34", "LATIN": latin1}
+    if not settings:  # In shell mode, <ENV:name> is a variable of the job's own shell.
+        environment |= {"COPY": "<ENV:ONLY_AT_PREPARE>"}
+    script = scenario.directory / "show.sh"
+    script.write_text(
+        f'#!/bin/sh\n{{ echo "$2"; printenv {" ".join(environment)}; }} > {scenario.records}/$1\n'
+    )
+    script.chmod(0o755)
+    # The first job's arguments go in the submit file, the second's through VARS.
+    for name in ("job_1", "job_2"):
+        job = scenario.add(name, executable=GenericWorkflowExec("show", str(script)), environment=environment)
+        job.arguments = f"{name} '{latin1}'"
+    with monkeypatch.context() as patch:
+        patch.setenv("ONLY_AT_PREPARE", latin1)
+        workflow = scenario.prepare(**settings)
+    service.submit(workflow)
+    assert finish(scenario.path) == "SUCCEEDED"
+    for name in ("job_1", "job_2"):
+        argument, *values = os.fsdecode((scenario.records / name).read_bytes()).splitlines()
+        assert (argument, values) == (latin1, ["01;34"] + [latin1] * (len(environment) - 1))
+
+
+def test_a_jobs_own_variables_do_not_cost_it_inherited_ones(pool, scenario, monkeypatch):
+    monkeypatch.setenv("COLOURS", "01;34")
+    scenario.add("setting", environment={"OWN": "mine"})
+    scenario.add("profile", profile={"condor": {"environment": '"OWN=mine"'}})
+    scenario.add("listed", environment={"OWN": "mine"}, profile={"condor": {"getenv": "COLOURS"}})
+    assert scenario.run() == "SUCCEEDED"
+    for name in ("setting", "profile", "listed"):
+        environment = scenario.seen(name)["env"]
+        assert (environment.get("COLOURS"), environment["OWN"]) == ("01;34", "mine")
+
+
+def test_programs_in_the_run_directory_start_also_after_a_move(pool, tmp_path):
+    scenario = Scenario(tmp_path, "my run, é $y")
+    script = scenario.path / "own tools" / "it's $x.sh"
+    script.parent.mkdir(parents=True)
+    calls, fixed = tmp_path / "calls", tmp_path / "fixed"
+    script.write_text(f'#!/bin/sh\ntest -e {fixed} && echo "$1" >> {calls}\n')
+    script.chmod(0o755)
+
+    def add(name, transfer=False, **fields):
+        job = scenario.add(name, executable=GenericWorkflowExec(name, str(script), transfer), **fields)
+        job.arguments = name
+
+    add("first")
+    add("carried", transfer=True)
+    add("shell")
+    # These two differ from the first job of their label, so they go through VARS.
+    scenario.add("other_0")
+    add("other_1")
+    add("other_2", tags={"tract": 1, "patch": 2})
+    scenario.add("scripts", pre_cmdline=f'"{script}" pre', post_cmdline=f'"{script}" post')
+    assert scenario.run(pipetask={"shell": SHELL}) == "FAILED"
+    outputs = [path.read_text() for path in scenario.path.glob("jobs/**/*.out")]
+    assert [text for text in outputs if "No such file" in text] == []
+    assert {ad.get("ExitCode") for ad in until(lambda: scenario.history("first"))} == {1}
+
+    until(lambda: not scenario.queue())
+    fixed.touch()
+    scenario.path = scenario.path.rename(tmp_path / "moved")
+    assert scenario.restart() == "SUCCEEDED"
+    assert sorted(calls.read_text().split()) == [
+        "carried",
+        "first",
+        "other_1",
+        "other_2",
+        "post",
+        "pre",
+        "shell",
+    ]

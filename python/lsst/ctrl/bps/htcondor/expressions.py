@@ -1,4 +1,4 @@
-"""Users' text in ClassAd expressions."""
+"""Putting ClassAd expressions together, and users' text into them."""
 
 from __future__ import annotations
 
@@ -6,36 +6,44 @@ import classad2
 
 from .errors import BadInputError
 
-# HTCondor has two string syntaxes, which disagree about backslashes, and
-# picks one by the route that an expression takes. This reads alike in both.
+# HTCondor has two string syntaxes, which disagree about backslashes, and picks
+# one by the route that an expression takes. In both, this string begins with a
+# backslash.
 _BACKSLASH = r'substr("\\n", 0, 1)'
 
 
 def string(text: str) -> str:
     """Return an expression whose value is exactly ``text``."""
-    pieces = ['"' + piece.replace('"', '\\"') + '"' for piece in text.split("\\")]
-    return pieces[0] if len(pieces) == 1 else "strcat(" + f", {_BACKSLASH}, ".join(pieces) + ")"
+    literals = ['"' + piece.replace('"', '\\"') + '"' for piece in text.split("\\")]
+    if len(literals) == 1:
+        return literals[0]
+    return "strcat(" + f", {_BACKSLASH}, ".join(literals) + ")"
 
 
-def checked(expression: str, what: str) -> str:
-    """Return a user's expression in parentheses, if it parses on its own."""
+def validated(expression: str, what: str) -> str:
+    """Return a user's expression on one line, or refuse it in the name of ``what``."""
     text = " ".join(expression.splitlines())
     try:
-        # Bare, so that "a) || (b" fails; wrapped, so that trailing text does.
+        # Alone, "a) || (b" fails to parse. In parentheses, text that trails an expression does.
         classad2.ExprTree(text)
         classad2.ExprTree(f"({text})")
     except (classad2.ClassAdException, ValueError):
         raise BadInputError(
             f"{what} is not a valid ClassAd expression: {expression!r}. Check its quotes and parentheses."
         ) from None
-    return f"({text})"
+    return text
+
+
+def checked(expression: str, what: str) -> str:
+    """Return a `validated` expression in parentheses, ready to be part of another."""
+    return f"({validated(expression, what)})"
 
 
 def all_of(*conditions: str | None) -> str:
-    """Join the conditions that are given with ``&&``."""
+    """Join conditions with ``&&``, leaving out those that are empty or `None`."""
     return " && ".join(f"({condition})" for condition in conditions if condition) or "true"
 
 
 def any_of(*conditions: str | None) -> str:
-    """Join the conditions that are given with ``||``."""
+    """Join conditions with ``||``, leaving out those that are empty or `None`."""
     return " || ".join(f"({condition})" for condition in conditions if condition) or "false"

@@ -1,4 +1,4 @@
-"""Building a record for each of a million jobs."""
+"""Pausing Python's garbage collector while a record is built for each of a million jobs."""
 
 from __future__ import annotations
 
@@ -12,13 +12,14 @@ def in_bulk() -> Iterator[None]:
     """Put off the search for reference cycles, which our records do not have.
 
     Each search walks every object of the process, bps's whole graph included,
-    and would take as long as the work. With several threads in here, the first
-    to enter turns it back on.
+    and the searches would take as long as the work. If several threads are in
+    here, the one that came first turns the collector back on when it leaves.
     """
-    if was_on := gc.isenabled():
+    was_enabled = gc.isenabled()
+    if was_enabled:
         gc.disable()
     try:
         yield
     finally:
-        if was_on:
+        if was_enabled:
             gc.enable()

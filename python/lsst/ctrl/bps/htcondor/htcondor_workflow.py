@@ -14,11 +14,21 @@ from .dag.model import HTCDag, RunPlan
 from .dag.writer import write_run
 from .errors import PluginError
 from .manage.lazy import add_to_control_run
+from .pool.session import Session
 from .translate.workflow import check_directory, plan_run
 
 
+def _largest_slot(machines_pattern: str) -> int:
+    """Ask the collector for the most memory (MiB) that a slot of these machines has."""
+    with Session() as session:
+        return session.largest_slot(machines_pattern)
+
+
 class HTCondorWorkflow(BaseWmsWorkflow):
-    """A DAG, and the run directory that it is written to.
+    """A workflow translated into a DAG, and the run directory that it is written to.
+
+    `HTCondorService.prepare` makes one of these, and `HTCondorService.submit`
+    takes it.
 
     Parameters
     ----------
@@ -26,6 +36,13 @@ class HTCondorWorkflow(BaseWmsWorkflow):
         The workflow's unique name.
     config : `lsst.ctrl.bps.BpsConfig`, optional
         The submission's configuration.
+
+    Attributes
+    ----------
+    submit_path : `str` or `None`
+        The run directory, once the workflow has been written.
+    run_id : `str` or `None`
+        The id of the run's DAGMan job, once the workflow has been submitted.
     """
 
     def __init__(self, name: str, config: BpsConfig | None = None) -> None:
@@ -34,22 +51,60 @@ class HTCondorWorkflow(BaseWmsWorkflow):
 
     @property
     def dag(self) -> HTCDag:
-        """The top DAG (`HTCDag`)."""
+        """The top DAG, which has no jobs until a workflow is translated (`HTCDag`)."""
         return self._plan.dag
 
     @classmethod
     def from_generic_workflow(
         cls, config: BpsConfig, generic_workflow: GenericWorkflow, out_prefix: str, service_class: str
     ) -> Self:
-        """Translate a workflow, or raise `BadInputError`. Writes nothing."""
+        """Translate a workflow of bps's. Nothing is written.
+
+        Parameters
+        ----------
+        config : `lsst.ctrl.bps.BpsConfig`
+            The submission's configuration.
+        generic_workflow : `lsst.ctrl.bps.GenericWorkflow`
+            The workflow to translate.
+        out_prefix : `str`
+            The directory that the run will be written to.
+        service_class : `str`
+            The full name of the service class, which is recorded in the run.
+
+        Returns
+        -------
+        workflow : `HTCondorWorkflow`
+            The translated workflow, ready for `write`.
+
+        Raises
+        ------
+        BadInputError
+            Raised if a setting or a job is wrong. The message names it.
+        UnreachableError, DeniedError
+            Raised if ``memoryLimit`` is set to nothing, and the pool cannot be
+            asked for its largest slot.
+        """
         workflow = cls(generic_workflow.name, config)
         workflow.service_class = service_class
         attrs = {"bps_wms_service": service_class, "bps_wms_workflow": f"{cls.__module__}.{cls.__qualname__}"}
-        workflow._plan = plan_run(config, generic_workflow, os.fspath(out_prefix), attrs)
+        workflow._plan = plan_run(config, generic_workflow, os.fspath(out_prefix), attrs, _largest_slot)
         return workflow
 
     def write(self, out_prefix: str) -> None:
-        """Write the run directory."""
+        """Write the run directory, and set ``submit_path``.
+
+        Parameters
+        ----------
+        out_prefix : `str`
+            The run directory. It is created if it does not exist.
+
+        Raises
+        ------
+        BadInputError
+            Raised if the path has a character that HTCondor cannot take.
+        PluginError
+            Raised if a file cannot be written.
+        """
         root = os.path.realpath(out_prefix)
         check_directory(root)
         try:
@@ -59,6 +114,21 @@ class HTCondorWorkflow(BaseWmsWorkflow):
         self.submit_path = root
 
     def add_to_parent_workflow(self, config: BpsConfig) -> None:
-        """Add this workflow's labels to the run whose job prepared it."""
+        """Add this workflow's labels to the run whose job prepared it.
+
+        bps calls this during a batch submission, so that reports on the run
+        count the jobs of this workflow too.
+
+        Parameters
+        ----------
+        config : `lsst.ctrl.bps.BpsConfig`
+            The submission's configuration. Its ``submitPath`` is used if this
+            workflow has not been written.
+
+        Raises
+        ------
+        BadInputError
+            Raised if the directory holds no run that prepares a workflow.
+        """
         root = Path(self.submit_path or config["submitPath"])
         add_to_control_run(root, str(self.dag.attrs["bps_job_summary"]))

@@ -1,1 +1,7 @@
-"""A DAG as a model, and its files. Knows HTCondor's syntax, but not bps."""
+"""A DAG as a model, and its files. This package knows HTCondor's syntax, but not bps.
+
+- ``model.py`` has the nodes, and knows no syntax;
+- ``names.py`` and ``quoting.py`` make users' text safe for HTCondor's files;
+- ``syntax.py`` turns the model into the lines of those files;
+- ``writer.py`` writes them to a run directory.
+"""

@@ -34,28 +34,49 @@ class NodeOptions:
 
     priority: int | None = None
     category: str | None = None
+
     abort_on: int | None = None
+    """The node's exit code that ends the whole DAG."""
+
     abort_return: int | None = None
+    """DAGMan's own exit code after such an abort, if it is to differ."""
+
+    @property
+    def exit_code_of_abort(self) -> int | None:
+        """The code with which DAGMan exits if this node aborts the DAG, or `None` if it cannot."""
+        if self.abort_on is None or self.abort_return is None:
+            return self.abort_on
+        return self.abort_return
 
 
 NO_OPTIONS = NodeOptions()
 
 
+# It is not frozen, only because that would make a million of them slow to build.
 @dataclasses.dataclass(slots=True)
 class HTCJob:
-    """A job of a DAG.
+    """A job of a prepared workflow, as `HTCDag.all_jobs` yields it.
 
-    Not frozen, only because that would make a million of them slow to build.
+    The plugin makes these. Only the attributes listed here are public, and
+    they are for reading.
+
+    Attributes
+    ----------
+    name : `str`
+        The job's name, as bps knows it.
+    label : `str`
+        The name of the job's task or cluster.
     """
 
     name: str
-    """The job's name, as bps knows it."""
-
     label: str
-    """Its task or cluster."""
 
     node: str
+    """Its name in the DAG file, which is a stand-in if DAGMan cannot take its own."""
+
     description: Description
+    """The submit commands that it shares with other jobs."""
+
     directory: str
     """Where its output and log go, relative to the run directory."""
 
@@ -63,7 +84,9 @@ class HTCJob:
     """The commands and macros in which it differs from its description."""
 
     options: NodeOptions = NO_OPTIONS
+
     tags: Mapping[str, object] | None = None
+    """What it works on, such as a visit and a detector."""
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -88,36 +111,76 @@ class SubDag:
 
 @dataclasses.dataclass(slots=True, eq=False, repr=False)
 class HTCDag:
-    """A DAG for DAGMan."""
+    """The graph of jobs that DAGMan runs, as `HTCondorWorkflow.dag` gives it.
+
+    The plugin makes these. Only `all_jobs` and the attributes listed here are
+    public, and they are for reading.
+
+    Attributes
+    ----------
+    name : `str`
+        The DAG's name. Its file is ``<name>.dag``.
+    attrs : `dict` [`str`, `object`]
+        The attributes of its DAGMan job, which each of its jobs has too.
+    """
 
     name: str
-    """Its file is ``<name>.dag``."""
 
     directory: str = ""
-    """Where that file is, relative to the run directory."""
+    """Where the DAG's file is, relative to the run directory."""
 
     attrs: dict[str, object] = dataclasses.field(default_factory=dict)
-    """Attributes of its DAGMan job."""
-
     jobs: list[HTCJob] = dataclasses.field(default_factory=list)
     noops: list[Noop] = dataclasses.field(default_factory=list)
     subdags: list[SubDag] = dataclasses.field(default_factory=list)
+
     final: HTCJob | None = None
+    """The job that runs last, whatever became of the others."""
+
     service: HTCJob | None = None
+    """The job that runs beside the others for as long as the DAG does."""
+
     children: dict[str, Collection[str]] = dataclasses.field(default_factory=dict)
+    """For each node, the nodes that wait for it."""
 
     def walk(self) -> Iterator[HTCDag]:
-        """Yield the DAGs inside this one, and then this one."""
+        """Go through this DAG and those inside it.
+
+        Yields
+        ------
+        dag : `HTCDag`
+            Each DAG, after all those that it contains.
+        """
         for subdag in self.subdags:
-            if subdag.dag:
+            if subdag.dag is not None:
                 yield from subdag.dag.walk()
         yield self
 
+    def own_jobs(self) -> Iterator[HTCJob]:
+        """Go through the jobs of this DAG, without those of the DAGs inside it.
+
+        Yields
+        ------
+        job : `HTCJob`
+            Each job, with the final job and the provisioning job last.
+        """
+        yield from self.jobs
+        if self.final is not None:
+            yield self.final
+        if self.service is not None:
+            yield self.service
+
     def all_jobs(self) -> Iterator[HTCJob]:
-        """Yield every job, those of sub-DAGs and the final job too."""
+        """Go through every job of the workflow.
+
+        Yields
+        ------
+        job : `HTCJob`
+            Each job, including those in groups, the final job and the
+            provisioning job. The order is not that in which they run.
+        """
         for dag in self.walk():
-            yield from dag.jobs
-            yield from filter(None, (dag.final, dag.service))
+            yield from dag.own_jobs()
 
 
 @dataclasses.dataclass(slots=True, eq=False, repr=False)
@@ -141,4 +204,7 @@ class RunPlan:
     """Files elsewhere to write, unless they exist."""
 
     per_job_files: bool = False
+    """Whether each job gets a whole submit file of its own."""
+
     dot: bool = False
+    """Whether the graph is also written in dot format."""

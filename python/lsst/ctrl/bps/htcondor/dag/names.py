@@ -1,4 +1,8 @@
-"""Names that DAGMan and the file system can take."""
+"""Names that DAGMan and the file system can take.
+
+A name that they cannot take gets a *stand-in*: its harmless characters,
+followed by a hash that keeps different names apart.
+"""
 
 from __future__ import annotations
 
@@ -7,26 +11,35 @@ import re
 
 from ..conventions import PLUMBING_PREFIX, PROVISIONING_NODE
 
+HASH_LENGTH = 10
+"""How many characters of a stand-in are its hash."""
+
 # A name has to leave room for ".<cluster>.<starts>.out" within 255 bytes.
 _FILE_NAME = re.compile(r"\w[\w.=-]{0,199}", re.ASCII)
-_NODE_NAME = re.compile(
-    rf"(?!{PLUMBING_PREFIX}|(?i:parent|child|all_nodes|dir|noop|done|{PROVISIONING_NODE})$)\w[\w.-]{{0,199}}",
-    re.ASCII,
-)
+_NODE_NAME = re.compile(r"\w[\w.-]{0,199}", re.ASCII)
+# DAGMan's keywords, in any case, and the name of a node of our own.
+_RESERVED_NODE_NAMES = {"parent", "child", "all_nodes", "dir", "noop", "done", PROVISIONING_NODE.lower()}
 
 
-def _replacement(name: str) -> str:
-    digest = hashlib.sha256(name.encode(errors="surrogateescape")).hexdigest()[:10]
-    return re.sub(r"\W", "_", name[:100], flags=re.ASCII) + "_" + digest
+def _stand_in(name: str) -> str:
+    """Return a name such as ``a_b_c8687a08aa`` for ``a b``."""
+    digest = hashlib.sha256(name.encode(errors="surrogateescape")).hexdigest()
+    readable = re.sub(r"\W", "_", name[:100], flags=re.ASCII)
+    return f"{readable}_{digest[:HASH_LENGTH]}"
 
 
 def file_name(name: str) -> str:
-    """Return ``name``, or a unique stand-in if it is no plain file name."""
-    return name if _FILE_NAME.fullmatch(name) else _replacement(name)
+    """Return ``name``, or a stand-in if it is not a plain file name."""
+    return name if _FILE_NAME.fullmatch(name) else _stand_in(name)
 
 
 def node_name(name: str) -> str:
-    """Return a job's name, or a unique stand-in if no node can have it."""
-    if _NODE_NAME.fullmatch(name):
+    """Return a job's name, or a stand-in if no node can have it."""
+    is_reserved = name.startswith(PLUMBING_PREFIX) or name.lower() in _RESERVED_NODE_NAMES
+    if not is_reserved and _NODE_NAME.fullmatch(name):
         return name
-    return ("job_" if name[:3] == PLUMBING_PREFIX[:3] else "") + _replacement(name)
+    stand_in = _stand_in(name)
+    if stand_in.startswith(PLUMBING_PREFIX):
+        # Readers would take it for a node of ours, and leave it out of reports.
+        return f"job_{stand_in}"
+    return stand_in

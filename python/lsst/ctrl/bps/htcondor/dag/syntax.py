@@ -7,15 +7,26 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from .. import conventions
 from . import quoting
-from .model import NO_OPTIONS, HTCDag, HTCJob, NodeOptions
+from .model import NO_OPTIONS, HTCDag, HTCJob, NodeOptions, SubDag
 
 Placement = Callable[[HTCJob], tuple[str, Iterable[tuple[str, str]]]]
 """Gives a job's submit file, as seen from its directory, and its VARS."""
 
 
+# After any other exit code, the schedd takes DAGMan to have crashed and starts it again.
+_USUAL_DAGMAN_EXITS = (0, 1, 2)
+
+_GATE_POLL_SECONDS = 5
+
+
 def way_up(directory: str) -> str:
-    """Return the prefix that leads from a directory to the run directory."""
-    return "../" * (directory.count("/") + 1) if directory else ""
+    """Return the prefix that leads from a directory to the run directory.
+
+    For example, it is ``../../`` for ``jobs/isr``.
+    """
+    if not directory:
+        return ""
+    return "../" * (directory.count("/") + 1)
 
 
 def submit_text(commands: Mapping[str, str]) -> str:
@@ -42,8 +53,9 @@ def script_line(when: str, node: str, directory: str, arguments: str) -> str:
 
 
 def _option_lines(node: str, directory: str, options: NodeOptions) -> Iterator[str]:
+    """Yield the lines for a node's scripts, priority, category and abort."""
     if options.pre:
-        when = f"DEFER {conventions.DEFERRED_EXIT} 5 PRE" if options.is_gate else "PRE"
+        when = f"DEFER {conventions.DEFERRED_EXIT} {_GATE_POLL_SECONDS} PRE" if options.is_gate else "PRE"
         yield script_line(when, node, directory, options.pre)
     if options.post:
         yield script_line("POST", node, directory, options.post)
@@ -59,12 +71,13 @@ def _option_lines(node: str, directory: str, options: NodeOptions) -> Iterator[s
 
 
 def _job_lines(keyword: str, jobs: Iterable[HTCJob], up: str, place: Placement) -> Iterator[str]:
+    """Yield the lines of jobs, by label. ``keyword`` is JOB, FINAL or SERVICE."""
     by_label: dict[str, list[HTCJob]] = {}
     for job in jobs:
         by_label.setdefault(job.label, []).append(job)
-    for label, group in by_label.items():
+    for label, jobs_of_label in by_label.items():
         yield f"{conventions.LABEL_MARK} {json.dumps(label)}\n"
-        for job in group:
+        for job in jobs_of_label:
             file, variables = place(job)
             if job.name != job.node:
                 yield f"{conventions.NAME_MARK} {json.dumps(job.name)}\n"
@@ -75,44 +88,78 @@ def _job_lines(keyword: str, jobs: Iterable[HTCJob], up: str, place: Placement) 
                 yield from _option_lines(job.node, job.directory, job.options)
 
 
-def _exit_rule(dag: HTCDag) -> Iterator[str]:
-    """Keep the schedd from taking an abort for a crash, and running it again."""
-    options = {job.options for job in dag.jobs if job.options is not NO_OPTIONS}
-    options |= {subdag.options for subdag in dag.subdags}
-    codes = {
-        o.abort_on if o.abort_return is None else o.abort_return for o in options if o.abort_on is not None
-    }
-    if unusual := sorted(codes - {0, 1, 2}, key=str):
-        listed = " || ".join(f"ExitCode =?= {code}" for code in (0, 1, 2, *unusual))
-        yield f"SET_JOB_ATTR OnExitRemove= ExitSignal =?= 11 || {listed}\n"
+def _subdag_lines(subdag: SubDag, outer: HTCDag) -> Iterator[str]:
+    """Yield the lines of a node that is a DAG of its own."""
+    line = f"SUBDAG EXTERNAL {subdag.node} {subdag.file}"
+    if subdag.dag is None:
+        # A job of the run writes it, beside the outer DAG.
+        directory = outer.directory
+    else:
+        directory = subdag.dag.directory
+        line += f" DIR {way_up(outer.directory)}{directory}"
+    yield line + "\n"
+    yield from _option_lines(subdag.node, directory, subdag.options)
+
+
+def _status_file_line(dag: HTCDag) -> str:
+    """Return the line that has DAGMan keep a file with the status of each node."""
+    seconds = 60
+    if dag.subdags:
+        # A group's gate waits on this file, so it is written more often. But
+        # DAGMan rewrites all of it each time, so the larger it is, the rarer.
+        nodes = len(dag.jobs) + len(dag.subdags)
+        seconds = max(_GATE_POLL_SECONDS, min(seconds, nodes // 200))
+    return f"NODE_STATUS_FILE {dag.name}.node_status {seconds} ALWAYS-UPDATE\n"
+
+
+def _exit_rule_lines(dag: HTCDag) -> Iterator[str]:
+    """Keep the schedd from taking an abort for a crash, and starting DAGMan again."""
+    options = [job.options for job in dag.jobs if job.options is not NO_OPTIONS]
+    options += [subdag.options for subdag in dag.subdags]
+    abort_codes = {option.exit_code_of_abort for option in options}
+    unusual = sorted(code for code in abort_codes if code is not None and code not in _USUAL_DAGMAN_EXITS)
+    if unusual:
+        is_final = " || ".join(f"ExitCode =?= {code}" for code in (*_USUAL_DAGMAN_EXITS, *unusual))
+        # HTCondor's own rule also gives up after a segmentation fault.
+        yield f"SET_JOB_ATTR OnExitRemove= ExitSignal =?= 11 || {is_final}\n"
+
+
+def _max_idle_lines(config: Mapping[str, str]) -> Iterator[str]:
+    """Make DAGMAN_MAX_JOBS_IDLE take effect in every version.
+
+    HTCondor 23.9 starts DAGMan with ``-MaxIdle 1000`` whatever is configured.
+    The last such option counts, so this puts another in front of the closing
+    quote of DAGMan's arguments. The versions that let an administrator cap the
+    number apply their cap to this option too.
+    """
+    max_idle = config.get("DAGMAN_MAX_JOBS_IDLE")
+    if max_idle:
+        yield f'SET_JOB_ATTR Arguments= $SUBSTR(arguments,0,-1) -MaxIdle {max_idle}"\n'
 
 
 def dag_lines(dag: HTCDag, config: Mapping[str, str], place: Placement) -> Iterator[str]:
-    """Yield a DAG file."""
+    """Yield the lines of a DAG file, given DAGMan's settings and each job's submit file."""
     up = way_up(dag.directory)
     yield f"{conventions.FORMAT_MARK} {conventions.FORMAT_VERSION}\n"
     yield f"CONFIG {up}{conventions.DAGMAN_CONFIG}\n"
-    # DAGMan rewrites the whole file each time, so the larger it is, the rarer.
-    seconds = max(5 if dag.subdags else 60, min(60, (len(dag.jobs) + len(dag.subdags)) // 200))
-    yield f"NODE_STATUS_FILE {dag.name}.node_status {seconds} ALWAYS-UPDATE\n"
+    yield _status_file_line(dag)
     for name, value in dag.attrs.items():
         yield attribute_line(name, value)
-    yield from _exit_rule(dag)
-    if most := config.get("DAGMAN_MAX_JOBS_IDLE"):
-        # Some versions start DAGMan with "-MaxIdle 1000" whatever is configured. The last one counts.
-        yield f'SET_JOB_ATTR Arguments= $SUBSTR(arguments,0,-1) -MaxIdle {most}"\n'
+    yield from _exit_rule_lines(dag)
+    yield from _max_idle_lines(config)
+
     yield from _job_lines("JOB", dag.jobs, up, place)
     for subdag in dag.subdags:
-        directory = subdag.dag.directory if subdag.dag else dag.directory
-        where = f" DIR {up}{directory}" if subdag.dag else ""
-        yield f"SUBDAG EXTERNAL {subdag.node} {subdag.file}{where}\n"
-        yield from _option_lines(subdag.node, directory, subdag.options)
+        yield from _subdag_lines(subdag, dag)
     for noop in dag.noops:
+        # DAGMan wants the name of a submit file, but never opens it.
         yield f'JOB {noop.node} "noop.sub" NOOP\n'
         yield from _option_lines(noop.node, dag.directory, noop.options)
-    for keyword, job in (("FINAL", dag.final), ("SERVICE", dag.service)):
-        if job:
-            yield from _job_lines(keyword, [job], up, place)
+    if dag.final is not None:
+        yield from _job_lines("FINAL", [dag.final], up, place)
+    if dag.service is not None:
+        yield from _job_lines("SERVICE", [dag.service], up, place)
+
     for parent, children in dag.children.items():
         if children:
             yield f"PARENT {parent} CHILD {' '.join(children)}\n"
@@ -122,23 +169,32 @@ def dot_lines(dag: HTCDag) -> Iterator[str]:
     """Yield the graph in dot format, with a box around each sub-DAG."""
     yield f'digraph "{dag.name}" {{\n'
     for inner in dag.walk():
-        yield f'subgraph "{"" if inner is dag else "cluster_"}{inner.name}" {{\nlabel="{inner.name}";\n'
-        for job in filter(None, (*inner.jobs, inner.final, inner.service)):
+        # dot draws a box around a subgraph whose name begins with "cluster".
+        subgraph = inner.name if inner is dag else f"cluster_{inner.name}"
+        yield f'subgraph "{subgraph}" {{\n'
+        yield f'label="{inner.name}";\n'
+        for job in inner.own_jobs():
             yield f'"{job.node}" [label={json.dumps(job.name, ensure_ascii=False)}];\n'
         for parent, children in inner.children.items():
-            yield from (f'"{parent}" -> "{child}";\n' for child in children)
+            for child in children:
+                yield f'"{parent}" -> "{child}";\n'
         yield "}\n"
     yield "}\n"
 
 
+def _data_id_template(tag_names: Iterable[str]) -> str:
+    """Return a ``%`` template that takes a node's name and then its tags' values."""
+    fields = [str(name).replace("%", "%%") + "=%s" for name in tag_names]
+    return "%s\t" + ", ".join(fields) + "\n"
+
+
 def data_id_lines(jobs: Iterable[HTCJob]) -> Iterator[str]:
-    """Yield each job's node name and tags."""
+    """Yield a line for each job with tags: its node, a tab, and text such as ``visit=1, band=r``."""
+    # Most jobs have the same tags, and a template is much faster than joining them anew.
     templates: dict[tuple[str, ...], str] = {}
     for job in jobs:
         if job.tags:
-            keys = tuple(job.tags)
-            if keys not in templates:
-                templates[keys] = (
-                    "%s\t" + ", ".join(f"{key}".replace("%", "%%") + "=%s" for key in keys) + "\n"
-                )
-            yield templates[keys] % (job.node, *job.tags.values())
+            tag_names = tuple(job.tags)
+            if tag_names not in templates:
+                templates[tag_names] = _data_id_template(tag_names)
+            yield templates[tag_names] % (job.node, *job.tags.values())

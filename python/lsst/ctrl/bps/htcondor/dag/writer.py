@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import os
 from collections.abc import Iterable
 from importlib import resources
@@ -17,37 +16,51 @@ from .model import Description, HTCJob, RunPlan
 
 
 class _SubmitFiles:
-    """Writes each submit file when its first job comes by."""
+    """Writes each submit file, and makes each job's directory, when the first job needs it.
+
+    `place_shared` and `place_separately` are the two kinds of `syntax.Placement`.
+    """
 
     def __init__(self, plan: RunPlan, root: Path) -> None:
         self._root = root
-        self._attrs = {f"My.{name}": quoting.attribute(value) for name, value in plan.dag.attrs.items()}
-        self._ways_up: dict[Description, str] = {}
-        self._enter = functools.cache(self._make_directory)
+        self._run_attrs = {f"My.{name}": quoting.attribute(value) for name, value in plan.dag.attrs.items()}
+        # For each directory that has been made, the way from it to the run directory.
+        self._ways_up: dict[str, str] = {}
+        # For each shared file that has been written, the way up that it holds.
+        self._written: dict[Description, str] = {}
 
     def _make_directory(self, directory: str) -> str:
-        os.makedirs(f"{self._root}/{directory}", exist_ok=True)
-        return syntax.way_up(directory)
+        """Make a directory unless that was done, and return the way up from it."""
+        up = self._ways_up.get(directory)
+        if up is None:
+            os.makedirs(f"{self._root}/{directory}", exist_ok=True)
+            up = syntax.way_up(directory)
+            self._ways_up[directory] = up
+        return up
 
     def _write(self, path: str, commands: dict[str, str], up: str) -> None:
         macros = {conventions.RUN_DIR_MACRO: quoting.inside_word(str(self._root)), conventions.TOP_MACRO: up}
-        self._enter(os.path.dirname(path))
-        write_text(self._root / path, syntax.submit_text(macros | self._attrs | commands))
+        self._make_directory(os.path.dirname(path))
+        write_text(self._root / path, syntax.submit_text(macros | self._run_attrs | commands))
 
-    def shared(self, job: HTCJob) -> tuple[str, Iterable[tuple[str, str]]]:
+    def place_shared(self, job: HTCJob) -> tuple[str, Iterable[tuple[str, str]]]:
         """Place a job in the file of its description."""
-        description, up = job.description, self._enter(job.directory)
-        if description not in self._ways_up:
-            self._ways_up[description] = up
+        description = job.description
+        up = self._make_directory(job.directory)
+        if description not in self._written:
+            self._written[description] = up
             self._write(description.path, description.commands, up)
-        if up != self._ways_up[description]:
-            return up + description.path, (*job.overrides, (conventions.TOP_MACRO, up))
-        return up + description.path, job.overrides
+        overrides = job.overrides
+        if up != self._written[description]:
+            # This job's directory is deeper or shallower than the first job's.
+            overrides = (*overrides, (conventions.TOP_MACRO, up))
+        return up + description.path, overrides
 
-    def separate(self, job: HTCJob) -> tuple[str, Iterable[tuple[str, str]]]:
+    def place_separately(self, job: HTCJob) -> tuple[str, Iterable[tuple[str, str]]]:
         """Place a job in a file of its own, which works without DAGMan."""
+        up = self._make_directory(job.directory)
         commands = {"JOB": job.node} | job.description.commands | dict(job.overrides)
-        self._write(f"{job.directory}/{job.node}.sub", commands, self._enter(job.directory))
+        self._write(f"{job.directory}/{job.node}.sub", commands, up)
         return f"{job.node}.sub", ()
 
 
@@ -58,9 +71,9 @@ def write_node_script(root: Path) -> None:
     write_text(path, (resources.files("lsst.ctrl.bps.htcondor") / "etc" / "node.sh").read_text())
 
 
-def _write_extras(plan: RunPlan, root: Path) -> None:
+def _write_what_jobs_need(plan: RunPlan, root: Path) -> None:
+    """Write the scripts, links, directories and other files that the jobs rely on."""
     write_node_script(root)
-    write_text(root / conventions.DAGMAN_CONFIG, "".join(f"{k} = {v}\n" for k, v in plan.config.items()))
     for name, text in plan.scripts.items():
         write_text(root / name, text)
         (root / name).chmod(0o755)
@@ -74,22 +87,33 @@ def _write_extras(plan: RunPlan, root: Path) -> None:
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         with contextlib.suppress(FileExistsError), open_text(Path(name), "x") as stream:
             stream.write(text)
-    with replacing(root / f"{plan.dag.name}{conventions.DATA_IDS_SUFFIX}") as stream:
-        stream.writelines(syntax.data_id_lines(plan.dag.all_jobs()))
-    if plan.dot:
-        with replacing(root / f"{plan.dag.name}.dot") as stream:
-            stream.writelines(syntax.dot_lines(plan.dag))
+
+
+def _write_lines(path: Path, lines: Iterable[str]) -> None:
+    """Write a file in one step, without holding all of its lines in memory."""
+    with replacing(path) as stream:
+        stream.writelines(lines)
 
 
 @in_bulk()
 def write_run(plan: RunPlan, root: Path) -> None:
-    """Write a run directory. The top DAG comes last: it makes this a run."""
+    """Write a run directory.
+
+    The top DAG's file is what makes a directory a run, so it is written last.
+    If writing fails part of the way, no half-written run is left to submit.
+    """
     root.mkdir(parents=True, exist_ok=True)
-    _write_extras(plan, root)
-    files = _SubmitFiles(plan, root)
-    for dag in plan.dag.walk():
+    top = plan.dag
+    _write_what_jobs_need(plan, root)
+    _write_lines(
+        root / conventions.DAGMAN_CONFIG, [f"{key} = {value}\n" for key, value in plan.config.items()]
+    )
+    _write_lines(root / f"{top.name}{conventions.DATA_IDS_SUFFIX}", syntax.data_id_lines(top.all_jobs()))
+    if plan.dot:
+        _write_lines(root / f"{top.name}.dot", syntax.dot_lines(top))
+
+    submit_files = _SubmitFiles(plan, root)
+    place = submit_files.place_separately if plan.per_job_files else submit_files.place_shared
+    for dag in top.walk():
         (root / dag.directory).mkdir(parents=True, exist_ok=True)
-        with replacing(root / dag.directory / f"{dag.name}.dag") as stream:
-            stream.writelines(
-                syntax.dag_lines(dag, plan.config, files.separate if plan.per_job_files else files.shared)
-            )
+        _write_lines(root / dag.directory / f"{dag.name}.dag", syntax.dag_lines(dag, plan.config, place))

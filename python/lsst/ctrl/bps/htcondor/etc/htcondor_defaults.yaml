@@ -1,11 +1,15 @@
 # This plugin's defaults. doc/settings.rst explains each one.
 
+# Retries and memory (MiB).
 memoryLimit: 491520
 executeMachinesPattern: ".*worker.*"
 releaseExpr: ""
 enforceWalltime: false
+
+# An empty nodeset lets a job run on any machine.
 nodeset: ""
 
+# The files of a run. Each try of the final job keeps its own output.
 overwriteJobFiles: true
 finalJob:
   overwriteJobFiles: false
@@ -13,10 +17,12 @@ finalJob:
 perJobSubmitFiles: false
 saveHTCdot: false
 
+# DAGMan's own settings. The first lets the submitting shell's variables through to the jobs.
 wmsConfig:
   DAGMAN_MANAGER_JOB_APPEND_GETENV: "TRUE"
   DAGMAN_GENERATE_SUBDAG_SUBMITS: true
 
+# The site at which the control jobs of a batch submission run.
 site:
   BPS_SUBMIT:
     nodeset: BPS_SUBMIT
@@ -24,7 +30,7 @@ site:
     bpsUseRunTempSpace: false
     softwarePath: /sdf/group/rubin/sw/w_latest
 
-# Shell mode. Each snippet is empty or ends in ";".
+# Shell mode, which "bpsMakeCommand: false" selects. Each snippet is empty or ends in ";".
 bpsMakeCommand: true
 payloadCommand: >-
   echo "$(date -u +%FT%TZ) setting up";

@@ -16,6 +16,7 @@ FAILURES_COUNTED = "bps_failures_counted"
 """The job attribute that holds `failures_counted`."""
 
 _IS_HELD = "JobStatus =?= 5"
+_IS_IDLE_OR_RUNNING = "(JobStatus =?= 1 || JobStatus =?= 2)"
 _WAS_IDLE = "LastJobStatus =?= 1"
 
 
@@ -29,15 +30,18 @@ def count_of_holds(*reasons: str) -> str:
     return "(" + " + ".join(counts) + ")"
 
 
-def is_memory_hold(code: str, subcode: str) -> str:
-    """Return whether the expressions ``code`` and ``subcode`` mean a lack of memory.
+def is_memory_hold(code: str, subcode: str, reason: str) -> str:
+    """Return whether a hold means a lack of memory, given expressions for its three parts.
 
     For example, it is true of 34/102 (memory) and false of 34/104 (disk).
+    Before HTCondor 24.0.12 both were 34/0, and only the reason differs.
     """
-    matches = [
-        f"{code} =?= {memory_code} && {subcode} =?= {memory_subcode}"
-        for memory_code, memory_subcode in conventions.MEMORY_HOLDS
-    ]
+    matches = []
+    for memory_code, memory_subcode in conventions.MEMORY_HOLDS:
+        match = f"{code} =?= {memory_code} && {subcode} =?= {memory_subcode}"
+        if memory_subcode == 0:
+            match += f' && regexp("request_disk", {reason}) =!= true'
+        matches.append(match)
     return "(" + " || ".join(matches) + ")"
 
 
@@ -53,6 +57,27 @@ def is_held_by_pool() -> str:
     """
     not_by_person = [f"HoldReasonCode =!= {code}" for code in conventions.PERSON_HOLDS]
     return " && ".join([_IS_HELD, *not_by_person])
+
+
+def was_released_by_site() -> str:
+    """Return whether the job is idle or running because a rule of the site's released it.
+
+    For example, it is false after ``condor_release``. It is also false if our
+    own ``periodic_release`` was true, because the schedd asks that one first.
+    """
+    return f'{_IS_IDLE_OR_RUNNING} && regexp("SYSTEM_PERIODIC_RELEASE", ReleaseReason) =?= true'
+
+
+def failed_transfers_exceed(limit: str) -> str:
+    """Return whether the job was evicted more than ``limit`` times for a failed transfer.
+
+    Since HTCondor 25.8.2, a transfer plugin that fails evicts the job, where it
+    used to hold it. The schedd counts a hold as an eviction too, so those are
+    taken off. For example, three such evictions and one such hold count as 3.
+    """
+    reasons = ("TransferInputError", "TransferOutputError")
+    evictions = " + ".join(f"(NumVacatesByReason.{reason} ?: 0)" for reason in reasons)
+    return f"{_IS_IDLE_OR_RUNNING} && {evictions} - {count_of_holds(*reasons)} > {limit}"
 
 
 def _holds_by_pool() -> str:

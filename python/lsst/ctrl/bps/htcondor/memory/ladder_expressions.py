@@ -85,13 +85,14 @@ def _last_hold_only_looks_like_memory() -> str:
     """Return whether the latest hold was counted, but had another cause.
 
     For example, it is true after a hold for disk (34/104). A release moves
-    the codes to attributes whose names begin with ``Last``.
+    the codes and the reason to attributes whose names begin with ``Last``.
     """
     code = "(HoldReasonCode ?: LastHoldReasonCode)"
     subcode = "(HoldReasonSubCode ?: LastHoldReasonSubCode)"
+    reason = "(HoldReason ?: LastHoldReason)"
     counted_codes = sorted({memory_code for memory_code, _ in conventions.MEMORY_HOLDS})
     was_counted = " || ".join(f"{code} =?= {counted}" for counted in counted_codes)
-    return f"({was_counted}) && !{is_memory_hold(code, subcode)}"
+    return f"({was_counted}) && !{is_memory_hold(code, subcode, reason)}"
 
 
 def _steps() -> str:

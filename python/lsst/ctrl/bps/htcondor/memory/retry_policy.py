@@ -20,6 +20,9 @@ from .ladder import Ladder
 
 _MAY_RETRY = "bps_may_retry"
 
+# A failed transfer may be the machine's fault, so even a job without retries gets this many.
+_LEAST_TRANSFER_RETRIES = 3
+
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class RetryPolicy:
@@ -34,8 +37,20 @@ class RetryPolicy:
     ladder: Ladder | None = None
     """The memory ladder. Without one, every try makes the same request."""
 
-    release: str | None = None
-    """The user's own condition for a release, in parentheses."""
+    release_conditions: tuple[str, ...] = ()
+    """The user's own conditions for releasing a held job, each in parentheses."""
+
+    remove_conditions: tuple[str, ...] = ()
+    """The user's own conditions for removing a job, each in parentheses."""
+
+
+def _is_true(condition: str) -> str:
+    """Return whether a user's condition holds, in a form that is always true or false.
+
+    For example, a misspelt attribute makes a condition undefined, and comparing
+    text with a number makes it an error. Neither may spread to our own rules.
+    """
+    return f"ifThenElse({condition}, true, false) =?= true"
 
 
 def _is_final_exit(policy: RetryPolicy) -> str:
@@ -62,8 +77,8 @@ def _hold_is_retryable(policy: RetryPolicy) -> str:
     missing input file, unless the user's own condition says otherwise.
     """
     output_was_lost = holds.is_held_with_code(conventions.OUTPUT_HOLD)
-    user_wants_release = f"{policy.release} =?= true" if policy.release else None
-    return any_of(conventions.HELD_FOR_MEMORY, output_was_lost, user_wants_release)
+    user_wants_release = [_is_true(condition) for condition in policy.release_conditions]
+    return any_of(conventions.HELD_FOR_MEMORY, output_was_lost, *user_wants_release)
 
 
 def _may_retry(policy: RetryPolicy) -> str:
@@ -84,7 +99,7 @@ def _should_release() -> str:
     return all_of(holds.is_held_by_pool(), f"{conventions.RETRYABLE} && {_MAY_RETRY}")
 
 
-def _should_remove() -> str:
+def _is_held_without_hope() -> str:
     """Return whether a held job fails, so that DAGMan does not wait for it.
 
     For example, it is true after a kill for memory with no retry left.
@@ -92,6 +107,37 @@ def _should_remove() -> str:
     out_of_retries = f"{conventions.RETRYABLE} && !{_MAY_RETRY}"
     out_of_time = f"!{conventions.RETRYABLE} && {holds.is_held_with_code(conventions.WALLTIME_HOLD)}"
     return all_of(holds.is_held_by_pool(), f"{out_of_retries} || {out_of_time}")
+
+
+def _was_released_without_hope() -> str:
+    """Return whether the site has released a job that `_is_held_without_hope`.
+
+    The schedd applies SYSTEM_PERIODIC_RELEASE before a job's own
+    ``periodic_remove``. For example, a site that releases every memory hold
+    would otherwise run a job that never has enough for ever. Holds of the kinds
+    below are always released or removed by us, so if it fell to the site to
+    release one, then we were about to remove the job.
+    """
+    was_for_memory = holds.is_memory_hold("LastHoldReasonCode", "LastHoldReasonSubCode", "LastHoldReason")
+    other_codes = (conventions.OUTPUT_HOLD, conventions.WALLTIME_HOLD)
+    was_ours_to_judge = any_of(was_for_memory, *(f"LastHoldReasonCode =?= {code}" for code in other_codes))
+    return all_of(holds.was_released_by_site(), was_ours_to_judge)
+
+
+def _transfers_keep_failing() -> str:
+    """Return whether a job is evicted again and again, because a file cannot be transferred.
+
+    For example, with 5 retries it is true after the sixth such eviction.
+    """
+    return holds.failed_transfers_exceed(f"max({{JobMaxRetries, {_LEAST_TRANSFER_RETRIES}}})")
+
+
+def _should_remove(policy: RetryPolicy) -> str:
+    """Return whether the job is taken out of the queue, for our reasons or the user's."""
+    user_wants_removal = [_is_true(condition) for condition in policy.remove_conditions]
+    return any_of(
+        _is_held_without_hope(), _was_released_without_hope(), _transfers_keep_failing(), *user_wants_removal
+    )
 
 
 def policy_commands(policy: RetryPolicy, has_memory: bool) -> dict[str, str]:
@@ -119,10 +165,12 @@ def policy_commands(policy: RetryPolicy, has_memory: bool) -> dict[str, str]:
         "My.JobMaxRetries": str(policy.retries),
         f"My.{holds.FAILURES_COUNTED}": holds.failures_counted(),
         f"My.{holds.FAILURES}": holds.failures(),
-        f"My.{conventions.HELD_FOR_MEMORY}": holds.is_memory_hold("HoldReasonCode", "HoldReasonSubCode"),
+        f"My.{conventions.HELD_FOR_MEMORY}": holds.is_memory_hold(
+            "HoldReasonCode", "HoldReasonSubCode", "HoldReason"
+        ),
         f"My.{conventions.RETRYABLE}": _hold_is_retryable(policy),
         f"My.{_MAY_RETRY}": _may_retry(policy),
         "on_exit_remove": _leaves_queue_on_exit(policy),
         "periodic_release": _should_release(),
-        "periodic_remove": _should_remove(),
+        "periodic_remove": _should_remove(policy),
     }

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
-import shlex
 import shutil
 from collections.abc import Iterable, Mapping
 
@@ -14,163 +12,211 @@ from ..conventions import RUN_DIR_MACRO
 from ..dag import quoting
 from ..dag.quoting import Macro
 from ..errors import BadInputError
-from . import yaml_values
+from . import shell_mode, yaml_values
 from .file_transfer import Transfers, local_path, submit_path
-from .label_settings import COMMAND_SLOT, EXPORTS_SLOT, NAME_SLOT, Settings
+from .label_settings import LabelSettings
 from .placeholders import Expander, Piece, Variable
 from .run_context import Context
 
 _RUN_DIR = Macro(f"$({RUN_DIR_MACRO})")
+_EXECUTABLE_MACRO = "bps.executable"
 
 
-def _for_shell(word: Iterable[Piece]) -> list[Piece]:
-    pieces = [
-        f'"{piece}"'
-        if isinstance(piece, Variable)
-        else shlex.quote(piece)
-        if isinstance(piece, str)
-        else piece
-        for piece in word
-        if piece != ""
-    ]
-    return list(pieces) or ["''"]
+def _environment_value(name: str) -> str | None:
+    """Return a variable of the submitting shell, or `None` if it is not set.
+
+    Our files are written as UTF-8, with any other bytes kept. The value is
+    decoded in that same way, so the job gets the same bytes in any locale.
+    """
+    value = os.environb.get(name.encode())
+    return None if value is None else value.decode("utf-8", errors="surrogateescape")
 
 
-class Command:
+def commands_to_keep_semicolons(commands: Mapping[str, str]) -> dict[str, str]:
+    """Return what a job's commands need so that it inherits every variable.
+
+    Beside ``environment``, ``getenv`` drops each variable that has a ";" in its
+    value, because HTCondor's old syntax for the environment could not hold one.
+    It keeps them if the same text is also given as ``environment2``, which
+    takes only the new syntax, in double quotes.
+    """
+    is_in_new_syntax = commands.get("environment", "").startswith('"')
+    if "getenv" not in commands or not is_in_new_syntax or "environment2" in commands:
+        return {}
+    return {"environment2": "$(environment)", "allow_environment_v1": "true"}
+
+
+class CommandLine:
     """Turns one job's command and files into submit commands."""
 
     def __init__(
-        self, context: Context, settings: Settings, job: GenericWorkflowJob, files: Transfers
+        self, context: Context, settings: LabelSettings, job: GenericWorkflowJob, transfers: Transfers
     ) -> None:
-        self._context, self._settings, self._job, self._files = context, settings, job, files
-        self._expander = Expander(files.location, settings.lookup.get)
+        self._context = context
+        self._settings = settings
+        self._job = job
+        self._transfers = transfers
+        self._expander = Expander(transfers.location_in_job, settings.lookup.get)
 
-    def _from_environment(self, piece: Piece) -> str | Macro:
-        if not isinstance(piece, Variable):
-            return piece
-        if piece.default is not None:
-            return os.environ.get(piece.name) or piece.default
-        if piece.name not in os.environ:
-            self._context.warn(
-                f"The environment variable {piece.name} is not set, so jobs get empty text for it."
-            )
-        return os.environ.get(piece.name, "")
+    def submit_commands(self, job_values: Mapping[str, object]) -> dict[str, str]:
+        """Return the submit commands, given the values of each ``{name}``."""
+        arguments = self._expander.words(yaml_values.text("arguments", self._job.arguments), job_values)
+        environment = self._environment()
+        template = self._settings.shell_template
 
-    def _as_text(self, word: Iterable[Piece]) -> str:
-        pieces = [self._from_environment(piece) for piece in word]
-        if any(isinstance(piece, Macro) for piece in pieces):
-            raise BadInputError("<WMS:attemptNum> is known only in arguments and environment. Remove it.")
-        return "".join(map(str, pieces))
+        if template is None:
+            if environment and not self._settings.htcondor_sets_environment:
+                self._context.warn(
+                    "bpsUseHTCEnvironment: false needs bpsMakeCommand: false, so it is ignored."
+                )
+            commands = self._run_directly(arguments)
+        elif self._settings.htcondor_sets_environment:
+            commands = self._run_in_shell(template, arguments, exports={})
+        else:
+            commands = self._run_in_shell(template, arguments, exports=environment)
+            environment = {}
 
-    def _spell(self, words: Iterable[Iterable[Piece]]) -> str:
-        """Spell words, with a macro for the run directory in case it moves."""
+        if environment:
+            assignments = [[f"{name}=", *value] for name, value in environment.items()]
+            commands["environment"] = self._spell_words(assignments)
+        # This comes last, because each <FILE:name> above may have added a file.
+        return commands | self._transfers.submit_commands()
+
+    def node_script_words(self, setting: str, line: object) -> str:
+        """Spell ``preCmdline`` or ``postCmdline`` as arguments of the node script."""
+        expander = Expander(self._transfers.location_on_submit_machine, self._settings.lookup.get)
+        words = expander.words(yaml_values.text(setting, line), self._job.cmdvals)
+        texts = [self._as_text(word) for word in words]
+        if texts and "/" in texts[0]:
+            texts[0] = os.path.abspath(texts[0])
+
         spelled = []
-        for word in words:
-            pieces: list[str | Macro] = []
-            for piece in map(self._from_environment, word):
-                if isinstance(piece, str):
-                    first, *others = piece.split(self._context.root + "/")
-                    pieces += [first, *(part for other in others for part in (_RUN_DIR, "/" + other))]
-                else:
-                    pieces.append(piece)
-            spelled.append(pieces)
-        return quoting.words(spelled)
+        for text in texts:
+            relative = self._context.relative_to_run(text)
+            if relative is None:
+                spelled.append(quoting.script_word(text))
+            else:
+                spelled.append(quoting.script_path_in_run(relative))
+        return " ".join(spelled)
 
-    def _environment(self) -> dict[str, list[Piece]]:
-        result = {}
-        for name, value in yaml_values.mapping("environment", self._job.environment).items():
-            if not re.fullmatch(r"[A-Za-z_]\w*", str(name), re.ASCII):
-                yaml_values.refuse("A name in environment", name, "letters, digits and '_'")
-            text = value if isinstance(value, str) else yaml_values.text(f"environment.{name}", value)
-            result[name] = self._expander.text(quoting.one_line(text))
-        return result
+    def _run_directly(self, arguments: list[list[Piece]]) -> dict[str, str]:
+        """Return the commands with which HTCondor starts the job's own program."""
+        program, transfer = self._program()
+        path = self._find_program(program, transfer)
+        if "/" not in path:
+            # HTCondor does not search the worker's PATH, but env does.
+            arguments = [[path], *arguments]
+            path = "/usr/bin/env"
+            transfer = False
+        return self._executable_commands(path, transfer) | {
+            "arguments": self._spell_words(arguments),
+            "getenv": "true",
+        }
+
+    def _executable_commands(self, path: str, transfer: bool) -> dict[str, str]:
+        """Return the commands that name the program to HTCondor."""
+        spelled = submit_path(self._context, path)
+        if transfer:
+            return {"executable": spelled, "transfer_executable": "true"}
+        if self._context.relative_to_run(path) is None:
+            return {"executable": spelled, "transfer_executable": "false"}
+        # The path is relative, so that the run can move. But the worker would
+        # look for it in the job's scratch directory. $Ff() makes it absolute
+        # at the moment when the job is submitted.
+        return {
+            _EXECUTABLE_MACRO: spelled,
+            "executable": f"$Ff({_EXECUTABLE_MACRO})",
+            "transfer_executable": "false",
+        }
+
+    def _run_in_shell(
+        self, template: str, arguments: list[list[Piece]], exports: Mapping[str, list[Piece]]
+    ) -> dict[str, str]:
+        """Return the commands with which HTCondor starts bash, which runs the program."""
+        program, transfer = self._program()
+        is_plain_path = len(program) == 1 and "/" in str(program[0])
+        if transfer:
+            name_in_scratch = self._transfers.add_input(self._find_program(program, transfer))
+            program = [f"./{name_in_scratch}"]
+        elif is_plain_path:
+            uri = str(program[0])
+            program = [local_path(uri) or uri]
+        script = shell_mode.job_script(template, self._expander, [program, *arguments], exports)
+        return {
+            "executable": "/bin/bash",
+            "transfer_executable": "false",
+            "arguments": self._spell_words([["-c"], script]),
+        }
 
     def _program(self) -> tuple[list[Piece], bool]:
+        """Return the job's program, and whether HTCondor carries it to the worker."""
         executable = self._job.executable
         if executable is None or not (executable.src_uri or executable.name):
             raise BadInputError("It has no executable. Give it a command to run.")
-        return self._expander.text(str(executable.src_uri or executable.name)), executable.transfer_executable
+        program = self._expander.text(str(executable.src_uri or executable.name))
+        return program, executable.transfer_executable
 
-    def _resolve(self, program: list[Piece], transfer: bool) -> str:
+    def _find_program(self, program: list[Piece], transfer: bool) -> str:
+        """Return the program's absolute path, or its name if this machine lacks it."""
         uri = self._as_text(program)
-        if "/" not in uri and not (transfer and os.path.isfile(uri)):
+        is_file_to_carry = transfer and os.path.isfile(uri)
+        if "/" in uri or is_file_to_carry:
+            path = local_path(uri) or uri
+        else:
             found = shutil.which(uri)
             path = os.path.abspath(found) if found else uri
-        else:
-            path = local_path(uri) or uri
         if not (os.path.isabs(path) and os.path.isfile(path)):
             self._context.warn(
                 f"The executable {path!r} is not on this machine. Jobs need it on the workers."
             )
         return path
 
-    def _direct(self, arguments: list[list[Piece]]) -> dict[str, str]:
-        program, transfer = self._program()
-        path = self._resolve(program, transfer)
-        if "/" not in path:
-            # HTCondor does not search the worker's PATH, but env does.
-            path, arguments, transfer = "/usr/bin/env", [[path], *arguments], False
-        return {
-            "executable": submit_path(self._context, path),
-            "transfer_executable": str(bool(transfer)).lower(),
-            "arguments": self._spell(arguments),
-            "getenv": "true",
-        }
+    def _environment(self) -> dict[str, list[Piece]]:
+        """Return the variables of the job's ``environment`` setting."""
+        variables = {}
+        for name, value in yaml_values.mapping("environment", self._job.environment).items():
+            yaml_values.check_identifier("environment", name)
+            # Text stays as it is, even if it is blank.
+            text = value if isinstance(value, str) else yaml_values.text(f"environment.{name}", value)
+            variables[name] = self._expander.text(quoting.one_line(text))
+        return variables
 
-    def _shell(
-        self, text: str, arguments: list[list[Piece]], exports: dict[str, list[Piece]]
-    ) -> dict[str, str]:
-        program, transfer = self._program()
-        if transfer:
-            program = ["./" + self._files.send(self._resolve(program, transfer))]
-        elif len(program) == 1 and "/" in str(program[0]):
-            program = [local_path(str(program[0])) or program[0]]
-        if exports and EXPORTS_SLOT not in text:
-            raise BadInputError("payloadCommand would drop the job's environment. Put {gwjobExports} in it.")
-        slots: dict[str, list[Piece]] = {
-            NAME_SLOT: [Macro("$(JOB)")],
-            COMMAND_SLOT: [piece for word in (program, *arguments) for piece in (" ", *_for_shell(word))][1:],
-            EXPORTS_SLOT: [
-                p for name, word in exports.items() for p in (f"export {name}=", *_for_shell(word), "; ")
-            ],
-        }
-        script: list[Piece] = []
-        for part in re.split(f"({'|'.join(slots)})", text):
-            pieces = slots[part] if part in slots else self._expander.text(part)
-            script += [str(piece) if isinstance(piece, Variable) else piece for piece in pieces]
-        if "\n" in text:
-            # An argument cannot hold a line break, but it can hold "\n" for bash.
-            escapes = str.maketrans({"\\": "\\\\", "'": "\\'", "\n": "\\n"})
-            script = ["eval $'", *(p.translate(escapes) if isinstance(p, str) else p for p in script), "'"]
-        return {
-            "executable": "/bin/bash",
-            "transfer_executable": "false",
-            "arguments": self._spell([["-c"], script]),
-        }
+    def _fill_variable(self, piece: Piece) -> str | Macro:
+        """Replace a variable by its value in the submitting shell. Other pieces stay."""
+        if not isinstance(piece, Variable):
+            return piece
+        value = _environment_value(piece.name)
+        if piece.default is not None:
+            return value or piece.default
+        if value is None:
+            self._context.warn(
+                f"The environment variable {piece.name} is not set, so jobs get empty text for it."
+            )
+        return value or ""
 
-    def commands(self, known: Mapping[str, object]) -> dict[str, str]:
-        """Return the submit commands, given the values of ``{name}``."""
-        arguments = self._expander.words(yaml_values.text("arguments", self._job.arguments), known)
-        environment, settings = self._environment(), self._settings
-        if settings.shell_text is None:
-            if environment and not settings.htc_environment:
-                self._context.warn(
-                    "bpsUseHTCEnvironment: false needs bpsMakeCommand: false, so it is ignored."
-                )
-            result = self._direct(arguments)
-        elif settings.htc_environment:
-            result = self._shell(settings.shell_text, arguments, {})
-        else:
-            result, environment = self._shell(settings.shell_text, arguments, environment), {}
-        if environment:
-            result["environment"] = self._spell([f"{name}=", *word] for name, word in environment.items())
-        return result | self._files.commands()
+    def _as_text(self, word: Iterable[Piece]) -> str:
+        """Return a word whose whole value has to be known now."""
+        text = ""
+        for piece in map(self._fill_variable, word):
+            if isinstance(piece, Macro):
+                raise BadInputError("<WMS:attemptNum> is known only in arguments and environment. Remove it.")
+            text += piece
+        return text
 
-    def script(self, name: str, line: object) -> str:
-        """Spell a PRE or POST command for the node script."""
-        expander = Expander(self._files.origin, self._settings.lookup.get)
-        words = expander.words(yaml_values.text(name, line), self._job.cmdvals)
-        texts = [self._as_text(word) for word in words]
-        if texts and "/" in texts[0]:
-            texts[0] = os.path.abspath(texts[0])
-        return " ".join(map(quoting.script_word, texts))
+    def _with_run_dir_macro(self, text: str) -> list[str | Macro]:
+        """Replace the run directory by a macro, which a restart updates if the run has moved."""
+        before, *paths_in_run = text.split(self._context.root + "/")
+        pieces: list[str | Macro] = [before]
+        for path in paths_in_run:
+            pieces += [_RUN_DIR, "/" + path]
+        return pieces
+
+    def _spell_words(self, words: Iterable[Iterable[Piece]]) -> str:
+        """Spell the value of the submit command ``arguments`` or ``environment``."""
+        filled_words = []
+        for word in words:
+            pieces: list[str | Macro] = []
+            for piece in map(self._fill_variable, word):
+                pieces += self._with_run_dir_macro(piece) if isinstance(piece, str) else [piece]
+            filled_words.append(pieces)
+        return quoting.words(filled_words)

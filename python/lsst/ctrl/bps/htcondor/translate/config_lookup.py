@@ -12,9 +12,24 @@ from lsst.ctrl.bps import BpsConfig
 from ..errors import BadInputError
 from . import yaml_values
 
+# "{name}", but neither "${name}" nor "{{name}}".
 _REFERENCE = re.compile(r"(?<![${])\{([A-Za-z_]\w*)\}")
+# "${NAME}" or "$NAME", but none of HTCondor's macros, such as "$$NAME" or "$ENV(NAME)".
 _VARIABLE = re.compile(r"\$\{(\w+)\}|(?<!\$)\$(\w+)\b(?!\()")
+# bps turns "$HOME/data" into "<ENV:HOME/data>".
 _MARKED_VARIABLE = re.compile(r"<ENV:(\w+)([^>]*)>")
+
+
+def _value_of_variable(match: re.Match[str]) -> str:
+    """Return the value of a variable that `_VARIABLE` found, or its text if it is not set."""
+    name = match[1] or match[2]
+    return os.environ.get(name, match[0])
+
+
+def _refuse_cycle(key: str, enclosing: tuple[str, ...]) -> None:
+    """Refuse a reference to one of the settings that are being filled in."""
+    if key in enclosing:
+        raise BadInputError(f"The setting {key} refers to itself. Give it a value.")
 
 
 class Lookup:
@@ -34,30 +49,50 @@ class Lookup:
         self, config: BpsConfig, label: str = "", site: str | None = None, cloud: str | None = None
     ) -> None:
         self._config = config
-        self._tree = tree = yaml_values.mapping("The configuration", config)
+        self._top_level = yaml_values.mapping("The configuration", config)
+        # What bps calls "curvals": they tell its search which sections apply.
         self._current: dict[str, Any] = {"label": label, "jobLabel": label} if label else {}
-        self._own: dict[str, Any] = {}
+        # The sections that apply, the nearest first.
         self._sections: list[Mapping[str, Any]] = []
+        # A section such as finalJob, which bps searches only when it is handed it.
+        self._job_section: dict[str, Any] = {}
+
         is_task = self._enter("cluster", label) or self._enter("pipetask", label)
-        if not is_task and label not in config.search_order and isinstance(tree.get(label), Mapping):
-            self._own = tree[label]
-            self._sections.append(self._own)
+        section = self._top_level.get(label)
+        if not is_task and label not in config.search_order and isinstance(section, dict):
+            self._job_section = section
+            self._sections.append(section)
+
         self.site = self.fill(site or self.raw("computeSite"))
         self._enter("site", self.site)
         self._enter("cloud", self.fill(cloud or self.raw("computeCloud")))
-        for section in self._sections[:0:-1] if self._own else ():  # A site may amend such a section.
-            self._own = self._own | yaml_values.mapping(label, section.get(label))
+        if self._job_section:
+            self._amend_job_section(label)
 
     def _enter(self, kind: str, name: object) -> bool:
-        section = yaml_values.mapping(kind, self._tree.get(kind)).get(str(name))
-        if isinstance(section, Mapping):
-            self._current[f"curr_{kind}"] = name
-            self._sections.append(section)
-        return isinstance(section, Mapping)
+        """Make a section such as ``site.<name>`` apply, and say whether it exists."""
+        section = yaml_values.mapping(kind, self._top_level.get(kind)).get(str(name))
+        if not isinstance(section, Mapping):
+            return False
+        self._current[f"curr_{kind}"] = name
+        self._sections.append(section)
+        return True
+
+    def _amend_job_section(self, label: str) -> None:
+        """Apply what the cloud and then the site say, as in ``site.<name>.finalJob``."""
+        site_and_cloud = self._sections[1:]
+        for section in reversed(site_and_cloud):
+            self._job_section = self._job_section | yaml_values.mapping(label, section.get(label))
 
     def _search(self, key: str, known: Mapping[str, Any], replace: bool) -> tuple[bool, Any]:
-        options = {"curvals": self._current | dict(known), "expandEnvVars": False, "replaceVars": replace}
-        found, value = self._config.search(key, opt=options | {"searchobj": self._own})
+        """Ask bps for a setting, and return whether it was found and its value."""
+        options = {
+            "curvals": self._current | dict(known),
+            "searchobj": self._job_section,
+            "expandEnvVars": False,
+            "replaceVars": replace,
+        }
+        found, value = self._config.search(key, opt=options)
         return found, value
 
     def raw(self, key: str) -> Any:
@@ -65,22 +100,26 @@ class Lookup:
         found, value = self._search(key, {}, replace=False)
         return value if found else None
 
-    def fill(self, value: Any, seen: tuple[str, ...] = ()) -> Any:
-        """Replace each ``{name}`` that is a setting, and each set variable.
+    def fill(self, value: Any, enclosing: tuple[str, ...] = ()) -> Any:
+        """Replace each ``{name}`` that is a setting, and each variable that is set.
 
-        Other braces stay, unlike in bps: ClassAd lists are written with them.
+        Other braces stay, unlike in bps, because ClassAd lists are written
+        with them. ``enclosing`` names the settings that led to this value.
         """
         if not isinstance(value, str):
             return value
 
-        def replacement(match: re.Match[str]) -> str:
-            if match[1] in seen:
-                raise BadInputError(f"The setting {match[1]} refers to itself. Give it a value.")
-            found, inner = self._search(match[1], {}, replace=False)
-            return str(self.fill(inner, (*seen, match[1]))) if found else match[0]
+        def value_of_reference(match: re.Match[str]) -> str:
+            key = match[1]
+            _refuse_cycle(key, enclosing)
+            found, inner = self._search(key, {}, replace=False)
+            if not found:
+                return match[0]
+            return str(self.fill(inner, (*enclosing, key)))
 
-        filled = _REFERENCE.sub(replacement, _MARKED_VARIABLE.sub(r"${\1}\2", value))
-        return _VARIABLE.sub(lambda m: os.environ.get(m[1] or m[2], m[0]), filled)
+        text = _MARKED_VARIABLE.sub(r"${\1}\2", value)
+        text = _REFERENCE.sub(value_of_reference, text)
+        return _VARIABLE.sub(_value_of_variable, text)
 
     def get(self, key: str) -> Any:
         """Return a setting with its references replaced, or `None`."""
@@ -95,33 +134,58 @@ class Lookup:
         return yaml_values.text(key, self.get(key))
 
     def merged(self, *path: str) -> dict[str, Any]:
-        """Return a section put together from all levels; the nearest wins."""
+        """Return a section put together from all levels, of which the nearest wins.
+
+        For example, ``merged("profile", "condor")`` has the commands of the
+        top level, of the site and of the task.
+        """
         result: dict[str, Any] = {}
-        for section in (self._tree, *reversed(self._sections)):
+        for level in (self._top_level, *reversed(self._sections)):
+            section = level
             for key in path:
                 section = yaml_values.mapping(".".join(path), section.get(key))
             result |= section
         return {str(key): self.fill(value) for key, value in result.items()}
 
-    def _references(
-        self, key: str, known: Mapping[str, Any], seen: tuple[str, ...]
-    ) -> Iterator[tuple[str, bool]]:
-        if key in seen:
-            raise BadInputError(f"The setting {key} refers to itself. Give it a value.")
+    def _missing_settings(
+        self, key: str, known: Mapping[str, Any], enclosing: tuple[str, ...] = ()
+    ) -> Iterator[str]:
+        """Yield the settings without a value among ``key`` and all that it refers to."""
+        _refuse_cycle(key, enclosing)
         found, value = self._search(key, known, replace=False)
-        yield key, found and value is not None
-        for name in _REFERENCE.findall(value) if isinstance(value, str) else ():
-            if not name.startswith("wms"):
-                yield from self._references(name, known, (*seen, key))
+        if not found or value is None:
+            yield key
+        elif isinstance(value, str):
+            for name in _REFERENCE.findall(value):
+                if not name.startswith("wms"):  # bps leaves these for the plugin to fill in.
+                    yield from self._missing_settings(name, known, (*enclosing, key))
 
     def script(self, key: str, known: Mapping[str, Any]) -> str:
-        """Return shell text that bps has filled in, with ``${NAME}`` left.
+        """Return a setting that is shell text, filled in by bps.
 
-        bps takes a missing setting for empty text, so those are refused here.
+        Parameters
+        ----------
+        key : `str`
+            The setting.
+        known : `~collections.abc.Mapping`
+            Values for ``{name}``, which win over the settings.
+
+        Returns
+        -------
+        text : `str`
+            The text. Environment variables are left for the shell.
+
+        Raises
+        ------
+        BadInputError
+            Raised if the text refers to a setting that has no value, which
+            bps would take for empty text, or if its braces do not match.
         """
-        if missing := dict.fromkeys(name for name, found in self._references(key, known, ()) if not found):
+        missing = dict.fromkeys(self._missing_settings(key, known))
+        if missing:
             raise BadInputError(f"{key} needs {', '.join(missing)}, which must be set in the submit YAML.")
         try:
-            return yaml_values.text(key, self._search(key, known, replace=True)[1])
+            _, value = self._search(key, known, replace=True)
+            return yaml_values.text(key, value)
         except (ValueError, IndexError) as error:
             raise BadInputError(f"{key} cannot be filled in: {error}. Write a plain brace twice.") from None

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 
 from . import yaml_values
 from .config_lookup import Lookup
 
+# The settings that we know, by type, without their prefix "DAGMAN_".
 _FLAGS = """
 ABORT_DUPLICATES ABORT_ON_SCARY_SUBMIT AGGRESSIVE_SUBMIT ALLOW_ANY_NODE_NAME_CHARACTERS ALWAYS_RUN_POST
 AUTO_RESCUE AVOID_SLASH_TMP COPY_TO_SPOOL DEBUG_CACHE_ENABLE DEFAULT_APPEND_VARS GENERATE_SUBDAG_SUBMITS
@@ -28,19 +28,25 @@ NODE_RECORD_INFO ON_EXIT_REMOVE RECORD_MACHINE_ATTRS
 """
 
 
-def _spell(name: str, value: object, warn: Callable[[str], None]) -> str:
-    what, short = f"wmsConfig.{name}", name.removeprefix("DAGMAN_")
-    if not re.fullmatch(r"[A-Z_]\w*", name, re.ASCII):
-        yaml_values.refuse("A name in wmsConfig", name, "letters, digits and '_'")
-    if short != name and short in _FLAGS.split():
-        return str(yaml_values.flag(what, value))
-    if short != name and short in (*_COUNTS.split(), "DEFAULT_PRIORITY"):
-        return str(yaml_values.integer(what, value, low=-(2**31) + 1 if short == "DEFAULT_PRIORITY" else 0))
-    if short == name or short not in _TEXTS.split():
-        warn(f"{what} is no DAGMan setting that this plugin knows. It is passed on as it is.")
-    text = yaml_values.text(what, value).strip()
-    if "\n" in text or text.endswith("\\"):
-        yaml_values.refuse(what, value, "one line that does not end in a backslash")
+def _is_among(name: str, known: str) -> bool:
+    """Say whether a setting is in one of the lists above."""
+    return name.startswith("DAGMAN_") and name.removeprefix("DAGMAN_") in known.split()
+
+
+def _spell_value(name: str, value: object, warn: Callable[[str], None]) -> str:
+    """Check a setting's value against its type, and return it as text."""
+    yaml_values.check_identifier("wmsConfig", name)
+    setting = f"wmsConfig.{name}"
+    if _is_among(name, _FLAGS):
+        return str(yaml_values.flag(setting, value))
+    if _is_among(name, _COUNTS):
+        return str(yaml_values.integer(setting, value))
+    if name == "DAGMAN_DEFAULT_PRIORITY":
+        return str(yaml_values.integer(setting, value, low=-yaml_values.LARGEST_INTEGER))
+    if not _is_among(name, _TEXTS):
+        warn(f"{setting} is not a DAGMan setting that this plugin knows. It is passed on as it is.")
+    text = yaml_values.text(setting, value).strip()
+    yaml_values.check_one_line(setting, text)
     return text
 
 
@@ -48,5 +54,7 @@ def dagman_config(lookup: Lookup, warn: Callable[[str], None]) -> dict[str, str]
     """Return the lines of ``dagman.conf``, as names and values."""
     settings = {name.upper(): value for name, value in lookup.merged("wmsConfig").items()}
     return {
-        name: _spell(name, value, warn) for name, value in settings.items() if not yaml_values.is_unset(value)
+        name: _spell_value(name, value, warn)
+        for name, value in settings.items()
+        if not yaml_values.is_unset(value)
     }

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from urllib.parse import unquote, urlsplit
 
 from lsst.ctrl.bps import GenericWorkflowFile
@@ -15,26 +15,47 @@ from ..errors import BadInputError
 from .run_context import Context
 
 _URL = re.compile(r"[A-Za-z][\w+.-]*://")
-_FIT_FOR_A_LIST = re.compile(r"[^,$\\\"]*[^,$\\\"\s]").fullmatch
+# HTCondor's lists of files have no quoting, so an item cannot hold a comma, a
+# dollar, a backslash or a double quote, and cannot end in a space.
+_LIST_ITEM = re.compile(r"[^,$\\\"]*[^,$\\\"\s]")
 
 
 def local_path(uri: str) -> str | None:
     """Return the absolute path that a URI means, or `None` if it is remote."""
     if uri.startswith("file://"):
         return unquote(urlsplit(uri).path)
-    return None if _URL.match(uri) else os.path.abspath(uri)
+    if _URL.match(uri):
+        return None
+    return os.path.abspath(uri)
 
 
 def submit_path(context: Context, path: str) -> str:
     """Spell a path so that it moves with the run directory, if it is in it."""
-    relative = context.inside(path)
-    return quoting.literal(path) if relative is None else f"$({TOP_MACRO}){quoting.literal(relative)}"
+    relative = context.relative_to_run(path)
+    if relative is None:
+        return quoting.literal(path)
+    return f"$({TOP_MACRO}){quoting.literal(relative)}"
 
 
 def _source(file: GenericWorkflowFile) -> str:
+    """Return where a file is, or where an output is to go."""
     if not file.src_uri:
         raise BadInputError(f"The file {file.name!r} has no location. Give it a src_uri.")
     return str(file.src_uri)
+
+
+def _name_for_list(name: str) -> str:
+    """Return a base name, or a stand-in with its extension if no list can hold it."""
+    if _LIST_ITEM.fullmatch(name):
+        return name
+    _, extension = os.path.splitext(name)
+    return names.file_name(name) + extension
+
+
+def _reserve(taken: dict[str, str], name: str, location: str) -> None:
+    """Give a name in the scratch directory to a file, unless another has it."""
+    if taken.setdefault(name, location) != location:
+        raise BadInputError(f"Two files would be {name!r} in the job's scratch directory. Rename one.")
 
 
 class Transfers:
@@ -44,86 +65,114 @@ class Transfers:
         self,
         context: Context,
         use_shared: bool,
-        inputs: Iterable[GenericWorkflowFile],
-        outputs: Iterable[GenericWorkflowFile],
+        inputs: Sequence[GenericWorkflowFile],
+        outputs: Sequence[GenericWorkflowFile],
     ) -> None:
-        self._context, self._use_shared = context, use_shared
+        self._context = context
+        self._use_shared = use_shared
         self._files = {file.name: file for file in (*inputs, *outputs)}
+        # From a name in the scratch directory to the location, as a submit file spells it.
         self._inputs: dict[str, str] = {}
         self._outputs: dict[str, str] = {}
-        self._in_scratch = {f.name: self.send(_source(f)) for f in inputs if self._travels(f)}
-        self._in_scratch |= {f.name: self._bring_back(_source(f)) for f in outputs if self._travels(f)}
+        # From bps's name of a file to its name in the scratch directory.
+        self._scratch_names: dict[str, str] = {}
 
-    def _travels(self, file: GenericWorkflowFile) -> bool:
-        return bool(file.wms_transfer and not (self._use_shared and file.job_shared))
+        for file in inputs:
+            if self._is_carried(file):
+                self._scratch_names[file.name] = self.add_input(_source(file))
+        for file in outputs:
+            if self._is_carried(file):
+                self._scratch_names[file.name] = self._add_output(_source(file))
 
-    @staticmethod
-    def _claim(taken: dict[str, str], name: str, where: str) -> str:
-        if taken.setdefault(name, where) != where:
-            raise BadInputError(f"Two files would be {name!r} in the job's scratch directory. Rename one.")
+    def _is_carried(self, file: GenericWorkflowFile) -> bool:
+        """Say whether HTCondor carries a file, rather than the job using it in place."""
+        is_used_in_place = self._use_shared and file.job_shared
+        return bool(file.wms_transfer and not is_used_in_place)
+
+    def _link_to(self, path: str) -> str:
+        """Plan a link with a harmless name to a file, and return the link's path."""
+        # A stand-in name ends in a hash, which keeps files of one base name apart.
+        directory = names.file_name(path)[-names.HASH_LENGTH :]
+        link = f"links/{directory}/{_name_for_list(os.path.basename(path))}"
+        relative = self._context.relative_to_run(path)
+        self._context.plan.links[link] = path if relative is None else f"../../{relative}"
+        return f"{self._context.root}/{link}"
+
+    def add_input(self, uri: str) -> str:
+        """Have a file carried to the job, and return its name in the scratch directory."""
+        path = local_path(uri)
+        if path is None:
+            name = os.path.basename(uri.rstrip("/"))
+            location = quoting.literal(uri.replace(",", "%2C"))
+        else:
+            if not _LIST_ITEM.fullmatch(self._context.relative_to_run(path) or path):
+                path = self._link_to(path)
+            name = os.path.basename(path)
+            location = submit_path(self._context, path)
+        _reserve(self._inputs, name, location)
         return name
 
-    def send(self, uri: str) -> str:
-        """Add an input, and return its name in the job's scratch directory."""
-        if (path := local_path(uri)) is None:
-            where = quoting.literal(uri.replace(",", "%2C"))
-            return self._claim(self._inputs, os.path.basename(uri.rstrip("/")), where)
-        name = os.path.basename(path)
-        if not _FIT_FOR_A_LIST(self._context.inside(path) or path):
-            # The list has no way to quote a comma, so the file goes by a link.
-            name = name if _FIT_FOR_A_LIST(name) else names.file_name(name) + os.path.splitext(name)[1]
-            link = f"links/{names.file_name(path)[-10:]}/{name}"
-            relative = self._context.inside(path)
-            self._context.plan.links[link] = path if relative is None else f"../../{relative}"
-            path = f"{self._context.root}/{link}"
-        return self._claim(self._inputs, name, submit_path(self._context, path))
-
-    def _bring_back(self, uri: str) -> str:
+    def _add_output(self, uri: str) -> str:
+        """Have a file carried back, and return its name in the scratch directory."""
         path = local_path(uri)
-        name = os.path.basename(path or uri)
-        if not _FIT_FOR_A_LIST(name):
-            name = names.file_name(name) + os.path.splitext(name)[1]
+        name = _name_for_list(os.path.basename(path or uri))
         if path:
             self._context.plan.directories.add(os.path.dirname(path))
-        return self._claim(
-            self._outputs, name, submit_path(self._context, path) if path else quoting.literal(uri)
-        )
+            location = submit_path(self._context, path)
+        else:
+            location = quoting.literal(uri)
+        _reserve(self._outputs, name, location)
+        return name
 
     def _file(self, name: str) -> GenericWorkflowFile:
+        """Return a file of the job, or else of the workflow."""
         try:
             return self._files.get(name) or self._context.workflow.get_file(name)
         except KeyError:
             raise BadInputError(f"<FILE:{name}> names no file of the workflow. Check the name.") from None
 
-    def location(self, name: str) -> str:
-        """Return what ``<FILE:name>`` stands for in the job."""
-        if name not in self._in_scratch and self._travels(file := self._file(name)):
-            self._in_scratch[name] = self.send(_source(file))
-        return self._in_scratch.get(name) or self.origin(name)
+    def location_in_job(self, name: str) -> str:
+        """Return what ``<FILE:name>`` stands for in the job's command."""
+        if name not in self._scratch_names:
+            file = self._file(name)
+            if not self._is_carried(file):
+                return self.location_on_submit_machine(name)
+            # The job uses a file that it did not list as an input.
+            self._scratch_names[name] = self.add_input(_source(file))
+        return self._scratch_names[name]
 
-    def origin(self, name: str) -> str:
+    def location_on_submit_machine(self, name: str) -> str:
         """Return what ``<FILE:name>`` stands for outside the scratch directory."""
         file = self._file(name)
-        # Jobs start elsewhere, so a relative path is made absolute. A bare
-        # word that names nothing here stays: it may be a Butler's alias.
         uri = _source(file)
-        is_path = file.wms_transfer or "/" in uri or os.path.exists(uri)
-        return uri if os.path.isabs(uri) or ":" in uri or not is_path else os.path.abspath(uri)
+        if os.path.isabs(uri) or ":" in uri:
+            return uri
+        # Jobs start elsewhere, so a relative path is made absolute. A bare
+        # word that names nothing here stays, as it may be a Butler's alias.
+        if file.wms_transfer or "/" in uri or os.path.exists(uri):
+            return os.path.abspath(uri)
+        return uri
 
-    def commands(self) -> dict[str, str]:
+    def _output_remaps(self) -> str:
+        """Return where each output goes, as ``"name=location;..."``."""
+        remaps = []
+        for name, location in self._outputs.items():
+            remaps.append(name.replace("=", "\\=") + "=" + location.replace(";", "\\;"))
+        return '"' + ";".join(remaps) + '"'
+
+    def submit_commands(self) -> dict[str, str]:
         """Return the submit commands that move the files."""
-        result = {
-            "transfer_input_files": ",".join(self._inputs.values()),
-            "transfer_output_files": ",".join(self._outputs) or '""',
-        }
-        if self._outputs:
-            remaps = (
-                name.replace("=", "\\=") + "=" + to.replace(";", "\\;") for name, to in self._outputs.items()
-            )
-            result["transfer_output_remaps"] = '"' + ";".join(remaps) + '"'
-            # Else a failed job is held for the output that it never wrote,
-            # and its exit code is lost.
-            result |= {"when_to_transfer_output": "ON_SUCCESS", "My.JobSuccessExitCode": "0"}
+        commands = {"transfer_input_files": ",".join(self._inputs.values())}
+        if not self._outputs:
+            # Without an empty list, HTCondor brings back every new file.
+            return commands | {"transfer_output_files": '""'}
+        return commands | {
+            "transfer_output_files": ",".join(self._outputs),
+            "transfer_output_remaps": self._output_remaps(),
+            # Otherwise a failed job is held for the output that it never
+            # wrote, and its exit code is lost.
+            "when_to_transfer_output": "ON_SUCCESS",
+            "My.JobSuccessExitCode": "0",
             # Without this attribute, some versions then drop its stdout too.
-            result["My.FailureFiles"] = '""'
-        return result
+            "My.FailureFiles": '""',
+        }

@@ -1,9 +1,23 @@
-"""The shape of a workflow: dependencies, ordering, and lazy groups."""
+"""The shape of a workflow: dependencies, groups, and the final job.
+
+A group becomes a sub-DAG. A *non-blocking* group must let the next group of
+its ordering start whatever becomes of it, so DAGMan may never see it fail or
+prune it. Two nodes without a job take those fates in its place::
+
+    inputs -> ready node      earlier group -> GROUP -> later group
+                                                 |
+                                             check node -> jobs that need its outputs
+
+The *check node* fails if the group failed. The *ready node* is pruned if the
+group's inputs were never made. When its turn comes, the group waits at a
+*gate* until its ready node has run or been pruned, and then runs or is
+skipped. The steps are carried out by ``etc/node.sh``.
+"""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from lsst.ctrl.bps import GenericWorkflowGroup, GenericWorkflowJob, GenericWorkflowNoopJob
@@ -16,125 +30,150 @@ from ..errors import BadInputError
 from .jobs import JobTranslator
 
 
-def is_lazy(node: Any) -> bool:
-    """Say whether a job prepares a workflow. Older bps has no such class."""
-    return bool(node.node_type.name == "LAZY_GROUP")
-
-
 def payload_name(control_name: str) -> str:
     """Return the name of the workflow that a control workflow prepares."""
     return control_name.removesuffix(conventions.CONTROL_SUFFIX)
 
 
-def _plumbing(name: str) -> str:
+def _is_lazy_group(job: Any) -> bool:
+    """Say whether a job prepares a workflow. Older bps has no class for that."""
+    return bool(job.node_type.name == "LAZY_GROUP")
+
+
+def _plumbing_node(name: str) -> str:
+    """Return the name of a node that is not a job of the user's."""
     return PLUMBING_PREFIX + names.file_name(name)
 
 
-def _redirect_abort(dag: HTCDag) -> NodeOptions:
-    """Make an abort in a group end the DAG around it too."""
-    result = NodeOptions()
-    for job in dag.jobs:
+def _pass_abort_outwards(inner: HTCDag) -> NodeOptions:
+    """Make an abort in a group end the DAG around it too.
+
+    The group's DAG exits with a code of ours. The result is the options with
+    which the outer DAG aborts on that code, and exits with the user's.
+    """
+    outer_options = NodeOptions()
+    for job in inner.jobs:
         if job.options.abort_on is not None:
-            code = job.options.abort_on if job.options.abort_return is None else job.options.abort_return
-            result = NodeOptions(abort_on=ABORTED_EXIT, abort_return=code)
+            outer_options = NodeOptions(abort_on=ABORTED_EXIT, abort_return=job.options.exit_code_of_abort)
             job.options = dataclasses.replace(job.options, abort_return=ABORTED_EXIT)
-    return result
+    return outer_options
 
 
-def _same_ordering(workflow: Any, group: Any, neighbours: Iterable[str]) -> list[str]:
-    nodes = map(workflow.get_job, neighbours)
-    return [
-        node.name for node in nodes if isinstance(node, GenericWorkflowGroup) and node.label == group.label
-    ]
+def _groups_of_same_ordering(workflow: Any, group: Any, neighbours: Iterable[str]) -> list[str]:
+    """Return those of a group's neighbours that belong to its own ordering."""
+    found = []
+    for name in neighbours:
+        node = workflow.get_job(name)
+        if isinstance(node, GenericWorkflowGroup) and node.label == group.label:
+            found.append(name)
+    return found
 
 
-def _gated_inputs(workflow: Any, group: Any) -> list[str]:
-    """Return the parents whose failure must not reach a group's successor."""
-    if group.blocking or not _same_ordering(workflow, group, workflow.successors(group.name)):
-        return []
+def _later_groups(workflow: Any, group: Any) -> list[str]:
+    """Return the groups whose turn comes straight after this one's."""
+    return _groups_of_same_ordering(workflow, group, workflow.successors(group.name))
+
+
+def _needs_gate(workflow: Any, group: Any) -> bool:
+    """Say whether a failure among a group's inputs could wrongly prune later groups."""
+    if group.blocking or not _later_groups(workflow, group):
+        return False
     parents = list(workflow.predecessors(group.name))
-    earlier = _same_ordering(workflow, group, parents)
-    return [parent for parent in parents if parent not in earlier]
+    earlier_groups = _groups_of_same_ordering(workflow, group, parents)
+    return len(parents) > len(earlier_groups)
 
 
 def _add_group(dag: HTCDag, workflow: Any, group: Any, translator: JobTranslator) -> None:
-    """Add a group as a sub-DAG.
-
-    A non-blocking group is never failed or pruned, so that the next one starts.
-    A check node fails in its place, and stands before the nodes that need its
-    outputs. A ready node is pruned in its place, and stands behind those that
-    make its inputs; in its turn, the group waits for that and runs or is skipped.
-    """
-    node = _plumbing(group.name)
-    here = f"subdags/{node}/{node}"
+    """Add a group as a sub-DAG, with its check node and ready node if it needs them."""
+    node = _plumbing_node(group.name)
     inner = HTCDag(names.file_name(group.name), f"subdags/{node}")
     add_nodes(inner, group, translator)
-    options = _redirect_abort(inner)
+    options = _pass_abort_outwards(inner)
+
+    stem = f"{inner.directory}/{node}"
     if not group.blocking:
         options = dataclasses.replace(options, post="record $JOB $RETURN")
-        dag.noops.append(Noop(CHECK_PREFIX + node, NodeOptions(pre=f"check $JOB {here}.status.txt")))
-    if _gated_inputs(workflow, group):
+        dag.noops.append(Noop(CHECK_PREFIX + node, NodeOptions(pre=f"check $JOB {stem}.status.txt")))
+    if _needs_gate(workflow, group):
         gate = f"gate $JOB $DAG_STATUS ../../{dag.name}.node_status {READY_PREFIX}{node}"
         options = dataclasses.replace(options, pre=gate, is_gate=True)
-        dag.noops.append(Noop(READY_PREFIX + node, NodeOptions(pre=f"touch $JOB {here}.ready")))
+        dag.noops.append(Noop(READY_PREFIX + node, NodeOptions(pre=f"touch $JOB {stem}.ready")))
     dag.subdags.append(SubDag(node, f"{inner.name}.dag", inner, options))
 
 
-def _reroute_groups(dag: HTCDag, workflow: Any, groups: list[Any], renamed: dict[str, str]) -> None:
-    """Move the edges of non-blocking groups to their check and ready nodes."""
-    gated = {renamed[group.name] for group in groups if _gated_inputs(workflow, group)}
-    following = {}
+def _reroute_edges(dag: HTCDag, workflow: Any, groups: list[Any]) -> None:
+    """Move the edges of non-blocking groups to their check nodes and ready nodes."""
+    # The check node takes over all of a group's children but the later groups.
+    children_of_groups: dict[str, Collection[str]] = {}
     for group in groups:
-        node = renamed[group.name]
-        later = [renamed[name] for name in _same_ordering(workflow, group, workflow.successors(group.name))]
-        dag.children[CHECK_PREFIX + node] = [child for child in dag.children.pop(node) if child not in later]
-        following[node] = [*later, CHECK_PREFIX + node]
+        node = _plumbing_node(group.name)
+        later = [_plumbing_node(name) for name in _later_groups(workflow, group)]
+        children = dag.children.pop(node)
+        dag.children[CHECK_PREFIX + node] = [child for child in children if child not in later]
+        children_of_groups[node] = [*later, CHECK_PREFIX + node]
+
+    # The edges between groups are set aside now, so all that lead to a group are its inputs.
+    gated = {_plumbing_node(group.name) for group in groups if _needs_gate(workflow, group)}
     for parent, children in dag.children.items():
         dag.children[parent] = [READY_PREFIX + child if child in gated else child for child in children]
-    dag.children |= following
+    dag.children |= children_of_groups
 
 
-def _add_payload_dag(dag: HTCDag, workflow: Any, maker: HTCJob) -> None:
-    """Run the DAG that a lazy group writes, between it and its children."""
-    if LAZY_NODE in dag.children or payload_name(workflow.name) == workflow.name:
+def _add_payload_dag(dag: HTCDag, workflow: Any, lazy_job: HTCJob) -> None:
+    """Run the DAG that a lazy group writes, between that job and its children."""
+    is_control_workflow = workflow.name.endswith(conventions.CONTROL_SUFFIX)
+    if LAZY_NODE in dag.children or not is_control_workflow:
         raise BadInputError(
-            f"The lazy group {maker.name!r} must be the only one, in a '<run>_ctrl' workflow."
+            f"The lazy group {lazy_job.name!r} must be the only one, in a workflow whose name ends in"
+            f" {conventions.CONTROL_SUFFIX!r}."
         )
     file = names.file_name(payload_name(workflow.name)) + ".dag"
     dag.subdags.append(SubDag(LAZY_NODE, file, None, NodeOptions(pre=f"exists $JOB {file}")))
-    dag.children |= {LAZY_NODE: dag.children[maker.node], maker.node: [LAZY_NODE]}
+    dag.children[LAZY_NODE] = dag.children[lazy_job.node]
+    dag.children[lazy_job.node] = [LAZY_NODE]
+
+
+def _edges(workflow: Any, renamed: dict[str, str]) -> dict[str, Collection[str]]:
+    """Return each node's children, by the nodes' names in the DAG."""
+    if not renamed:
+        # This saves copying every edge of a large workflow.
+        return dict(workflow.adjacency())
+    edges: dict[str, Collection[str]] = {}
+    for parent, children in workflow.adjacency():
+        edges[renamed.get(parent, parent)] = [renamed.get(child, child) for child in children]
+    return edges
 
 
 def add_nodes(dag: HTCDag, workflow: Any, translator: JobTranslator) -> None:
     """Add the nodes and edges of a workflow, or of a group, to a DAG."""
     renamed: dict[str, str] = {}
-    makers, tolerant = [], []
-    # Not "for name in workflow", which sorts the whole graph.
+    lazy_jobs = []
+    non_blocking_groups = []
+    # "for name in workflow" would first sort the whole graph, which is slow.
     for name, node in workflow.nodes(data="job"):
         if isinstance(node, GenericWorkflowJob):
             job = translator.translate(node, workflow)
             dag.jobs.append(job)
-            if job.node is not node.name:
+            if job.node != name:
                 renamed[name] = job.node
-            if type(node) is not GenericWorkflowJob and is_lazy(node):
-                makers.append(job)
-            continue
-        renamed[name] = _plumbing(name)
-        if isinstance(node, GenericWorkflowNoopJob):
+            if type(node) is not GenericWorkflowJob and _is_lazy_group(node):
+                lazy_jobs.append(job)
+        elif isinstance(node, GenericWorkflowNoopJob):
+            renamed[name] = _plumbing_node(name)
             dag.noops.append(Noop(renamed[name]))
         elif isinstance(node, GenericWorkflowGroup):
+            renamed[name] = _plumbing_node(name)
             _add_group(dag, workflow, node, translator)
-            tolerant += [] if node.blocking else [node]
+            if not node.blocking:
+                non_blocking_groups.append(node)
         else:
-            raise BadInputError(f"{name!r} is a {type(node).__name__}, which is no job, no-op or group.")
-    if renamed:
-        dag.children = {renamed.get(p, p): [renamed.get(c, c) for c in cs] for p, cs in workflow.adjacency()}
-    else:
-        dag.children = dict(workflow.adjacency())
-    if tolerant:
-        _reroute_groups(dag, workflow, tolerant, renamed)
-    for maker in makers:
-        _add_payload_dag(dag, workflow, maker)
+            raise BadInputError(f"{name!r} is a {type(node).__name__}, and not a job, a no-op or a group.")
+
+    dag.children = _edges(workflow, renamed)
+    if non_blocking_groups:
+        _reroute_edges(dag, workflow, non_blocking_groups)
+    for job in lazy_jobs:
+        _add_payload_dag(dag, workflow, job)
 
 
 def final_job(workflow: Any, translator: JobTranslator) -> HTCJob | None:
@@ -145,7 +184,8 @@ def final_job(workflow: Any, translator: JobTranslator) -> HTCJob | None:
     if not isinstance(final, GenericWorkflowJob):
         raise BadInputError("DAGMan's final node is one job, not a workflow. Join its commands in a script.")
     job = translator.translate(final, workflow)
-    # DAGMan allows no priority, category or abort here; it runs alone and last.
-    words = job.options.post.removeprefix("post $JOB $RETURN")
-    job.options = NodeOptions(pre=job.options.pre, post=f"final $JOB $DAG_STATUS $RETURN{words}")
+    # The final node's result is the run's, so its POST script also looks at how the DAG did.
+    user_command = job.options.post.removeprefix("post $JOB $RETURN")
+    # DAGMan allows no priority, category or abort here, as the node runs alone and last.
+    job.options = NodeOptions(pre=job.options.pre, post=f"final $JOB $DAG_STATUS $RETURN{user_command}")
     return job

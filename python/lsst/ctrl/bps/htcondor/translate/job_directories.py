@@ -9,38 +9,51 @@ from ..dag import names
 from ..errors import BadInputError
 
 
-class Directories:
+class JobDirectories:
     """Fills in the template of one label. No tag can lead out of ``jobs``."""
 
     def __init__(self, template: str, label: str) -> None:
         try:
+            # Each part is some plain text, and then a field with its format.
             self._parts = list(string.Formatter().parse(template))
         except ValueError as error:
             raise BadInputError(
                 f"subDirTemplate {template!r} does not parse: {error}. Check its braces."
             ) from None
         self._label = label
-        self._keys = [key for _, key, _, _ in self._parts if key and key != "label"]
-        self._known: dict[tuple[object, ...], str] = {}
+        self._tag_names = [field for _, field, _, _ in self._parts if field and field != "label"]
+        self._by_tag_values: dict[tuple[object, ...], str] = {}
 
-    def __call__(self, tags: Mapping[str, object]) -> str:
-        """Return the directory, relative to the run's, for a job's tags."""
-        key = tuple(map(tags.get, self._keys))
+    def for_tags(self, tags: Mapping[str, object]) -> str:
+        """Return the directory, relative to the run's, of a job with these tags."""
+        values = tuple(map(tags.get, self._tag_names))
         try:
-            return self._known[key]
-        except KeyError:
-            return self._known.setdefault(key, self._fill(tags))
-        except TypeError:  # A tag that is a list.
+            directory = self._by_tag_values.get(values)
+        except TypeError:  # A tag that is a list cannot be part of a key.
             return self._fill(tags)
+        if directory is None:
+            directory = self._fill(tags)
+            self._by_tag_values[values] = directory
+        return directory
+
+    def _format_field(self, field: str, format_spec: str, tags: Mapping[str, object]) -> str:
+        """Return the text of one field, which is empty for a missing tag."""
+        value = self._label if field == "label" else tags.get(field)
+        if value is None:
+            return ""
+        try:
+            text = format(value, format_spec)
+        except (TypeError, ValueError) as error:
+            raise BadInputError(f"subDirTemplate cannot format {field}={value!r}: {error}.") from None
+        # A slash in a value must not start a directory. This makes the name
+        # one that gets a stand-in.
+        return text.replace("/", "\0")
 
     def _fill(self, tags: Mapping[str, object]) -> str:
         path = ""
-        for text, key, spec, _ in self._parts:
-            value = self._label if key == "label" else tags.get(key or "")
-            try:
-                path += text + ("" if value is None else format(value, spec or "").replace("/", "\0"))
-            except (TypeError, ValueError) as error:
-                raise BadInputError(f"subDirTemplate cannot format {key}={value!r}: {error}.") from None
-        return "/".join(
-            ["jobs", *(names.file_name(part) for part in path.split("/") if part not in ("", "."))]
-        )
+        for text, field, format_spec, _ in self._parts:
+            path += text
+            if field:
+                path += self._format_field(field, format_spec or "", tags)
+        levels = [names.file_name(level) for level in path.split("/") if level not in ("", ".")]
+        return "/".join(["jobs", *levels])

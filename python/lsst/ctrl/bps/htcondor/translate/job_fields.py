@@ -1,174 +1,189 @@
-"""The fields of a job, other than its command, as submit and DAG commands."""
+"""A job's fields as submit and DAG commands, apart from its command line and requests."""
 
 from __future__ import annotations
 
 import copy
-import operator
 import re
-from collections.abc import Callable
 
 from lsst.ctrl.bps import GenericWorkflowJob
 from lsst.daf.butler import Config
 
-from .. import conventions, expressions
+from .. import expressions
 from ..dag import names, quoting
 from ..dag.model import NO_OPTIONS, NodeOptions
-from ..memory.ladder import Ladder
-from ..memory.retry_policy import RetryPolicy
-from . import condor_profile, yaml_values
-from .command_line import Command
-from .label_settings import Settings
-from .placeholders import ATTEMPT
+from ..summaries import pack_counts, summary_label
+from . import condor_profile, policy_overrides, yaml_values
+from .command_line import CommandLine
+from .label_settings import LabelSettings
+from .placeholders import EARLIER_STARTS
 from .run_context import Context
 
 SUBMIT_SITE = "BPS_SUBMIT"
+"""The site of the control jobs of a batch submission."""
 
-_SHARED = """label compute_site compute_cloud memory_multiplier request_memory_max request_cpus
-accounting_group accounting_user mail_to when_to_mail number_of_retries abort_on_value abort_return_value
-priority category concurrency_limit queue preemptible"""
-_FILLED = (*_SHARED.split()[1:], "request_memory", "retry_unless_exit")
+SHARED_FIELDS = (
+    "abort_on_value",
+    "abort_return_value",
+    "accounting_group",
+    "accounting_user",
+    "category",
+    "compute_cloud",
+    "compute_site",
+    "concurrency_limit",
+    "mail_to",
+    "memory_multiplier",
+    "number_of_retries",
+    "preemptible",
+    "priority",
+    "queue",
+    "request_cpus",
+    "request_memory_max",
+    "when_to_mail",
+)
+"""The single values in which the jobs of a label must agree to share a submit file."""
 
-shared_fields = operator.attrgetter(*_SHARED.split())
-"""The single values in which jobs must agree to share a description."""
 
+def with_references_filled(job: GenericWorkflowJob, settings: LabelSettings) -> GenericWorkflowJob:
+    """Return a copy of a job without the ``{name}`` and ``<ENV:name>`` that bps leaves in it."""
+    fill = settings.lookup.fill
+    filled = copy.copy(job)
+    for field in (*SHARED_FIELDS, "request_memory", "retry_unless_exit"):
+        setattr(filled, field, fill(getattr(job, field)))
 
-def filled(job: GenericWorkflowJob, settings: Settings) -> GenericWorkflowJob:
-    """Return a job without the ``{name}`` and ``<ENV:name>`` that bps leaves."""
-    fill, job = settings.lookup.fill, copy.copy(job)
-    for name in _FILLED:
-        setattr(job, name, fill(getattr(job, name)))
-    # These are sections of the configuration when bps has set them.
+    # These two are sections of the configuration if bps set them, and dicts if a program did.
     attrs: object = job.attrs
-    own: object = job.profile
     if isinstance(attrs, Config):
-        job.attrs = {name: fill(value) for name, value in yaml_values.mapping("attrs", attrs).items()}
-    if isinstance(own, Config):
-        job.profile = yaml_values.mapping("profile", own) | {"condor": {}}  # The settings have that part.
-    return job
+        filled.attrs = {name: fill(value) for name, value in yaml_values.mapping("attrs", attrs).items()}
+    profile: object = job.profile
+    if isinstance(profile, Config):
+        # The label's settings already have the "condor" part, merged from all levels.
+        filled.profile = yaml_values.mapping("profile", profile) | {"condor": {}}
+    return filled
 
 
-def is_nothing(size: object) -> bool:
-    """Say, quickly, whether a request is unset or zero."""
-    return not size or (isinstance(size, str) and (not size.strip("0.:+eE ") or yaml_values.is_unset(size)))
-
-
-def shown_label(label: object) -> str:
-    """Return a label without the characters at which bps cuts a summary."""
-    return re.sub("[:;]", "_", str(label))
-
-
-def _walltime(value: object) -> int | None:
-    if clock := re.fullmatch(r"(\d+):([0-5]\d):([0-5]\d)", str(value)):
-        return int(clock[1]) * 3600 + int(clock[2]) * 60 + int(clock[3])
-    return yaml_values.integer("requestWalltime (seconds)", value)
-
-
-def sizes(job: GenericWorkflowJob, settings: Settings) -> dict[str, str]:
-    """Return the commands for the requests that vary from job to job."""
-    fill, result = settings.lookup.fill, {}
-    if memory := yaml_values.integer("requestMemory (MiB)", fill(job.request_memory)):
-        result[f"My.{conventions.MEMORY_BASE}"] = str(memory)
-    if disk := yaml_values.integer("requestDisk (MB)", fill(job.request_disk)):
-        result["request_disk"] = f"{disk}M"
-    if job.request_walltime is not None and (seconds := _walltime(fill(job.request_walltime))):
-        # Not "RequestWalltime": HTCondor would look for a machine that has some.
-        result["My.bps_walltime"] = str(seconds)
-        if settings.enforce_walltime:
-            result["allowed_job_duration"] = str(seconds)
-    return result
-
-
-def quanta(job: GenericWorkflowJob) -> str:
-    """Return the value of ``bps_job_quanta``."""
-    return quoting.attribute(";".join(f"{label}:{count}" for label, count in job.quanta_counts.items()))
-
-
-def retry_policy(job: GenericWorkflowJob, settings: Settings, pool_limit: Callable[[], int]) -> RetryPolicy:
-    """Return a job's policy. The pool is asked only if no limit is set."""
-    multiplier = yaml_values.number("memoryMultiplier", job.memory_multiplier)
-    most = yaml_values.integer("requestMemoryMax (MiB)", job.request_memory_max)
-    abort = yaml_values.integer("abortOnValue", job.abort_on_value, high=255)
-    ladder = None
-    if multiplier is not None and multiplier > 1 and not is_nothing(job.request_memory):
-        limit = settings.memory_limit or pool_limit()
-        limit = min(limit, most or limit)
-        ladder = Ladder(multiplier, limit, "requestMemoryMax" if limit == most else "memoryLimit")
-    return RetryPolicy(
-        retries=yaml_values.integer("numberOfRetries", job.number_of_retries) or 0,
-        final_exits=yaml_values.exit_codes("retryUnlessExit", job.retry_unless_exit)
-        + ((abort,) if abort else ()),
-        ladder=ladder,
-        release=settings.release,
-    )
+def quanta_attribute(job: GenericWorkflowJob) -> str:
+    """Return the value of ``bps_job_quanta``, as a submit file spells it."""
+    return quoting.attribute(pack_counts(job.quanta_counts))
 
 
 def _priority(job: GenericWorkflowJob) -> int | None:
-    return yaml_values.integer("priority", job.priority, low=-(2**31) + 1)
+    return yaml_values.integer("priority", job.priority, low=-yaml_values.LARGEST_INTEGER)
 
 
-def _warn_of_unsupported(context: Context, job: GenericWorkflowJob) -> None:
+def warn_of_unsupported(context: Context, job: GenericWorkflowJob) -> None:
+    """Warn of the fields that HTCondor cannot honour."""
     if job.queue:
         context.warn("'queue' is ignored: HTCondor has none. Choose machines with nodeset or requirements.")
-    if not yaml_values.flag("preemptible", job.preemptible, True):
+    if not yaml_values.flag("preemptible", job.preemptible, default=True):
         context.warn("'preemptible: false' is ignored: only the pool's own policy can rule out preemption.")
-    if others := sorted(set(yaml_values.mapping("profile", job.profile)) - {"condor"}):
-        context.warn(f"Only the 'condor' part of a profile is used, not {', '.join(others)}.", "profile")
+    other_parts = sorted(set(yaml_values.mapping("profile", job.profile)) - {"condor"})
+    if other_parts:
+        context.warn(
+            f"Only the 'condor' part of a profile is used, not {', '.join(other_parts)}.", topic="profile"
+        )
 
 
-def common_commands(context: Context, job: GenericWorkflowJob, settings: Settings) -> dict[str, str]:
-    """Return the commands for `shared_fields`, and for where output goes."""
-    _warn_of_unsupported(context, job)
-    output = "$(JOB).$(Cluster)" + ("" if settings.overwrite_files else f".{ATTEMPT.text}") + ".out"
-    texts = {
-        "accounting_group": yaml_values.text("accountingGroup", job.accounting_group)
-        or settings.accounting_group,
-        "accounting_group_user": yaml_values.text("accountingUser", job.accounting_user)
-        or settings.accounting_user,
+def _output_commands(settings: LabelSettings) -> dict[str, str]:
+    """Return the commands that name a job's output file and its log."""
+    stem = "$(JOB).$(Cluster)"
+    output = f"{stem}.out" if settings.overwrite_files else f"{stem}.{EARLIER_STARTS.text}.out"
+    return {"output": output, "error": output, "log": f"{stem}.log"}
+
+
+def _accounting_name(setting: str, own: object, fallback: str) -> str:
+    """Return the job's accounting group or user, or else that of the settings."""
+    name = yaml_values.text(setting, own) or fallback
+    if re.search(r"\s", name):
+        yaml_values.refuse(setting, name, "one word")
+    return name
+
+
+def _optional_commands(job: GenericWorkflowJob, settings: LabelSettings) -> dict[str, str]:
+    """Return the commands for the fields that are left out when they are not set."""
+    values = {
+        "accounting_group": _accounting_name(
+            "accountingGroup", job.accounting_group, settings.accounting_group
+        ),
+        "accounting_group_user": _accounting_name(
+            "accountingUser", job.accounting_user, settings.accounting_user
+        ),
         "concurrency_limits": yaml_values.text("concurrencyLimit", job.concurrency_limit),
         "notify_user": yaml_values.text("mailTo", job.mail_to),
-        "request_cpus": str(yaml_values.integer("requestCpus", job.request_cpus) or ""),
-        "priority": str(_priority(job) or ""),
+        "request_cpus": yaml_values.integer("requestCpus", job.request_cpus),
+        "priority": _priority(job),
     }
-    for key, name in (("accounting_group", "accountingGroup"), ("accounting_group_user", "accountingUser")):
-        if re.search(r"\s", texts[key]):
-            yaml_values.refuse(name, texts[key], "one word")
-    result = {
+    commands = {key: quoting.literal(str(value).strip()) for key, value in values.items() if value}
+
+    when_to_mail = yaml_values.text("whenToMail", job.when_to_mail)
+    if job.mail_to and not when_to_mail:
+        when_to_mail = "Error"
+    if when_to_mail:
+        commands |= condor_profile.notification_command("whenToMail", when_to_mail)
+    return commands
+
+
+def _attribute_commands(job: GenericWorkflowJob) -> dict[str, str]:
+    return condor_profile.attribute_commands("attrs", yaml_values.mapping("attrs", job.attrs))
+
+
+def field_commands(job: GenericWorkflowJob, settings: LabelSettings) -> dict[str, str]:
+    """Return the commands that all jobs have, and those for `SHARED_FIELDS` and ``attrs``."""
+    commands = {
         "universe": "vanilla",
-        "output": output,
-        "error": output,
-        "log": "$(JOB).$(Cluster).log",
+        **_output_commands(settings),
         "should_transfer_files": "YES",
         "when_to_transfer_output": "ON_EXIT_OR_EVICT",
         "My.bps_job_name": '"$(JOB)"',
-        "My.bps_job_label": quoting.attribute(shown_label(job.label)),
-    } | {key: quoting.literal(text.strip()) for key, text in texts.items() if text}
-    if when := yaml_values.text("whenToMail", job.when_to_mail) or ("Error" if job.mail_to else ""):
-        result |= condor_profile.notification("whenToMail", when)
-    return result | condor_profile.attributes("attrs", yaml_values.mapping("attrs", job.attrs))
+        "My.bps_job_label": quoting.attribute(summary_label(job.label)),
+        **_optional_commands(job, settings),
+    }
+    for key, value in _attribute_commands(job).items():
+        if not policy_overrides.is_about_policy(key):  # user_commands() has those.
+            commands[key] = value
+    return commands
 
 
-def user_commands(context: Context, job: GenericWorkflowJob, settings: Settings) -> dict[str, str]:
-    """Return the profile, which wins over all else, joined with the nodeset."""
-    own = yaml_values.mapping("profile.condor", yaml_values.mapping("profile", job.profile).get("condor"))
-    result = condor_profile.profile_commands(settings.profile | own)
-    # The control jobs of a batch submission cannot wait for their own glideins.
-    if nodeset := settings.nodeset if settings.site == SUBMIT_SITE else context.nodeset or settings.nodeset:
-        match = f"Target.Nodeset == {quoting.attribute(nodeset)}"
-        result["requirements"] = expressions.all_of(result.get("requirements"), match)
-        result.setdefault("My.JobNodeset", quoting.attribute(nodeset))
-    return result
+def _nodeset(context: Context, settings: LabelSettings) -> str:
+    """Return the nodeset whose machines a job needs, or empty text for any machine."""
+    if settings.site == SUBMIT_SITE:
+        # The control jobs of a batch submission cannot wait for their own glideins.
+        return settings.nodeset
+    return context.nodeset or settings.nodeset
 
 
-def node_options(job: GenericWorkflowJob, command: Command) -> NodeOptions:
-    """Return what DAGMan does for a job."""
-    pre, post = command.script("preCmdline", job.pre_cmdline), command.script("postCmdline", job.post_cmdline)
+def user_commands(context: Context, job: GenericWorkflowJob, settings: LabelSettings) -> dict[str, str]:
+    """Return the commands that win over ours, with the nodeset added to their requirements.
+
+    They are those of ``profile.condor``, and any ``attrs`` that set a retry policy.
+    """
+    attributes = _attribute_commands(job)
+    commands = {key: value for key, value in attributes.items() if policy_overrides.is_about_policy(key)}
+
+    own_profile = yaml_values.mapping("profile", job.profile).get("condor")
+    profile = settings.profile | yaml_values.mapping("profile.condor", own_profile)
+    commands |= condor_profile.profile_commands(profile)
+
+    nodeset = _nodeset(context, settings)
+    if nodeset:
+        spelled = quoting.attribute(nodeset)
+        in_nodeset = f"Target.Nodeset == {spelled}"
+        commands["requirements"] = expressions.all_of(commands.get("requirements"), in_nodeset)
+        commands.setdefault("My.JobNodeset", spelled)
+    return commands
+
+
+def node_options(job: GenericWorkflowJob, command_line: CommandLine) -> NodeOptions:
+    """Return what DAGMan, rather than the schedd, does for a job."""
+    pre = command_line.node_script_words("preCmdline", job.pre_cmdline)
+    post = command_line.node_script_words("postCmdline", job.post_cmdline)
     category = yaml_values.text("category", job.category)
     options = NodeOptions(
-        pre=pre and f"pre $JOB {pre}",
-        post=post and f"post $JOB $RETURN {post}",
+        pre=f"pre $JOB {pre}" if pre else "",
+        post=f"post $JOB $RETURN {post}" if post else "",
         priority=_priority(job),
         category=names.file_name(category) if category else None,
-        abort_on=yaml_values.integer("abortOnValue", job.abort_on_value, high=255),
-        abort_return=yaml_values.integer("abortReturnValue", job.abort_return_value, high=255),
+        abort_on=yaml_values.exit_code("abortOnValue", job.abort_on_value),
+        abort_return=yaml_values.exit_code("abortReturnValue", job.abort_return_value),
     )
+    # The writer knows this one object at a glance, and skips it.
     return NO_OPTIONS if options == NO_OPTIONS else options

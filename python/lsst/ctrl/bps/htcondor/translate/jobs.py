@@ -1,201 +1,270 @@
 """Jobs, grouped by what is equal so that they can share submit files.
 
-The first job of a kind is translated in full, and becomes the description.
-Each later one is compared with it, and keeps only what differs.
+The first job of a kind is translated in full, and becomes the kind's submit
+description. Each later job is compared with that first one, and keeps only
+the commands in which it differs. DAGMan applies those through a ``VARS`` line.
+
+`JobTranslator.translate` runs once for each of up to a million jobs, so all
+that it can reuse is worked out once, in `_Kind`.
 """
 
 from __future__ import annotations
 
 import dataclasses
-import functools
+import operator
 from collections import Counter
 from typing import Any
 
-from lsst.ctrl.bps import GenericWorkflowJob
+from lsst.ctrl.bps import GenericWorkflowFile, GenericWorkflowJob
 
-from ..conventions import MEMORY_BASE
 from ..dag import names, quoting
 from ..dag.model import Description, HTCJob, NodeOptions
 from ..errors import BadInputError
-from ..memory.retry_policy import policy_commands
-from ..pool.session import Session
-from . import condor_profile, job_fields, placeholders, yaml_values
-from .command_line import Command
+from ..memory.ladder import Ladder
+from ..summaries import summary_label
+from . import condor_profile, job_fields, placeholders, policy_overrides, resource_requests, yaml_values
+from .command_line import CommandLine, commands_to_keep_semicolons
 from .config_lookup import Lookup
 from .file_transfer import Transfers
-from .job_directories import Directories
-from .label_settings import Settings, read_settings
+from .label_settings import LabelSettings, read_label_settings
+from .resource_requests import is_no_request
 from .run_context import Context
 
-_Files = tuple[list[Any], list[Any]]
-"""A job's inputs and outputs."""
+_Files = tuple[list[GenericWorkflowFile], list[GenericWorkflowFile]]
+"""A job's inputs and its outputs."""
+
+_label_and_shared_fields = operator.attrgetter("label", *job_fields.SHARED_FIELDS)
 
 
-@dataclasses.dataclass(slots=True)
+@dataclasses.dataclass(frozen=True, slots=True)
+class _ArgumentValue:
+    """A ``{name}`` in the arguments of a kind's first job."""
+
+    name: str
+    first_value: object
+    macro: str | None
+    """The submit macro that stands for it, if its value is one plain word.
+
+    Another job then has to override only this macro, not the whole command.
+    """
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
 class _Kind:
-    """A description, and the job that it was made from."""
+    """A submit description, and the job that it was made from."""
 
-    first: GenericWorkflowJob
-    files: _Files
+    first_job: GenericWorkflowJob
+    first_files: _Files
+    argument_values: list[_ArgumentValue]
     label: str
-    settings: Settings
-    directories: Directories
-    description: Description
-    options: NodeOptions
-    limit: int | None
-    fixed: dict[str, str]
+    settings: LabelSettings
+    ladder: Ladder | None
+    user_commands: dict[str, str]
     """The user's own commands, which no job overrides."""
 
-    slots: list[tuple[str, object, str | None]]
-    """Each ``{name}``, the first job's value, and the macro if it has one."""
+    description: Description
+    options: NodeOptions
+
+
+def _kind_key(job: GenericWorkflowJob, outputs: list[GenericWorkflowFile]) -> object:
+    """Return a value that is equal for the jobs that can share a description."""
+    return (
+        _label_and_shared_fields(job),
+        repr(job.retry_unless_exit),
+        repr(job.environment) if job.environment else None,
+        repr(job.attrs) if job.attrs else None,
+        repr(job.profile) if job.profile else None,
+        # A job can override a command, but it cannot take one away.
+        is_no_request(job.request_memory),
+        is_no_request(job.request_disk),
+        is_no_request(job.request_walltime),
+        tuple((file.wms_transfer, file.job_shared) for file in outputs) if outputs else None,
+    )
+
+
+def _argument_values(job: GenericWorkflowJob) -> list[_ArgumentValue]:
+    """Return each ``{name}`` in a job's arguments."""
+    arguments = yaml_values.text("arguments", job.arguments)
+    values = []
+    for index, name in enumerate(placeholders.names_in_braces(arguments)):
+        value = job.cmdvals.get(name)
+        is_plain_word = isinstance(value, str) and quoting.is_plain(value)
+        values.append(_ArgumentValue(name, value, f"bps.value{index}" if is_plain_word else None))
+    return values
+
+
+def _macro_overrides(job: GenericWorkflowJob, files: _Files, kind: _Kind) -> list[tuple[str, str]] | None:
+    """Return the macros that turn the kind's command line into this job's.
+
+    The result is `None` if macros cannot do that, and the job needs a command
+    line of its own.
+    """
+    first_job = kind.first_job
+    if job.arguments != first_job.arguments or job.executable != first_job.executable:
+        return None
+    if files != kind.first_files:
+        return None
+    overrides = []
+    for argument in kind.argument_values:
+        value = job.cmdvals.get(argument.name)
+        # The types are compared because 1, 1.0 and True are equal, but are written differently.
+        if value == argument.first_value and type(value) is type(argument.first_value):
+            continue
+        if argument.macro is None or not isinstance(value, str) or not quoting.is_plain(value):
+            return None
+        overrides.append((argument.macro, value))
+    return overrides
 
 
 class JobTranslator:
-    """Translates the jobs of one workflow, and counts them."""
+    """Translates the jobs of one workflow, and counts them.
+
+    Parameters
+    ----------
+    context : `Context`
+        The run.
+    submit_directory : `str`
+        Where the submit files go, relative to the run directory.
+    """
 
     def __init__(self, context: Context, submit_directory: str) -> None:
-        self._context, self._submit_directory = context, submit_directory
+        self._context = context
+        self._submit_directory = submit_directory
         self._kinds: dict[object, _Kind] = {}
-        self._file_counts: Counter[str] = Counter()
-        self._settings = functools.cache(self._read_settings)
-        self._pool_limit = functools.cache(self._ask_for_limit)
+        self._settings: dict[tuple[str, str | None, str | None], LabelSettings] = {}
+        self._files_by_stem: Counter[str] = Counter()
         self.job_counts: Counter[str] = Counter()
         self.quanta_counts: Counter[str] = Counter()
 
-    def _read_settings(self, label: str, site: str | None, cloud: str | None) -> tuple[Settings, Directories]:
-        settings = read_settings(Lookup(self._context.config, label, site, cloud), label)
-        return settings, Directories(settings.directory_template, label)
-
-    def _ask_for_limit(self, pattern: str) -> int:
-        with Session() as session:
-            limit = session.largest_slot(pattern)
-        if not limit:
-            raise BadInputError(
-                f"No machine matches executeMachinesPattern {pattern!r}. Fix it, or set memoryLimit."
-            )
-        self._context.config[".bps_defined.memory_limit"] = limit
-        return limit
-
-    def _command(self, job: GenericWorkflowJob, files: _Files, settings: Settings) -> Command:
-        return Command(self._context, settings, job, Transfers(self._context, settings.use_shared, *files))
-
-    def _sizes(self, job: GenericWorkflowJob, settings: Settings, limit: int | None) -> dict[str, str]:
-        sizes = job_fields.sizes(job, settings)
-        if limit and int(sizes.get(f"My.{MEMORY_BASE}", 0)) > limit:
-            self._context.warn(
-                f"{job.label} gets only {limit} MiB: requestMemory is above memoryLimit or requestMemoryMax."
-            )
-        return sizes
-
-    def _new_kind(self, job: GenericWorkflowJob, files: _Files) -> _Kind:
-        settings, directories = self._settings(job.label, job.compute_site, job.compute_cloud)
-        first, job = job, job_fields.filled(job, settings)
-        rules = job_fields.retry_policy(job, settings, lambda: self._pool_limit(settings.machines_pattern))
-        limit = rules.ladder.limit if rules.ladder else None
-        sizes = self._sizes(job, settings, limit)
-        # A value that is one plain word becomes a macro, which is all that
-        # the other jobs then have to override.
-        slots: list[tuple[str, object, str | None]] = []
-        known, macros = dict(job.cmdvals), {}
-        for index, key in enumerate(placeholders.value_names(yaml_values.text("arguments", job.arguments))):
-            value = job.cmdvals.get(key)
-            macro = f"bps.value{index}" if isinstance(value, str) and quoting.is_plain(value) else None
-            slots.append((key, value, macro))
-            if macro:
-                known[key], macros[macro] = quoting.Macro(f"$({macro})"), str(value)
-        command = self._command(job, files, settings)
-        commands = (
-            macros
-            | job_fields.common_commands(self._context, job, settings)
-            | command.commands(known)
-            | sizes
-        )
-        commands |= {"My.bps_job_quanta": job_fields.quanta(job)} | policy_commands(
-            rules, f"My.{MEMORY_BASE}" in sizes
-        )
-        fixed = job_fields.user_commands(self._context, job, settings)
-
-        stem = names.file_name(str(job.label))
-        self._file_counts[stem.lower()] += 1
-        count = self._file_counts[stem.lower()]
-        path = f"{self._submit_directory}/{stem}{f'@{count}' if count > 1 else ''}.sub"
-        description = Description(path, condor_profile.without(commands, fixed) | fixed)
-        options = job_fields.node_options(job, command)
-        label = job_fields.shown_label(job.label)
-        return _Kind(first, files, label, settings, directories, description, options, limit, fixed, slots)
-
-    def _macro_overrides(self, job: GenericWorkflowJob, kind: _Kind) -> list[tuple[str, str]] | None:
-        """Return the macros that make the shared command this job's, if any do."""
-        overrides = []
-        for key, first, macro in kind.slots:
-            value = job.cmdvals.get(key)
-            if value != first or type(value) is not type(first):
-                if macro is None or not isinstance(value, str) or not quoting.is_plain(value):
-                    return None
-                overrides.append((macro, value))
-        return overrides
-
-    def _kind_of(self, job: GenericWorkflowJob, files: _Files) -> _Kind:
-        key: object = (
-            job_fields.shared_fields(job),
-            repr(job.retry_unless_exit),
-            repr(job.environment) if job.environment else None,
-            repr(job.attrs) if job.attrs else None,
-            repr(job.profile) if job.profile else None,
-            # A job can override a command, but not take one away.
-            job_fields.is_nothing(job.request_memory),
-            job_fields.is_nothing(job.request_disk),
-            job_fields.is_nothing(job.request_walltime),
-            tuple((file.wms_transfer, file.job_shared) for file in files[1]) if files[1] else None,
-        )
+    def translate(self, job: GenericWorkflowJob, owner: Any) -> HTCJob:
+        """Translate a job of ``owner``, which is the workflow or a group."""
+        files = (owner.get_job_inputs(job.name), owner.get_job_outputs(job.name))
         try:
-            kind = self._kinds.get(key)
-        except TypeError:  # A list where one value belongs, which gets refused by name.
-            kind = self._kinds.get(key := repr(key))
-        return kind or self._kinds.setdefault(key, self._new_kind(job, files))
+            return self._translate(job, files)
+        except BadInputError as error:
+            raise BadInputError(f"Job {job.name!r} (label {job.label!r}): {error.message}") from None
 
     def _translate(self, job: GenericWorkflowJob, files: _Files) -> HTCJob:
         kind = self._kind_of(job, files)
-        first, options, own = kind.first, kind.options, {}
+        node = names.node_name(job.name)
+        overrides = self._overrides(job, files, node, kind)
 
-        overrides = None
-        if job.arguments == first.arguments and job.executable == first.executable and files == kind.files:
-            overrides = self._macro_overrides(job, kind)
-        if overrides is None:
-            overrides, own = [], self._command(job, files, kind.settings).commands(job.cmdvals)
+        options = kind.options
         if job.pre_cmdline or job.post_cmdline or options.pre or options.post:
-            options = job_fields.node_options(
-                job_fields.filled(job, kind.settings), self._command(job, files, kind.settings)
-            )
-        if (
-            job.request_memory != first.request_memory
-            or job.request_disk != first.request_disk
-            or job.request_walltime != first.request_walltime
-        ):
-            own |= self._sizes(job, kind.settings, kind.limit)
-        if not dict.__eq__(job.quanta_counts, first.quanta_counts):  # Counter's own is slow.
-            own["My.bps_job_quanta"] = job_fields.quanta(job)
-        if (node := names.node_name(job.name)) is not job.name:
-            own["My.bps_job_name"] = quoting.attribute(job.name)
-        if own:
-            shared = kind.description.commands
-            overrides += [
-                item
-                for item in condor_profile.without(own, kind.fixed).items()
-                if shared.get(item[0]) != item[1]
-            ]
+            filled = job_fields.with_references_filled(job, kind.settings)
+            options = job_fields.node_options(filled, self._command_line(job, files, kind.settings))
 
         self.job_counts[kind.label] += 1
         for label, count in job.quanta_counts.items():
             self.quanta_counts[label] += count
-        directory = kind.directories(job.tags or {})
-        return HTCJob(
-            job.name, kind.label, node, kind.description, directory, tuple(overrides), options, job.tags
+        directory = kind.settings.directories.for_tags(job.tags or {})
+        return HTCJob(job.name, kind.label, node, kind.description, directory, overrides, options, job.tags)
+
+    def _overrides(
+        self, job: GenericWorkflowJob, files: _Files, node: str, kind: _Kind
+    ) -> tuple[tuple[str, str], ...]:
+        """Return the macros and commands in which a job differs from its kind."""
+        first_job = kind.first_job
+        own_commands: dict[str, str] = {}
+
+        overrides = _macro_overrides(job, files, kind)
+        if overrides is None:
+            overrides = []
+            own_commands |= self._command_line(job, files, kind.settings).submit_commands(job.cmdvals)
+        if (
+            job.request_memory != first_job.request_memory
+            or job.request_disk != first_job.request_disk
+            or job.request_walltime != first_job.request_walltime
+        ):
+            own_commands |= resource_requests.request_commands(self._context, job, kind.settings, kind.ladder)
+        if not dict.__eq__(job.quanta_counts, first_job.quanta_counts):  # Counter's own test is slow.
+            own_commands["My.bps_job_quanta"] = job_fields.quanta_attribute(job)
+        if node != job.name:
+            own_commands["My.bps_job_name"] = quoting.attribute(job.name)
+
+        if own_commands:
+            for key, value in condor_profile.without_replaced(own_commands, kind.user_commands).items():
+                if value != kind.description.commands.get(key):
+                    overrides.append((key, value))
+        return tuple(overrides)
+
+    def _kind_of(self, job: GenericWorkflowJob, files: _Files) -> _Kind:
+        """Return a job's kind, which is made now if this is its first job."""
+        _, outputs = files
+        key = _kind_key(job, outputs)
+        try:
+            kind = self._kinds.get(key)
+        except TypeError:
+            # A field holds a list where one value belongs. _new_kind() will refuse it by name.
+            key = repr(key)
+            kind = self._kinds.get(key)
+        if kind is None:
+            kind = self._new_kind(job, files)
+            self._kinds[key] = kind
+        return kind
+
+    def _new_kind(self, first_job: GenericWorkflowJob, files: _Files) -> _Kind:
+        """Translate a job in full."""
+        context = self._context
+        settings = self._settings_of(first_job)
+        job = job_fields.with_references_filled(first_job, settings)
+        job_fields.warn_of_unsupported(context, job)
+
+        user_commands = job_fields.user_commands(context, job, settings)
+        policy = resource_requests.retry_policy(context, job, settings)
+        policy = policy_overrides.with_user_conditions(policy, user_commands)
+        user_commands = policy_overrides.without_conditions(user_commands)
+
+        # The macros are defined first, and the command line then refers to them.
+        commands: dict[str, str] = {}
+        argument_values = _argument_values(job)
+        job_values = dict(job.cmdvals)
+        for argument in argument_values:
+            if argument.macro:
+                commands[argument.macro] = str(argument.first_value)
+                job_values[argument.name] = quoting.Macro(f"$({argument.macro})")
+
+        command_line = self._command_line(job, files, settings)
+        requests = resource_requests.request_commands(context, job, settings, policy.ladder)
+        has_memory = resource_requests.MEMORY_BASE_COMMAND in requests
+        commands |= job_fields.field_commands(job, settings)
+        commands |= command_line.submit_commands(job_values)
+        commands |= requests
+        commands["My.bps_job_quanta"] = job_fields.quanta_attribute(job)
+        commands |= policy_overrides.remaining_policy_commands(context, policy, has_memory, user_commands)
+        commands = condor_profile.without_replaced(commands, user_commands) | user_commands
+        commands |= commands_to_keep_semicolons(commands)
+
+        return _Kind(
+            first_job=first_job,
+            first_files=files,
+            argument_values=argument_values,
+            label=summary_label(job.label),
+            settings=settings,
+            ladder=policy.ladder,
+            user_commands=user_commands,
+            description=Description(self._new_submit_path(job.label), commands),
+            options=job_fields.node_options(job, command_line),
         )
 
-    def translate(self, job: GenericWorkflowJob, owner: Any) -> HTCJob:
-        """Translate a job of ``owner``, which is the workflow or a group."""
-        try:
-            return self._translate(job, (owner.get_job_inputs(job.name), owner.get_job_outputs(job.name)))
-        except BadInputError as error:
-            raise BadInputError(f"Job {job.name!r} (label {job.label!r}): {error.message}") from None
+    def _settings_of(self, job: GenericWorkflowJob) -> LabelSettings:
+        """Return the settings of a job's label at its site, which are read once."""
+        key = (job.label, job.compute_site, job.compute_cloud)
+        if key not in self._settings:
+            self._settings[key] = read_label_settings(Lookup(self._context.config, *key), job.label)
+        return self._settings[key]
+
+    def _command_line(self, job: GenericWorkflowJob, files: _Files, settings: LabelSettings) -> CommandLine:
+        inputs, outputs = files
+        transfers = Transfers(self._context, settings.use_shared, inputs, outputs)
+        return CommandLine(self._context, settings, job, transfers)
+
+    def _new_submit_path(self, label: object) -> str:
+        """Return the path of a label's next submit file: ``isr.sub``, then ``isr@2.sub``."""
+        stem = names.file_name(str(label))
+        # Some file systems do not tell upper case from lower case.
+        self._files_by_stem[stem.lower()] += 1
+        number = self._files_by_stem[stem.lower()]
+        if number > 1:
+            stem += f"@{number}"
+        return f"{self._submit_directory}/{stem}.sub"

@@ -9,18 +9,31 @@ from collections.abc import Callable, Mapping
 from ..dag.quoting import Macro, one_line
 from ..errors import BadInputError
 
-# bps marks all that follows a bare "$" as a variable: "$HOME/data" arrives as
-# "<ENV:HOME/data>". So the name ends where a shell's would, and the rest is text.
-_PLACEHOLDER = re.compile(
-    r"<ENV:(?P<env>[A-Za-z_]\w*)?(?P<rest>[^>\0]*)>|<(?P<kind>FILE|WMS):(?P<name>[^>\0]*)>", re.ASCII
+# The placeholders in angle brackets. bps marks all that follows a bare "$" as
+# a variable, so "$HOME/data" arrives as "<ENV:HOME/data>". The name therefore
+# ends where a shell's would, and the rest is text.
+_IN_ANGLES = re.compile(
+    r"""
+      <ENV: (?P<variable>[A-Za-z_]\w*)? (?P<rest>[^>\0]*) >
+    | <(?P<kind>FILE|WMS): (?P<name>[^>\0]*) >
+    """,
+    re.ASCII | re.VERBOSE,
 )
-_NAME = r"[A-Za-z_][\w.-]*"
-_VALUE = re.compile(rf"\{{\{{({_NAME})\}}\}}|(\$?)\{{({_NAME})\}}")
-_WORD = re.compile(r"""(?:[^ \t'"]+|'[^']*'|"[^"]*")+|(['"])""")
-_QUOTED = re.compile(r"""'([^']*)'|"([^"]*)\"""")
+# The placeholders in braces: "{name}" or "${name}", and "{{name}}" for the text itself.
+_IN_BRACES = re.compile(
+    r"""
+      \{\{ (?P<escaped>[A-Za-z_][\w.-]*) \}\}
+    | (?P<dollar>\$?) \{ (?P<name>[A-Za-z_][\w.-]*) \}
+    """,
+    re.VERBOSE,
+)
+# A word is a run of plain text and quoted text. A quote that is left over was never closed.
+_WORD = re.compile(r"""(?:[^ \t'"]+|'[^']*'|"[^"]*")+|(?P<open_quote>['"])""")
+_QUOTED = re.compile(r"""'[^']*'|"[^"]*\"""")
 
-# No spaces: HTCondor would put quotes around them.
-ATTEMPT = Macro("$$([NumJobStarts?:0])")
+# It must have no spaces, or HTCondor would put quotes around them.
+EARLIER_STARTS = Macro("$$([NumJobStarts?:0])")
+"""The value of ``<WMS:attemptNum>``, which the schedd fills in at each start."""
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -29,84 +42,134 @@ class Variable:
 
     name: str
     default: str | None = None
-    """From ``${NAME:-default}``."""
+    """The default in ``${NAME:-default}``."""
 
     def __str__(self) -> str:
-        return f"${{{self.name}}}" if self.default is None else f"${{{self.name}:-{self.default}}}"
+        if self.default is None:
+            return "${" + self.name + "}"
+        return "${" + self.name + ":-" + self.default + "}"
 
 
 Piece = str | Macro | Variable
+"""A part of a word: plain text, or something that is filled in later."""
 
 
-def value_names(text: str) -> list[str]:
-    """Return the names of the ``{name}`` placeholders in a text."""
-    return list(dict.fromkeys(match[3] for match in _VALUE.finditer(text) if match[3]))
+def names_in_braces(text: str) -> list[str]:
+    """Return the name of each ``{name}`` in a text, once."""
+    names = [match["name"] for match in _IN_BRACES.finditer(text) if match["name"]]
+    return list(dict.fromkeys(names))
+
+
+def _without_quotes(word: str) -> str:
+    """Return a word without the quotes that group its parts."""
+    return _QUOTED.sub(lambda match: match[0][1:-1], word)
 
 
 class Expander:
     """Replaces placeholders, so that their values are never read as syntax.
 
-    While a text is cut up, a NUL-delimited number stands in for each value.
+    A file's path may hold spaces or quotes. So each value is set aside while
+    the text is cut into words, and a marker stands in for it: its number
+    between two NUL characters, which no real command line can contain.
+
+    Parameters
+    ----------
+    locate_file : `~collections.abc.Callable`
+        Returns what ``<FILE:name>`` stands for.
+    find_setting : `~collections.abc.Callable`
+        Returns the setting of a name, or `None`.
     """
 
-    def __init__(self, locate: Callable[[str], str], setting: Callable[[str], object]) -> None:
-        self._locate, self._setting = locate, setting
-        self._held: list[Piece] = []
+    def __init__(self, locate_file: Callable[[str], str], find_setting: Callable[[str], object]) -> None:
+        self._locate_file = locate_file
+        self._find_setting = find_setting
+        self._values: list[Piece] = []
 
-    def _hold(self, piece: Piece) -> str:
-        self._held.append(piece)
-        return f"\0{len(self._held) - 1}\0"
+    def _set_aside(self, piece: Piece) -> str:
+        """Keep a value, and return the marker that stands in for it."""
+        self._values.append(piece)
+        return f"\0{len(self._values) - 1}\0"
 
-    def _replace(self, match: re.Match[str]) -> str:
-        if (rest := match["rest"]) is not None and (rest or match["env"]):
-            if match["env"] and rest.startswith(":-"):
-                return self._hold(Variable(match["env"], rest[2:]))
-            if rest and ">" in match.string[match.end() :].partition("<")[0]:
-                raise BadInputError(f"bps has garbled a '$' in {match.string!r}. Write names with braces.")
-            return (self._hold(Variable(match["env"])) if match["env"] else "$") + str(rest)
+    def _put_back(self, text: str) -> list[Piece]:
+        """Return the pieces of a text, with each marker replaced by its value."""
+        pieces: list[Piece] = []
+        for index, part in enumerate(text.split("\0")):
+            is_marker = index % 2 == 1
+            pieces.append(self._values[int(part)] if is_marker else part)
+        return pieces
+
+    def _replace_variable(self, match: re.Match[str]) -> str:
+        """Return the text that replaces ``<ENV:...>``."""
+        name: str | None = match["variable"]
+        rest: str = match["rest"]
+        if name and rest.startswith(":-"):
+            return self._set_aside(Variable(name, default=rest.removeprefix(":-")))
+        # If the text had a ">" of its own, there is no telling which one bps added.
+        up_to_next_placeholder = match.string[match.end() :].partition("<")[0]
+        if rest and ">" in up_to_next_placeholder:
+            raise BadInputError(f"bps has garbled a '$' in {match.string!r}. Write names with braces.")
+        if not name:  # The "$" was plain text, as in the regular expression "a$|b".
+            return "$" + rest
+        return self._set_aside(Variable(name)) + rest
+
+    def _replace_angles(self, match: re.Match[str]) -> str:
+        """Return the text that replaces a placeholder in angle brackets."""
+        if match["variable"] or match["rest"]:
+            return self._replace_variable(match)
         if match["kind"] == "FILE":
-            return self._hold(self._locate(match["name"]))
+            return self._set_aside(self._locate_file(match["name"]))
         if match[0] == "<WMS:attemptNum>":
-            return self._hold(ATTEMPT)
-        raise BadInputError(f"{match[0]} is no placeholder. Use <FILE:name>, <ENV:name> or <WMS:attemptNum>.")
+            return self._set_aside(EARLIER_STARTS)
+        raise BadInputError(
+            f"{match[0]} is not a placeholder. Use <FILE:name>, <ENV:name> or <WMS:attemptNum>."
+        )
 
-    def _release(self, text: str) -> list[Piece]:
-        return [self._held[int(part)] if index % 2 else part for index, part in enumerate(text.split("\0"))]
+    def _replace_braces(self, match: re.Match[str], job_values: Mapping[str, object]) -> str:
+        """Return the text that replaces a placeholder in braces."""
+        if match["escaped"]:
+            return "{" + match["escaped"] + "}"
+        dollar: str = match["dollar"]
+        name: str = match["name"]
+        if name == "wmsAttemptNum":
+            value: object = EARLIER_STARTS
+        elif name in job_values:
+            value = job_values[name]
+        elif dollar:  # It is a shell's variable, and none of ours.
+            return match[0]
+        else:
+            # bps gives some jobs, such as that of "bps submitcmd", no values.
+            value = self._find_setting(name)
+            if value is None:
+                raise BadInputError(
+                    f"{match[0]} has no value. Set it, or write {{{match[0]}}} for the text itself."
+                )
+
+        if isinstance(value, Macro):
+            return dollar + self._set_aside(value)
+        text = "" if value is None else str(value).strip("\n")
+        return dollar + one_line(text)
 
     def text(self, text: str) -> list[Piece]:
-        """Return the pieces of a text that is one value, quotes and all."""
+        """Return the pieces of a text that is one value, in which quotes are text."""
         if "\0" in text:
-            one_line(text)
-        return self._release(_PLACEHOLDER.sub(self._replace, text))
+            raise BadInputError(f"{text!r} has a NUL character, which HTCondor cannot pass on. Remove it.")
+        return self._put_back(_IN_ANGLES.sub(self._replace_angles, text))
 
-    def words(self, line: str, known: Mapping[str, object]) -> list[list[Piece]]:
-        """Return a command line's words. Quotes group; a backslash is text.
+    def words(self, line: str, job_values: Mapping[str, object]) -> list[list[Piece]]:
+        """Return the words of a command line, each as its pieces.
 
-        A value from ``known`` may be several words, as options often are.
+        Quotes group words, and a backslash is plain text. The value of a
+        ``{name}`` is put in before the line is cut, so it may be several
+        words, as options often are.
         """
-
-        def value(match: re.Match[str]) -> str:
-            escaped, dollar, name = match.groups()
-            if escaped:
-                return f"{{{escaped}}}"
-            # bps gives some jobs, such as that of "bps submitcmd", no values.
-            item = known[name] if name in known else None if dollar else self._setting(name)
-            if name == "wmsAttemptNum" or isinstance(item, Macro):
-                return str(dollar) + self._hold(item if isinstance(item, Macro) else ATTEMPT)
-            if name in known or item is not None:
-                return str(dollar) + one_line("" if item is None else str(item).strip("\n"))
-            if dollar:
-                return match[0]
-            raise BadInputError(
-                f"{match[0]} has no value. Set it, or write {{{match[0]}}} for the text itself."
-            )
-
-        filled = _PLACEHOLDER.sub(self._replace, _VALUE.sub(value, one_line(line.strip("\n"))))
+        text = one_line(line.strip("\n"))
+        text = _IN_BRACES.sub(lambda match: self._replace_braces(match, job_values), text)
+        text = _IN_ANGLES.sub(self._replace_angles, text)
         words = []
-        for match in _WORD.finditer(filled):
-            if match[1]:
+        for match in _WORD.finditer(text):
+            if match["open_quote"]:
                 raise BadInputError(
-                    f"A {match[1]} is never closed in {line!r}. Close it, or put it in the other quotes."
+                    f"A {match[0]} is never closed in {line!r}. Close it, or put it in the other quotes."
                 )
-            words.append(self._release(_QUOTED.sub(lambda m: m[1] or m[2] or "", match[0])))
+            words.append(self._put_back(_without_quotes(match[0])))
         return words

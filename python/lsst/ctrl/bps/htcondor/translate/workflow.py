@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import os
 import re
 from collections.abc import Mapping
@@ -17,75 +17,147 @@ from ..dag import names
 from ..dag.model import HTCDag, RunPlan
 from ..errors import BadInputError
 from ..garbage_collection import in_bulk
+from ..summaries import pack_counts, summary_label
 from . import condor_profile, graph, yaml_values
 from .config_lookup import Lookup
 from .dagman_config import dagman_config
-from .job_directories import Directories
-from .job_fields import shown_label
 from .jobs import JobTranslator
-from .label_settings import read_settings
-from .provisioning import add_provisioning_job, read_provisioning
-from .run_context import Context
+from .label_settings import read_label_settings
+from .provisioning import Provisioning, add_provisioning_job, read_provisioning
+from .run_context import Context, LargestSlot
 
-
-def _summary(counts: Mapping[str, int], order: list[str]) -> str:
-    labels = dict.fromkeys([*(label for label in order if label in counts), *counts])
-    return ";".join(f"{shown_label(label)}:{counts[label]}" for label in labels)
-
-
-def _label_order(workflow: Any) -> list[str]:
-    # Labels have no order if jobs of one label depend on each other.
-    with contextlib.suppress(networkx.NetworkXUnfeasible):
-        return [shown_label(label) for label in workflow.labels]
-    return []
+# A line break, a double quote, a backslash, or the start of one of HTCondor's macros.
+_UNFIT_FOR_RUN_DIRECTORY = re.compile(r'[\n\r"\\]|\$\w*\(|\$\$')
 
 
 def check_directory(path: str) -> None:
     """Refuse a run directory that DAGMan itself could not spell."""
-    if re.search(r'[\n\r"\\]|\$\w*\(|\$\$', path):
+    if _UNFIT_FOR_RUN_DIRECTORY.search(path):
         raise BadInputError(
             f"HTCondor cannot run in {path!r}. Set a submitPath with no newline, '\"', '\\', '$(' or '$$'."
         )
 
 
-def _check_label(lookup: Lookup, label: str) -> None:
-    settings = read_settings(lookup, label)
-    Directories(settings.directory_template, label)
+def _check_label(config: BpsConfig, label: str) -> None:
+    """Read all of a label's settings, for the sake of the errors that this raises."""
+    settings = read_label_settings(Lookup(config, label), label)
     condor_profile.profile_commands(settings.profile)
+
+
+def _ignore_warning(message: str) -> None:
+    """Drop a warning that `plan_run` will give later."""
 
 
 def check_settings(config: BpsConfig) -> None:
     """Refuse bad settings early, before bps spends hours on a graph."""
     lookup = Lookup(config)
-    dagman_config(lookup, warn=lambda message: None)
+    dagman_config(lookup, _ignore_warning)
     if lookup.flag("provisionResources"):
-        read_provisioning(config, warn=lambda message: None)
-    _check_label(Lookup(config, "any label"), "any label")
-    tree = yaml_values.mapping("The configuration", config)
-    for label in [
-        *yaml_values.mapping("pipetask", tree.get("pipetask")),
-        *yaml_values.mapping("cluster", tree.get("cluster")),
-    ]:
-        try:
-            _check_label(Lookup(config, label), label)
-        except BadInputError as error:
-            raise BadInputError(f"Label {label!r}: {error.message}") from None
+        read_provisioning(config, _ignore_warning)
+
+    # A label without a section of its own sees the site's settings and the top level's.
+    _check_label(config, "any label")
+    top_level = yaml_values.mapping("The configuration", config)
+    for section in ("pipetask", "cluster"):
+        for label in yaml_values.mapping(section, top_level.get(section)):
+            try:
+                _check_label(config, label)
+            except BadInputError as error:
+                raise BadInputError(f"Label {label!r}: {error.message}") from None
+
+
+def _pipeline_order(workflow: Any) -> list[str]:
+    """Return a workflow's labels in the order in which they run."""
+    try:
+        return [summary_label(label) for label in workflow.labels]
+    except networkx.NetworkXUnfeasible:
+        # Labels have no order if jobs of one label depend on each other.
+        return []
+
+
+def _summary(counts: Mapping[str, int], order: list[str]) -> str:
+    """Pack counts by label, with those that ``order`` lacks at the end."""
+    ordered = {label: counts[label] for label in order if label in counts}
+    return pack_counts(ordered | dict(counts))
+
+
+def _run_attributes(dag: HTCDag, workflow: Any, translator: JobTranslator) -> dict[str, object]:
+    """Return the attributes that describe what a run consists of."""
+    order = _pipeline_order(workflow)
+    attrs: dict[str, object] = {
+        "bps_wms_config_path": conventions.DAGMAN_CONFIG,
+        "bps_run_quanta": _summary(translator.quanta_counts, order),
+        "bps_job_summary": _summary(translator.job_counts, order),
+    }
+    if conventions.LAZY_NODE in dag.children:
+        lazy_job = next(job for job in dag.jobs if conventions.LAZY_NODE in dag.children[job.node])
+        attrs["bps_lazy_mapping"] = f"{graph.payload_name(workflow.name)}:{lazy_job.name}"
+    return attrs
+
+
+def _add_provisioning(context: Context, provisioning: Provisioning, submit_directory: str) -> None:
+    """Add the provisioning job, unless the run's control DAG has one."""
+    control_name = names.file_name(context.workflow.name + conventions.CONTROL_SUFFIX)
+    if os.path.exists(f"{context.root}/{control_name}.dag"):
+        return
+    add_provisioning_job(context.plan, provisioning, submit_directory)
+
+    # A site that forbids "getenv = true" forbids it for this job too. The
+    # rest of the profile is meant for jobs that run on the workers.
+    profile = Lookup(context.config, "provisioning").merged("profile", "condor")
+    getenv = condor_profile.profile_commands(profile).get("getenv")
+    service = context.plan.dag.service
+    if service is not None and getenv is not None:
+        service.description.commands["getenv"] = getenv
 
 
 @in_bulk()
-def plan_run(config: BpsConfig, workflow: Any, out_prefix: str, attrs: Mapping[str, str]) -> RunPlan:
-    """Translate a workflow, adding ``attrs`` to its run attributes."""
+def plan_run(
+    config: BpsConfig, workflow: Any, out_prefix: str, attrs: Mapping[str, str], largest_slot: LargestSlot
+) -> RunPlan:
+    """Translate a workflow.
+
+    Parameters
+    ----------
+    config : `lsst.ctrl.bps.BpsConfig`
+        The submission's configuration. The memory limit is recorded in it.
+    workflow : `lsst.ctrl.bps.GenericWorkflow`
+        The workflow.
+    out_prefix : `str`
+        The run directory.
+    attrs : `~collections.abc.Mapping` [`str`, `str`]
+        Attributes to add to the workflow's own run attributes.
+    largest_slot : `LargestSlot`
+        Asks the pool for its largest slot. It is called only if a job has a
+        memory ladder and ``memoryLimit`` is set to nothing.
+
+    Returns
+    -------
+    plan : `RunPlan`
+        All that has to be written to the run directory.
+
+    Raises
+    ------
+    BadInputError
+        Raised if a setting or a job is wrong.
+    """
     root = os.path.realpath(out_prefix)
     check_directory(root)
     lookup = Lookup(config)
     dag = HTCDag(names.file_name(workflow.name))
     plan = RunPlan(dag, per_job_files=lookup.flag("perJobSubmitFiles"), dot=lookup.flag("saveHTCdot"))
-    context = Context(config, workflow, plan, root, os.path.abspath(out_prefix))
+    context = Context(
+        config, workflow, plan, root, os.path.abspath(out_prefix), functools.cache(largest_slot)
+    )
+
     plan.config = dagman_config(lookup, context.warn)
-    provisioning = read_provisioning(config, context.warn) if lookup.flag("provisionResources") else None
-    context.nodeset = provisioning.nodeset if provisioning else ""
-    if limit := yaml_values.integer("memoryLimit", lookup.get("memoryLimit"), low=1):
-        config[".bps_defined.memory_limit"] = limit
+    provisioning = None
+    if lookup.flag("provisionResources"):
+        provisioning = read_provisioning(config, context.warn)
+        context.nodeset = provisioning.nodeset
+    memory_limit = yaml_values.integer("memoryLimit", lookup.get("memoryLimit"), low=1)
+    if memory_limit:
+        config[".bps_defined.memory_limit"] = memory_limit
 
     # A control workflow shares the directory with the one that it prepares.
     submit_directory = "submit/ctrl" if workflow.name.endswith(conventions.CONTROL_SUFFIX) else "submit"
@@ -95,19 +167,12 @@ def plan_run(config: BpsConfig, workflow: Any, out_prefix: str, attrs: Mapping[s
     if not translator.job_counts:
         raise BadInputError(f"The workflow {workflow.name!r} has no jobs, so there is nothing to submit.")
 
-    order = _label_order(workflow)
-    dag.attrs = {**workflow.run_attrs, **attrs, "bps_wms_config_path": conventions.DAGMAN_CONFIG}
-    dag.attrs["bps_run_quanta"] = _summary(translator.quanta_counts, order)
-    dag.attrs["bps_job_summary"] = _summary(translator.job_counts, order)
-    if conventions.LAZY_NODE in dag.children:
-        maker = next(job for job in dag.jobs if conventions.LAZY_NODE in dag.children[job.node])
-        dag.attrs["bps_lazy_mapping"] = f"{graph.payload_name(workflow.name)}:{maker.name}"
-    # In a batch submission, the control DAG provisions for both.
-    control = names.file_name(workflow.name + conventions.CONTROL_SUFFIX)
-    if provisioning and not os.path.exists(f"{root}/{control}.dag"):
-        add_provisioning_job(plan, provisioning, submit_directory)
-    condor_profile.attributes("the run's attributes", dag.attrs)
+    dag.attrs = {**workflow.run_attrs, **attrs, **_run_attributes(dag, workflow, translator)}
+    for name, value in dag.attrs.items():
+        condor_profile.check_attribute("the run's attributes", name, value)
     for inner in dag.walk():
-        if inner is not dag:
-            inner.attrs = {name: value for name, value in dag.attrs.items() if name != "bps_provisioning_job"}
+        inner.attrs = dict(dag.attrs)
+    # This comes last, as it adds an attribute that only the top DAG may have.
+    if provisioning is not None:
+        _add_provisioning(context, provisioning, submit_directory)
     return plan

@@ -1,4 +1,8 @@
-"""Values as people type them in YAML, checked and given their types."""
+"""Values as people type them in YAML, checked and given their types.
+
+Each function takes the setting's name, so that a refusal can say which
+setting is wrong.
+"""
 
 from __future__ import annotations
 
@@ -11,17 +15,13 @@ from lsst.daf.butler import Config
 
 from ..errors import BadInputError
 
+LARGEST_INTEGER = 2**31 - 1
+"""The largest whole number that all of HTCondor's programs take."""
+
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
-_TRUTH = {
-    "true": True,
-    "yes": True,
-    "on": True,
-    "1": True,
-    "false": False,
-    "no": False,
-    "off": False,
-    "0": False,
-}
+_IDENTIFIER = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+_TRUE_WORDS = ("true", "yes", "on", "1")
+_FALSE_WORDS = ("false", "no", "off", "0")
 
 
 def refuse(name: str, value: object, wanted: str) -> NoReturn:
@@ -31,55 +31,85 @@ def refuse(name: str, value: object, wanted: str) -> NoReturn:
 
 def is_unset(value: object) -> bool:
     """Say whether a value is one of the ways to write "nothing"."""
-    return value is None or (isinstance(value, str) and value.strip() in ("", "BPS_NONE"))
+    if isinstance(value, str):
+        return value.strip() in ("", "BPS_NONE")
+    return value is None
+
+
+def check_identifier(section: str, name: object) -> None:
+    """Refuse a name that no attribute, variable or HTCondor setting can have."""
+    if not _IDENTIFIER.fullmatch(str(name)):
+        refuse(f"A name in {section}", name, "letters, digits and '_', with no digit first")
+
+
+def check_one_line(name: str, value: str) -> None:
+    """Refuse text that would run over into the next line of one of HTCondor's files."""
+    if "\n" in value or "\r" in value or value.endswith("\\"):
+        refuse(name, value, "one line that does not end in a backslash")
 
 
 def _as_float(value: object) -> float:
-    return float(str(value)) if _NUMBER.fullmatch(str(value).strip()) else math.nan
+    """Return the number that a value looks like, or NaN, which is in no range."""
+    written = str(value).strip()
+    return float(written) if _NUMBER.fullmatch(written) else math.nan
 
 
 def number(name: str, value: object) -> float | None:
     """Return a number that is not negative, or `None` if it is unset."""
     if is_unset(value):
         return None
-    if not 0 <= (result := _as_float(value)) < math.inf:
+    result = _as_float(value)
+    if not 0 <= result < math.inf:
         refuse(name, value, "a number, 0 or more")
     return result
 
 
-def integer(name: str, value: object, low: int = 0, high: int = 2**31 - 1) -> int | None:
-    """Return a whole number in a range, or `None` if it is unset."""
+def integer(name: str, value: object, low: int = 0, high: int = LARGEST_INTEGER) -> int | None:
+    """Return a whole number from ``low`` to ``high``, or `None` if it is unset."""
+    # The usual case comes first, for speed. isinstance() would let True through.
     if type(value) is int and low <= value <= high:
         return value
     if is_unset(value):
         return None
-    if not (low <= (result := _as_float(value)) <= high and result.is_integer()):
+    result = _as_float(value)
+    if not (low <= result <= high and result.is_integer()):
         refuse(name, value, f"a whole number from {low} to {high}")
     return int(result)
 
 
 def flag(name: str, value: object, default: bool = False) -> bool:
-    """Return a truth value."""
+    """Return a truth value, or ``default`` if it is unset."""
     if is_unset(value):
         return default
-    if (result := _TRUTH.get(str(value).strip().lower())) is None:
+    word = str(value).strip().lower()
+    if word not in _TRUE_WORDS + _FALSE_WORDS:
         refuse(name, value, "true or false")
-    return result
+    return word in _TRUE_WORDS
 
 
 def text(name: str, value: object) -> str:
-    """Return a single value as text, "" if it is unset."""
+    """Return a single value as text, which is empty if the value is unset."""
     if isinstance(value, Mapping | list | tuple | set):
         refuse(name, value, "one piece of text")
     return "" if is_unset(value) else str(value)
 
 
+def exit_code(name: str, value: object) -> int | None:
+    """Return an exit code, or `None` if it is unset."""
+    return integer(name, value, high=255)
+
+
 def exit_codes(name: str, value: object) -> tuple[int, ...]:
-    """Return the codes in a list, in a single code, or in "1, 2"."""
+    """Return the codes in a list, in a single code, or in text such as "1, 2"."""
+    items: list[object]
     if isinstance(value, str):
-        value = re.split(r"[,\s]+", value.strip("[] "))
-    items = value if isinstance(value, list | tuple | set) else [value]
-    return tuple(code for item in items if (code := integer(name, item, high=255)) is not None)
+        items = list(re.split(r"[,\s]+", value.strip("[] ")))
+    elif isinstance(value, list | tuple | set):
+        items = list(value)
+    else:
+        items = [value]
+    codes = [exit_code(name, item) for item in items]
+    return tuple(code for code in codes if code is not None)
 
 
 def mapping(name: str, value: object) -> dict[str, Any]:
