@@ -13,7 +13,7 @@ import time
 record, plan, *arguments = sys.argv[1:]
 ad = {}
 if "_CONDOR_JOB_AD" in os.environ:
-    with open(os.environ["_CONDOR_JOB_AD"]) as stream:
+    with open(os.environ["_CONDOR_JOB_AD"], errors="replace") as stream:
         ad = dict(re.findall(r"(?m)^(\w+) = (.*)$", stream.read()))
 files = {name: open(name, errors="replace").read(99) for name in os.listdir() if os.path.isfile(name)}  # noqa: SIM115
 seen = {"arguments": arguments, "env": dict(os.environ), "ad": ad, "files": files, "time": time.time()}

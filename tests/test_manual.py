@@ -1,14 +1,15 @@
 """The manual keeps in step with the product."""
 
-import dataclasses
+import json
 import re
 from pathlib import Path
 
 import pytest
 import yaml
+from support import DATA, operate
 
 from lsst.ctrl.bps import htcondor
-from lsst.ctrl.bps.htcondor.cli import advice, causes, usage
+from lsst.ctrl.bps.htcondor import analysis
 
 DOC = Path(__file__).parents[1] / "doc"
 
@@ -35,9 +36,26 @@ def test_the_public_names_are_listed():
     assert set(htcondor.__all__) - listed == set()
 
 
-@pytest.mark.parametrize(
-    "record", [causes.Diagnosis, causes.Cause, causes.Example, usage.Usage, usage.Spread, advice.Advice]
-)
-def test_the_json_keys_are_listed(record):
+def json_keys(value, is_data=False):
+    """Yield the keys in a JSON value, except those that are labels or states."""
+    if isinstance(value, list):
+        for item in value:
+            yield from json_keys(item)
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            if not is_data:
+                yield key
+            yield from json_keys(item, is_data=key in ("counts", "labels", "memory_tried", "advice"))
+
+
+@pytest.mark.parametrize("words", [["why"], ["stats", "--advise"]], ids=lambda words: words[0])
+def test_the_json_keys_are_listed(words):
+    printed = set(json_keys(json.loads(operate(*words, "--json", DATA / "htcondor/25.14/ended"))))
     listed = set(re.findall(r"`(\w+)`", (DOC / "commands.rst").read_text()))
-    assert {field.name for field in dataclasses.fields(record)} - listed == set()
+    assert len(printed) > 15
+    assert printed - listed == set()
+
+
+def test_the_kinds_of_cause_are_listed():
+    listed = set(re.findall(r"`(\w+)`", (DOC / "commands.rst").read_text()))
+    assert set(analysis.CauseKind) - listed == set()

@@ -1,9 +1,12 @@
 """The operator commands on live runs."""
 
 import json
+import math
+import re
 import subprocess
 
 import pytest
+import yaml
 from support import Scenario, command, finish, operate, service, until
 
 from lsst.ctrl.bps.htcondor.sandbox import pipeline
@@ -56,7 +59,8 @@ def test_diagnose_tune_restart_and_watch(pool, scenario):
     assert "warp: 0/2 done, 2 failed" in lines
     assert "coadd: 1/1 done" in lines
     assert scenario.memory("warp_1") == [128, 256, 1024]
-    assert "6" in operate("stats", scenario.id).splitlines()[2].split()
+    rows = [line.split()[:3] for line in operate("stats", scenario.id).splitlines()[2:4]]
+    assert rows == [["warp", "2", "6"], ["coadd", "1", "1"]]
 
 
 @pytest.mark.parametrize("own_pool", ["PERIODIC_EXPR_INTERVAL = 0\n"], indirect=True)
@@ -100,6 +104,8 @@ def test_why_jobs_are_idle(own_pool, scenario):
     other.add("glidein")
     other.submit(pipetask={"glidein": {"nodeset": "none"}})
     until(lambda: set(other.states().values()) == {"PENDING"})
+    # The collector hears a moment later that the slot is taken.
+    until(lambda: "idle" not in [cause["kind"] for cause in why(other.id)["causes"]])
     causes = why(other.id)["causes"]
     assert causes[0]["labels"] == {"busy": 2}
     assert {next(iter(cause["labels"])): cause["summary"] for cause in causes} == {
@@ -115,16 +121,13 @@ def test_why_jobs_are_idle(own_pool, scenario):
 
 def test_why_names_dagman_and_provisioning(pool, scenario):
     scenario.add("job", profile={"condor": {"universe": "nonsense"}})
+    scenario.add("idle", request_cpus=999)  # Keeps the run alive.
     scenario.submit(
         provisionResources=True,
         provisioning={"provisioningScript": "#!/bin/sh\nexit 3\n", "provisioningScriptConfig": ""},
     )
-    until(
-        lambda: (
-            [note.split(":")[0] for note in why(scenario.id)["notes"]]
-            == ["DAGMan cannot submit jobs", "Provisioning has died"]
-        )
-    )
+    until(lambda: "The provisioning job is not working: FAILED" in operate("why", scenario.id))
+    until(lambda: re.search("DAGMan .* submit .*: .*'nonsense' universe", operate("why", scenario.id)))
     assert service.cancel(scenario.id)[0]
 
 
@@ -138,13 +141,15 @@ def test_pause_and_resume(pool, scenario):
     scenario.submit()
     until(lambda: scenario.starts("first"))
     command("condor_hold", "-constraint", scenario.constraint("mine"))
-    assert "1 job still running" in operate("pause", scenario.id)
+    assert "with 1 job still running" in operate("pause", scenario.id)
     command(
         "condor_qedit", "-constraint", f"{scenario.constraint()} && RequestCpus == 999", "RequestCpus", "1"
     )
     scenario.release("first")
     until(lambda: scenario.history("first"))
-    assert "paused" in why(scenario.id)["notes"][0]
+    assert why(scenario.id)["notes"] == [
+        f"The run is paused. To go on, run: bps-htcondor resume {scenario.path}"
+    ]
     assert scenario.states() == {
         "first": "SUCCEEDED",
         "second": "READY",
@@ -182,7 +187,9 @@ def test_advice_ends_memory_retries(pool, tmp_path):
     (tmp_path / "memory.yaml").write_text(operate("stats", tmp_path / "first", "--advise"))
     second = run("second", profile=exact, includeConfigs=[str(tmp_path / "memory.yaml")])
     assert (second["attempts"], second["out_of_memory_jobs"]) == (4, 0)
-    assert pipeline.REQUEST_MEMORY < second["request_memory_mib"]["median"] < 3 * pipeline.REQUEST_MEMORY
+    advised = yaml.safe_load((tmp_path / "memory.yaml").read_text())["pipetask"]["measure"]["requestMemory"]
+    assert second["request_memory_mib"] == {"count": 4, "median": advised, "p95": advised, "max": advised}
+    assert advised == 64 * math.ceil(1.2 * first["peak_memory_mib"]["max"] / 64)
 
 
 def test_a_crash_is_no_evidence_about_memory_and_tuning_brings_a_job_down(pool, scenario):

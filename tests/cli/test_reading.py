@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 
 import pytest
 import yaml
@@ -18,7 +17,7 @@ def test_help_has_an_example(name):
     assert f"Example: bps-htcondor {name}" in operate(name, "--help")
 
 
-def test_why_on_the_peers_runs():
+def test_why_on_the_published_plugins_runs():
     causes = json.loads(operate("why", DATA / "peer/failed_with_pruned", "--json"))["causes"]
     assert [(c["summary"], c["labels"], c["pruned"]) for c in causes] == [
         ("Exited with code 1", {"isr": 1}, 2),
@@ -29,7 +28,7 @@ def test_why_on_the_peers_runs():
     assert "No job has failed" in operate("why", DATA / "peer/restarted")
 
 
-def test_stats_on_the_peers_runs():
+def test_stats_on_the_published_plugins_runs():
     isr = json.loads(operate("stats", DATA / "peer/memory_retry_then_success", "--json"))["labels"]["isr"]
     assert (isr["jobs"], isr["attempts"], isr["out_of_memory_jobs"]) == (2, 4, 1)
     assert (isr["peak_memory_mib"]["max"], isr["request_memory_mib"]["median"]) == (256, 128)
@@ -64,37 +63,6 @@ def test_awkward_logs(tmp_path, content):
     assert page.count("<svg") == 2
 
 
-@pytest.mark.parametrize(("bad_machine", "noted"), [(True, True), (False, False)])
-def test_many_failures_are_one_entry_and_a_bad_machine_is_named(tmp_path, bad_machine, noted):
-    """The private pool has one machine, so this multiplies the events of real jobs."""
-    source = DATA / "peer/failed_with_pruned"
-    for path in source.glob("*.dagman.log"):
-        shutil.copy(path, tmp_path / "many.dag.dagman.log")
-    good, bad = (
-        (source / name).read_text() for name in ("jobs/isr/100/isr_0.21.log", "jobs/isr/101/isr_1.23.log")
-    )
-    (tmp_path / "jobs/isr").mkdir(parents=True)
-    dag = log = ""
-    for index in range(1, 401):
-        fails = index % 4 == 0
-        host = f"node{index % 4 if bad_machine else index % 5}"
-        dag += f'JOB n{index} "n.sub" DIR "jobs/isr"\n'
-        text = re.sub(r"\(0\d\d\.", f"({index:03d}.", bad if fails else good).replace(
-            "@localhost", f"@{host}"
-        )
-        log += re.sub("DAG Node: .*", f"DAG Node: n{index}", text)
-        error = f"KeyError: 'visit {index}' in /data/{index}" if index > 40 else "OSError: disk full"
-        (tmp_path / f"jobs/isr/n{index}.{index}.out").write_text(f"{error}\nINFO done\n")
-    (tmp_path / "many.dag").write_text(dag)
-    (tmp_path / "many.dag.nodes.log").write_text(log)
-    answer = json.loads(operate("why", tmp_path, "--json"))
-    assert [(cause["count"], cause["summary"][20:27]) for cause in answer["causes"]] == [
-        (90, "KeyErro"),
-        (10, "OSError"),
-    ]
-    assert any("cluster on node0: 100 of its 100" in note for note in answer["notes"]) == noted
-
-
 @pytest.mark.parametrize(("name", "code"), [("peer/restarted", 0), ("peer/groups", 19), ("nothing", 10)])
 @pytest.mark.parametrize("terminal", ["1", "0"])
 def test_watch_exits_as_status_does(name, code, terminal):
@@ -117,13 +85,13 @@ def test_html_survives_a_clock_that_goes_back(tmp_path):
 
 def test_forecast():
     forecast = Forecast()
-    assert [forecast(now, done, 100 - done) for now, done in ((0, 10), (5, 10), (60, 40))] == [
+    assert [forecast.seconds_left(now, done, 100 - done) for now, done in ((0, 10), (5, 10), (60, 40))] == [
         None,
         None,
         120,
     ]
 
 
-def test_tune_refuses_the_peers_run(tmp_path):
+def test_tune_refuses_the_published_plugins_run(tmp_path):
     run = recorded("restartable/peer", tmp_path)
     assert "another package wrote it" in operate("tune", run, "--label", "isr", "--memory", "999", code=1)

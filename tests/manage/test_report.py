@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support import Scenario, ads, command, finish, report, service, until
 
-from lsst.ctrl.bps import WmsStates
+from lsst.ctrl.bps import WmsRunReport, WmsStates
 from lsst.ctrl.bps.htcondor import HTCondorService, lssthtc
 from lsst.ctrl.bps.htcondor.pool.schedd import left_before
 
@@ -22,9 +22,11 @@ def test_every_kind_of_id_leads_to_the_newest_attempt(pool, scenario, monkeypatc
     scenario.add("job", "exit:200,wait")
     assert scenario.run() == "FAILED"
     first = report(scenario.id)
-    assert dataclasses.asdict(first) | {"specific_info": None, "site": "here"} == {
+    (dagman,) = until(lambda: ads(f"ClusterId == {scenario.id[:-2]}", lssthtc.condor_history))
+    has_site = "site" in {field.name for field in dataclasses.fields(WmsRunReport)}  # Not in older bps.
+    assert dataclasses.asdict(first) | {"specific_info": str(first.specific_info)} == {
         "wms_id": scenario.id,
-        "global_wms_id": first.global_wms_id,
+        "global_wms_id": dagman["GlobalJobId"],
         "path": str(scenario.path),
         "label": scenario.name,
         "run": scenario.name,
@@ -32,7 +34,7 @@ def test_every_kind_of_id_leads_to_the_newest_attempt(pool, scenario, monkeypatc
         "campaign": "all",
         "payload": "probes",
         "operator": scenario.name,
-        "site": getattr(first, "site", "here"),
+        **({"site": "here"} if has_site else {}),
         "run_summary": "job:1",
         "state": WmsStates.FAILED,
         "jobs": [
@@ -47,7 +49,7 @@ def test_every_kind_of_id_leads_to_the_newest_attempt(pool, scenario, monkeypatc
         "job_state_counts": dict.fromkeys(WmsStates, 0) | {WmsStates.FAILED: 1},
         "job_summary": {"job": dict.fromkeys(WmsStates, 0) | {WmsStates.FAILED: 1}},
         "exit_code_summary": {"job": [200]},
-        "specific_info": None,
+        "specific_info": "",
     }
     new_id = service.restart(first.global_wms_id)[0]
     until(lambda: len(scenario.starts("job")) == 2)
@@ -129,7 +131,7 @@ def test_a_live_run_knows_what_is_pruned_and_ready(pool, scenario):
         "slow_1": "RUNNING",
         "slow_2": "READY",
     }
-    until(lambda: scenario.states() == expected, 45)
+    until(lambda: scenario.states() == expected)
     command("condor_rm", "-constraint", scenario.constraint("slow_1"))
     scenario.release("slow_2")
     assert finish(scenario.path) == "FAILED"
@@ -142,7 +144,7 @@ def test_failing_to_submit_is_reported(pool, scenario):
     assert "nonsense" in until(lambda: str(report(scenario.path).specific_info))
     assert finish(scenario.path) == "FAILED"
     assert scenario.states() == {"job": "FAILED"}
-    assert "DAGMan is failing to submit" in str(report(scenario.path).specific_info)
+    assert "DAGMan could not submit job: " in str(report(scenario.path).specific_info)
 
 
 def test_two_schedds(own_pool, tmp_path, monkeypatch):

@@ -50,10 +50,15 @@ MEMORY_MULTIPLIER = "bps_memory_multiplier"
 HELD_FOR_MEMORY = "bps_held_for_memory"
 RETRYABLE = "bps_hold_is_retryable"
 
+PAUSE_REASON = "Paused by bps-htcondor"
+"""Starts the reason of each hold that `pause` makes, which tells it from any other hold by a person."""
+
 # Hold codes, with subcodes where those matter.
 SIGNAL_HOLD = (3, 34)
 MEMORY_HOLDS = ((34, 0), (34, 102), (21, 102), SIGNAL_HOLD)
 PERSON_HOLDS = (1, 15, 16)  # By hand, submitted on hold, spooling.
 OUTPUT_HOLD = 12
+TRANSFER_HOLDS = (OUTPUT_HOLD, 13)
+SITE_HOLD = 26  # SYSTEM_PERIODIC_HOLD.
 WALLTIME_HOLD = 46
 SIGNAL_EXITS = range(129, 193)  # A signal, as a shell reports it.

@@ -14,7 +14,7 @@ from lsst.resources import ResourcePath
 from .errors import BadInputError, PluginError
 from .garbage_collection import in_bulk
 from .htcondor_workflow import HTCondorWorkflow
-from .manage import cancel, query, restart, submit
+from .manage import cancel, ping, reporting, restart, submit
 from .pool.bindings import check_version
 from .translate.workflow import check_settings
 
@@ -41,29 +41,80 @@ class HTCondorService(BaseWmsService):
         return HTC_DEFAULTS_URI
 
     def run_submission_checks(self) -> None:
-        """Refuse settings that are wrong or missing, before any work is done."""
-        config = (
-            self.config
-            if isinstance(self.config, BpsConfig)
-            else BpsConfig(self.config, defaults=self.defaults)
-        )
-        check_version()
-        check_settings(config)
+        """Check the settings, before bps spends hours on a quantum graph.
 
-    @in_bulk()
+        Raises
+        ------
+        BadInputError
+            Raised if a setting is wrong or missing.
+        PluginError
+            Raised if HTCondor's Python bindings are too old.
+        """
+        check_version()
+        if isinstance(self.config, BpsConfig):
+            check_settings(self.config)
+        else:
+            check_settings(BpsConfig(self.config, defaults=self.defaults))
+
     def prepare(
         self, config: BpsConfig, generic_workflow: GenericWorkflow, out_prefix: str | None = None
     ) -> HTCondorWorkflow:
-        """Write a workflow's run directory, or nothing if its input is bad."""
-        if not (out_prefix := out_prefix or config["submitPath"]):
+        """Write the run directory for a workflow.
+
+        Parameters
+        ----------
+        config : `lsst.ctrl.bps.BpsConfig`
+            The submission's configuration.
+        generic_workflow : `lsst.ctrl.bps.GenericWorkflow`
+            The jobs, and the order among them.
+        out_prefix : `str`, optional
+            The run directory. The default is the setting ``submitPath``.
+
+        Returns
+        -------
+        workflow : `HTCondorWorkflow`
+            The workflow, ready for `submit`.
+
+        Raises
+        ------
+        BadInputError
+            Raised if a setting or a job is wrong. Nothing is written then.
+        PluginError
+            Raised if the directory cannot be written.
+        """
+        directory = out_prefix or config["submitPath"]
+        if not directory:
             raise BadInputError("There is no directory for the run. Set submitPath.")
         name = f"{type(self).__module__}.{type(self).__qualname__}"
-        workflow = HTCondorWorkflow.from_generic_workflow(config, generic_workflow, out_prefix, name)
-        workflow.write(out_prefix)
+        with in_bulk():
+            workflow = HTCondorWorkflow.from_generic_workflow(config, generic_workflow, directory, name)
+            workflow.write(directory)
         return workflow
 
     def submit(self, workflow: HTCondorWorkflow, **kwargs: Any) -> HTCondorWorkflow:
-        """Submit a prepared workflow exactly once, and set its ``run_id``."""
+        """Submit a prepared workflow to the local schedd, exactly once.
+
+        Parameters
+        ----------
+        workflow : `HTCondorWorkflow`
+            The result of `prepare`.
+        **kwargs
+            Ignored. bps passes on options that other plugins use.
+
+        Returns
+        -------
+        workflow : `HTCondorWorkflow`
+            The same workflow, with its ``run_id`` set.
+
+        Raises
+        ------
+        BadInputError
+            Raised if the workflow is not prepared, or was submitted before.
+        DeniedError
+            Raised if the schedd refuses it.
+        UnreachableError
+            Raised if the schedd does not answer in time.
+        """
         if workflow is None or not workflow.submit_path:
             raise BadInputError(
                 "There is no prepared workflow. For remoteBuild, use bpsBatchSubmission instead."
@@ -72,7 +123,22 @@ class HTCondorService(BaseWmsService):
         return workflow
 
     def restart(self, wms_workflow_id: str) -> tuple[str | None, str | None, str]:
-        """Run again what did not finish; return the id, name and a message."""
+        """Run the jobs of a run again that did not succeed, and its final job.
+
+        Parameters
+        ----------
+        wms_workflow_id : `str`
+            The run's id or directory.
+
+        Returns
+        -------
+        new_id : `str` or `None`
+            The id of the new attempt, or `None` if there is none.
+        name : `str` or `None`
+            The run's name, or `None` if it was not restarted.
+        message : `str`
+            Why it was not restarted, or else any warnings.
+        """
         try:
             return restart.restart(wms_workflow_id)
         except (PluginError, OSError) as error:
@@ -86,11 +152,53 @@ class HTCondorService(BaseWmsService):
         pass_thru: str | None = None,
         is_global: bool = False,
     ) -> list[str]:
-        """Return the global ids that `cancel` needs to remove what matches."""
+        """Return the ids that `cancel` needs in order to remove the matching jobs.
+
+        Parameters
+        ----------
+        wms_id : `str` or `int`, optional
+            The id of a run or a job, or a run directory.
+        user : `str`, optional
+            The jobs' owner or bps operator.
+        require_bps : `bool`, optional
+            Whether to leave out the jobs that bps did not submit.
+        pass_thru : `str`, optional
+            A ClassAd expression that the jobs must meet.
+        is_global : `bool`, optional
+            Whether to ask all schedds, and not only the local one.
+
+        Returns
+        -------
+        ids : `list` [`str`]
+            The fewest global ids that cover the jobs. Without an id, a user or
+            a constraint, it is empty.
+
+        Raises
+        ------
+        BadInputError
+            Raised if the constraint is wrong, or several schedds have the id.
+        UnreachableError
+            Raised if nothing was found, and a schedd did not answer.
+        """
         return cancel.list_jobs(wms_id, user, require_bps, pass_thru, is_global)
 
     def cancel(self, wms_id: str | int, pass_thru: str | None = None) -> tuple[bool, str]:
-        """Remove an id's jobs. ``pass_thru`` is a constraint, ``-forcex``, or both."""
+        """Remove a run or a job from the queue. DAGMan still runs a run's final job.
+
+        Parameters
+        ----------
+        wms_id : `str` or `int`
+            The id of a run or a job, or a run directory.
+        pass_thru : `str`, optional
+            A ClassAd expression that the jobs must meet, ``-forcex``, or both.
+
+        Returns
+        -------
+        removed : `bool`
+            Whether any job was removed.
+        message : `str`
+            Why none was, or else "".
+        """
         try:
             cancel.cancel(wms_id, pass_thru)
         except (PluginError, OSError) as error:
@@ -100,12 +208,30 @@ class HTCondorService(BaseWmsService):
     def get_status(
         self, wms_workflow_id: str | int, hist: float = 1, is_global: bool = False
     ) -> tuple[WmsStates, str]:
-        """Return a run's state and a message, without reading about its jobs."""
+        """Return the state of a run. This takes the same short time for a run of any size.
+
+        Parameters
+        ----------
+        wms_workflow_id : `str` or `int`
+            The run's id or directory. A directory needs no daemon.
+        hist : `float`, optional
+            The days of history in which to look for an id. At least 14 are
+            searched.
+        is_global : `bool`, optional
+            Whether to look for an id on all schedds.
+
+        Returns
+        -------
+        state : `lsst.ctrl.bps.WmsStates`
+            The state, which is ``UNKNOWN`` if it could not be found out.
+        message : `str`
+            Why it could not, or else any warnings.
+        """
         try:
-            state, notes = query.status(wms_workflow_id, hist, is_global)
+            state, warnings = reporting.status(wms_workflow_id, hist, is_global)
         except (PluginError, OSError) as error:
             return WmsStates.UNKNOWN, str(error)
-        return state, "\n".join(notes)
+        return state, "\n".join(warnings)
 
     def report(
         self,
@@ -116,17 +242,53 @@ class HTCondorService(BaseWmsService):
         is_global: bool = False,
         return_exit_codes: bool = False,
     ) -> tuple[list[WmsRunReport], str]:
-        """Return one run in detail, exit codes included, or a summary of all."""
+        """Return one run in detail, or a summary of all.
+
+        Parameters
+        ----------
+        wms_workflow_id : `str` or `int`, optional
+            The run's id or directory. Without it, all runs are summarised.
+        user : `str`, optional
+            For the summary, the runs' owner or bps operator.
+        hist : `float`, optional
+            The days of history to search. For an id, at least 14 are.
+        pass_thru : `str`, optional
+            For the summary, a ClassAd expression that the DAGMan jobs must meet.
+        is_global : `bool`, optional
+            Whether to ask all schedds, and not only the local one.
+        return_exit_codes : `bool`, optional
+            Ignored, because a detailed report always has the exit codes.
+
+        Returns
+        -------
+        runs : `list` [`lsst.ctrl.bps.WmsRunReport`]
+            The reports. It is empty if the run could not be found or read.
+        message : `str`
+            Why it could not, or else any warnings.
+        """
         try:
             if wms_workflow_id is None:
-                runs, notes = query.summary_report(user, hist, pass_thru, is_global)
+                runs, warnings = reporting.summary_report(user, hist, pass_thru, is_global)
             else:
-                runs, notes = query.detailed_report(wms_workflow_id, hist, is_global)
+                runs, warnings = reporting.detailed_report(wms_workflow_id, hist, is_global)
         except (PluginError, OSError) as error:
             return [], str(error)
-        return runs, "\n".join(f"WARNING: {note}" for note in notes)
+        return runs, "\n".join(f"WARNING: {warning}" for warning in warnings)
 
     def ping(self, pass_thru: str | None = None) -> tuple[int, str]:
-        """Return 0 if the local schedd and the collector work, else 1 and why."""
-        problems = query.ping()
-        return int(bool(problems)), "\n".join(problems)
+        """Check that the local schedd and the collector work for this user.
+
+        Parameters
+        ----------
+        pass_thru : `str`, optional
+            Ignored.
+
+        Returns
+        -------
+        status : `int`
+            0 if both work, and otherwise 1.
+        message : `str`
+            What is wrong with each that does not.
+        """
+        problems = ping.ping()
+        return (1 if problems else 0), "\n".join(problems)

@@ -13,7 +13,7 @@ from lsst.ctrl.bps import BaseWmsWorkflow, BpsConfig, GenericWorkflow
 from .dag.model import HTCDag, RunPlan
 from .dag.writer import write_run
 from .errors import PluginError
-from .manage.lazy import add_to_control_run
+from .manage.batch_submission import add_to_control_run
 from .pool.session import Session
 from .translate.workflow import check_directory, plan_run
 

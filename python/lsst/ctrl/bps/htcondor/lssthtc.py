@@ -23,7 +23,8 @@ from typing import Any
 from lsst.ctrl.bps import WmsStates
 
 from . import expressions
-from .manage.ids import DAY
+from .manage import job_ads
+from .manage.finding import DAY
 from .pool import bindings
 from .pool.schedd import Ad, Schedd, job_id, left_before, recent
 from .pool.session import Session
@@ -34,54 +35,83 @@ from .rundir.run import Job
 
 JobInfo = dict[str, dict[str, Ad]]
 
-# DAGMan's NodeStatus and the schedd's JobStatus.
+# For each state, DAGMan's NodeStatus and the schedd's JobStatus.
 _STATUSES = {
     WmsStates.READY: (Status.READY, None),
-    WmsStates.PENDING: (Status.SUBMITTED, 1),
-    WmsStates.RUNNING: (Status.SUBMITTED, 2),
-    WmsStates.HELD: (Status.SUBMITTED, 5),
-    WmsStates.SUCCEEDED: (Status.DONE, 4),
-    WmsStates.FAILED: (Status.ERROR, 4),
-    WmsStates.DELETED: (Status.ERROR, 3),
+    WmsStates.PENDING: (Status.SUBMITTED, job_ads.IDLE),
+    WmsStates.RUNNING: (Status.SUBMITTED, job_ads.RUNNING),
+    WmsStates.HELD: (Status.SUBMITTED, job_ads.HELD),
+    WmsStates.SUCCEEDED: (Status.DONE, job_ads.COMPLETED),
+    WmsStates.FAILED: (Status.ERROR, job_ads.COMPLETED),
+    WmsStates.DELETED: (Status.ERROR, job_ads.REMOVED),
     WmsStates.PRUNED: (Status.FUTILE, None),
 }
 
 
 def _constraint(constraint: object) -> str:
-    return expressions.checked(str(constraint), "The constraint") if constraint not in (None, "") else "true"
+    if constraint is None or str(constraint) == "":
+        return "true"
+    return expressions.checked(str(constraint), "The constraint")
+
+
+def _since(since: object) -> str:
+    """Return the condition at which a search of the history stops, given that or a job id."""
+    cluster, _, proc = str(since).partition(".")
+    if cluster.isdecimal():
+        return _constraint(f"ClusterId == {cluster} && ProcId == {proc or 0}")
+    return _constraint(since)
 
 
 def _ask(
     session: Session, source: str, constraint: object, schedds: Mapping[str, Any] | None, options: Ad
 ) -> JobInfo:
+    """Search the ``"query"`` or the ``"history"`` of each schedd."""
     options = options | {"constraint": _constraint(constraint)}
     wanted = options.get("projection")
     options["projection"] = sorted({*wanted, "ClusterId", "ProcId"}) if wanted else []
-    if (since := options.get("since")) is not None:
-        cluster, _, proc = str(since).partition(".")
-        options["since"] = (
-            f"ClusterId == {cluster} && ProcId == {proc or 0}" if cluster.isdecimal() else _constraint(since)
-        )
-    targets = [
-        Schedd(session, name, address=bindings.location_of(schedd))
-        for name, schedd in (schedds or {}).items()
-    ]
-    found = {schedd.name: schedd.ads(source, False, **options) for schedd in targets or [session.local()]}
-    return {name: {job_id(ad): ad for ad in ads} for name, ads in found.items() if ads}
+    if options.get("since") is not None:
+        options["since"] = _since(options["since"])
+
+    if schedds:
+        targets = [
+            Schedd(session, name, address=bindings.location_of(each)) for name, each in schedds.items()
+        ]
+    else:
+        targets = [session.local()]
+    result = {}
+    for schedd in targets:
+        if ads := schedd.ads(source, False, **options):
+            result[schedd.name] = {job_id(ad): ad for ad in ads}
+    return result
 
 
 def condor_q(constraint: object = None, schedds: Mapping[str, Any] | None = None, **kwargs: Any) -> JobInfo:
-    """Return queued jobs as ``{schedd: {"cluster.proc": {attribute: value}}}``.
+    """Return the jobs that are in the queue.
 
     Parameters
     ----------
     constraint : `str`, optional
         A ClassAd expression that the jobs must meet.
     schedds : `dict` [`str`, `htcondor2.Schedd`], optional
-        The schedds to ask, by name; the local one by default. Those without
-        a match are left out of the result.
+        The schedds to ask, by name. The default is the local one.
     **kwargs
         ``projection`` and ``limit``, as `htcondor2.Schedd.query` takes them.
+
+    Returns
+    -------
+    jobs : `dict`
+        ``{schedd: {"cluster.proc": {attribute: value}}}``, without the schedds
+        that have no match. Requests and ``bps_*`` attributes are evaluated.
+        Other expressions are `classad2.ExprTree`.
+
+    Raises
+    ------
+    BadInputError
+        Raised if the constraint is no ClassAd expression.
+    UnreachableError
+        Raised if a schedd does not answer in time.
+    DeniedError
+        Raised if a schedd refuses to answer.
     """
     with Session() as session:
         return _ask(session, "query", constraint, schedds, kwargs)
@@ -90,7 +120,28 @@ def condor_q(constraint: object = None, schedds: Mapping[str, Any] | None = None
 def condor_history(
     constraint: object = None, schedds: Mapping[str, Any] | None = None, **kwargs: Any
 ) -> JobInfo:
-    """Return finished jobs like `condor_q`; takes ``match`` and ``since`` too."""
+    """Return the jobs that have left the queue.
+
+    Parameters
+    ----------
+    constraint : `str`, optional
+        A ClassAd expression that the jobs must meet.
+    schedds : `dict` [`str`, `htcondor2.Schedd`], optional
+        The schedds to ask, by name. The default is the local one.
+    **kwargs
+        ``projection``, ``match`` and ``since``, as `htcondor2.Schedd.history`
+        takes them.
+
+    Returns
+    -------
+    jobs : `dict`
+        The jobs, in the form that `condor_q` returns.
+
+    Raises
+    ------
+    PluginError
+        Raised in the same cases as by `condor_q`.
+    """
     with Session() as session:
         return _ask(session, "history", constraint, schedds, kwargs)
 
@@ -98,32 +149,85 @@ def condor_history(
 def condor_search(
     constraint: object = None, hist: float | None = None, schedds: Mapping[str, Any] | None = None
 ) -> JobInfo:
-    """Return queued jobs like `condor_q`, and those of the last ``hist`` days."""
+    """Return the jobs that are in the queue, or left it recently.
+
+    Parameters
+    ----------
+    constraint : `str`, optional
+        A ClassAd expression that the jobs must meet.
+    hist : `float`, optional
+        How many days of history to search. The default is none.
+    schedds : `dict` [`str`, `htcondor2.Schedd`], optional
+        The schedds to ask, by name. The default is the local one.
+
+    Returns
+    -------
+    jobs : `dict`
+        The jobs, in the form that `condor_q` returns.
+
+    Raises
+    ------
+    PluginError
+        Raised in the same cases as by `condor_q`.
+    """
     with Session() as session:
         jobs = _ask(session, "query", constraint, schedds, {})
         if hist:
             since = time.time() - hist * DAY
-            bound = {"since": left_before(since)}
-            update_job_info(
-                jobs, _ask(session, "history", recent(_constraint(constraint), since), schedds, bound)
-            )
+            recent_matches = recent(_constraint(constraint), since)
+            finished = _ask(session, "history", recent_matches, schedds, {"since": left_before(since)})
+            update_job_info(jobs, finished)
     return jobs
 
 
 def condor_status(constraint: object = None, coll: Any = None) -> dict[str, Ad]:
-    """Return ``{slot name: {attribute: value}}``, from ``coll`` or our pool."""
+    """Return the slots of a pool.
+
+    Parameters
+    ----------
+    constraint : `str`, optional
+        A ClassAd expression that the slots must meet.
+    coll : `htcondor2.Collector`, optional
+        The collector to ask. The default is that of this machine's pool.
+
+    Returns
+    -------
+    slots : `dict`
+        ``{slot name: {attribute: value}}``.
+
+    Raises
+    ------
+    BadInputError
+        Raised if the constraint is no ClassAd expression.
+    UnreachableError
+        Raised if the collector does not answer in time.
+    DeniedError
+        Raised if the collector refuses to answer.
+    """
     wanted = _constraint(constraint)
     with Session() as session:
-        ads = (
-            session.slots(wanted, [], evaluate=False)
-            if coll is None
-            else bindings.slots_of(session, coll, wanted)
-        )
+        if coll is None:
+            ads = session.slots(wanted, [], evaluate=False)
+        else:
+            ads = bindings.slots_of(session, coll, wanted)
     return {ad["Name"]: ad for ad in ads}
 
 
 def update_job_info(job_info: JobInfo, other_info: JobInfo) -> JobInfo:
-    """Merge the result of one query into that of another, and return that."""
+    """Merge the result of one query into that of another.
+
+    Parameters
+    ----------
+    job_info : `dict`
+        Jobs in the form that `condor_q` returns. This is changed in place.
+    other_info : `dict`
+        More jobs in that form. Where both have an attribute, this one wins.
+
+    Returns
+    -------
+    job_info : `dict`
+        The first argument.
+    """
     for schedd, jobs in other_info.items():
         for job, ad in jobs.items():
             job_info.setdefault(schedd, {}).setdefault(job, {}).update(ad)
@@ -131,33 +235,57 @@ def update_job_info(job_info: JobInfo, other_info: JobInfo) -> JobInfo:
 
 
 def _node_ad(job: Job) -> Ad:
-    node, trace = job.node, job.trace
+    node = job.node
     node_status, job_status = _STATUSES.get(job.state, (Status.NOT_READY, None))
-    label = node.node if node.kind in (Kind.SUBDAG, Kind.PLUMBING) else node.label
     ad: Ad = {
         "DAGNodeName": node.node,
         "NodeStatus": int(node_status),
         "bps_job_name": node.name,
-        "bps_job_label": label,
+        "bps_job_label": node.node if node.kind in (Kind.SUBDAG, Kind.PLUMBING) else node.label,
     }
-    if trace:
-        ad["JobStatus"] = 3 if trace.removal else 5 if trace.hold else job_status
-        if trace.exit_code is not None:
-            ad |= {
-                "ExitBySignal": trace.by_signal,
-                "ExitSignal" if trace.by_signal else "ExitCode": trace.exit_code,
-            }
-        if hold := trace.hold:
-            ad |= {"HoldReason": hold.reason, "HoldReasonCode": hold.code, "HoldReasonSubCode": hold.subcode}
+    # These are the schedd's own terms, in which a job is removed or held whatever the reason.
+    if job.removal:
+        job_status = job_ads.REMOVED
+    elif job.hold:
+        job_status = job_ads.HELD
+    if job.record and job_status:
+        ad["JobStatus"] = job_status
+    if job.exit:
+        ad["ExitBySignal"] = job.exit.by_signal
+        ad["ExitSignal" if job.exit.by_signal else "ExitCode"] = job.exit.code
+    if job.hold:
+        ad["HoldReason"] = job.hold.reason
+        ad["HoldReasonCode"] = job.hold.code
+        ad["HoldReasonSubCode"] = job.hold.subcode
     return ad
 
 
 def read_node_status(wms_path: str | os.PathLike[str]) -> dict[str, Ad]:
-    """Return every node of a run by job id; one without a job has a negative id."""
-    nodes, stand_ins = {}, itertools.count(-1, -1)
+    """Return every node of a run, as its files describe it. No daemon is asked.
+
+    Parameters
+    ----------
+    wms_path : `str` or `os.PathLike`
+        The run directory.
+
+    Returns
+    -------
+    nodes : `dict`
+        ``{job id: {attribute: value}}``. A node without a job has a negative
+        id. Each has ``DAGNodeName``, ``NodeStatus``, ``bps_job_name`` and
+        ``bps_job_label``. Where they apply, it also has ``JobStatus``, the
+        exit of its last try, and its hold.
+
+    Raises
+    ------
+    BadInputError
+        Raised if the path is no run directory.
+    """
+    nodes = {}
+    stand_ins = itertools.count(-1, -1)
     for dag in RunReader(os.fspath(wms_path)).read().top.walk():
         for job in dag.jobs:
-            cluster = int(job.id.partition(".")[0] or 0)
+            cluster = job.record.cluster if job.record else 0
             if cluster <= 0 or f"{cluster}.0" in nodes:
                 cluster = next(stand_ins)
             nodes[f"{cluster}.0"] = _node_ad(job) | {"ClusterId": cluster, "ProcId": 0}
@@ -165,9 +293,26 @@ def read_node_status(wms_path: str | os.PathLike[str]) -> dict[str, Ad]:
 
 
 def _locate_schedds(locate_all: bool = False) -> dict[str, Any]:
-    """Return the local schedd, or all of them, as ``{name: Schedd}``."""
+    """Find schedds. Despite its underscore, this name is public.
+
+    Parameters
+    ----------
+    locate_all : `bool`, optional
+        Whether to find all schedds of the pool, and not only the local one.
+
+    Returns
+    -------
+    schedds : `dict` [`str`, `htcondor2.Schedd`]
+        The schedds by name.
+
+    Raises
+    ------
+    UnreachableError
+        Raised if the schedd or the collector does not answer in time.
+    """
     with Session() as session:
-        found = (
-            session.locations() if locate_all else [session.call(str(session.local()), "locate", schedd=None)]
-        )
+        if locate_all:
+            found = session.locations()
+        else:
+            found = [session.call(str(session.local()), "locate", schedd=None)]
     return {location["Name"]: bindings.schedd_at(location) for location in found}

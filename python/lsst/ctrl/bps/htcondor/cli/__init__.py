@@ -1,1 +1,1 @@
-"""``bps-htcondor``: analysis as plain data, then shown as text, JSON or HTML."""
+"""``bps-htcondor``: its options, and results shown as text, JSON or HTML. The analysis is elsewhere."""

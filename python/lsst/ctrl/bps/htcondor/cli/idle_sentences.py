@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from ..manage.matching import IdleReason, IdleVerdict
+from ..analysis.idle_jobs import IdleReason, IdleVerdict
 from ..text import printable
 
 _START_WORKERS = "Start glideins or workers. The jobs will then run."
 
 
-def describe(verdict: IdleVerdict) -> tuple[str, str, str]:
+def describe(verdict: IdleVerdict) -> tuple[str, str]:
     """Put a verdict into words.
 
     Parameters
@@ -18,8 +18,6 @@ def describe(verdict: IdleVerdict) -> tuple[str, str, str]:
 
     Returns
     -------
-    kind : `str`
-        The cause's kind in JSON: ``no_slots``, ``no_match`` or ``busy``.
     summary : `str`
         What keeps the job from starting.
     advice : `str`
@@ -27,20 +25,20 @@ def describe(verdict: IdleVerdict) -> tuple[str, str, str]:
     """
     match verdict.reason:
         case IdleReason.NO_SLOTS:
-            return "no_slots", "The pool has no slots", _START_WORKERS
+            return "The pool has no slots", _START_WORKERS
         case IdleReason.NO_SLOTS_IN_NODESET:
             summary = f"The pool has no slots in the nodeset {printable(str(verdict.nodeset))}"
-            return "no_slots", summary, _START_WORKERS
+            return summary, _START_WORKERS
         case IdleReason.REQUEST_TOO_LARGE:
             summary = f"No slot can meet {verdict.setting}: the largest has {verdict.largest} {verdict.unit}"
-            return "no_match", summary, f"Lower {verdict.setting}, or add larger slots."
+            return summary, f"Lower {verdict.setting}, or add larger slots."
         case IdleReason.REQUIREMENTS_UNMET:
             summary = "No slot meets all of the requests and requirements together"
             advice = (
                 "Check the requests, and any requirements in profile.condor. To see which part fails,"
                 " run 'condor_q -better-analyze' with a job's id."
             )
-            return "no_match", summary, advice
+            return summary, advice
         case IdleReason.REFUSED_BY_MACHINES:
             summary = (
                 "Every machine that is suitable refuses these jobs."
@@ -50,7 +48,7 @@ def describe(verdict: IdleVerdict) -> tuple[str, str, str]:
                 "Start glideins or workers that take these jobs, or change the jobs to meet the rule."
                 " A glidein often takes only its owner's jobs, or only jobs of about its own size."
             )
-            return "no_match", summary, advice
+            return summary, advice
         case IdleReason.BUSY:
             summary = "The pool is only busy: it has slots that are large enough"
-            return "busy", summary, "Wait. Other jobs are using the slots that would take these jobs."
+            return summary, "Wait. Other jobs are using the slots that would take these jobs."

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import json
 import logging
 import shlex
@@ -16,18 +15,18 @@ from rich.console import Console
 
 from lsst.ctrl.bps import WmsStates
 
+from .. import analysis
 from .._version import __version__
+from ..analysis.memory_advice import advise as advise_on_memory
+from ..control import pause as pausing
+from ..control import tune as tuning
 from ..errors import PluginError
-from ..manage import ids
-from ..manage import pause as pausing
-from ..manage import tune as tuning
+from ..manage import finding
 from ..pool.session import Session
-from ..rundir.attempts import with_attempts
-from ..rundir.reader import RunReader
-from ..rundir.run import Run
 from ..text import printable
-from . import advice, causes, page, terminal, usage
+from . import advice_output, page, stats_output, why_output
 from . import watch as watching
+from .units import jobs
 
 _as_json = click.option(
     "--json", "as_json", is_flag=True, help="Print JSON, with the keys that the manual lists."
@@ -35,23 +34,15 @@ _as_json = click.option(
 
 
 def _about_a_run(function: Callable[..., None]) -> click.Command:
+    """Make a function a command that takes the argument RUN and the option --global."""
     everywhere = click.option(
         "--global", "everywhere", is_flag=True, help="Look for a job id on all schedds."
     )
     return main.command()(click.argument("run")(everywhere(function)))
 
 
-def _directory(run: str, everywhere: bool) -> Path:
-    with Session() as session:
-        return ids.to_directory(session, run, everywhere)
-
-
-def _read(run: str, everywhere: bool) -> Run:
-    return RunReader(_directory(run, everywhere)).read()
-
-
 def _print_json(data: Any) -> None:
-    click.echo(json.dumps(data, default=dataclasses.asdict, indent=2))
+    click.echo(json.dumps(data, indent=2))
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -95,11 +86,12 @@ def why(run: str, everywhere: bool, as_json: bool) -> None:
 
     Example: bps-htcondor why 123.0
     """
-    diagnosis = causes.diagnose(_read(run, everywhere))
+    found = analysis.open_run(run, is_global=everywhere)
+    diagnosis = analysis.diagnose(found)
     if as_json:
-        _print_json(diagnosis)
+        _print_json(why_output.as_json(found, diagnosis))
     else:
-        terminal.show_diagnosis(Console(), diagnosis)
+        why_output.show(Console(), found, diagnosis)
 
 
 @_about_a_run
@@ -110,22 +102,22 @@ def stats(run: str, everywhere: bool, as_json: bool, advise: bool) -> None:
 
     Example: bps-htcondor stats 123.0 --advise > memory.yaml
     """
-    found = _read(run, everywhere)
-    labels = usage.by_label(found, with_attempts(found))
-    advised = {label: advice.advise(jobs) for label, jobs in labels.items()} if advise else {}
+    found = analysis.open_run(run, is_global=everywhere)
+    labels = analysis.usage(found)
     if as_json:
-        measured = {label: usage.measure(jobs) for label, jobs in labels.items()}
-        head = {"run": found.name, "path": str(found.layout.root), "state": found.status.state.name}
-        _print_json(
-            head | {"labels": measured, "notes": found.warnings} | ({"advice": advised} if advise else {})
-        )
+        result = stats_output.as_json(found, labels)
+        if advise:
+            result["advice"] = {
+                label: advice_output.as_json(each) for label, each in advise_on_memory(found).items()
+            }
+        _print_json(result)
         return
-    for warning in found.warnings:
-        click.echo(f"! {printable(warning)}", err=True)
+    for note in stats_output.notes(found, labels):
+        click.echo(f"! {printable(note)}", err=True)
     if advise:
-        click.echo(advice.as_yaml(found.layout.root, advised))
+        click.echo(advice_output.as_yaml(found.path, advise_on_memory(found)))
     else:
-        terminal.show_usage(Console(), {label: usage.measure(jobs) for label, jobs in labels.items()})
+        stats_output.show(Console(), labels)
 
 
 @_about_a_run
@@ -145,7 +137,9 @@ def watch(run: str, everywhere: bool, interval: float, linger: float) -> None:
     Example: bps-htcondor watch 123.0 && echo succeeded
     """
     try:
-        state = watching.watch(Console(), _directory(run, everywhere), interval, linger)
+        with Session() as session:
+            directory = finding.to_directory(session, run, everywhere)
+        state = watching.watch(Console(), directory, interval, linger)
     except PluginError as error:
         error.show()
         state = WmsStates.UNKNOWN
@@ -163,19 +157,23 @@ def tune(run: str, everywhere: bool, label: str, memory: int, dry_run: bool) -> 
 
     Example: bps-htcondor tune 123.0 --label makeWarp --memory 16384
     """
-    change = tuning.tune(run, label, memory, dry_run, everywhere)
+    effect = tuning.tune(run, label, memory, dry_run, everywhere)
+    will = "would" if dry_run else "will"
+    click.echo(f"{jobs(effect.unfinished)} of {printable(label)} {will} start from {memory} MiB.")
     click.echo(
-        f"{terminal.jobs(change.unfinished)} of {printable(label)} {'would' if dry_run else 'will'}"
-        f" start from {memory} MiB. Submit files: {change.files}; queued jobs: {change.queued};"
-        f" memory holds to release: {change.held}."
+        f"Submit files: {effect.files}; queued jobs: {effect.queued}; memory holds to release: {effect.held}."
     )
-    if not dry_run:
-        when = (
-            "Jobs that have already failed need a restart once the run stops"
-            if change.is_live
-            else "To go on"
+    if effect.raised_limit:
+        click.echo(
+            f"The limit of their memory ladder {will} rise from {effect.raised_limit} to {memory} MiB."
         )
-        click.echo(f"{when}: bps restart --id {printable(shlex.quote(str(change.root)))}")
+    if dry_run:
+        return
+    restart = f"bps restart --id {printable(shlex.quote(str(effect.root)))}"
+    if effect.is_live:
+        click.echo(f"Jobs that have already failed need a restart. When the run has ended, run: {restart}")
+    else:
+        click.echo(f"To go on, run: {restart}")
 
 
 @_about_a_run
@@ -184,9 +182,11 @@ def pause(run: str, everywhere: bool) -> None:
 
     Example: bps-htcondor pause 123.0
     """
+    running = pausing.pause(run, everywhere)
     click.echo(
-        f"Paused, with {terminal.jobs(pausing.pause(run, everywhere))} still running, and free to retry."
+        f"Paused, with {jobs(running)} still running. Those will finish, with any retries that they need."
     )
+    click.echo(f"To go on, run: bps-htcondor resume {printable(shlex.quote(run))}")
 
 
 @_about_a_run
@@ -211,7 +211,7 @@ def html(run: str, everywhere: bool, output: Path) -> None:
 
     Example: bps-htcondor html 123.0 -o run.html
     """
-    text = page.render(_read(run, everywhere))
+    text = page.render(analysis.open_run(run, is_global=everywhere))
     try:
         output.write_text(text, encoding="utf-8")
     except OSError as error:

@@ -14,61 +14,87 @@ from rich.table import Table
 
 from lsst.ctrl.bps import WmsStates
 
+from ..manage.held_jobs import confirm_releases
 from ..rundir.reader import RunReader
 from ..rundir.run import Run
-from .terminal import duration, plain
+from .terminal import plain
+from .units import duration
 
-_ENDED = (WmsStates.SUCCEEDED, WmsStates.FAILED, WmsStates.DELETED, WmsStates.PRUNED)
-_SHOWN = {
+_Counts = dict[WmsStates, int]
+
+_FINISHED = (WmsStates.SUCCEEDED, WmsStates.FAILED, WmsStates.DELETED, WmsStates.PRUNED)
+_STYLES = {
     WmsStates.RUNNING: "cyan",
     WmsStates.FAILED: "red",
     WmsStates.HELD: "yellow",
     WmsStates.PRUNED: "dim",
+    WmsStates.UNKNOWN: "magenta",
 }
-_WINDOW = 1800.0
+_FORECAST_SECONDS = 1800.0
 
 
 class Forecast:
-    """The time left, at the rate at which jobs succeeded in the last half hour."""
+    """The time that a run has left, at the rate at which jobs succeeded in the last half hour."""
 
     def __init__(self) -> None:
         self._samples: collections.deque[tuple[float, int]] = collections.deque()
 
-    def __call__(self, now: float, succeeded: int, left: int) -> float | None:
-        """Take a sample, and return seconds; `None` until there is a rate."""
+    def seconds_left(self, now: float, succeeded: int, left: int) -> float | None:
+        """Take a sample, and return the forecast. It is `None` until there is a rate."""
         self._samples.append((now, succeeded))
-        while len(self._samples) > 2 and self._samples[1][0] < now - _WINDOW:
+        while len(self._samples) > 2 and self._samples[1][0] < now - _FORECAST_SECONDS:
             self._samples.popleft()
-        then, before = self._samples[0]
-        return left * (now - then) / (succeeded - before) if succeeded > before else None
-
-
-def _progress(counts: dict[WmsStates, int]) -> str:
-    others = "".join(f", {counts[state]:,} {state.name.lower()}" for state in _SHOWN if counts[state])
-    return f"{counts[WmsStates.SUCCEEDED]:,}/{sum(counts.values()):,} done{others}"
-
-
-def _bars(title: str, labels: dict[str, dict[WmsStates, int]]) -> Group:
-    table = Table.grid(padding=(0, 2))
-    for label, counts in labels.items():
-        total, done = sum(counts.values()), counts[WmsStates.SUCCEEDED]
-        others = (
-            plain(f"{counts[s]:,} {s.name.lower()}" if counts[s] else "", style)
-            for s, style in _SHOWN.items()
-        )
-        table.add_row(
-            plain(label), ProgressBar(total, done, 30, complete_style="blue"), f"{done:,}/{total:,}", *others
-        )
-    return Group(plain(title, "bold"), table)
+        then, succeeded_then = self._samples[0]
+        if succeeded <= succeeded_then:
+            return None
+        return left * (now - then) / (succeeded - succeeded_then)
 
 
 def _title(run: Run, forecast: Forecast) -> str:
     totals = run.totals()
-    left = forecast(
-        time.monotonic(), totals[WmsStates.SUCCEEDED], totals.total() - sum(totals[s] for s in _ENDED)
-    )
-    estimate = "" if left is None or run.status.is_over else f", about {duration(left)} left"
-    return f"{run.name} ({run.status.id or 'not submitted'}) is {run.status.state.name}{estimate}"
+    left = totals.total() - sum(totals[state] for state in _FINISHED)
+    seconds = forecast.seconds_left(time.monotonic(), totals[WmsStates.SUCCEEDED], left)
+    title = f"{run.name} ({run.status.id or 'not submitted'}) is {run.state.name}"
+    if seconds is None or run.status.is_over:
+        return title
+    return f"{title}, about {duration(seconds)} left"
+
+
+def _bars(title: str, labels: dict[str, _Counts], notes: list[str]) -> Group:
+    table = Table.grid(padding=(0, 2))
+    for label, counts in labels.items():
+        total, done = sum(counts.values()), counts[WmsStates.SUCCEEDED]
+        cells = [plain(label), ProgressBar(total, done, 30, complete_style="blue"), f"{done:,}/{total:,}"]
+        for state, style in _STYLES.items():
+            cells.append(plain(f"{counts[state]:,} {state.name.lower()}" if counts[state] else "", style))
+        table.add_row(*cells)  # type: ignore[arg-type]
+    return Group(plain(title, "bold"), table, *(plain(f"! {note}", "yellow") for note in notes))
+
+
+def _progress(counts: _Counts) -> str:
+    parts = [f"{counts[WmsStates.SUCCEEDED]:,}/{sum(counts.values()):,} done"]
+    parts += [f"{counts[state]:,} {state.name.lower()}" for state in _STYLES if counts[state]]
+    return ", ".join(parts)
+
+
+class _ChangePrinter:
+    """Prints what has changed, for output that is not a terminal."""
+
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self._attempt: tuple[str, WmsStates] | None = None
+        self._labels: dict[str, _Counts] = {}
+        self._notes: list[str] = []
+
+    def update(self, run: Run, title: str, labels: dict[str, _Counts], notes: list[str]) -> None:
+        """Print the title and the changes, if there are any."""
+        attempt = run.status.id, run.state
+        lines = [f"  {label}: {_progress(c)}" for label, c in labels.items() if c != self._labels.get(label)]
+        lines += [f"! {note}" for note in notes if note not in self._notes]
+        if lines or attempt != self._attempt:
+            for line in (f"{time.strftime('%H:%M:%S')} {title}", *lines):
+                self._console.print(plain(line), soft_wrap=True)
+        self._attempt, self._labels, self._notes = attempt, labels, notes
 
 
 def watch(console: Console, root: Path, interval: float, linger: float) -> WmsStates:
@@ -76,26 +102,22 @@ def watch(console: Console, root: Path, interval: float, linger: float) -> WmsSt
 
     A run that did not succeed gets ``linger`` seconds to be restarted.
     """
-    reader, forecast = RunReader(root), Forecast()
-    before: dict[str, dict[WmsStates, int]] = {}
-    status, last_alive = None, time.monotonic()
-    with (
-        Live(console=console, auto_refresh=False) if console.is_terminal else contextlib.nullcontext() as live
-    ):
+    reader = RunReader(root)
+    forecast = Forecast()
+    printer = _ChangePrinter(console)
+    last_seen_live = time.monotonic()
+    with contextlib.ExitStack() as stack:
+        live = stack.enter_context(Live(console=console, auto_refresh=False)) if console.is_terminal else None
         while True:
-            run = reader.read()
-            title, labels, state = _title(run, forecast), run.counts(), run.status.state
+            run = confirm_releases(reader.read())
+            title, labels, notes = _title(run, forecast), run.counts(), list(run.warnings)
             if live:
-                live.update(_bars(title, labels), refresh=True)
-            elif labels != before or (run.status.id, state) != status:
-                changed = [
-                    f"  {label}: {_progress(c)}" for label, c in labels.items() if c != before.get(label)
-                ]
-                for line in (f"{time.strftime('%H:%M:%S')} {title}", *changed):
-                    console.print(plain(line), soft_wrap=True)
-            before, status = labels, (run.status.id, state)
-            if not (run.status.is_over or state in (WmsStates.UNREADY, WmsStates.UNKNOWN)):
-                last_alive = time.monotonic()
-            elif state is WmsStates.SUCCEEDED or time.monotonic() - last_alive >= linger:
-                return state
+                live.update(_bars(title, labels, notes), refresh=True)
+            else:
+                printer.update(run, title, labels, notes)
+
+            if run.status.is_live and run.state is not WmsStates.UNKNOWN:
+                last_seen_live = time.monotonic()
+            elif run.state is WmsStates.SUCCEEDED or time.monotonic() - last_seen_live >= linger:
+                return run.state
             time.sleep(interval)

@@ -1,1 +1,1 @@
-"""The commands: run directories and daemons joined, with bps's types out."""
+"""What bps asks for: submit, report, restart and cancel. Here run directories and daemons meet."""

@@ -16,9 +16,9 @@ from ..pool.schedd import Ad, job_id
 from ..pool.session import Session
 from ..pool.submission import GETENV_SETTING, submit_dag
 from ..rundir.dagfile import Kind, read_dag, submit_paths
-from ..rundir.dagman import read_status
 from ..rundir.info import Info, write_info
 from ..rundir.layout import Layout, find_layout
+from ..rundir.run_status import read_status
 from ..rundir.submitfile import read_commands
 from .lock import locked
 

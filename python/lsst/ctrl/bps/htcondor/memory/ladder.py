@@ -65,6 +65,8 @@ class Ladder:
             The ladder, with the latest tune applied. It is `None` if the job
             has no ladder, or if another package wrote the file.
         """
+        if MEMORY_TUNED not in commands.get("request_memory", ""):  # The user has set the request.
+            return None
         try:
             ladder = cls(
                 multiplier=float(commands[f"My.{MEMORY_MULTIPLIER}"]),

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import time
 from collections.abc import Sequence
 from typing import Any
 
-from ..errors import PluginError
+from ..errors import PluginError, UnreachableError
+from .faults import Transient
 from .guard import Guard
 
 Ad = dict[str, Any]
@@ -56,11 +58,20 @@ class Schedd:
     address: Ad | None = None
     """Where a caller says it is, for when it cannot be found by name."""
 
+    tries_again: bool = True
+    """False for a question whose answer is not worth waiting for. Its first failure is then the last."""
+
     def __str__(self) -> str:
         return f"the schedd {self.name}"
 
     def _call(self, call: str, **arguments: Any) -> Any:
-        return self.guard.call(str(self), call, self.patience, schedd=self._target, **arguments)
+        if self.tries_again:
+            return self.guard.call(str(self), call, self.patience, schedd=self._target, **arguments)
+        try:
+            end = time.monotonic() + min(self.patience, self.guard.remaining())
+            return self.call_once(call, end, **arguments)
+        except Transient as fault:
+            raise UnreachableError(f"Could not reach {self}: {fault}.") from None
 
     def call_once(self, call: str, end: float, **arguments: Any) -> Any:
         """Make a call that is not safe to repeat blindly. See `Guard.once`."""
@@ -104,7 +115,7 @@ class Schedd:
         limit to itself.
         """
         try:
-            limit = self._call("history_limit")
+            limit = self._call("number_setting", name="HISTORY_HELPER_MAX_HISTORY")
         except PluginError:
             return False
         if limit is None or limit >= _NO_HISTORY_LIMIT:
@@ -117,6 +128,11 @@ class Schedd:
     def _history_shows(self, constraint: str) -> bool:
         """Say whether a search of the history reaches any matching job."""
         return bool(self.ads("history", True, constraint=constraint, projection=["ClusterId"], match=1))
+
+    def release_limit(self) -> int | None:
+        """Return the number of holds after which the site lets a job be released no more, if it has one."""
+        limit = self._call("number_setting", name="SYSTEM_MAX_RELEASES")
+        return limit if limit is not None and limit >= 0 else None
 
     def act(self, action: str, constraint: str, reason: str) -> Ad:
         """Apply a ``JobAction``, such as ``Hold``. If the call is repeated, return the last totals."""

@@ -185,10 +185,10 @@ def history(schedd: str | None, address: Ad | None, evaluate: bool, **options: A
     return [_plain(ad, evaluate) for ad in _schedd(schedd, address).history(**options)]
 
 
-def history_limit(schedd: str | None) -> int | None:
-    """Return how many records a schedd looks at in one search, or `None` if it does not say."""
+def number_setting(schedd: str | None, name: str) -> int | None:
+    """Return a whole number in a schedd's own configuration, or `None` if it does not say."""
     try:
-        return int(htcondor2.RemoteParam(_locate(schedd))["HISTORY_HELPER_MAX_HISTORY"])
+        return int(htcondor2.RemoteParam(_locate(schedd))[name])
     except (KeyError, ValueError, htcondor2.HTCondorException):
         return None
 

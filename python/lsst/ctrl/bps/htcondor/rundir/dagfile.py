@@ -4,20 +4,26 @@ from __future__ import annotations
 
 import dataclasses
 import enum
+import functools
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from .. import conventions
 from ..files import open_text
+from ..summaries import unpack_counts
 from .layout import rescue_files
 
 _NODE = re.compile(
     r'(JOB|NODE|FINAL|SERVICE|SUBDAG EXTERNAL)\s+(\S+)\s+("[^"]*"|\S+)(?:\s+DIR\s+("[^"]*"|\S+))?'
 )
 _ATTRIBUTE = re.compile(r'SET_JOB_ATTR\s+(\w+)\s*=\s*"(.*)"\s*')
+
+Edge = tuple[list[str], list[str]]
+"""Some parents, and the children that wait for all of them."""
 
 
 class Kind(enum.Enum):
@@ -32,6 +38,12 @@ class Kind(enum.Enum):
 
 PAYLOAD_KINDS = (Kind.PAYLOAD, Kind.FINAL)
 _KINDS = {"FINAL": Kind.FINAL, "SERVICE": Kind.SERVICE, "SUBDAG EXTERNAL": Kind.SUBDAG}
+
+
+@functools.lru_cache(maxsize=4096)
+def _resolved(directory: str, file: str) -> Path:
+    """Return one path for all the nodes that share a submit file, as making one is slow."""
+    return Path(os.path.normpath(os.path.join(directory, file)))
 
 
 @dataclasses.dataclass(slots=True)
@@ -53,7 +65,7 @@ class Node:
     @property
     def path(self) -> Path:
         """Its submit file or DAG file."""
-        return Path(os.path.normpath(os.path.join(self.directory, self.file)))
+        return _resolved(self.directory, self.file)
 
     @property
     def is_final(self) -> bool:
@@ -61,10 +73,10 @@ class Node:
         return self.kind is Kind.FINAL
 
     @property
-    def output_directory(self) -> Path:
+    def output_directory(self) -> str:
         """Where its ``.out`` and ``.log`` files are."""
         # Old runs have no DIR, and keep all of a job's files together.
-        return self.path.parent if self.file.startswith("jobs/") else Path(self.directory)
+        return str(self.path.parent) if self.file.startswith("jobs/") else self.directory
 
 
 @dataclasses.dataclass(slots=True)
@@ -77,87 +89,113 @@ class DagFile:
     attrs: dict[str, str] = dataclasses.field(default_factory=dict)
     with_post: set[str] = dataclasses.field(default_factory=set)
 
-    def edges(self) -> Iterator[tuple[str, list[str]]]:
-        """Yield parents with their children, without a restart's additions."""
+    def edges(self) -> Iterator[Edge]:
+        """Yield each ``PARENT`` line, except those that a restart added."""
         with open_text(self.path) as stream:
             for line in stream:
                 if line.startswith("PARENT "):
                     parents, _, children = line[7:].partition(" CHILD ")
-                    for parent in parents.split():
-                        yield parent, children.split()
+                    yield parents.split(), children.split()
                 elif line.startswith(conventions.RESTART_MARK):
                     return
 
 
 def submit_paths(nodes: Iterable[Node]) -> list[Path]:
     """Return the distinct submit files of many nodes."""
-    return sorted({node.path for node in {(node.directory, node.file): node for node in nodes}.values()})
+    return sorted({node.path for node in nodes})
 
 
-def summary_counts(attrs: dict[str, str]) -> dict[str, int]:
-    """Return the job counts by label that a run's attributes declare."""
-    summary = str(attrs.get("bps_job_summary") or attrs.get("bps_run_summary") or "")
-    parts = (part.rpartition(":") for part in summary.split(";"))
-    return {label: int(count) for label, _, count in parts if count.isdecimal() and int(count)}
+def summary_counts(attrs: Mapping[str, object]) -> dict[str, int]:
+    """Return the number of jobs by label that a run's attributes declare."""
+    summary = attrs.get("bps_job_summary") or attrs.get("bps_run_summary") or ""
+    return {label: count for label, count in unpack_counts(str(summary)).items() if count}
+
+
+def _label_by_directory(dag: Path, directory: str, labels: list[str]) -> str:
+    """Return the label in a path such as ``jobs/isr/r/1234``, or "" if none is there."""
+    relative = os.path.relpath(dag.parent / directory, dag.parent)
+    below_jobs = relative.lstrip("./").split("/")[1:]
+    if not labels:
+        return below_jobs[0] if below_jobs else ""
+    return next((part for part in below_jobs if part in labels), "")
 
 
 def _guess_labels(dag: DagFile) -> None:
-    """Label the nodes of a DAG without label marks, by their paths or names."""
-    labels = sorted(summary_counts(dag.attrs), key=len, reverse=True)
+    """Label the nodes of a DAG that the published plugin wrote, by their directories or names."""
+    longest_first = sorted(summary_counts(dag.attrs), key=len, reverse=True)
     by_directory: dict[str, str] = {}
     for node in dag.nodes:
-        where = os.path.dirname(node.file) if node.file.startswith("jobs/") else node.directory
-        if where not in by_directory:
-            below = os.path.relpath(dag.path.parent / where, dag.path.parent).lstrip("./").split("/")[1:]
-            by_directory[where] = next(
-                (p for p in below if p in labels), "" if labels else "".join(below[:1])
-            )
-        node.label = by_directory[where] or next((x for x in labels if x in node.name), node.name)
+        directory = os.path.dirname(node.file) if node.file.startswith("jobs/") else node.directory
+        if directory not in by_directory:
+            by_directory[directory] = _label_by_directory(dag.path, directory, longest_first)
+        node.label = by_directory[directory]
+        if not node.label:
+            node.label = next((label for label in longest_first if label in node.name), node.name)
+
+
+class _DagParser:
+    """Builds a `DagFile` from its lines."""
+
+    def __init__(self, path: Path) -> None:
+        self.dag = DagFile(path)
+        self._label = ""
+        self._next_name = ""
+        # Many nodes have the same file and directory. These keep one copy of each.
+        self._places: dict[tuple[str, str], tuple[str, str]] = {}
+
+    def read(self, lines: Iterable[str]) -> None:
+        """Take in all lines up to the edges. A last line without a line break is cut off, and left out."""
+        payload = Kind.PAYLOAD
+        for line in lines:
+            first = line[0]  # Testing one character first saves a third of the time.
+            if first == "V" or line[-1] != "\n":
+                continue
+            if first == "J" and len(parts := line.split('"')) == 5:  # JOB node "file" DIR "directory"
+                self._add_node(payload, parts[0][4:-1], parts[1], parts[3])
+            elif line.startswith("PARENT "):
+                if self.dag.is_ours:  # We write the edges last.
+                    return
+            else:
+                self._read_other(line)
+
+    def _read_other(self, line: str) -> None:
+        keyword, _, rest = line.partition(" ")
+        if node := _NODE.match(line):
+            kind = _KINDS.get(node[1], Kind.PAYLOAD)
+            self._add_node(kind, node[2], node[3].strip('"'), (node[4] or "").strip('"'))
+        elif keyword == conventions.LABEL_MARK:
+            self._label = json.loads(rest)
+        elif keyword == conventions.NAME_MARK:
+            self._next_name = json.loads(rest)
+        elif keyword == conventions.FORMAT_MARK:
+            self.dag.is_ours = True
+        elif keyword == "SCRIPT" and rest.startswith("POST "):
+            self.dag.with_post.add(rest.split()[1])
+        elif attribute := _ATTRIBUTE.fullmatch(line):
+            self.dag.attrs[attribute[1]] = attribute[2].replace('\\"', '"').replace("$(DOLLAR)", "$")
+
+    def _add_node(self, kind: Kind, node: str, file: str, directory: str) -> None:
+        is_plumbing = node.startswith(conventions.PLUMBING_PREFIX) or (
+            not directory and node == "placeholder"
+        )
+        if is_plumbing and kind is Kind.PAYLOAD:
+            kind = Kind.PLUMBING
+        place = self._places.get((file, directory))
+        if place is None:
+            absolute = os.path.normpath(os.path.join(self.dag.path.parent, directory))
+            place = self._places[file, directory] = sys.intern(file), sys.intern(absolute)
+        self.dag.nodes.append(Node(node, self._next_name or node, self._label, kind, place[0], place[1]))
+        self._next_name = ""
 
 
 def read_dag(path: Path) -> DagFile:
     """Read a DAG file, as far as it goes."""
-    dag = DagFile(path)
-    directories: dict[str, str] = {}
-    files: dict[str, str] = {}  # Only so that equal strings are kept once.
-    label, name, payload = "", "", Kind.PAYLOAD
+    parser = _DagParser(path)
     with open_text(path) as stream:
-        for line in stream:
-            if line[0] == "V" or line[-1] != "\n":
-                continue
-            if dag.is_ours and line[0] == "P" and line.startswith("PARENT "):
-                break  # We write the edges last.
-            if line[0] == "J" and len(parts := line.split('"')) == 5:
-                kind, node, file, directory = payload, parts[0][4:-1], parts[1], parts[3]
-            elif match := _NODE.match(line):
-                kind, node = _KINDS.get(match[1], payload), match[2]
-                file, directory = match[3].strip('"'), (match[4] or "").strip('"')
-            else:
-                mark, _, rest = line.partition(" ")
-                if mark == conventions.LABEL_MARK:
-                    label = json.loads(rest)
-                elif mark == conventions.NAME_MARK:
-                    name = json.loads(rest)
-                elif mark == conventions.FORMAT_MARK:
-                    dag.is_ours = True
-                elif mark == "SCRIPT" and rest.startswith("POST "):
-                    dag.with_post.add(rest.split()[1])
-                elif match := _ATTRIBUTE.fullmatch(line):
-                    dag.attrs[match[1]] = match[2].replace('\\"', '"').replace("$(DOLLAR)", "$")
-                continue
-            if kind is payload and (
-                node.startswith(conventions.PLUMBING_PREFIX) or (not directory and node == "placeholder")
-            ):
-                kind = Kind.PLUMBING
-            if directory not in directories:
-                directories[directory] = os.path.normpath(os.path.join(path.parent, directory))
-            dag.nodes.append(
-                Node(node, name or node, label, kind, files.setdefault(file, file), directories[directory])
-            )
-            name = ""
-    if not dag.is_ours:
-        _guess_labels(dag)
-    return dag
+        parser.read(stream)
+    if not parser.dag.is_ours:
+        _guess_labels(parser.dag)
+    return parser.dag
 
 
 def read_rescued(dag: Path) -> set[str]:

@@ -1,27 +1,61 @@
-"""HTCondor's event logs, as bytes: several times faster than its own reader."""
+"""What can happen to a job, as typed events.
+
+The events are not frozen, only because a large run has millions of them and
+frozen records are slow to build.
+"""
 
 from __future__ import annotations
 
 import dataclasses
-import datetime
+import enum
 import re
 import signal
-from collections.abc import Iterator
-from typing import BinaryIO
 
 from .. import conventions
 
-SUBMITTED, STARTED, EVICTED, TERMINATED = b"000", b"001", b"004", b"005"
-ABORTED, HELD, RELEASED, POST_ENDED, SKIPPED = b"009", b"012", b"013", b"016", b"034"
-INTERRUPTIONS = (b"002", EVICTED, b"007", b"024")
+JobKey = bytes
+"""A job's id as the log spells it, such as ``b"123.000.000"``."""
 
-SUCCESS = b"Normal termination (return value 0)"
-SEPARATOR = b"\n...\n"
-_CHUNK = 1 << 17  # Small enough to stay in the processor's cache.
-_ENDING = re.compile(rb"ormal termination \((return value|signal) (\d+)\)")
-_HOLD = re.compile(rb"\n\t(.*)\n\tCode (-?\d+) Subcode (-?\d+)")
-_HELD_EXIT = re.compile(r"signal (\d+)|code \(?(\d+)")
-_TIME = re.compile(rb"(?:(\d{4})-|(?=\d\d/))(\d\d)[-/](\d\d)(?:/(\d\d))?[ T](\d\d):(\d\d):\d\d(?:\.\d+)?(Z?)")
+# The reason that the ladder gives for its own hold, in every format of the run directory.
+# An event has no other field that could carry the exit and the request.
+_EXIT_IN_REASON = re.compile(r"signal (\d{1,9})|code \(?(\d{1,9})")
+_REQUEST_IN_REASON = re.compile(r"its (\d{1,10}) MiB")
+
+_MEMORY_WORDS = re.compile(r"memory|ResidentSetSize|\b(?:mem|ram|rss|oom)\b", re.IGNORECASE)
+_HOLDS_BY_A_RULE = (3, 21, 26)  # The job's own rule, the machine's, and the site's.
+
+_REMOVED_WITH_THE_RUN = re.compile(
+    r"DAG [A-Z]\w+:|Removed by DAGMan|(?:Startup|Node) Error:|removed because <OtherJobRemove"
+)
+_BY_OWN_POLICY = re.compile(r"The job attribute \w+ expression")
+# The schedd adds the user's name to any reason that a person gives. A site's rule may give any text.
+_BY_A_PERSON = "(by user "
+
+
+def job_id(key: JobKey) -> str:
+    """Return a job's id as ``cluster.proc``."""
+    cluster, proc, _ = key.split(b".")
+    if proc == b"000":
+        return f"{int(cluster)}.0"
+    return f"{int(cluster)}.{int(proc)}"
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Exit:
+    """How a process ended."""
+
+    code: int
+    """Its exit code, or the number of the signal that killed it."""
+
+    by_signal: bool = False
+
+    @property
+    def is_success(self) -> bool:
+        """Whether it exited with 0."""
+        return self.code == 0 and not self.by_signal
+
+
+SUCCESS = Exit(0)
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -33,94 +67,212 @@ class Hold:
     reason: str
 
     @property
-    def is_memory(self) -> bool:
-        """Whether the job ran out of memory, as far as can be told."""
-        return (self.code, self.subcode) in conventions.MEMORY_HOLDS
+    def moves_ladder(self) -> bool:
+        """Whether the memory ladder gives the job more memory after this hold."""
+        # Before HTCondor 24.0.12, only the reason tells a disk hold from a memory hold.
+        is_for_disk = self.subcode == 0 and "request_disk" in self.reason
+        return (self.code, self.subcode) in conventions.MEMORY_HOLDS and not is_for_disk
+
+    @property
+    def exit(self) -> Exit | None:
+        """How the job ended, if the ladder held it for the way in which it ended."""
+        if (self.code, self.subcode) != conventions.SIGNAL_HOLD:
+            return None
+        match = _EXIT_IN_REASON.search(self.reason)
+        if match is None:
+            return None
+        return Exit(int(match[1]), by_signal=True) if match[1] else Exit(int(match[2]))
+
+    @property
+    def request(self) -> int | None:
+        """The MiB that the job had asked for, if the ladder's own reason states it."""
+        match = _REQUEST_IN_REASON.search(self.reason) if self.moves_ladder else None
+        return int(match[1]) if match else None
 
     @property
     def is_crash(self) -> bool:
-        """Whether the ladder took for memory a signal that no killer sends."""
-        return self.exit_code is not None and self.exit_code % 128 not in (signal.SIGKILL, signal.SIGTERM)
+        """Whether the job died of a signal that nothing sends for want of memory."""
+        ending = self.exit
+        # A shell reports signal N as the exit code 128 + N.
+        return ending is not None and ending.code % 128 not in (signal.SIGKILL, signal.SIGTERM)
 
     @property
-    def exit_code(self) -> int | None:
-        """The signal or exit code, if it was the job's end that caused this."""
-        if (self.code, self.subcode) == conventions.SIGNAL_HOLD and (match := _HELD_EXIT.search(self.reason)):
-            return int(match[1] or match[2])
-        return None
+    def is_out_of_memory(self) -> bool:
+        """Whether this hold is evidence that the job needs more memory."""
+        return self.moves_ladder and not self.is_crash
+
+    @property
+    def is_pause(self) -> bool:
+        """Whether ``bps-htcondor pause`` made this hold."""
+        return self.reason.startswith(conventions.PAUSE_REASON)
+
+    @property
+    def looks_like_memory(self) -> bool:
+        """Whether a rule that the ladder does not know held the job, with words about memory."""
+        if self.moves_ladder or self.code not in _HOLDS_BY_A_RULE:
+            return False
+        return bool(_MEMORY_WORDS.search(self.reason))
 
 
-def chunks(stream: BinaryIO) -> Iterator[list[bytes]]:
-    """Yield whole events a batch at a time, and stop at the end of the last."""
-    rest = b""
-    while data := stream.read(max(_CHUNK, len(rest))):
-        events = (rest + data).split(SEPARATOR)
-        rest = events.pop()
-        yield events
-    stream.seek(-len(rest), 1)
+class Remover(enum.Enum):
+    """Who removed a job from the queue."""
+
+    PERSON = enum.auto()
+    RUN = enum.auto()
+    """DAGMan, or the schedd on its behalf, because the run was ending."""
+
+    OWN_POLICY = enum.auto()
+    """An expression in the job's ad, as when its retries are used up."""
+
+    SITE_POLICY = enum.auto()
+    """A rule of the pool, such as ``SYSTEM_PERIODIC_REMOVE``."""
 
 
-def job_id(key: bytes) -> str:
-    """Return ``cluster.proc``."""
-    cluster, proc, _ = key.split(b".")
-    return f"{int(cluster)}.0" if proc == b"000" else f"{int(cluster)}.{int(proc)}"
+@dataclasses.dataclass(frozen=True, slots=True)
+class Removal:
+    """Why a job was removed."""
+
+    reason: str
+
+    @property
+    def remover(self) -> Remover:
+        """Who removed it."""
+        if _REMOVED_WITH_THE_RUN.match(self.reason):
+            return Remover.RUN
+        if _BY_OWN_POLICY.match(self.reason):
+            return Remover.OWN_POLICY
+        if not self.reason or _BY_A_PERSON in self.reason:
+            return Remover.PERSON
+        return Remover.SITE_POLICY
+
+    @property
+    def is_by_policy(self) -> bool:
+        """Whether a rule removed the job, which makes it a failure and not a cancel."""
+        return self.remover in (Remover.OWN_POLICY, Remover.SITE_POLICY)
 
 
-def node_of(event: bytes) -> str:
-    """Return the DAG node that an event names, or ""."""
-    name = event.partition(b"DAG Node: ")[2].partition(b"\n")[0]
-    if not name:  # Since 25.11, a submit event names it in a ClassAd.
-        name = event.partition(b'DAGNodeName = "')[2].partition(b'"')[0]
-    return name.decode(errors="surrogateescape")
+@dataclasses.dataclass(frozen=True, slots=True)
+class Release:
+    """Why a job's hold ended."""
+
+    reason: str
+
+    @property
+    def is_by_site(self) -> bool:
+        """Whether a rule of the pool released the job. The schedd tries the job's own rule first."""
+        if not self.reason or _BY_OWN_POLICY.match(self.reason):
+            return False
+        return _BY_A_PERSON not in self.reason
 
 
-def ending_of(event: bytes) -> tuple[int, bool] | None:
-    """Return the exit code or signal in an event, and whether it is a signal."""
-    match = _ENDING.search(event)
-    return (int(match[2]), match[1] == b"signal") if match else None
+@dataclasses.dataclass(slots=True)
+class Resources:
+    """What a try asked for and used. Memory is in MiB, and `None` means that the log does not say."""
+
+    request: int | None = None
+    peak: int | None = None
+    cpus: int = 1
+    cpu_seconds: float | None = None
 
 
-def hold_of(event: bytes) -> Hold:
-    """Return what a hold event says."""
-    match = _HOLD.search(event)
-    return (
-        Hold(int(match[2]), int(match[3]), match[1].decode(errors="replace"))
-        if match
-        else Hold(0, 0, reason_of(event))
-    )
+# A parser that is asked for states alone leaves out `time`, `machine`, `slot_memory` and `resources`.
 
 
-def reason_of(event: bytes) -> str:
-    """Return the line under an event's heading."""
-    return event.partition(b"\n")[2].partition(b"\n")[0].strip().decode(errors="replace")
+@dataclasses.dataclass(slots=True)
+class Submitted:
+    """The job entered the queue."""
+
+    job: JobKey
+    node: str
+    """Empty if the event names no DAG node."""
+
+    time: float = 0.0
 
 
-class Clock:
-    """Reads the times of one log's events, to the second.
+@dataclasses.dataclass(slots=True)
+class Started:
+    """A try began."""
 
-    Parameters
-    ----------
-    written : `float`
-        When the log was last written. The old date format has no year.
-    """
+    job: JobKey
+    time: float = 0.0
+    machine: str = ""
+    slot_memory: int | None = None
 
-    def __init__(self, written: float) -> None:
-        self._last = datetime.datetime.fromtimestamp(written) + datetime.timedelta(days=1)
-        self._minutes: dict[bytes, float] = {}
 
-    def _minute(self, stamp: bytes) -> float:
-        if not (match := _TIME.match(stamp)):
-            raise ValueError(f"no time in {stamp!r}")
-        month, day, hour, minute = map(int, match.group(2, 3, 5, 6))
-        year = int(match[1] or 0) or (2000 + int(match[4]) if match[4] else 0)
-        year = year or self._last.year - ((month, day) > (self._last.month, self._last.day))
-        zone = datetime.UTC if match[7] else None
-        return datetime.datetime(year, month, day, hour, minute, tzinfo=zone).timestamp()
+@dataclasses.dataclass(slots=True)
+class Ended:
+    """The job's last try ended, and the job left the queue."""
 
-    def time(self, event: bytes) -> float:
-        """Return an event's time, or raise `ValueError`."""
-        start, colon = event.find(b")") + 2, event.find(b":")
-        minute = self._minutes.get(event[start : colon + 3])
-        if minute is None:
-            minute = self._minutes[event[start : colon + 3]] = self._minute(event[start : start + 30])
-        return minute + int(event[colon + 4 : colon + 6])
+    job: JobKey
+    exit: Exit
+    time: float = 0.0
+    resources: Resources | None = None
+
+
+@dataclasses.dataclass(slots=True)
+class Interrupted:
+    """A try ended and the job stays in the queue: it was evicted, or it failed and will be retried."""
+
+    job: JobKey
+    exit: Exit | None
+    failed_transfer: Hold | None
+    """Since HTCondor 25.8.2, some failed transfers are evictions. They have the codes of a hold."""
+
+    time: float = 0.0
+    resources: Resources | None = None
+
+
+@dataclasses.dataclass(slots=True)
+class Held:
+    """The job was put on hold."""
+
+    job: JobKey
+    hold: Hold
+    time: float = 0.0
+
+
+@dataclasses.dataclass(slots=True)
+class Released:
+    """The job's hold ended."""
+
+    job: JobKey
+    release: Release
+    time: float = 0.0
+
+
+@dataclasses.dataclass(slots=True)
+class Removed:
+    """The job was taken out of the queue."""
+
+    job: JobKey
+    removal: Removal
+    time: float = 0.0
+
+
+@dataclasses.dataclass(slots=True)
+class PostEnded:
+    """The POST script of a node ended."""
+
+    job: JobKey
+    node: str
+    exit: Exit
+
+
+@dataclasses.dataclass(slots=True)
+class Skipped:
+    """The PRE script of a node told DAGMan to skip it."""
+
+    job: JobKey
+    node: str
+
+
+@dataclasses.dataclass(slots=True)
+class Unreadable:
+    """Something happened to the job, in words that we do not understand."""
+
+    job: JobKey
+
+
+Event = (
+    Submitted | Started | Ended | Interrupted | Held | Released | Removed | PostEnded | Skipped | Unreadable
+)

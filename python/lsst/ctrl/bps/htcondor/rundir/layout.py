@@ -11,6 +11,7 @@ from pathlib import Path
 from .. import conventions
 from ..errors import BadInputError
 from ..files import read_text
+from .dagman_output import moved_node_log
 
 RESTART_NOTE = "restart.pending"
 
@@ -45,7 +46,9 @@ class Layout:
     def info(self) -> Path:
         """The record of the DAGMan job."""
         path = self.dag.with_suffix(".info.json")
-        return path if os.path.exists(path) else next(iter(sorted(self.root.glob("*.info.json"))), path)
+        if os.path.exists(path):
+            return path
+        return min(self.root.glob("*.info.json"), default=path)
 
     def in_backup(self, backup: Path, path: Path) -> Path:
         """Return the place of one of the run's files in a backup."""
@@ -58,15 +61,22 @@ class Layout:
             return self.in_backup(self.unfinished_backup, path)
         return path
 
+    def output(self, dag: Path) -> Path:
+        """Return the file in which a DAG's DAGMan says what it does."""
+        return self.file(dag, ".dagman.out")
+
+    def node_log(self, dag: Path) -> Path:
+        """Return the event log of a DAG's nodes, wherever ``DAGMAN_DEFAULT_NODE_LOG`` has put it."""
+        usual = self.file(dag, ".nodes.log")
+        if os.path.exists(usual):
+            return usual
+        moved = moved_node_log(self.output(dag), dag.parent)
+        return usual if moved is None or moved == attempt_file(dag, ".nodes.log") else moved
+
     def backups(self) -> list[Path]:
         """Return the directories of earlier attempts, oldest first."""
         found = (path for path in self.root.glob("backups/[0-9]*") if path.name.isdecimal())
         return sorted((path for path in found if path != self.unfinished_backup), key=lambda p: int(p.name))
-
-    def earlier_logs(self, dag: Path) -> list[Path]:
-        """Return a DAG's event logs from earlier attempts, oldest first."""
-        paths = (self.in_backup(backup, attempt_file(dag, ".nodes.log")) for backup in self.backups())
-        return [path for path in paths if os.path.exists(path)]
 
 
 def attempt_file(dag: Path, suffix: str) -> Path:
@@ -91,10 +101,12 @@ def _top_dag(root: Path) -> Path:
             f"{root} is not a run directory: it has no .dag file. Give the 'Submit dir' of a run."
         )
     control = f"{conventions.CONTROL_SUFFIX}.dag"
-    best = max(
-        dags, key=lambda dag: (dag.endswith(control), f"{dag[:-4]}.info.json" in names, dag in names, dag)
-    )
-    return root / best
+
+    def rank(dag: str) -> tuple[bool, bool, bool, str]:
+        """Prefer a batch submission's control DAG, then one that was submitted, then one that exists."""
+        return dag.endswith(control), f"{dag.removesuffix('.dag')}.info.json" in names, dag in names, dag
+
+    return root / max(dags, key=rank)
 
 
 def _check_format(dag: Path) -> None:
@@ -103,11 +115,9 @@ def _check_format(dag: Path) -> None:
             mark, _, version = stream.readline(100).decode(errors="replace").partition(" ")
     except OSError:
         return
-    if (
-        mark == conventions.FORMAT_MARK
-        and version.strip().isdecimal()
-        and int(version) > conventions.FORMAT_VERSION
-    ):
+    if mark != conventions.FORMAT_MARK or not version.strip().isdecimal():
+        return
+    if int(version) > conventions.FORMAT_VERSION:
         raise BadInputError(
             f"{dag.parent} has format {int(version)}, from a newer release. Upgrade this plugin."
         )

@@ -33,6 +33,11 @@ class Mark:
     status: Status
     details: str = ""
 
+    @property
+    def is_submit_failure(self) -> bool:
+        """Whether DAGMan gave up submitting the node. With a POST script, it gives only the code -1001."""
+        return "submit failed" in self.details or "DAGMAN error -1001" in self.details
+
 
 def read_marks(path: Path) -> dict[str, Mark]:
     """Return the mark of each node that is past waiting for its parents."""

@@ -1,51 +1,106 @@
-"""A run, as its files describe it."""
+"""A run, as its files described it at one moment."""
 
 from __future__ import annotations
 
 import dataclasses
+import enum
 import os
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from lsst.ctrl.bps import WmsStates
 
 from .dagfile import DagFile, Node, summary_counts
-from .dagman import RunStatus
-from .eventlog import Trace
+from .dagman_output import SubmitFailure
+from .events import Exit, Hold, Removal
+from .job_records import JobRecord, Try
 from .layout import Layout
+from .run_status import RunStatus
+
+# A try may leave no output file, so the search for the last one goes on past a gap of this many.
+_WIDEST_GAP = 8
+
+
+class Step(enum.Enum):
+    """What DAGMan does for a node, apart from waiting for its job."""
+
+    PRE = enum.auto()
+    SUBMIT = enum.auto()
+    POST = enum.auto()
+    OTHER = enum.auto()
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class NodeFailure:
+    """A node failed, and its job did not."""
+
+    step: Step
+    reason: str = ""
+    """HTCondor's own words, if it logged any."""
+
+
+class Obstacle(enum.Enum):
+    """Why the schedd will not release a job that its submit file would release."""
+
+    RELEASE_LIMIT = enum.auto()
+    """The job has been held as often as ``SYSTEM_MAX_RELEASES`` allows."""
+
+    POLICY_REPLACED = enum.auto()
+    """The job's release rule in the queue is not the one in its submit file."""
+
+    OVERDUE = enum.auto()
+    """The schedd could not be asked, and the release is long overdue."""
 
 
 @dataclasses.dataclass(slots=True)
 class Job:
-    """A node and how it stands. Not frozen, which would make it slow to build."""
+    """A node and how it stands. It is not frozen, only because that would make it slow to build."""
 
     node: Node
     state: WmsStates
-    trace: Trace | None = None
-    note: str = ""
-    """DAGMan's reason for a failure that was not the job's own."""
+    record: JobRecord | None = None
+    """The events of its newest HTCondor job."""
+
+    failure: NodeFailure | None = None
+    tries: tuple[Try, ...] = ()
+    """Its tries in all attempts of the run, if the reader was asked for them."""
 
     @property
     def id(self) -> str:
-        """``cluster.proc``, or "" if it was never submitted."""
-        return self.trace.id if self.trace else ""
+        """Its id, as ``cluster.proc``, or "" if it was never submitted."""
+        return self.record.id if self.record else ""
 
-    def output_file(self) -> Path | None:
-        """Return the output file of its last attempt, which may not exist."""
-        if not self.trace:
+    @property
+    def exit(self) -> Exit | None:
+        """How its last try ended, if the process ended by itself."""
+        return self.record.exit if self.record else None
+
+    @property
+    def hold(self) -> Hold | None:
+        """The hold that it is in, or that it was removed from."""
+        return self.record.hold if self.record else None
+
+    @property
+    def removal(self) -> Removal | None:
+        """Why it was removed from the queue, if it was."""
+        return self.record.removal if self.record else None
+
+    def output_file(self) -> str | None:
+        """Return the path of its last try's output, or `None` if there is no such file."""
+        if self.record is None:
             return None
-        stem = f"{self.node.output_directory}/{self.node.node}.{self.id.partition('.')[0]}"
-        newest = f"{stem}.out"
-        if not os.path.exists(newest):
-            # One file per start, then. A start may leave none, and the directory may be huge.
-            gap = start = 0
-            while gap < 8:
-                newest, gap = (
-                    (path, 0) if os.path.exists(path := f"{stem}.{start}.out") else (newest, gap + 1)
-                )
-                start += 1
-        return Path(newest)
+        stem = f"{self.node.output_directory}/{self.node.node}.{self.record.cluster}"
+        if os.path.isfile(f"{stem}.out"):
+            return f"{stem}.out"
+        # Then each try has a file of its own. Listing the directory could take minutes.
+        newest, start, gap = None, 0, 0
+        while gap < _WIDEST_GAP:
+            gap += 1
+            if os.path.isfile(f"{stem}.{start}.out"):
+                newest, gap = f"{stem}.{start}.out", 0
+            start += 1
+        return newest
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -53,55 +108,109 @@ class Dag:
     """One DAG of a run."""
 
     file: DagFile
-    jobs: list[Job]
+    jobs: Sequence[Job] = ()
     """All of its nodes, plumbing too."""
 
-    inner: dict[str, Dag]
+    inner: Mapping[str, Dag] = dataclasses.field(default_factory=dict)
     """The sub-DAGs that exist, by node."""
+
+    submit_failures: Sequence[SubmitFailure] = ()
+    """The nodes that its DAGMan has failed to submit so far."""
+
+    fatal_error: str | None = None
+    """If its DAGMan failed though no node did, DAGMan's last error, which may be empty."""
 
     def walk(self) -> list[Dag]:
         """Return this DAG and all those inside it."""
         return [self, *(dag for child in self.inner.values() for dag in child.walk())]
 
 
-@dataclasses.dataclass(frozen=True, slots=True)
+@dataclasses.dataclass(frozen=True, slots=True, repr=False, eq=False)
 class Run:
-    """All that a run directory says."""
+    """All that a run directory said when it was read. A later read does not change it.
+
+    The attributes below are public. The others are not.
+
+    Attributes
+    ----------
+    name : `str`
+        The run's name.
+    path : `pathlib.Path`
+        The run directory.
+    state : `lsst.ctrl.bps.WmsStates`
+        The state of the run as a whole.
+    warnings : `tuple` [`str`, ...]
+        What could not be read, and so is missing from the results.
+    """
 
     layout: Layout
     status: RunStatus
-    attrs: dict[str, str]
+    attrs: Mapping[str, str]
     top: Dag
-    jobs: list[Job]
+    jobs: Sequence[Job]
     """The payload jobs of all DAGs, final jobs included."""
 
     service: Job | None
-    warnings: tuple[str, ...]
+    """The provisioning job."""
+
+    warnings: tuple[str, ...] = ()
+    obstacles: Mapping[str, Obstacle] = dataclasses.field(default_factory=dict)
+    """By job id, why a held job is not released after all."""
+
+    def __repr__(self) -> str:
+        return f"<Run {self.name!r} in {self.path}: {self.state.name}, {len(self.jobs)} jobs>"
 
     @property
     def name(self) -> str:
-        """The run's name."""
+        """The run's name (`str`)."""
         return self.attrs.get("bps_run") or self.layout.dag.stem
 
+    @property
+    def path(self) -> Path:
+        """The run directory (`pathlib.Path`)."""
+        return self.layout.root
+
+    @property
+    def state(self) -> WmsStates:
+        """The state of the run as a whole (`lsst.ctrl.bps.WmsStates`)."""
+        return self.status.state
+
     def missing_jobs(self) -> int:
-        """Return how many jobs the run declares that its DAG files lack."""
+        """Return how many of the jobs that the run declares are not in its DAG files."""
         return max(0, sum(summary_counts(self.attrs).values()) - len(self.jobs))
 
     def in_order(self, labels: Collection[str]) -> list[str]:
         """Return labels in the order of the pipeline."""
-        declared = [label for dag in self.top.walk() for label in summary_counts(dag.file.attrs)]
-        return [x for x in dict.fromkeys([*summary_counts(self.attrs), *declared, *labels]) if x in labels]
+        declared = list(summary_counts(self.attrs))
+        for dag in self.top.walk():
+            if dag.file.path.parent == self.path:  # A group only repeats the labels of its run.
+                declared += summary_counts(dag.file.attrs)
+        return [label for label in dict.fromkeys([*declared, *labels]) if label in labels]
+
+    def jobs_by_label(self) -> dict[str, list[Job]]:
+        """Return the payload jobs of each label, in the order of the pipeline."""
+        jobs: dict[str, list[Job]] = {}
+        for job in self.jobs:
+            if job.node.label in jobs:
+                jobs[job.node.label].append(job)
+            else:
+                jobs[job.node.label] = [job]
+        return {label: jobs[label] for label in self.in_order(jobs)}
 
     def counts(self) -> dict[str, dict[WmsStates, int]]:
         """Return the number of jobs by label and state."""
-        states: dict[str, list[WmsStates]] = {}
-        for job in self.jobs:
-            states.setdefault(job.node.label, []).append(job.state)
-        return {
-            label: {state: states[label].count(state) for state in WmsStates}
-            for label in self.in_order(states)
-        }
+        result = {}
+        for label, jobs in self.jobs_by_label().items():
+            result[label] = dict.fromkeys(WmsStates, 0)
+            # A label's jobs are in few states, and hashing a state for each job is slow.
+            states = [job.state for job in jobs]
+            while states:
+                first = states[0]
+                others = [state for state in states if state is not first]
+                result[label][first] = len(states) - len(others)
+                states = others
+        return result
 
     def totals(self) -> Counter[WmsStates]:
-        """Return the number of jobs by state."""
+        """Return the number of jobs in each state that any job is in."""
         return sum(map(Counter, self.counts().values()), Counter())

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import dataclasses
 import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from ..conventions import MEMORY_LIMIT, MEMORY_LIMIT_SETTING, MEMORY_MULTIPLIER, MEMORY_TUNED
 from ..files import read_text, write_text
 
 _COMMAND = re.compile(r"^([\w.+]+)[ \t]*=[ \t]*(.*)$", re.MULTILINE)
@@ -30,25 +28,3 @@ def with_commands(text: str, commands: Mapping[str, str]) -> str:
 def set_commands(path: Path, commands: Mapping[str, str]) -> None:
     """Change a submit file of ours in one step, as DAGMan may be reading it."""
     write_text(path, with_commands(read_text(path), commands))
-
-
-@dataclasses.dataclass(frozen=True, slots=True)
-class Ladder:
-    """The memory ladder of a submit file of ours."""
-
-    multiplier: float
-    limit: int
-    limit_setting: str
-
-    @classmethod
-    def of(cls, commands: Mapping[str, str]) -> Ladder | None:
-        """Return the ladder that these commands set up, if they do."""
-        try:
-            limit = max(int(commands[f"My.{MEMORY_LIMIT}"]), int(commands.get(f"My.{MEMORY_TUNED}", 0)))
-            return cls(
-                float(commands[f"My.{MEMORY_MULTIPLIER}"]),
-                limit,
-                commands[f"My.{MEMORY_LIMIT_SETTING}"].strip('"'),
-            )
-        except (KeyError, ValueError):
-            return None

@@ -1,0 +1,33 @@
+"""Why a run is stuck, and what its jobs used, as typed results for notebooks and campaign tools.
+
+``bps-htcondor`` only shows these results, so it cannot disagree with them.
+
+Examples
+--------
+>>> from lsst.ctrl.bps.htcondor import analysis
+>>> run = analysis.open_run("submit/nightly/20260101T000000Z")  # doctest: +SKIP
+>>> for cause in analysis.diagnose(run).causes:  # doctest: +SKIP
+...     print(cause.count, cause.kind, cause.message)
+>>> analysis.usage(run)["isr"].peak_memory_mib.max  # doctest: +SKIP
+"""
+
+from ..rundir.run import Run
+from .bad_machines import BadMachine
+from .diagnosis import Cause, CauseJob, Diagnosis, diagnose
+from .findings import CauseKind
+from .label_usage import LabelUsage, Spread, usage
+from .opening import open_run
+
+__all__ = [
+    "BadMachine",
+    "Cause",
+    "CauseJob",
+    "CauseKind",
+    "Diagnosis",
+    "LabelUsage",
+    "Run",
+    "Spread",
+    "diagnose",
+    "open_run",
+    "usage",
+]

@@ -1,0 +1,263 @@
+"""The jobs of a run that are in trouble, grouped by cause."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from types import MappingProxyType
+
+from lsst.ctrl.bps import WmsStates
+
+from ..errors import BadInputError, PluginError
+from ..garbage_collection import in_bulk
+from ..rundir.data_ids import read_data_ids
+from ..rundir.run import Job, Run, Step
+from . import findings
+from .bad_machines import BadMachine, bad_machines
+from .classify import Classifier
+from .findings import CauseKind, Finding
+from .idle_jobs import IdleVerdict, explain_idle
+from .ladder_checks import OverruledLadder, overruled_ladders
+from .output_reading import MOST_OUTPUTS, Share, split_by_error
+from .output_tail import read_output_tail
+from .pruning import Pruning
+
+_TROUBLED = (WmsStates.FAILED, WmsStates.HELD, WmsStates.DELETED, WmsStates.UNKNOWN)
+_JOBS_TO_TRY_FOR_OUTPUT = 3
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class CauseJob:
+    """One job of a cause.
+
+    Attributes
+    ----------
+    name : `str`
+        The job's name.
+    label : `str`
+        Its task or cluster.
+    id : `str`
+        Its HTCondor id, such as ``123.0``, or "" if it was never submitted.
+    data_id : `str`
+        Its tags, such as ``visit=1, detector=2``. The published plugin records
+        none, so in its runs this is the job's directory below its label.
+    """
+
+    name: str
+    label: str
+    id: str
+    data_id: str
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Cause:
+    """The jobs that are in trouble for one reason.
+
+    Attributes
+    ----------
+    kind : `CauseKind`
+        The broad kind of the cause. Several causes may have the same.
+    count : `int`
+        The number of jobs.
+    jobs : `tuple` [`CauseJob`, ...]
+        All of the jobs. If the count is an estimate, these are the jobs whose
+        output was read.
+    is_estimate : `bool`
+        Whether ``count`` and ``labels`` are scaled up from a random sample.
+    labels : `~collections.abc.Mapping` [`str`, `int`]
+        The number of jobs by label, the largest first.
+    exit_code : `int` or `None`
+        The jobs' exit code, if the kind is ``exit``.
+    signal : `int` or `None`
+        The number of the signal, if the kind is ``signal``.
+    message : `str`
+        The error in the first job's output, or HTCondor's reason for holding,
+        removing or refusing it. It is empty if there is none.
+    output_file : `pathlib.Path` or `None`
+        The output of one of the jobs, if such a file exists.
+    last_lines : `tuple` [`str`, ...]
+        The decisive lines of that file.
+    pruned : `int`
+        The jobs that ``jobs`` kept from running. A job that waits for several
+        causes counts for the largest.
+    memory_tried : `~collections.abc.Mapping` [`str`, `tuple` [`int`, ...]]
+        If the cause is memory, or a hold that looks like it: for each label,
+        the requests in MiB of the job that climbed highest.
+    """
+
+    kind: CauseKind
+    count: int
+    jobs: tuple[CauseJob, ...] = dataclasses.field(repr=False)
+    is_estimate: bool
+    labels: Mapping[str, int]
+    exit_code: int | None
+    signal: int | None
+    message: str
+    output_file: Path | None
+    last_lines: tuple[str, ...]
+    pruned: int
+    memory_tried: Mapping[str, tuple[int, ...]]
+    finding: Finding = dataclasses.field(repr=False)
+    """Not public: all that is known, for the commands to put into words."""
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Diagnosis:
+    """What is wrong with a run.
+
+    Attributes
+    ----------
+    counts : `~collections.abc.Mapping` [`lsst.ctrl.bps.WmsStates`, `int`]
+        The number of jobs in each state that any job is in.
+    causes : `tuple` [`Cause`, ...]
+        The causes, the largest first. Each job that failed, was removed, is
+        held, is idle or is in an unknown state has exactly one.
+    bad_machines : `tuple` [`BadMachine`, ...]
+        The machines on which failures cluster.
+    warnings : `tuple` [`str`, ...]
+        What could not be read or asked, and so is missing from the result.
+    """
+
+    counts: Mapping[WmsStates, int]
+    causes: tuple[Cause, ...]
+    bad_machines: tuple[BadMachine, ...]
+    warnings: tuple[str, ...]
+    overruled_ladders: tuple[OverruledLadder, ...] = dataclasses.field(repr=False)
+    """Not public."""
+
+
+def _troubled_shares(run: Run, max_outputs: int) -> list[tuple[Finding, Share]]:
+    """Return the jobs that failed, were removed, are held or are unknown, by finding and label."""
+    classifier = Classifier(run)
+    groups: dict[tuple[Finding, str], list[Job]] = {}
+    for job in run.jobs:
+        if job.state in _TROUBLED:
+            groups.setdefault((classifier.classify(job), job.node.label), []).append(job)
+
+    shares: list[tuple[Finding, Share]] = []
+    to_read = []
+    for (finding, _), jobs in groups.items():
+        if isinstance(finding, findings.EndedBadly):
+            to_read.append((finding, jobs))
+        else:
+            shares.append((finding, Share(jobs, len(jobs))))
+    return [*shares, *split_by_error(to_read, max_outputs)]
+
+
+def _idle_shares(run: Run, ask_pool: bool) -> tuple[list[tuple[Finding, Share]], list[str]]:
+    """Return the idle jobs by finding and label, and warnings."""
+    pending = [job for job in run.jobs if job.state is WmsStates.PENDING]
+    verdicts: dict[str, IdleVerdict] = {}
+    warnings = []
+    if pending and ask_pool:
+        try:
+            verdicts = explain_idle(run.path)
+        except PluginError as error:
+            warnings.append(f"The pool could not be asked why jobs are idle. {error.message}")
+    groups: dict[tuple[IdleVerdict | None, str], list[Job]] = {}
+    for job in pending:
+        groups.setdefault((verdicts.get(job.id), job.node.label), []).append(job)
+    return [
+        (findings.Idle(verdict), Share(jobs, len(jobs))) for (verdict, _), jobs in groups.items()
+    ], warnings
+
+
+def _memory_tried(jobs: list[Job]) -> dict[str, tuple[int, ...]]:
+    highest: dict[str, tuple[int, ...]] = {}
+    for job in jobs:
+        requests = tuple(each.memory for each in job.tries if each.memory)
+        best = highest.get(job.node.label, ())
+        highest[job.node.label] = max(best, requests, key=lambda tried: (tried[-1:], len(tried)))
+    return highest
+
+
+def _output_of(job: Job, finding: Finding) -> str | None:
+    """Return the file that shows a finding, if it exists."""
+    if isinstance(finding, findings.Idle):
+        return None
+    if isinstance(finding, findings.StepFailed) and finding.step in (Step.PRE, Step.POST):
+        path = f"{job.node.directory}/{job.node.node}.{finding.step.name.lower()}.out"
+        return path if os.path.isfile(path) else None
+    return job.output_file()
+
+
+def _cause(finding: Finding, shares: list[Share], pruning: Pruning, data_ids: Mapping[str, str]) -> Cause:
+    """Join the shares, one for each label, that have one finding."""
+    jobs = [job for share in shares for job in share.jobs]
+    labels = Counter({share.jobs[0].node.label: share.count for share in shares})
+    outputs = (_output_of(job, finding) for job in jobs[:_JOBS_TO_TRY_FOR_OUTPUT])
+    output = next(filter(None, outputs), None)
+    code = finding.code if isinstance(finding, findings.EndedBadly) else None
+    looks_like_memory = isinstance(finding, findings.OnHold) and finding.looks_like_memory
+    is_about_memory = finding.kind is CauseKind.MEMORY or looks_like_memory
+    return Cause(
+        kind=finding.kind,
+        count=labels.total(),
+        jobs=tuple(CauseJob(job.node.name, job.node.label, job.id, data_ids[job.node.node]) for job in jobs),
+        is_estimate=any(share.is_estimate for share in shares),
+        labels=MappingProxyType(dict(labels.most_common())),
+        exit_code=code if finding.kind is CauseKind.EXIT else None,
+        signal=code if finding.kind is CauseKind.SIGNAL else None,
+        message=getattr(finding, "message", ""),
+        output_file=Path(output) if output else None,
+        last_lines=read_output_tail(output).lines,
+        pruned=0 if isinstance(finding, findings.Idle) else pruning.count(jobs),
+        memory_tried=MappingProxyType(_memory_tried(jobs) if is_about_memory else {}),
+        finding=finding,
+    )
+
+
+def diagnose(run: Run, *, ask_pool: bool = True, max_outputs: int = MOST_OUTPUTS) -> Diagnosis:
+    """Group the jobs of a run that are in trouble by their causes.
+
+    Jobs that exited with an error have one cause if they have the same exit
+    code and, ids and paths aside, the same error at the end of their output.
+
+    Parameters
+    ----------
+    run : `Run`
+        A run from `open_run`.
+    ask_pool : `bool`, optional
+        Whether to ask the pool why idle jobs are idle. That takes a few
+        seconds at most, and is skipped if no job is idle.
+    max_outputs : `int`, optional
+        The most output files to read. If more jobs have failed, a random
+        sample is read, and the causes that rest on it are marked as estimates.
+
+    Returns
+    -------
+    diagnosis : `Diagnosis`
+        The causes. A daemon that does not answer is one of its ``warnings``.
+
+    Raises
+    ------
+    lsst.ctrl.bps.htcondor.BadInputError
+        Raised if ``max_outputs`` is less than 1.
+    """
+    if max_outputs < 1:
+        raise BadInputError(f"max_outputs must be 1 or more, not {max_outputs}.")
+    with in_bulk():
+        idle, warnings = _idle_shares(run, ask_pool)
+        by_finding: dict[Finding, list[Share]] = {}
+        for finding, share in (*_troubled_shares(run, max_outputs), *idle):
+            by_finding.setdefault(finding, []).append(share)
+        largest_first = sorted(by_finding.items(), key=lambda item: -sum(share.count for share in item[1]))
+
+        shares = [share for group in by_finding.values() for share in group]
+        data_ids = read_data_ids(run, [job for share in shares for job in share.jobs])
+        if unread := sum(share.count - len(share.jobs) for share in shares):
+            warnings.append(
+                f"So many jobs failed that the output of {unread:,} was not read. The counts of their causes"
+                " are estimates from a random sample, and the jobs that they pruned are not counted."
+            )
+        pruning = Pruning(run)
+        return Diagnosis(
+            counts=MappingProxyType(dict(run.totals())),
+            causes=tuple(_cause(finding, group, pruning, data_ids) for finding, group in largest_first),
+            bad_machines=bad_machines(run),
+            warnings=(*warnings, *run.warnings),
+            overruled_ladders=overruled_ladders(run),
+        )

@@ -1,0 +1,213 @@
+"""Each finding of the analysis in words: what happened, and what to do."""
+
+from __future__ import annotations
+
+import dataclasses
+import shlex
+import signal
+from typing import assert_never
+
+from .. import conventions, expressions
+from ..analysis import Cause, Run, findings
+from ..analysis.findings import LadderEnd
+from ..manage.run_messages import OBSTACLES, restart_command
+from ..rundir.events import Remover
+from ..rundir.run import Obstacle, Step
+from ..text import printable
+from . import idle_sentences
+
+_MOST_TUNE_COMMANDS = 5
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Words:
+    """A cause in words."""
+
+    summary: str
+    advice: str
+    """One step to a line. A command stands at the end of its line, so that it can be copied."""
+
+
+def describe(run: Run, cause: Cause) -> Words:
+    """Return what happened to the jobs of a cause, and what to do about it."""
+    words = _describe(run, cause)
+    return Words(printable(words.summary), "\n".join(map(printable, words.advice.split("\n"))))
+
+
+def _describe(run: Run, cause: Cause) -> Words:
+    finding = cause.finding
+    match finding:
+        case findings.OutOfMemory():
+            return _out_of_memory(run, cause, finding)
+        case findings.EndedBadly():
+            return _ended_badly(run, finding)
+        case findings.OutOfTime():
+            return Words("Ran out of time", "Raise requestWalltime, and submit the workflow again.")
+        case findings.Paused():
+            return Words("The run is paused", f"To go on, run: bps-htcondor resume {_path(run)}")
+        case findings.OnHold():
+            return _on_hold(run, cause, finding)
+        case findings.WasRemoved():
+            return _removed(run, finding)
+        case findings.StepFailed():
+            return _step_failed(run, finding)
+        case findings.Idle(verdict=None):
+            return Words("Waiting for a slot or for a retry", "Look again in a minute.")
+        case findings.Idle():
+            assert finding.verdict is not None
+            return Words(*idle_sentences.describe(finding.verdict))
+        case findings.StateUnknown():
+            advice = "The warnings name the files that could not be read. A restart runs these jobs again."
+            return Words("No file shows what became of them", advice)
+        case _:
+            assert_never(finding)
+
+
+def _path(run: Run) -> str:
+    return shlex.quote(str(run.path))
+
+
+def _restart_when(run: Run, condition: str) -> str:
+    """Return the advice to restart. A live run must end first."""
+    if run.status.is_live:
+        return f"When {condition} and the run has ended, run: {restart_command(run)}"
+    return f"When {condition}, run: {restart_command(run)}"
+
+
+def _restart(run: Run) -> str:
+    when = "When the run has ended" if run.status.is_live else "To run them again"
+    return f"{when}, run: {restart_command(run)}"
+
+
+def _with_message(summary: str, message: str) -> str:
+    return f"{summary}: {message}" if message else summary
+
+
+def _shortened(reason: str) -> str:
+    """Cut the middle out of a long rule. The user's own part of it is at its end."""
+    return reason if len(reason) < 250 else f"{reason[:50]} … {reason[-190:]}"
+
+
+def _tune_advice(run: Run, cause: Cause) -> str:
+    lines = []
+    for label, requests in cause.memory_tried.items():
+        if requests:
+            command = (
+                f"bps-htcondor tune {_path(run)} --label {shlex.quote(label)} --memory {2 * requests[-1]}"
+            )
+            lines.append(f"To give them more memory, run: {command}")
+    if not lines:
+        return "Give them more memory with bps-htcondor tune."
+    if len(lines) > _MOST_TUNE_COMMANDS:
+        lines[_MOST_TUNE_COMMANDS:] = ["Do the same for the other labels."]
+    return "\n".join(lines)
+
+
+def _remove_advice(run: Run, selection: str) -> str:
+    """Return the way out for held jobs that a user cannot release."""
+    constraint = shlex.quote(f"JobStatus == 5 && {selection}")
+    return f"To take them out of the queue, run: bps cancel --id {_path(run)} --pass-thru {constraint}"
+
+
+def _out_of_memory(run: Run, cause: Cause, finding: findings.OutOfMemory) -> Words:
+    tune = _tune_advice(run, cause)
+    tune_and_restart = f"{tune}\n{_restart(run)}"
+
+    def and_raise(setting: str | None) -> str:
+        return f"{tune_and_restart}\nFor later runs, raise requestMemory or {setting}."
+
+    match finding.end:
+        case LadderEnd.AT_LIMIT:
+            return Words("Ran out of memory at the limit", and_raise(finding.limit_setting))
+        case LadderEnd.OUT_OF_RETRIES:
+            return Words("Ran out of memory and out of retries", and_raise("numberOfRetries"))
+        case LadderEnd.NO_LADDER:
+            return Words("Ran out of memory and does not get more on a retry", and_raise("memoryMultiplier"))
+        case LadderEnd.FROZEN:
+            summary = "Ran out of memory, and the ladder was frozen, so the retries got no more"
+            return Words(
+                summary, f"{tune_and_restart}\nAsk your site to leave RequestMemory as an expression."
+            )
+        case LadderEnd.NOT_RELEASED:
+            because = (
+                OBSTACLES[finding.obstacle] if finding.obstacle else "its submit file has no rule for that"
+            )
+            summary = f"Ran out of memory, and is not released because {because}"
+            if finding.obstacle is Obstacle.RELEASE_LIMIT:
+                return Words(
+                    summary, f"{_remove_advice(run, conventions.HELD_FOR_MEMORY)}\n{tune_and_restart}"
+                )
+            return Words(summary, f"{tune}\nThat also releases them.")
+        case LadderEnd.OTHER_PLUGIN:
+            return Words("Ran out of memory", "Raise requestMemory, and submit the workflow again.")
+
+
+def _signal_name(number: int) -> str:
+    try:
+        return f"{number} ({signal.Signals(number).name})"
+    except ValueError:
+        return str(number)
+
+
+def _ended_badly(run: Run, finding: findings.EndedBadly) -> Words:
+    restart = _restart_when(run, "the cause is fixed")
+    if not finding.by_signal:
+        return Words(_with_message(f"Exited with code {finding.code}", finding.message), restart)
+    summary = _with_message(f"Killed by signal {_signal_name(finding.code)}", finding.message)
+    if finding.code == signal.SIGKILL:
+        return Words(
+            summary, f"Signal 9 often means that memory ran out, so try a higher request.\n{restart}"
+        )
+    return Words(summary, restart)
+
+
+def _on_hold(run: Run, cause: Cause, finding: findings.OnHold) -> Words:
+    if not finding.is_still_held:
+        return Words(f"Stopped at its last try: {finding.message}", _restart_when(run, "the cause is fixed"))
+
+    selection = f"HoldReasonCode == {finding.code}"
+    of_this_run = f"bps_run == {expressions.string(run.name)} && {selection}"
+    release = f"condor_release -constraint {shlex.quote(of_this_run)}"
+    if finding.code in conventions.PERSON_HOLDS:
+        return Words(f"Held by a person: {finding.message}", f"To let them run, run: {release}")
+
+    by_whom = "by a rule of the site " if finding.code == conventions.SITE_HOLD else ""
+    summary = f"Held {by_whom}(code {finding.code}/{finding.subcode}): {finding.message}"
+    advice = f"When the cause is fixed, run: {release}"
+    if finding.looks_like_memory:
+        summary += " (This looks like a hold for memory, but not one that moves the memory ladder.)"
+        advice = f"{_tune_advice(run, cause)}\nThen run: {release}"
+    if finding.obstacle:
+        summary += f" It stays held because {OBSTACLES[finding.obstacle]}."
+    if finding.obstacle is Obstacle.RELEASE_LIMIT:
+        advice = f"{_remove_advice(run, selection)}\n{_restart(run)}"
+    return Words(summary, advice)
+
+
+def _removed(run: Run, finding: findings.WasRemoved) -> Words:
+    match finding.remover:
+        case Remover.PERSON:
+            return Words(_with_message("Removed by a person", finding.message), _restart(run))
+        case Remover.RUN:
+            return Words("Removed because the run was cancelled or aborted", _restart(run))
+        case Remover.OWN_POLICY:
+            summary = f"Removed by the job's own rule, such as periodic_remove: {_shortened(finding.message)}"
+            return Words(summary, _restart_when(run, "the cause is fixed"))
+        case Remover.SITE_POLICY:
+            summary = f"Removed by a rule of the site: {finding.message}"
+            return Words(summary, _restart_when(run, "the jobs meet the rule"))
+        case None:
+            return Words("Cut short when the run ended", _restart(run))
+
+
+def _step_failed(run: Run, finding: findings.StepFailed) -> Words:
+    advice = _restart_when(run, "the cause is fixed")
+    match finding.step:
+        case Step.PRE:
+            return Words("Its PRE command failed", advice)
+        case Step.POST:
+            return Words("Its POST command failed", advice)
+        case Step.SUBMIT:
+            return Words(_with_message("DAGMan could not submit it", finding.message), advice)
+        case Step.OTHER:
+            return Words(finding.message or "Failed, and no file says why", advice)

@@ -1,0 +1,82 @@
+"""The notes about a run as a whole that ``why`` and the page show above the causes."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator
+
+from ..analysis import BadMachine, Diagnosis, Run
+from ..analysis.ladder_checks import LadderFault, OverruledLadder
+from ..manage import run_messages
+from ..rundir.dagfile import PAYLOAD_KINDS
+from ..rundir.provisioning_job import provisioning_status
+from ..text import printable
+from .units import jobs
+
+_MOST_OF_A_KIND = 5
+
+_LADDER_FAULTS = {
+    LadderFault.FROZEN: (
+        "was frozen: after a kill for memory, the request did not rise. A site's job transform, or"
+        " condor_qedit, has replaced RequestMemory with a number."
+    ),
+    LadderFault.OTHER_STEPS: (
+        "was overridden: after a kill for memory, the request was not the next rung. A site's job transform,"
+        " or condor_qedit, has changed RequestMemory."
+    ),
+    LadderFault.RELEASED_BY_SITE: (
+        "was overridden: a rule of the site, such as SYSTEM_PERIODIC_RELEASE, released them when their"
+        " retries or their memory limit were used up."
+    ),
+}
+
+
+def _dagman_notes(run: Run) -> Iterator[str]:
+    # A payload job that DAGMan has given up on is one of the causes.
+    failures = []
+    for dag in run.top.walk():
+        if dag.submit_failures:
+            payload = {job.node.node for job in dag.jobs if job.node.kind in PAYLOAD_KINDS}
+            failures += [each for each in dag.submit_failures if not (each.gave_up and each.node in payload)]
+    yield from run_messages.describe_submit_failures(run, failures)
+    yield from run_messages.describe_dagman_failures(run)
+
+    hold = run.status.hold
+    if hold and hold.is_pause:
+        yield f"The run is paused. To go on, run: bps-htcondor resume {shlex.quote(str(run.path))}"
+    elif hold:
+        yield f"DAGMan itself is held, so nothing is submitted: {hold.reason}"
+
+
+def _provisioning_notes(run: Run) -> Iterator[str]:
+    status = provisioning_status(run)
+    if run.service and status and status.is_broken:
+        output = run.service.output_file()
+        where = f" Its output is in {output}" if output else ""
+        yield f"The provisioning job is not working: {run_messages.describe_provisioning(status)}.{where}"
+
+
+def _machine_note(machine: BadMachine) -> str:
+    return (
+        f"Failures cluster on {machine.name}: {machine.failures:,} of its {machine.jobs:,} jobs failed there,"
+        f" against {machine.failures_elsewhere:,} of {machine.jobs_elsewhere:,} elsewhere. Report the"
+        " machine to your site, or rule it out with requirements in profile.condor."
+    )
+
+
+def _ladder_note(item: OverruledLadder) -> str:
+    return f"The memory ladder of {jobs(item.count)} of {item.label} {_LADDER_FAULTS[item.fault]}"
+
+
+def run_notes(run: Run, diagnosis: Diagnosis) -> list[str]:
+    """Return the sentences about what is wrong with a run, apart from its causes."""
+    notes = [*_dagman_notes(run), *_provisioning_notes(run)]
+    notes += map(_ladder_note, diagnosis.overruled_ladders[:_MOST_OF_A_KIND])
+    if others := diagnosis.overruled_ladders[_MOST_OF_A_KIND:]:
+        notes.append(
+            f"The memory ladder was also not followed by {jobs(sum(each.count for each in others))}."
+        )
+    notes += map(_machine_note, diagnosis.bad_machines[:_MOST_OF_A_KIND])
+    if machines := diagnosis.bad_machines[_MOST_OF_A_KIND:]:
+        notes.append(f"Failures also cluster on: {', '.join(machine.name for machine in machines)}.")
+    return [printable(note) for note in (*notes, *diagnosis.warnings)]

@@ -1,0 +1,1 @@
+"""Changing a run that has been submitted: tune, pause and resume."""

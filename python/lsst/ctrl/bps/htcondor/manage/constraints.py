@@ -1,0 +1,48 @@
+"""ClassAd conditions that select jobs in a queue or a history."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from .. import expressions
+from .job_ads import COMPLETED, REMOVED, SCHEDULER_UNIVERSE
+
+IS_BPS = 'bps_isjob =?= "True"'
+IS_DAGMAN = f"JobUniverse == {SCHEDULER_UNIVERSE}"
+IS_ALIVE = f"JobStatus != {REMOVED} && JobStatus != {COMPLETED}"
+IS_RUN = f"{IS_BPS} && {IS_DAGMAN} && DAGManJobId is undefined"
+"""Selects the top DAGMan of each run."""
+
+
+def has_global_id(global_id: str) -> str:
+    """Return the condition for the one job with a global id."""
+    return f"GlobalJobId == {expressions.string(global_id)}"
+
+
+def of_user(user: str | None) -> str | None:
+    """Return the condition for a user's jobs, as their owner or as their bps operator."""
+    if user is None:
+        return None
+    name = expressions.string(user)
+    return f"Owner =?= {name} || bps_operator =?= {name}"
+
+
+def _is_below(attribute: str, root: Path, pattern: str) -> str:
+    """Return the condition that a path is in a directory, and that its remainder matches a pattern."""
+    prefix = expressions.string(f"{root}/")
+    starts_there = f"isString({attribute}) && substr({attribute}, 0, size({prefix})) =?= {prefix}"
+    return f'{starts_there} && regexp("{pattern}", substr({attribute}, size({prefix})))'
+
+
+def in_directory(root: Path) -> str:
+    """Return the condition that the DAGMan jobs and the nodes' jobs of one run meet."""
+    works_in_root = f"Iwd =?= {expressions.string(str(root))}"
+    logs_here = _is_below("DAGManNodesLog", root, "^(subdags/[^/]+/)?([.]/)*[^/]+$")
+    # Where a site has moved the log of the nodes, a job is known by the directory that it works in.
+    works_here = _is_below("Iwd", root, "^(jobs(/|$)|subdags/[^/]+$)")
+    logs_in_a_nested_run = _is_below("DAGManNodesLog", root, "^jobs/")
+    return expressions.any_of(
+        f"{IS_DAGMAN} && {works_in_root}",
+        logs_here,
+        f"{IS_BPS} && DAGManJobId isnt undefined && {works_here} && !({logs_in_a_nested_run})",
+    )

@@ -1,0 +1,105 @@
+"""Telling a held job that is about to be released from one that needs a person.
+
+Campaign tools call a person for any HELD job, so the first kind is reported as
+PENDING. A job's submit file says whether it releases itself, but a site can
+overrule that, and only the schedd knows.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import time
+
+from lsst.ctrl.bps import WmsStates
+
+from .. import expressions
+from ..errors import PluginError
+from ..pool.schedd import Ad, Schedd, job_id
+from ..pool.session import Session
+from ..rundir.run import Dag, Job, Obstacle, Run
+from . import constraints, job_ads
+
+HOLD_ATTRIBUTES = ("ClusterId", "ProcId", "JobStatus", "NumHolds", "PeriodicRelease", "PeriodicRemove")
+"""What `obstacle_to_release` needs of a job's ad, with the expressions evaluated."""
+
+_PATIENCE = 4.0
+# A schedd applies its jobs' rules every 20 minutes at the least.
+_OVERDUE_SECONDS = 3600
+
+
+def obstacle_to_release(ad: Ad, release_limit: int | None) -> Obstacle | None:
+    """Return why a held job stays held, or `None` if its own rules are about to end the hold."""
+    if ad.get("PeriodicRemove") is True:
+        return None
+    if ad.get("PeriodicRelease") is not True:
+        return Obstacle.POLICY_REPLACED
+    if release_limit is not None and ad.get("NumHolds", 0) >= release_limit:
+        return Obstacle.RELEASE_LIMIT
+    return None
+
+
+def _ask_schedd(run: Run) -> dict[str, Obstacle]:
+    """Return the held jobs of a run that will stay held, by id."""
+    held = expressions.all_of(constraints.in_directory(run.path), f"JobStatus == {job_ads.HELD}")
+    with Session() as session:
+        # A report on a directory must be quick also where no schedd can be reached.
+        name = run.status.info.schedd if run.status.info else ""
+        schedd = Schedd(session, name, is_local=not name, patience=_PATIENCE, tries_again=False)
+        ads = schedd.query(held, HOLD_ATTRIBUTES)
+        limit = schedd.release_limit() if ads else None
+    obstacles = {job_id(ad): obstacle_to_release(ad, limit) for ad in ads}
+    return {key: obstacle for key, obstacle in obstacles.items() if obstacle}
+
+
+def _seconds_since_last_event(run: Run) -> float:
+    times = []
+    for dag in run.top.walk():
+        try:
+            times.append(run.layout.node_log(dag.file.path).stat().st_mtime)
+        except OSError:  # A group that has not started.
+            continue
+    return time.time() - max(times) if times else 0.0
+
+
+def _with_jobs(dag: Dag, replacements: dict[int, Job]) -> Dag:
+    return dataclasses.replace(
+        dag,
+        jobs=[replacements.get(id(job), job) for job in dag.jobs],
+        inner={name: _with_jobs(inner, replacements) for name, inner in dag.inner.items()},
+    )
+
+
+def confirm_releases(run: Run) -> Run:
+    """Return a run in which the jobs that nobody will release are HELD.
+
+    The schedd is asked only if the run is live and a job waits for a release.
+    """
+    if not run.status.is_live:
+        return run
+    pending = WmsStates.PENDING
+    waiting = [job for job in run.jobs if job.state is pending and job.hold]
+    if not waiting:
+        return run
+
+    try:
+        obstacles = _ask_schedd(run)
+    except PluginError:
+        if _seconds_since_last_event(run) < _OVERDUE_SECONDS:
+            warning = (
+                f"{len(waiting)} held jobs count as PENDING, because their own rules release them."
+                " The schedd could not be asked whether the site's rules allow that."
+            )
+            return dataclasses.replace(run, warnings=(*run.warnings, warning))
+        obstacles = {job.id: Obstacle.OVERDUE for job in waiting}
+
+    stuck = {
+        id(job): dataclasses.replace(job, state=WmsStates.HELD) for job in waiting if job.id in obstacles
+    }
+    if not stuck:
+        return run
+    return dataclasses.replace(
+        run,
+        top=_with_jobs(run.top, stuck),
+        jobs=tuple(stuck.get(id(job), job) for job in run.jobs),
+        obstacles={job.id: obstacles[job.id] for job in stuck.values()},
+    )

@@ -1,0 +1,85 @@
+"""Sentences about a run as a whole, which ``bps report`` and ``bps-htcondor`` both show."""
+
+from __future__ import annotations
+
+import shlex
+
+from .. import conventions
+from ..rundir.dagman_output import SubmitFailure
+from ..rundir.events import Remover
+from ..rundir.provisioning_job import Provisioning, ProvisioningStatus
+from ..rundir.run import Obstacle, Run
+from ..text import printable, without_ids
+
+_MOST_REASONS = 5
+
+OBSTACLES = {
+    Obstacle.RELEASE_LIMIT: "the site's SYSTEM_MAX_RELEASES allows it no further release",
+    Obstacle.POLICY_REPLACED: "a site's job transform, or condor_qedit, has replaced its rule for a release",
+    Obstacle.OVERDUE: "its release is more than an hour overdue, and the schedd cannot be asked why",
+}
+"""Why a job is not released. Each completes the sentence "It stays held because …"."""
+
+
+def restart_command(run: Run) -> str:
+    """Return the command that restarts a run."""
+    return f"bps restart --id {shlex.quote(str(run.path))}"
+
+
+def describe_provisioning(status: ProvisioningStatus) -> str:
+    """Return the state of the provisioning job, with its explanation."""
+    reason = printable(status.reason)
+    match status.progress:
+        case Provisioning.NOT_STARTED:
+            return "not started"
+        case Provisioning.NOT_SUBMITTED:
+            return f"not submitted ({reason or 'DAGMan logged no reason'})"
+        case Provisioning.HELD:
+            return f"HELD ({reason})"
+        case Provisioning.STOPPED_WITH_RUN:
+            return "SUCCEEDED (stopped with the run)"
+        case Provisioning.ENDED_EARLY:
+            removal = f". It was removed: {reason}" if reason else ""
+            return f"{status.state.name} (it ended before the run did, so no more glideins came{removal})"
+        case Provisioning.IN_QUEUE:
+            return str(status.state.name)
+
+
+def describe_submit_failures(run: Run, failures: list[SubmitFailure]) -> list[str]:
+    """Return a sentence for each reason for which DAGMan could not submit nodes."""
+    groups: dict[tuple[bool, str], list[SubmitFailure]] = {}
+    for failure in failures:
+        if failure.node != conventions.PROVISIONING_NODE:  # It has a line of its own.
+            is_final = failure.gave_up or run.status.is_over
+            groups.setdefault((is_final, without_ids(failure.reason)), []).append(failure)
+    largest_first = sorted(groups.items(), key=lambda item: len(item[1]), reverse=True)
+
+    sentences = []
+    for (is_final, _), group in largest_first[:_MOST_REASONS]:
+        verb = "could not submit" if is_final else "is failing to submit"
+        which = group[0].node if len(group) == 1 else f"{len(group)} jobs, such as {group[0].node}"
+        sentences.append(printable(f"DAGMan {verb} {which}: {group[0].reason or 'it logged no reason'}"))
+    if others := sum(len(group) for _, group in largest_first[_MOST_REASONS:]):
+        sentences.append(f"DAGMan could not submit {others} more jobs, for other reasons.")
+    return sentences
+
+
+def describe_dagman_failures(run: Run) -> list[str]:
+    """Return a sentence for each way in which DAGMan itself, and no job, ended the run or a group."""
+    removal = run.status.removal
+    if removal and removal.is_by_policy:
+        whose = "a rule of the site" if removal.remover is Remover.SITE_POLICY else "a rule in its own ad"
+        return [printable(f"DAGMan itself was removed by {whose}: {removal.reason}")]
+
+    sentences: dict[str, str] = {}
+    for dag in run.top.walk():
+        if dag.fatal_error is None:
+            continue
+        who = "DAGMan" if dag is run.top else f"The DAGMan of {dag.file.path.name}"
+        said = f"It said: {dag.fatal_error}" if dag.fatal_error else "It logged no error."
+        if "is in /tmp" in dag.fatal_error:
+            said += ". Move the run directory out of /tmp and restart it there, or set another submitPath."
+        sentences.setdefault(
+            without_ids(said), printable(f"{who} failed, though none of its jobs did. {said}")
+        )
+    return list(sentences.values())[:_MOST_REASONS]

@@ -1,0 +1,168 @@
+"""``<dag>.dagman.out``: what DAGMan says about itself. The file can have gigabytes."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import re
+from collections.abc import Set
+from pathlib import Path
+
+from ..files import read_tail
+
+_HEAD = 1 << 15
+_TAIL = 1 << 17
+_CHUNK = 1 << 20
+_LONGEST_COMPLAINT = 500
+
+_STAMP = re.compile(r"^\d\d/\d\d/\d\d \d\d:\d\d:\d\d(?:\.\d+)? ", re.MULTILINE)
+_NODE_LOG_SETTING = re.compile(r"DAGMAN_DEFAULT_NODE_LOG setting: (.*)")
+_NODE_LOG_FILE = re.compile(r"Default node log file is: <(.*)>")
+_EXIT = re.compile(r"EXITING WITH STATUS (\d+)\n$")
+
+# The last line about a submission that failed. It says "Node" since 24.0.1, and "Job" before.
+_SUBMIT_FAILED = re.compile(r"(?:Job|Node) submit (?:try \d+/\d+ failed|(?P<gave_up>failed after))")
+_SUBMIT_BEGINS = re.compile(r"Submitting HTCondor Node (\S+) job|Recursive submit command")
+_SUB_DAG_FAILED = re.compile(r"failed for node (\S+)\.$")
+_COMPLAINT = re.compile(r"ERROR|[Ss]ubmit error|[Ff]ailed to|could not")
+# Lines that only say that it failed, and not why.
+_NO_REASON = re.compile(
+    r"submit attempt failed|Failed to run condor_submit|Failed to commit job|failed for node"
+    r"|^Event: |^Submitting"
+)
+_PREAMBLE = re.compile(
+    r"From submit: (?:Submitting job\(s\)\.?)?|Failed to submit job \S+: (?:[A-Z]+:\d+:)?|Submit:-?\d+:"
+)
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class SubmitFailure:
+    """DAGMan could not submit a node."""
+
+    node: str
+    reason: str
+    """In HTCondor's or the site's own words; empty if none is logged."""
+
+    gave_up: bool
+    """False while DAGMan is going to try again."""
+
+
+def _lines(text: str) -> list[str]:
+    return _STAMP.sub("", text).splitlines()
+
+
+def _last_start(path: Path) -> str:
+    """Return the end of the file, without what an earlier start of DAGMan wrote."""
+    return read_tail(path, _TAIL).rpartition("STARTING UP")[2]
+
+
+def moved_node_log(path: Path, dag_directory: Path) -> Path | None:
+    """Return where DAGMan said that it keeps the log of its nodes, which a site may move."""
+    try:
+        with open(path, "rb") as stream:
+            head = os.fsdecode(stream.read(_HEAD))
+    except OSError:
+        return None
+    setting, logged = _NODE_LOG_SETTING.search(head), _NODE_LOG_FILE.search(head)
+    if not setting or not logged:
+        return None
+    if setting[1].startswith("/"):
+        return Path(logged[1])
+    # The place is relative to the DAG, whose directory may have been moved or copied since.
+    _, marker, relative = logged[1].partition("/./")
+    return dag_directory / (relative if marker else os.path.basename(logged[1]))
+
+
+def exit_status(path: Path) -> int | None:
+    """Return the exit code that the file ends with, if DAGMan has exited."""
+    match = _EXIT.search(read_tail(path, 200))
+    return int(match[1]) if match else None
+
+
+def was_told_to_stop(path: Path) -> bool:
+    """Say whether the schedd sent DAGMan the signal that it sends on a removal."""
+    return "Received SIGUSR1" in _last_start(path)
+
+
+def exited_without_submitting(path: Path) -> bool:
+    """Say whether DAGMan ran to its end and never put a job in the queue."""
+    text = read_tail(path, _TAIL)
+    is_whole_file = len(text) < _TAIL / 2 and "STARTING UP" in text
+    return is_whole_file and bool(_EXIT.search(text[-200:])) and "assigned HTCondor ID" not in text
+
+
+def last_line(path: Path) -> str:
+    """Return the last line of a file such as ``<dag>.lib.err``, where DAGMan's earliest errors go."""
+    return read_tail(path, _LONGEST_COMPLAINT).strip().rpartition("\n")[2]
+
+
+def fatal_error(path: Path) -> str:
+    """Return the last error that DAGMan logged, or "" if there is none."""
+    lines = _lines(_last_start(path))
+    errors = [i for i, line in enumerate(lines) if line.startswith("ERROR") and "job(s) failed" not in line]
+    if not errors:
+        return ""
+    last = errors[-1]
+    # "ERROR: Warning is fatal error" is about the line before it.
+    needs_context = last > 0 and ("Warning is fatal" in lines[last] or lines[last - 1].startswith("ERROR"))
+    quoted = lines[last - 1 : last + 1] if needs_context else [lines[last]]
+    return "; ".join(quoted)[: 2 * _LONGEST_COMPLAINT]
+
+
+def _failures_in(text: str) -> list[SubmitFailure]:
+    failures = []
+    node, complaints = "", list[str]()
+    for line in _lines(text):
+        if begins := _SUBMIT_BEGINS.match(line):
+            node, complaints = begins[1] or "", []
+        elif failed := _SUBMIT_FAILED.match(line):
+            if node:
+                reason = " ".join(complaints[:3])[:_LONGEST_COMPLAINT]
+                failures.append(SubmitFailure(node, reason, gave_up=bool(failed["gave_up"])))
+            node, complaints = "", []
+        elif line.startswith("ERROR: condor_submit_dag") and (sub_dag := _SUB_DAG_FAILED.search(line)):
+            node = sub_dag[1]
+        elif _COMPLAINT.search(line) and not _NO_REASON.search(line):
+            complaints.append(_PREAMBLE.sub("", line).strip())
+    return failures
+
+
+def _scan(path: Path, start: int, wanted: Set[str]) -> dict[str, SubmitFailure]:
+    """Return each node's last failure from an offset on. Stop early if all wanted nodes are found."""
+    found: dict[str, SubmitFailure] = {}
+    missing, overlap = set(wanted), b""
+    with open(path, "rb") as stream:
+        stream.seek(start)
+        while data := stream.read(_CHUNK):
+            chunk = overlap + data
+            overlap = chunk[-_HEAD:]
+            if b" submit try " not in chunk and b" submit failed after " not in chunk:
+                continue
+            for failure in _failures_in(chunk.decode(errors="replace")):
+                found[failure.node] = failure
+                if failure.gave_up:
+                    missing.discard(failure.node)
+            if wanted and not missing:
+                break
+    return found
+
+
+def submit_failures(path: Path, expected: Set[str]) -> dict[str, SubmitFailure]:
+    """Return the nodes that DAGMan failed to submit, though it may have succeeded later.
+
+    Parameters
+    ----------
+    path : `pathlib.Path`
+        DAGMan's output.
+    expected : `set` [`str`]
+        Nodes that there is reason to think failed in this way. The whole file
+        is read only if one of them is not in its last part.
+    """
+    try:
+        tail_start = max(0, path.stat().st_size - _CHUNK)
+        found = _scan(path, tail_start, set())
+        if tail_start and (older := expected - found.keys()):
+            found = _scan(path, 0, older) | found
+    except OSError:
+        return {}
+    return found

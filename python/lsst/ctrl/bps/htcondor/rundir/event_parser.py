@@ -1,0 +1,270 @@
+"""From the bytes of an event log to typed events, in every dialect that we know.
+
+This is several times as fast as HTCondor's own reader. An event is a heading,
+some indented lines, and a line of three dots::
+
+    012 (123.000.000) 2026-01-02 03:04:05 Job was held.
+        Transfer input files failure
+        Code 13 Subcode 2
+    ...
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable, Iterator
+from typing import BinaryIO
+
+from ..conventions import TRANSFER_HOLDS
+from . import events
+from .event_times import Clock
+from .events import Event, Exit, Hold, JobKey, Release, Removal, Resources
+
+SEPARATOR = b"\n...\n"
+
+_CHUNK = 1 << 17  # Small enough to stay in the processor's cache.
+_LONGEST_EVENT = 1 << 20
+_HIGHEST_EVENT_NUMBER = 48
+
+_HEADING = re.compile(rb"(\d{3}) \((-?\d{1,10}\.-?\d{1,10}\.-?\d{1,10})\) \d\d(?:\d\d-|/)")
+_END_OF_USUAL_HEADING = b") 20"
+
+# Since 25.11 a submit event has `[ DAGNodeName = "a"; … ]`. All other events have `DAG Node: a`.
+_NODE = re.compile(rb'DAG(?: Node: |NodeName = ")([^"\n]*)')
+_EXIT = re.compile(rb"ormal termination \((return value|signal) (\d{1,9})\)")
+_EXIT_ZERO = b"Normal termination (return value 0)"
+_HOLD_CODES = re.compile(rb"\n\tCode (-?\d{1,10}) Subcode (-?\d{1,10})")
+_EVICTION_CODES = re.compile(rb"evicted\. Code (-?\d{1,10}) Subcode (-?\d{1,10})")
+_EVICTION_REASON = re.compile(rb"\n\tReason: (.*)")
+_SLOT = re.compile(rb"\n\tSlotName: (?:[^@\n]*@)*(.+)")
+_ALIAS = re.compile(rb"alias=([^&>\n]+)")
+_ADDRESS = re.compile(rb"host: <([^?>\n]{1,100}):\d+")
+_SLOT_MEMORY = re.compile(rb"\n\tMemory = (\d{1,10})")
+_DURATION = re.compile(rb"(\d+) (\d\d):(\d\d):(\d\d)")
+
+
+def _node(text: bytes) -> str:
+    match = _NODE.search(text)
+    return match[1].decode("utf-8", "surrogateescape") if match else ""
+
+
+def _exit(text: bytes) -> Exit | None:
+    match = _EXIT.search(text)
+    return Exit(int(match[2]), by_signal=match[1] == b"signal") if match else None
+
+
+def _reason(text: bytes) -> str:
+    """Return the line under an event's heading."""
+    body = text.partition(b"\n")[2]
+    return body.partition(b"\n")[0].strip().decode(errors="replace")
+
+
+@functools.lru_cache(maxsize=4096)
+def _machine_name(name: bytes) -> str:
+    """Return one string for all the tries of a machine."""
+    return name.decode(errors="replace")
+
+
+@functools.lru_cache(maxsize=4096)
+def _cpu_seconds(line: bytes) -> int:
+    """Add up a line such as ``Usr 0 00:01:05, Sys 0 00:00:02``."""
+    total = 0
+    for days, hours, minutes, seconds in _DURATION.findall(line):
+        total += ((int(days) * 24 + int(hours)) * 60 + int(minutes)) * 60 + int(seconds)
+    return total
+
+
+def _table_row(text: bytes, name: bytes) -> list[bytes]:
+    """Return a resource's cells: its usage if that is known, its request, and the slot's share."""
+    start = text.rfind(name)
+    if start < 0:
+        return []
+    line = text[start : start + 80].partition(b"\n")[0]
+    return line.partition(b":")[2].split()
+
+
+def _resources(text: bytes) -> Resources:
+    resources = Resources()
+    start = text.find(b"\tUsr ")
+    if start > 0:
+        resources.cpu_seconds = _cpu_seconds(text[start : start + 40])
+    cpus = _table_row(text, b"   Cpus ")
+    if len(cpus) >= 2:
+        resources.cpus = int(cpus[-2])
+    memory = _table_row(text, b"   Memory (MB)")
+    if len(memory) >= 2:
+        resources.request = int(memory[-2])
+    if len(memory) >= 3:
+        # A job that ends before it is first measured shows 0.
+        resources.peak = int(memory[0].partition(b".")[0]) or None
+    return resources
+
+
+class EventParser:
+    """Parses one log, and counts what it cannot make sense of.
+
+    Parameters
+    ----------
+    clock : `Clock` or `None`
+        The reader of the log's times. With `None`, events get only the fields
+        that decide a job's state, which takes half the time.
+
+    Attributes
+    ----------
+    offset : `int`
+        Where the last whole event ends. The next `read` starts here.
+    whole : `int`
+        The number of events that were read to their end.
+    torn : `int`
+        The places where part of an event is lost, as after a full disk.
+    strange : `int`
+        The whole events whose text is not in a form that we know.
+    nameless : `int`
+        The submit events that name no DAG node.
+    rest : `bytes`
+        What follows the last whole event.
+    """
+
+    def __init__(self, clock: Clock | None) -> None:
+        self._clock = clock
+        self.offset = 0
+        self.whole = 0
+        self.torn = 0
+        self.strange = 0
+        self.nameless = 0
+        self.rest = b""
+        self._parsers: dict[bytes, Callable[[JobKey, bytes], Event]] = {
+            b"000": self._submitted,
+            b"001": self._started,
+            b"002": self._interrupted,  # The executable could not be started.
+            b"004": self._interrupted,  # Evicted, or requeued after a failure.
+            b"005": self._ended,
+            b"007": self._interrupted,  # The shadow failed.
+            b"009": self._removed,
+            b"012": self._held,
+            b"013": self._released,
+            b"016": self._post_ended,
+            b"024": self._interrupted,  # The connection to the machine was lost for good.
+            b"034": self._skipped,
+        }
+
+    def read(self, stream: BinaryIO) -> Iterator[list[Event]]:
+        """Yield the events after `offset`, a batch at a time."""
+        stream.seek(self.offset)
+        self.rest = b""
+        while data := stream.read(_CHUNK):
+            chunk = self.rest + data
+            texts = chunk.split(SEPARATOR)
+            self.rest = texts.pop()
+            if texts:
+                self.offset = stream.tell() - len(self.rest)
+                yield self._parse(texts, chunk)
+            if len(self.rest) > _LONGEST_EVENT:
+                # No event is that long, so this is a hole. Keep the memory bounded.
+                self.rest = b"\0" + self.rest[-_CHUNK:]
+
+    def rest_is_part_of_an_event(self) -> bool:
+        """Say whether `rest` can be an event that is still being written, or was cut off."""
+        text = self.rest.strip(b"\0")
+        return not text or (text[:3].isdigit() and len(_HEADING.findall(text)) <= 1)
+
+    def _parse(self, texts: list[bytes], chunk: bytes) -> list[Event]:
+        self.whole += len(texts)
+        headings = list(map(_HEADING.match, texts))
+        # Counting the headings of a whole chunk is much quicker than searching each event for a second one.
+        count = chunk.count(_END_OF_USUAL_HEADING) - self.rest.count(_END_OF_USUAL_HEADING)
+        if count != len(texts) or 0 in chunk or None in headings:
+            headings = list(map(self._heading_after_damage, texts))
+
+        result = []
+        for heading in filter(None, headings):
+            number, job = heading.groups()
+            parser = self._parsers.get(number)
+            if parser is None:
+                self.strange += int(number) > _HIGHEST_EVENT_NUMBER
+                continue
+            try:
+                result.append(parser(job, heading.string))
+            except ValueError:
+                self.strange += 1
+                result.append(events.Unreadable(job))
+        return result
+
+    def _heading_after_damage(self, text: bytes) -> re.Match[bytes] | None:
+        """Find the event that a text ends with, though half an event or a hole may come before it."""
+        after_hole = text.rfind(b"\0") + 1
+        starts = [heading.start() for heading in _HEADING.finditer(text, after_hole)]
+        if not starts:
+            if after_hole:
+                self.torn += 1
+            else:
+                self.strange += 1
+            return None
+        if text[: starts[-1]].strip():
+            self.torn += 1
+        return _HEADING.match(text[starts[-1] :])
+
+    def _time(self, text: bytes) -> float:
+        return self._clock.time(text) if self._clock else 0.0
+
+    def _submitted(self, job: JobKey, text: bytes) -> Event:
+        node = _node(text)
+        if not node:
+            self.nameless += 1
+        if self._clock is None:
+            return events.Submitted(job, node)
+        return events.Submitted(job, node, self._clock.time(text))
+
+    def _started(self, job: JobKey, text: bytes) -> Event:
+        if self._clock is None:
+            return events.Started(job)
+        machine = _SLOT.search(text) or _ALIAS.search(text) or _ADDRESS.search(text)
+        memory = _SLOT_MEMORY.search(text)
+        return events.Started(
+            job,
+            self._clock.time(text),
+            _machine_name(machine[1]) if machine else "",
+            int(memory[1]) if memory else None,
+        )
+
+    def _ended(self, job: JobKey, text: bytes) -> Event:
+        ending = events.SUCCESS if text.find(_EXIT_ZERO) > 0 else _exit(text)
+        if ending is None:
+            raise ValueError("The event does not say how the job ended.")
+        if self._clock is None:
+            return events.Ended(job, ending)
+        return events.Ended(job, ending, self._clock.time(text), _resources(text))
+
+    def _interrupted(self, job: JobKey, text: bytes) -> Event:
+        failed_transfer = None
+        codes, reason = _EVICTION_CODES.search(text), _EVICTION_REASON.search(text)
+        if codes and reason and int(codes[1]) in TRANSFER_HOLDS:
+            failed_transfer = Hold(int(codes[1]), int(codes[2]), reason[1].decode(errors="replace"))
+        resources = _resources(text) if self._clock else None
+        return events.Interrupted(job, _exit(text), failed_transfer, self._time(text), resources)
+
+    def _held(self, job: JobKey, text: bytes) -> Event:
+        codes = _HOLD_CODES.search(text)
+        if codes is None:
+            self.strange += 1
+            return events.Held(job, Hold(0, 0, _reason(text)), self._time(text))
+        return events.Held(job, Hold(int(codes[1]), int(codes[2]), _reason(text)), self._time(text))
+
+    def _released(self, job: JobKey, text: bytes) -> Event:
+        return events.Released(job, Release(_reason(text)), self._time(text))
+
+    def _removed(self, job: JobKey, text: bytes) -> Event:
+        return events.Removed(job, Removal(_reason(text)), self._time(text))
+
+    def _post_ended(self, job: JobKey, text: bytes) -> Event:
+        node, ending = _node(text), _exit(text)
+        if not node or ending is None:
+            raise ValueError("The event does not say whose script ended, or how.")
+        return events.PostEnded(job, node, ending)
+
+    def _skipped(self, job: JobKey, text: bytes) -> Event:
+        node = _node(text)
+        if not node:
+            raise ValueError("The event names no node.")
+        return events.Skipped(job, node)
