@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from support import finish, operate, report, service, until
+from support import command, finish, operate, report, service, until
 
 
 def add_visits(scenario, plans, **ordering):
@@ -96,13 +96,18 @@ NODESET = 'Nodeset = "20260102T030405Z"\nSTARTD_ATTRS = $(STARTD_ATTRS) Nodeset\
 @pytest.mark.parametrize("own_pool", [NODESET], indirect=True)
 def test_provisioning(own_pool, scenario, allocations):
     scenario.add("job", "wait")
-    scenario.final()
+    scenario.final("wait")
     scenario.submit(
         provisionResources=True, provisioning=PROVISIONING | {"provisioningExtraOptions": "--pack -v"}
     )
     until(lambda: "Provisioning job status: RUNNING" in str(report(scenario.id).specific_info))
     until(allocations.read_text)
     scenario.release("job")
+    until(lambda: scenario.starts("finalJob"))
+    # DAGMan keeps the provisioning job while the final job runs, and stops it afterwards.
+    assert [ad["JobStatus"] for ad in scenario.queue("provisioningJob")] == [2]
+    assert len(allocations.read_text().splitlines()) == 1
+    scenario.release("finalJob")
     assert finish(scenario.path) == "SUCCEEDED"
     until(lambda: not scenario.queue())
     call = (
@@ -115,6 +120,17 @@ def test_provisioning(own_pool, scenario, allocations):
     assert scenario.seen("job")["ad"]["JobNodeset"] == '"20260102T030405Z"'
     seeded = (scenario.directory / ".lsst" / "condor-info.py").read_text()
     assert f'config.platform["s3df"].user.name = "{os.environ["USER"]}"' in seeded
+
+
+@pytest.mark.parametrize("own_pool", [NODESET], indirect=True)
+def test_provisioning_makes_a_last_call_for_the_final_job_of_a_cancelled_run(own_pool, scenario, allocations):
+    scenario.add("job", "wait")
+    scenario.final("wait")
+    scenario.submit(provisionResources=True, provisioning=PROVISIONING)
+    until(lambda: scenario.starts("job") and allocations.read_text())
+    command("condor_rm", scenario.id)
+    until(lambda: scenario.starts("finalJob") and not scenario.queue("provisioningJob"))
+    assert len(allocations.read_text().splitlines()) == 2
 
 
 def test_provisioning_gives_up(pool, scenario, allocations):

@@ -80,7 +80,7 @@ def test_bad_jobs(scenario, fields, named):
         (SHELL | {"payloadCommand": "true"}, "{gwjobCommand}"),
         (SHELL | {"setupEnv": "f() { :"}, "payloadCommand"),
         ({"provisionResources": True}, "provisioningMaxWallTime"),
-        ({"provisionResources": True, "provisioning": {"provisioningMaxWallTime": 36000}}, "in quotes"),
+        ({"provisionResources": True, "provisioning": {"provisioningMaxWallTime": 1.5}}, "in quotes"),
     ],
     ids=str,
 )

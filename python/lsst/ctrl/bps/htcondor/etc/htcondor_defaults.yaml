@@ -75,6 +75,11 @@ provisioning:
   provisioningScript: |
     #!/bin/bash
     # Keep glideins coming for as long as the run lives.
+
+    # Newer HTCondor replaces HOME with the account's own. allocateNodes.py reads ~/.lsst, so it
+    # needs the HOME that the run was submitted with.
+    export HOME={provisioningHome}
+
     allocate() (
         exec "${CTRL_EXECUTE_DIR}/bin/allocateNodes.py" --account {provisioningAccountingUser} --auto \
             --node-count {provisioningNodeCount} --maximum-wall-clock {provisioningMaxWallTime} \
@@ -82,7 +87,9 @@ provisioning:
             --nodeset {nodeset} {provisioningExtraOptions} {provisioningPlatform}
     )
 
-    # DAGMan stops this job just before it submits the final one, which needs a slot too.
+    # The final job needs a slot too, but this job can be stopped before that one is submitted. A
+    # cancel does so, and DAGMan may before HTCondor 24.7.3. So wait a little, and allocate once
+    # more. If the final job has run already, no job is idle and --auto asks for nothing.
     trap 'kill $! 2> /dev/null; sleep {provisioningShutdownAllowanceSeconds}; allocate; exit 0' TERM
 
     failures=0

@@ -13,13 +13,23 @@ from lsst.ctrl.bps import BpsConfig
 from ..conventions import PROVISIONING_NODE, TOP_MACRO
 from ..dag import quoting
 from ..dag.model import Description, HTCJob, RunPlan
-from ..errors import BadInputError
 from . import yaml_values
 from .config_lookup import Lookup
+from .wall_time import WALL_TIME, read_wall_time
 
 _SCRIPT = f"{PROVISIONING_NODE}.bash"
-_COUNTS = ("NodeCount", "MaxIdleTime", "CheckInterval", "MaxConsecutiveFailures", "ShutdownAllowanceSeconds")
-_WORDS = ("AccountingUser", "MaxWallTime", "Queue", "Platform")
+_COUNTS = (
+    "provisioningNodeCount",
+    "provisioningMaxIdleTime",
+    "provisioningCheckInterval",
+    "provisioningMaxConsecutiveFailures",
+    "provisioningShutdownAllowanceSeconds",
+)
+_WORDS = ("provisioningAccountingUser", "provisioningQueue", "provisioningPlatform")
+_EXTRA_OPTIONS = "provisioningExtraOptions"
+
+_LAST_CALL_SECONDS = 120
+"""How long the script may take for its last call of allocateNodes.py, before HTCondor kills it."""
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -27,44 +37,56 @@ class Provisioning:
     """The checked ``provisioning`` section."""
 
     nodeset: str
+    """The name that ties the run's jobs to its glideins."""
+
     script: str
+    """The text of the provisioning job's script."""
+
     allowance: int
+    """The seconds that the script waits, once told to stop, before it asks for glideins a last time."""
+
     seed_files: dict[str, str]
-
-
-def _wall_time(value: object) -> str:
-    """Undo YAML's reading of an unquoted 10:00:00 as 36000, or refuse it."""
-    if isinstance(value, int):
-        raise BadInputError(
-            f"provisioningMaxWallTime was read as the number {value}, as YAML does with an unquoted time."
-            ' Put it in quotes, as in "10:00:00".'
-        )
-    return yaml_values.text("provisioningMaxWallTime", value)
+    """The text of the files that the script needs, by their paths. An existing file is left alone."""
 
 
 def read_provisioning(config: BpsConfig, warn: Callable[[str], None]) -> Provisioning:
     """Return the provisioning settings, or say which one is wrong."""
     lookup = Lookup(config, "provisioning")
     outside = Lookup(config)
-    for key in (f"provisioning{name}" for name in (*_COUNTS, *_WORDS, "ExtraOptions")):
+    for key in (*_COUNTS, *_WORDS, WALL_TIME, _EXTRA_OPTIONS):
         if outside.raw(key) not in (None, lookup.raw(key)):
             warn(f"{key} is ignored outside the 'provisioning' section. Move it there.")
+
     nodeset = lookup.text("timestamp")
-    known: dict[str, object] = {"nodeset": shlex.quote(nodeset)} if nodeset else {"nodeset": None}
-    for key in (f"provisioning{name}" for name in _COUNTS):
-        known[key] = yaml_values.integer(key, lookup.get(key))
-    for key in (f"provisioning{name}" for name in _WORDS):
-        text = _wall_time(lookup.get(key)) if key.endswith("WallTime") else lookup.text(key)
-        known[key] = shlex.quote(text) if text else None
-    known["provisioningExtraOptions"] = " ".join(lookup.text("provisioningExtraOptions").splitlines())
-    script = re.sub(r"<ENV:(\w+)>", r"${\1}", lookup.script("provisioningScript", known))
-    seed, path = lookup.text("provisioningScriptConfig"), lookup.text("provisioningScriptConfigPath")
+    counts = {key: yaml_values.integer(key, lookup.get(key)) for key in _COUNTS}
+    words = {key: lookup.text(key) for key in _WORDS}
+    words[WALL_TIME] = read_wall_time(lookup, warn)
+    words["nodeset"] = nodeset
+    words["provisioningHome"] = os.path.expanduser("~")
+
+    # These fill the script's placeholders. If it uses one that is None, that setting is asked for.
+    placeholders: dict[str, object] = dict(counts)
+    for key, word in words.items():
+        placeholders[key] = shlex.quote(word) if word else None
+    placeholders[_EXTRA_OPTIONS] = " ".join(lookup.text(_EXTRA_OPTIONS).splitlines())
+    script = lookup.script("provisioningScript", placeholders)
+
     return Provisioning(
         nodeset=nodeset,
-        script=script,
-        allowance=yaml_values.integer("", known["provisioningShutdownAllowanceSeconds"]) or 0,
-        seed_files={os.path.abspath(os.path.expanduser(path)): seed} if seed and path else {},
+        # bps writes ${NAME} as <ENV:NAME>, which the shell would not understand.
+        script=re.sub(r"<ENV:(\w+)>", r"${\1}", script),
+        allowance=counts["provisioningShutdownAllowanceSeconds"] or 0,
+        seed_files=_seed_files(lookup),
     )
+
+
+def _seed_files(lookup: Lookup) -> dict[str, str]:
+    """Return the configuration of allocateNodes.py by its path, unless the user wants none."""
+    text = lookup.text("provisioningScriptConfig")
+    path = lookup.text("provisioningScriptConfigPath")
+    if not text or not path:
+        return {}
+    return {os.path.abspath(os.path.expanduser(path)): text}
 
 
 def add_provisioning_job(plan: RunPlan, provisioning: Provisioning, submit_directory: str) -> None:
@@ -78,7 +100,7 @@ def add_provisioning_job(plan: RunPlan, provisioning: Provisioning, submit_direc
         "error": "$(JOB).$(Cluster).out",
         "log": "$(JOB).$(Cluster).log",
         "want_graceful_removal": "true",
-        "job_max_vacate_time": str(provisioning.allowance + 120),
+        "job_max_vacate_time": str(provisioning.allowance + _LAST_CALL_SECONDS),
         "My.bps_job_name": quoting.attribute(PROVISIONING_NODE),
         "My.bps_job_label": quoting.attribute(PROVISIONING_NODE),
         "My.bps_job_quanta": '""',
