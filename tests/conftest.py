@@ -8,12 +8,12 @@ from pathlib import Path
 
 import hypothesis
 import pytest
+from breakable_pool import BreakablePool
 from support import Scenario
 
 from lsst.ctrl.bps.htcondor import PluginError
 from lsst.ctrl.bps.htcondor.sandbox.daemons import RELEASES, find_daemons
-from lsst.ctrl.bps.htcondor.sandbox.pool import PrivatePool
-from lsst.ctrl.bps.htcondor.sandbox.user import become_ordinary_user
+from lsst.ctrl.bps.htcondor.sandbox.ordinary_user import become_ordinary_user
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -77,7 +77,7 @@ def pytest_configure(config):
     release = config.option.htcondor
     try:
         daemons = find_daemons(release)
-        pool = PrivatePool(base / "pool", STRICT, daemons)
+        pool = BreakablePool(base / "pool", STRICT, daemons)
         config.add_cleanup(pool.stop)
         pool.start()
         version = check_version(pool, daemons, release)
@@ -142,7 +142,7 @@ def pool(_no_real_pool, daemons, monkeypatch):
 @pytest.fixture
 def own_pool(_no_real_pool, daemons, tmp_path, monkeypatch, request):
     """Use a pool that the test may break."""
-    with PrivatePool(tmp_path / "pool", STRICT + getattr(request, "param", ""), daemons) as private:
+    with BreakablePool(tmp_path / "pool", STRICT + getattr(request, "param", ""), daemons) as private:
         for name, value in private.env.items():
             monkeypatch.setenv(name, value)
         yield private

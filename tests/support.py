@@ -52,6 +52,13 @@ def command(*words, check=True, **options):
     return result
 
 
+def environment_with(name, program):
+    """Return one of the virtual environments that scripts/test sets up, which must have a program."""
+    environment = Path(__file__).parents[1] / ".venvs" / name
+    assert (environment / "bin" / program).exists(), f"{environment} has no {program}. Run scripts/test."
+    return environment
+
+
 def operate(*words, code=0):
     """Run bps-htcondor, and return what it printed."""
     result = CliRunner().invoke(main, list(map(str, words)), catch_exceptions=False)

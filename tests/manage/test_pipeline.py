@@ -6,6 +6,7 @@ import re
 import sys
 
 import pytest
+from obstructed_task import obstruct
 from support import ads, command, finish, report, service, until
 
 import lsst.ctrl.bps
@@ -15,19 +16,24 @@ from lsst.ctrl.bps.htcondor.sandbox import pipeline
 pytestmark = pytest.mark.slow
 
 
-def submit(directory, verb="submit", **settings):
+needs_batch_submission = pytest.mark.skipif(
+    not hasattr(lsst.ctrl.bps, "GenericWorkflowLazyGroup"), reason="this bps has no batch submission"
+)
+
+
+def submit(directory, monkeypatch, fail_while="", wait_while="", **settings):
     repo = pipeline.create_repo(directory)
-    output = command(
-        "bps", verb, pipeline.write_submit_yaml(directory, repo, **settings), cwd=directory
-    ).stdout
+    submit_yaml = pipeline.write_submit_yaml(directory, repo, **settings)
+    obstruct(submit_yaml, monkeypatch, fail_while, wait_while)
+    output = command("bps", "submit", submit_yaml, cwd=directory).stdout
     (run,) = (directory / "submit").iterdir()
     return repo, run, re.search(r"Run Id: (\S+)", output)[1]
 
 
-def test_fail_restart_succeed(pool, tmp_path):
+def test_fail_restart_succeed(pool, tmp_path, monkeypatch):
     cause = tmp_path / "cause"
     cause.touch()
-    repo, run, run_id = submit(tmp_path / "first place", fail_while=cause)
+    repo, run, run_id = submit(tmp_path / "first place", monkeypatch, fail_while=cause)
     finish(run)
     assert command("bps", "status", "--id", run_id, check=False).returncode == 19
     table = command("bps", "report", "--id", run_id, "--return-exit-codes").stdout
@@ -50,12 +56,12 @@ def test_fail_restart_succeed(pool, tmp_path):
     assert pipeline.read_result(repo) == pipeline.EXPECTED_RESULT
 
 
-def test_cancel(pool, tmp_path):
+def test_cancel(pool, tmp_path, monkeypatch):
     (tmp_path / "block").touch()
     cluster = {"both": {"pipetasks": "measure", "dimensions": "instrument"}}
     algorithm = "lsst.ctrl.bps.quantum_clustering_funcs.dimension_clustering"
     _, run, run_id = submit(
-        tmp_path, wait_while=tmp_path / "block", clusterAlgorithm=algorithm, cluster=cluster
+        tmp_path, monkeypatch, wait_while=tmp_path / "block", clusterAlgorithm=algorithm, cluster=cluster
     )
     mine = f'bps_run == "{report(run).run}"'
     until(lambda: ads(f'{mine} && JobStatus == 2 && bps_job_quanta == "measure:4"'))
@@ -90,36 +96,35 @@ def test_submitcmd(pool, tmp_path):
     assert "Traceback" not in refusal.stderr
 
 
-if hasattr(lsst.ctrl.bps, "GenericWorkflowLazyGroup"):  # Older bps has no batch submission.
+@needs_batch_submission
+def test_batch_submission(pool, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}")
+    cause = tmp_path / "cause"
+    cause.touch()
+    small = {
+        "buildQuantumGraph": {"requestMemory": 1024},
+        "preparePayloadWorkflow": {"requestMemory": 1024},
+    }
+    repo, run, run_id = submit(tmp_path, monkeypatch, fail_while=cause, bpsBatchSubmission=True, **small)
+    assert finish(run) == "FAILED"
+    summary = "buildQuantumGraph:1;preparePayloadWorkflow:1;pipetaskInit:1;measure:4;combine:1;finalJob:1"
+    first = report(run_id)
+    assert first.run_summary == summary
+    assert (first.total_number_jobs, first.exit_code_summary["measure"]) == (9, [1])
+    assert until(lambda: ads(f"ClusterId == {run_id[:-2]}", condor_history))[0]["bps_job_summary"] == summary
+    cause.unlink()
+    assert service.restart(run_id)[0]
+    assert finish(run) == "SUCCEEDED"
+    assert {job.state.name for job in report(run_id).jobs} == {"SUCCEEDED"}
+    assert len(list(run.glob("jobs/**/*.out"))) == 9 + 2
+    assert pipeline.read_result(repo) == pipeline.EXPECTED_RESULT
 
-    def test_batch_submission(pool, tmp_path, monkeypatch):
-        monkeypatch.setenv("PATH", f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}")
-        cause = tmp_path / "cause"
-        cause.touch()
-        small = {
-            "buildQuantumGraph": {"requestMemory": 1024},
-            "preparePayloadWorkflow": {"requestMemory": 1024},
-        }
-        repo, run, run_id = submit(tmp_path, fail_while=cause, bpsBatchSubmission=True, **small)
-        assert finish(run) == "FAILED"
-        summary = "buildQuantumGraph:1;preparePayloadWorkflow:1;pipetaskInit:1;measure:4;combine:1;finalJob:1"
-        first = report(run_id)
-        assert first.run_summary == summary
-        assert (first.total_number_jobs, first.exit_code_summary["measure"]) == (9, [1])
-        assert (
-            until(lambda: ads(f"ClusterId == {run_id[:-2]}", condor_history))[0]["bps_job_summary"] == summary
-        )
-        cause.unlink()
-        assert service.restart(run_id)[0]
-        assert finish(run) == "SUCCEEDED"
-        assert {job.state.name for job in report(run_id).jobs} == {"SUCCEEDED"}
-        assert len(list(run.glob("jobs/**/*.out"))) == 9 + 2
-        assert pipeline.read_result(repo) == pipeline.EXPECTED_RESULT
 
-    def test_a_payload_that_was_never_written_fails_the_run(pool, scenario):
-        scenario.workflow._name = "run_ctrl"
-        job = scenario.make("maker")
-        fields = {"executable": job.executable, "arguments": job.arguments}
-        scenario.workflow.add_job(lsst.ctrl.bps.GenericWorkflowLazyGroup("maker", "maker", **fields))
-        assert scenario.run() == "FAILED"
-        assert scenario.states() == {"maker": "SUCCEEDED"}
+@needs_batch_submission
+def test_a_payload_that_was_never_written_fails_the_run(pool, scenario):
+    scenario.workflow._name = "run_ctrl"
+    job = scenario.make("maker")
+    fields = {"executable": job.executable, "arguments": job.arguments}
+    scenario.workflow.add_job(lsst.ctrl.bps.GenericWorkflowLazyGroup("maker", "maker", **fields))
+    assert scenario.run() == "FAILED"
+    assert scenario.states() == {"maker": "SUCCEEDED"}

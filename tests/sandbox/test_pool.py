@@ -2,12 +2,13 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 import pytest
+from breakable_pool import BreakablePool
+from support import until
 
 from lsst.ctrl.bps.htcondor.errors import PluginError
 from lsst.ctrl.bps.htcondor.sandbox.pool import PrivatePool
@@ -30,18 +31,11 @@ def processes_in(directory):
     return found
 
 
-def wait_for(condition):
-    deadline = time.monotonic() + 90
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-
-
 def test_two_schedds_on_loopback_whatever_is_inherited(tmp_path, monkeypatch, daemons):
     monkeypatch.setenv("_CONDOR_SCHEDD_ADDRESS_FILE", str(tmp_path / "other-pool"))
     monkeypatch.setenv("_condor_SCHEDD_NAME", "other@localhost")
     before = dict(os.environ)
-    with PrivatePool(tmp_path / "a pool" / ("deep/" * 30), daemons=daemons) as pool:
+    with BreakablePool(tmp_path / "a pool" / ("deep/" * 30), daemons=daemons) as pool:
         first = run(pool.env, sys.executable, "-c", LOCAL_SCHEDD)
         second = run(pool.second_schedd_env, sys.executable, "-c", LOCAL_SCHEDD)
         assert second == "second@localhost"
@@ -54,14 +48,12 @@ def test_two_schedds_on_loopback_whatever_is_inherited(tmp_path, monkeypatch, da
 
 
 def test_pid_follows_a_restarted_daemon(tmp_path, daemons):
-    with PrivatePool(tmp_path, daemons=daemons) as pool:
+    with BreakablePool(tmp_path, daemons=daemons) as pool:
         pids = {name: pool.pid(name) for name in ("master", "collector", "schedd", "schedd2", "startd")}
         assert len(set(pids.values())) == 5
         os.kill(pids["schedd2"], signal.SIGKILL)
-        wait_for(lambda: pool.pid("schedd2") != pids["schedd2"])
+        until(lambda: pool.pid("schedd2") != pids["schedd2"])
         assert pool.pid("schedd") == pids["schedd"]
-    with pytest.raises(PluginError, match="not running"):
-        pool.pid("schedd")
 
 
 def test_stop_ends_jobs_and_frozen_daemons(tmp_path, daemons):
@@ -71,9 +63,9 @@ def test_stop_ends_jobs_and_frozen_daemons(tmp_path, daemons):
     job.chmod(0o755)
     (tmp_path / "job.sub").write_text('executable = job.sh\nenvironment = "PATH=/usr/bin:/bin"\nqueue\n')
     (tmp_path / "run.dag").write_text("JOB a job.sub\n")
-    with PrivatePool(tmp_path / "pool", daemons=daemons) as pool:
+    with BreakablePool(tmp_path / "pool", daemons=daemons) as pool:
         run(pool.second_schedd_env, "condor_submit_dag", "run.dag", cwd=tmp_path)
-        wait_for(started.exists)
+        until(started.exists)
         assert len(run(pool.second_schedd_env, "condor_q", "-af", "ClusterId").split()) == 2
         assert run(pool.env, "condor_q", "-af", "ClusterId") == ""
         for daemon in ("schedd2", "startd", "master"):
@@ -97,7 +89,7 @@ def test_the_pool_ends_with_its_owner(tmp_path, number, htcondor_option):
         owner.send_signal(number)
         assert owner.wait(60) != 0
     if number == signal.SIGKILL:
-        wait_for(lambda: not processes_in(tmp_path))
+        until(lambda: not processes_in(tmp_path))
     else:
         assert processes_in(tmp_path) == []
         assert list(tmp_path.iterdir()) == []

@@ -13,8 +13,8 @@ import click
 
 from ..errors import PluginError
 from .daemons import RELEASES, find_daemons
+from .ordinary_user import become_ordinary_user
 from .pool import PrivatePool
-from .user import become_ordinary_user
 
 
 @click.command(context_settings={"allow_interspersed_args": False})

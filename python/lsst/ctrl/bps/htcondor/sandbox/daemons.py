@@ -11,13 +11,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import PluginError
-from . import debian
+from . import debian_packages
 
 RELEASES = {"stable": "trixie", "newest": "forky"}
 """The releases of HTCondor that can be asked for, each with the Debian suite that has it.
 
 Debian 13 (trixie) stays on HTCondor 23.9. Debian testing (forky) follows HTCondor's newest release.
 """
+
+_TOOLS = "condor-bin"
+"""The directory of links to the unpacked programs. The rest of ``usr/bin`` must stay off ``PATH``."""
 
 _SYSTEM_SBIN = "/usr/sbin"
 _NEEDED = (
@@ -57,7 +60,7 @@ class Daemons:
     def search_path(self) -> str:
         """Return this process's ``PATH``, changed so that it leads to the tools of these daemons."""
         directories = os.get_exec_path()
-        if self.tools.name == debian.TOOLS:
+        if self.tools.name == _TOOLS:
             # This directory holds nothing but HTCondor. It goes first, or else a run would get
             # the DAGMan of another HTCondor that the machine has.
             directories.insert(0, str(self.tools))
@@ -91,12 +94,25 @@ def find_daemons(release: str | None = None) -> Daemons:
         if installed is not None:
             return installed
     suite = RELEASES[release or "stable"]
-    prefix = debian.cache_directory() / f"debian-{suite}-{os.uname().machine}"
+    prefix = debian_packages.cache_directory() / f"debian-{suite}-{os.uname().machine}"
     try:
-        debian.unpack(prefix, suite)
-    except (OSError, debian.UnpackError) as error:
+        debian_packages.unpack(prefix, suite, ["condor"], _make_runnable)
+    except (OSError, debian_packages.UnpackError) as error:
         raise PluginError(_cannot_unpack(release, error)) from error
-    return Daemons(prefix / "usr", prefix / debian.TOOLS)
+    return Daemons(prefix / "usr", prefix / _TOOLS)
+
+
+def _make_runnable(prefix: Path) -> None:
+    """Turn Debian's freshly unpacked HTCondor into one that runs where it is."""
+    usr = prefix / "usr"
+    tools = [*usr.glob("bin/condor_*"), *usr.glob("sbin/condor_*")]
+    debian_packages.relocate(prefix, [*tools, *usr.glob("libexec/condor/*")])
+    (prefix / _TOOLS).mkdir()
+    # A few tools are in both bin and sbin, and get one link.
+    by_name = {tool.name: tool for tool in tools}
+    for name, tool in by_name.items():
+        (prefix / _TOOLS / name).symlink_to(tool)
+    debian_packages.run(usr / "bin/condor_version")
 
 
 def _cannot_unpack(release: str | None, error: Exception) -> str:
@@ -124,6 +140,6 @@ def _installed_daemons() -> Daemons | None:
         if not all(os.access(release_dir / program, os.X_OK) for program in _NEEDED):
             continue
         # Inside another private pool, PATH leads to an unpacked copy with its own links.
-        links = release_dir.parent / debian.TOOLS
+        links = release_dir.parent / _TOOLS
         return Daemons(release_dir, links if links.is_dir() else release_dir / "bin")
     return None

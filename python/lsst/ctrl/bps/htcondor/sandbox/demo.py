@@ -20,9 +20,9 @@ import click
 from ..errors import PluginError
 from . import pipeline
 from .daemons import find_daemons
+from .job_watcher import JobHistory, watch
+from .ordinary_user import become_ordinary_user
 from .pool import PrivatePool
-from .user import become_ordinary_user
-from .watch import JobHistory, watch
 
 _COMMAND_SECONDS = 180
 _RUN_SECONDS = 420
@@ -54,6 +54,7 @@ def run_demo(directory: Path | None, release: str | None = None) -> int:
 
 
 def _demonstrate(directory: Path, release: str | None) -> None:
+    """Start a pool, run the pipeline on it and check the outcome, telling each step."""
     say = partial(_say, time.monotonic())
     say(f"Working in {directory}")
     daemons = find_daemons(release)
@@ -79,6 +80,7 @@ def _demonstrate(directory: Path, release: str | None) -> None:
 
 
 def _check(report: str, jobs: list[JobHistory], repo: Path) -> None:
+    """Raise unless the run succeeded, a job climbed the memory ladder, and the result is right."""
     # SUCCEEDED is also the heading of a column, so look for it in the run's own row.
     if not any("SUCCEEDED" in words[:2] for words in map(str.split, report.splitlines())):
         raise PluginError("bps does not report the run as SUCCEEDED.")
@@ -121,6 +123,7 @@ def _bps(directory: Path, pool: PrivatePool, *arguments: str) -> str:
 
 
 def _fresh_directory(directory: Path | None) -> Path:
+    """Return the directory if it is empty, and otherwise a new one."""
     if directory is not None:
         directory.mkdir(parents=True, exist_ok=True)
         if not any(directory.iterdir()):
@@ -130,6 +133,7 @@ def _fresh_directory(directory: Path | None) -> Path:
 
 @contextmanager
 def _sigterm_as_interrupt() -> Iterator[None]:
+    """Treat SIGTERM like Ctrl-C for a while, so that the pool is stopped in good order."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
@@ -141,8 +145,10 @@ def _sigterm_as_interrupt() -> Iterator[None]:
 
 
 def _say(start: float, message: str) -> None:
+    """Print a message, with the seconds since ``start``."""
     click.echo(f"[{time.monotonic() - start:3.0f} s] {message}")
 
 
 def _passed(message: str) -> None:
+    """Print the outcome of a check that passed."""
     click.secho(message, fg="green")

@@ -27,13 +27,13 @@ import yaml
 from lsst.daf.butler import Butler, DatasetType, MissingCollectionError, MissingDatasetTypeError
 
 from ..errors import PluginError
-from . import tasks
+from . import pipeline_tasks
 
 SERVICE_CLASS = "lsst.ctrl.bps.htcondor.HTCondorService"
 
 DETECTORS = 4
 ODD_DETECTOR = 2
-"""The detector that can be made to misbehave."""
+"""The detector that can be made to need more memory."""
 
 REQUEST_MEMORY = 640
 """What a task's job first asks for, in MiB. A job needs about a quarter of it."""
@@ -74,8 +74,6 @@ def write_submit_yaml(
     repo: Path,
     *,
     overuse_memory: bool = False,
-    fail_while: Path | None = None,
-    wait_while: Path | None = None,
     **overrides: Any,
 ) -> Path:
     """Write the pipeline and the file for ``bps submit``, and return the path of the latter.
@@ -88,30 +86,12 @@ def write_submit_yaml(
         A repository from `create_repo`.
     overuse_memory : `bool`, optional
         Make `ODD_DETECTOR` use more than `REQUEST_MEMORY`, but less than twice as much.
-    fail_while : `pathlib.Path`, optional
-        Make it exit with 1 while this file exists.
-    wait_while : `pathlib.Path`, optional
-        Make it wait while this file exists.
     **overrides
         Settings for bps, merged section by section into those written here.
     """
     directory = directory.resolve()
     directory.mkdir(parents=True, exist_ok=True)
-    measure = {
-        "detector": ODD_DETECTOR,
-        "allocate": REQUEST_MEMORY if overuse_memory else 0,
-        "fail_while": str(fail_while.resolve()) if fail_while else "",
-        "wait_while": str(wait_while.resolve()) if wait_while else "",
-    }
-    pipeline = {
-        "description": "Measure each detector, then add the measurements up.",
-        "instrument": _INSTRUMENT_CLASS,
-        "tasks": {
-            "measure": {"class": f"{tasks.__name__}.MeasureTask", "config": measure},
-            "combine": {"class": f"{tasks.__name__}.CombineTask"},
-        },
-    }
-    (directory / "pipeline.yaml").write_text(yaml.safe_dump(pipeline, sort_keys=False))
+    _write_pipeline(directory / "pipeline.yaml", overuse_memory)
     # bps puts these two on command lines as they are. As URIs they hold no spaces.
     settings = {
         "wmsServiceClass": SERVICE_CLASS,
@@ -154,6 +134,20 @@ def find_script(name: str) -> str:
     return path
 
 
+def _write_pipeline(path: Path, overuse_memory: bool) -> None:
+    """Write the pipeline's definition, which names its two tasks."""
+    measure = {"detector": ODD_DETECTOR, "allocate": REQUEST_MEMORY if overuse_memory else 0}
+    pipeline = {
+        "description": "Measure each detector, then add the measurements up.",
+        "instrument": _INSTRUMENT_CLASS,
+        "tasks": {
+            "measure": {"class": f"{pipeline_tasks.__name__}.MeasureTask", "config": measure},
+            "combine": {"class": f"{pipeline_tasks.__name__}.CombineTask"},
+        },
+    }
+    path.write_text(yaml.safe_dump(pipeline, sort_keys=False))
+
+
 def _commands() -> dict[str, Any]:
     """Return bps's commands with full paths. Its defaults need an activated environment or EUPS."""
     pipetask, butler = (shlex.quote(find_script(name)) for name in ("pipetask", "butler"))
@@ -187,6 +181,7 @@ def _commands() -> dict[str, Any]:
 
 
 def _merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Return ``base`` with ``changes`` applied, section by section."""
     merged = dict(base)
     for key, value in changes.items():
         both_sections = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-__all__ = ["PrivatePool"]
+__all__ = ["PrivatePool", "free_port"]
 
 import os
 import re
@@ -10,28 +10,21 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 from typing import Self
 
 from ..errors import PluginError
-from . import keeper
+from . import process_keeper
 from .daemons import Daemons, find_daemons
 
 _START_SECONDS = 90
-_RESTART_SECONDS = 30
+_TOOL_SECONDS = 30
 _SETTING_PREFIX = "_CONDOR_"
-
-# What a client reads to find the local schedd, and to read its history.
-_SECOND_SCHEDD = "".join(
-    f"{name} = $(SCHEDD2.{name})\n"
-    for name in ("SCHEDD_NAME", "SCHEDD_ADDRESS_FILE", "SCHEDD_DAEMON_AD_FILE", "SPOOL", "HISTORY")
-)
 
 
 class PrivatePool:
-    """A pool with two schedds, which listens on loopback only. Use it as a context manager.
+    """A pool on this machine that listens on loopback only. Use it as a context manager.
 
     Parameters
     ----------
@@ -59,12 +52,16 @@ class PrivatePool:
     @property
     def env(self) -> dict[str, str]:
         """The variables to add to a process's environment so that it uses this pool."""
-        return self._env("condor_config")
-
-    @property
-    def second_schedd_env(self) -> dict[str, str]:
-        """The same as `env`, but with ``second@localhost`` as the local schedd."""
-        return self._env("condor_config.second")
+        if self._daemons is None:
+            raise PluginError(f"The pool in {self.directory} has not been started.")
+        env = self._own_variables(self._daemons)
+        # An inherited _CONDOR_X outranks the files and could lead to a real pool. Adding variables
+        # cannot unset it, so give it the value that the files have for X.
+        for name in os.environ:
+            if name.upper().startswith(_SETTING_PREFIX):
+                setting = name[len(_SETTING_PREFIX) :]
+                env[name] = self._ask(self._daemons, "condor_config_val", setting)
+        return env
 
     def start(self) -> None:
         """Start the daemons, and return once they can run jobs."""
@@ -76,19 +73,19 @@ class PrivatePool:
             raise PluginError(f"HTCondor's configuration cannot name the directory {str(self.directory)!r}.")
         self._daemons = daemons = self._daemons or find_daemons()
         self._configure(daemons)
-        env = _environ_without_condor() | {name: self.env[name] for name in ("CONDOR_CONFIG", "PATH")}
+        master = daemons.release_dir / "sbin/condor_master"
         try:
             with open(self.directory / "log/master.out", "ab") as output:
                 self._keeper = subprocess.Popen(
-                    [sys.executable, "-I", keeper.__file__, daemons.release_dir / "sbin/condor_master", "-f"],
+                    [sys.executable, "-I", process_keeper.__file__, master, "-f"],
                     stdin=subprocess.PIPE,
                     stdout=output,
                     stderr=output,
                     cwd=self.directory,
-                    env=env,
+                    env=_environ_without_condor() | self._own_variables(daemons),
                     start_new_session=True,
                 )
-            self._wait_until_ready(self._keeper, daemons, env)
+            self._wait_until_ready(self._keeper, daemons)
         except BaseException:
             self.stop()
             raise
@@ -101,87 +98,61 @@ class PrivatePool:
             self._keeper.communicate()
             self._keeper = None
 
-    def pid(self, daemon: str) -> int:
-        """Return the id of a daemon's process, waiting for it if the master is starting it again.
+    def _own_variables(self, daemons: Daemons) -> dict[str, str]:
+        """Return the variables that lead to this pool's configuration and tools."""
+        return {"CONDOR_CONFIG": str(self.directory / "condor_config"), "PATH": daemons.search_path()}
 
-        Parameters
-        ----------
-        daemon : `str`
-            ``master``, ``collector``, ``negotiator``, ``schedd``, ``schedd2`` or ``startd``.
-        """
-        if daemon not in ("master", "collector", "negotiator", "schedd", "schedd2", "startd"):
-            raise ValueError(f"The pool has no daemon called {daemon!r}.")
-        deadline = time.monotonic() + _RESTART_SECONDS
-        while self._keeper is not None and time.monotonic() < deadline:
-            parent = self._keeper.pid if daemon == "master" else self.pid("master")
-            for pid in keeper.children(parent):
-                if _daemon_name(pid) == daemon:
-                    return pid
-            time.sleep(0.1)
-        raise PluginError(f"The {daemon} of the pool in {self.directory} is not running.")
-
-    def _env(self, config: str) -> dict[str, str]:
-        if self._daemons is None:
-            raise PluginError(f"The pool in {self.directory} has not been started.")
-        tools = self._daemons.tools
-        env = {
-            "CONDOR_CONFIG": str(self.directory / config),
-            "PATH": self._daemons.search_path(),
-        }
-        # An inherited _CONDOR_X outranks the files and could lead to a real pool. Adding variables
-        # cannot unset it, so give it the value that the files have for X.
-        clean = _environ_without_condor() | env
-        for name in os.environ:
-            if name.upper().startswith(_SETTING_PREFIX):
-                command = [str(tools / "condor_config_val"), name[len(_SETTING_PREFIX) :]]
-                answer = subprocess.run(command, env=clean, capture_output=True, text=True, check=False)
-                env[name] = answer.stdout.strip() if answer.returncode == 0 else ""
-        return env
+    def _ask(self, daemons: Daemons, tool: str, *arguments: str) -> str:
+        """Return what one of HTCondor's tools prints about this pool, or "" if it fails."""
+        env = _environ_without_condor() | self._own_variables(daemons)
+        command = [str(daemons.tools / tool), *arguments]
+        try:
+            done = subprocess.run(
+                command, env=env, capture_output=True, text=True, timeout=_TOOL_SECONDS, check=True
+            )
+        except subprocess.SubprocessError:
+            return ""
+        return done.stdout.strip()
 
     def _configure(self, daemons: Daemons) -> None:
-        for name in ("log", "spool", "spool2", "execute", "lock", "run"):
+        """Make the pool's directories, and write its configuration."""
+        for name in ("log", "spool", "execute", "lock", "run"):
             (self.directory / name).mkdir(parents=True, exist_ok=True)
         config = (
             f"RELEASE_DIR = {daemons.release_dir}\n"
             f"LIBEXEC = {daemons.libexec}\n"
             f"LOCAL_DIR = {self.directory}\n"
-            f"COLLECTOR_HOST = 127.0.0.1:{_free_port()}\n"
+            f"COLLECTOR_HOST = 127.0.0.1:{free_port()}\n"
             f"{files('lsst.ctrl.bps.htcondor').joinpath('etc/pool.conf').read_text()}\n"
             f"{self._extra_config}\n"
         )
         (self.directory / "condor_config").write_text(config)
-        (self.directory / "condor_config.second").write_text(config + _SECOND_SCHEDD)
 
-    def _wait_until_ready(
-        self, process: subprocess.Popen[bytes], daemons: Daemons, env: dict[str, str]
-    ) -> None:
-        command = [str(daemons.tools / "condor_status"), "-any", "-af", "MyType"]
+    def _wait_until_ready(self, keeper: subprocess.Popen[bytes], daemons: Daemons) -> None:
+        """Return once the collector knows every schedd, and the pool's slots if it has any."""
+        configured = re.findall(r"\w+", self._ask(daemons, "condor_config_val", "DAEMON_LIST"))
+        schedds = [name for name in configured if name.startswith("SCHEDD")]
         deadline = time.monotonic() + _START_SECONDS
-        while process.poll() is None and time.monotonic() < deadline:
+        while keeper.poll() is None and time.monotonic() < deadline:
             time.sleep(0.1)
-            with suppress(subprocess.TimeoutExpired):
-                ads = subprocess.run(command, env=env, capture_output=True, timeout=10).stdout.split()
-                if ads.count(b"Scheduler") >= 2 and b"Machine" in ads:
-                    return
+            known = self._ask(daemons, "condor_status", "-any", "-af", "MyType").split()
+            has_schedds = known.count("Scheduler") >= max(1, len(schedds))
+            has_slots = "Machine" in known or "STARTD" not in configured
+            if has_schedds and has_slots:
+                return
         log = self.directory / "log"
         said = (log / "master.out").read_text(errors="replace").strip()
         raise PluginError(f"The private pool did not start. Its logs are in {log}.\n{said}".strip())
 
 
 def _environ_without_condor() -> dict[str, str]:
+    """Return our environment without the variables that could lead to another pool."""
     prefixes = (_SETTING_PREFIX, "CONDOR_")
     return {name: value for name, value in os.environ.items() if not name.upper().startswith(prefixes)}
 
 
-def _daemon_name(pid: int) -> str | None:
-    try:
-        words = Path(f"/proc/{pid}/cmdline").read_text(errors="replace").split("\0")
-    except OSError:
-        return None
-    return "schedd2" if "schedd2" in words else Path(words[0]).name.removeprefix("condor_")
-
-
-def _free_port() -> int:
+def free_port() -> int:
+    """Return a port on loopback that nothing listens on at the moment."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return int(probe.getsockname()[1])

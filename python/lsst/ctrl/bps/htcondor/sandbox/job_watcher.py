@@ -24,6 +24,7 @@ with warnings.catch_warnings():
     warnings.simplefilter("ignore")
     from htcondor2 import JobEventLog, JobEventType
 
+_ENDINGS = (JobEventType.JOB_TERMINATED, JobEventType.JOB_ABORTED)
 _MEMORY_HOLD = (21, 102)
 _NODE_NAME = re.compile(r'(?:DAG Node: |DAGNodeName = ")([^"\s]+)')
 _QUANTUM_ID = re.compile(r"^[0-9a-f-]{36}_")
@@ -41,25 +42,35 @@ class JobHistory:
     succeeded: bool = False
 
 
+class _EventLogs:
+    """The event logs of a run directory, each read on from where the last reading stopped."""
+
+    def __init__(self, run: Path, stack: ExitStack) -> None:
+        self._run = run
+        self._stack = stack
+        self._open: dict[Path, Any] = {}
+
+    def new_events(self, pattern: str) -> Iterator[Any]:
+        """Yield the events not seen before, from the logs whose names match a pattern."""
+        for path in self._run.glob(pattern):
+            if path not in self._open:
+                self._open[path] = self._stack.enter_context(JobEventLog(str(path)))
+            yield from self._open[path].events(stop_after=0)
+
+
 def watch(run: Path, say: Callable[[str], None], seconds: float) -> list[JobHistory]:
     """Tell what the jobs of a run do until its DAGMan has ended, and return their histories."""
     jobs: dict[int, JobHistory] = defaultdict(JobHistory)
     deadline = time.monotonic() + seconds
     with ExitStack() as stack:
-        logs: dict[Path, Any] = {}
-
-        def news(pattern: str) -> Iterator[Any]:
-            for path in run.glob(pattern):
-                if path not in logs:
-                    logs[path] = stack.enter_context(JobEventLog(str(path)))
-                yield from logs[path].events(stop_after=0)
-
+        logs = _EventLogs(run, stack)
         while time.monotonic() < deadline:
-            ends = (JobEventType.JOB_TERMINATED, JobEventType.JOB_ABORTED)
-            ended = any(event.type in ends for event in news("*.dagman.log"))
-            for event in news("*.nodes.log"):
+            # DAGMan's log is read first, so that no job's event can come after the last reading.
+            ended = any(event.type in _ENDINGS for event in logs.new_events("*.dagman.log"))
+            for event in logs.new_events("*.nodes.log"):
                 job = jobs[event.cluster]
-                if change := _record(job, event):
+                change = _record(job, event)
+                if change:
                     say(f"{job.name:<14}{change}")
             if ended:
                 return list(jobs.values())
@@ -71,10 +82,8 @@ def _node_name(event: Any) -> str:
     """Return the name of the DAG node that a submit event belongs to.
 
     HTCondor writes ``DAG Node: a`` before version 25.11, and ``[ DAGNodeName = "a" ]`` since then.
-    Bindings that know the newer form give it as ``StructuredNotes``, and older ones as ``LogNotes``.
     """
-    notes = f"{event.get('LogNotes', '')} {event.get('StructuredNotes', '')}"
-    match = _NODE_NAME.search(notes)
+    match = _NODE_NAME.search(event.get("LogNotes", ""))
     return match[1] if match else f"job {event.cluster}"
 
 

@@ -9,8 +9,6 @@ It is started by its path, and imports only the standard library.
 
 from __future__ import annotations
 
-__all__ = ["children"]
-
 import ctypes
 import os
 import select
@@ -24,12 +22,8 @@ _PR_SET_CHILD_SUBREAPER = 36
 _GRACE_SECONDS = 3
 
 
-def children(parent: int) -> list[int]:
-    """Return the ids of a process's children."""
-    return _family_tree().get(parent, [])
-
-
 def _family_tree() -> dict[int, list[int]]:
+    """Return the ids of the children of each process on this machine."""
     tree: dict[int, list[int]] = {}
     for pid in filter(str.isdigit, os.listdir("/proc")):
         with suppress(OSError, IndexError):
@@ -40,6 +34,7 @@ def _family_tree() -> dict[int, list[int]]:
 
 
 def _signal_descendants(number: signal.Signals) -> None:
+    """Send a signal to our children, to their children, and so on."""
     tree = _family_tree()
     pending = tree.pop(os.getpid(), [])
     while pending:
@@ -59,25 +54,37 @@ def _reap() -> bool:
     return True
 
 
-def _keep(command: list[str]) -> None:
-    if ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
-        raise OSError(ctypes.get_errno(), "cannot adopt orphaned processes")
-    signals: list[int] = []
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, lambda number, _: signals.append(number))
-    no_input = (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)
-    master = os.posix_spawn(command[0], command, os.environ, file_actions=[no_input])
-    while not signals and _reap() and not select.select([sys.stdin], [], [], 0.2)[0]:
-        pass
+def _wait_for_the_end(received_signals: list[int]) -> None:
+    """Return when our standard input closes, a signal comes, or no child is left."""
+    while not received_signals and _reap():
+        input_has_closed, _, _ = select.select([sys.stdin], [], [], 0.2)
+        if input_has_closed:
+            return
 
+
+def _end_descendants(command_pid: int) -> None:
+    """Ask the command to end, and after a short while kill whatever is left."""
     _signal_descendants(signal.SIGCONT)
-    if master in children(os.getpid()):
-        os.kill(master, signal.SIGQUIT)  # HTCondor's fast shutdown
+    if command_pid in _family_tree().get(os.getpid(), []):
+        os.kill(command_pid, signal.SIGQUIT)  # This is HTCondor's fast shutdown.
     deadline = time.monotonic() + _GRACE_SECONDS
     while _reap():
         if time.monotonic() > deadline:
             _signal_descendants(signal.SIGKILL)
         time.sleep(0.05)
+
+
+def _keep(command: list[str]) -> None:
+    """Run a command, and return once it and all of its descendants are gone."""
+    if ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
+        raise OSError(ctypes.get_errno(), "cannot adopt orphaned processes")
+    received_signals: list[int] = []
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda number, _: received_signals.append(number))
+    no_input = (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)
+    command_pid = os.posix_spawn(command[0], command, os.environ, file_actions=[no_input])
+    _wait_for_the_end(received_signals)
+    _end_descendants(command_pid)
 
 
 if __name__ == "__main__":

@@ -27,12 +27,10 @@ class MeasureConnections(PipelineTaskConnections, dimensions=_PER_DETECTOR):
 
 
 class MeasureConfig(PipelineTaskConfig, pipelineConnections=MeasureConnections):
-    """Ways to make one detector misbehave."""
+    """A way to make one detector need more memory than the others."""
 
-    detector = Field[int]("The detector that the other settings apply to.", default=0)
+    detector = Field[int]("The detector that needs more memory.", default=0)
     allocate = Field[int]("How many MiB of extra memory to use.", default=0)
-    fail_while = Field[str]("Fail if this file exists.", default="")
-    wait_while = Field[str]("Wait for as long as this file exists.", default="")
 
 
 class MeasureTask(PipelineTask):
@@ -44,13 +42,8 @@ class MeasureTask(PipelineTask):
 
     def run(self, image: dict[str, Any]) -> Struct:
         """Return the sum of the pixels as ``flux``."""
-        if image["detector"] == self.config.detector:
-            while os.path.exists(self.config.wait_while):
-                time.sleep(0.2)
-            if os.path.exists(self.config.fail_while):
-                raise RuntimeError(f"Failing because {self.config.fail_while} exists.")
-            if self.config.allocate:
-                _use_memory(self.config.allocate)
+        if image["detector"] == self.config.detector and self.config.allocate:
+            _use_memory(self.config.allocate)
         return Struct(flux={"value": sum(image["pixels"])})
 
 
@@ -82,7 +75,8 @@ def _use_memory(mebibytes: int) -> None:
     The pool only samples what a job uses, so a short peak would get through now and then.
     """
     ballast = b"\x01" * (mebibytes << 20)
-    if machine_ad := os.environ.get("_CONDOR_MACHINE_AD"):
+    machine_ad = os.environ.get("_CONDOR_MACHINE_AD")
+    if machine_ad:
         slot = re.search(r"^Memory = (\d+)$", Path(machine_ad).read_text(), re.MULTILINE)
         if slot and int(slot[1]) <= mebibytes:
             time.sleep(_OVERDRAW_SECONDS)

@@ -38,6 +38,7 @@ def become_ordinary_user() -> None:
 
 
 def _impossible(reason: str) -> PluginError:
+    """Return the error for a machine on which root cannot enter a user namespace."""
     return PluginError(
         f"HTCondor refuses jobs from root, and `{' '.join(_UNSHARE)}` does not work here ({reason}). "
         "Run this as an ordinary user."

@@ -1,0 +1,2 @@
+config.platform.queue = "main"
+config.platform.scratchDirectory = "$USER_SCRATCH/glideins"

@@ -1,0 +1,64 @@
+"""Colleagues share run directories, so the published plugin must be able to report on ours.
+
+It runs as a black box, in an environment of its own, and is asked only what bps would ask it.
+"""
+
+import json
+
+from support import command, environment_with, until
+
+ASK = """
+import json, sys
+from importlib.metadata import version
+from lsst.ctrl.bps.htcondor import HTCondorService
+
+(run,), _ = HTCondorService({}).report(sys.argv[1])
+print(json.dumps({
+    "version": version("lsst-ctrl-bps-htcondor"),
+    "run": run.run,
+    "state": run.state.name,
+    "summary": run.run_summary,
+    "jobs": {job.name: [job.label, job.state.name] for job in run.jobs},
+    "exit_codes": {label: codes for label, codes in run.exit_code_summary.items() if codes},
+}))
+"""
+
+
+def published_report(path):
+    python = environment_with("peer", "bps") / "bin/python"
+    answer = json.loads(command(str(python), "-I", "-c", ASK, path).stdout)
+    # Our own versions start at 100.
+    assert int(answer.pop("version").split(".")[0]) < 100
+    return answer
+
+
+def test_it_reports_on_a_failed_run_and_on_its_restart(pool, scenario, htcondor_version):
+    scenario.add("setup")
+    scenario.add("isr_0", after=["setup"])
+    scenario.add("isr_1", "exit:3,ok", after=["setup"])
+    scenario.add("isr_2", "need:256", after=["setup"], memory_multiplier=2, number_of_retries=1)
+    scenario.add("coadd", after=["isr_0", "isr_1", "isr_2"])
+    scenario.final()
+    labels = {"setup": "setup", "isr_0": "isr", "isr_1": "isr", "isr_2": "isr", "coadd": "coadd"}
+    succeeded = {name: [label, "SUCCEEDED"] for name, label in (labels | {"finalJob": "finalJob"}).items()}
+    same = {"run": scenario.name, "summary": "setup:1;isr:3;coadd:1;finalJob:1"}
+
+    assert scenario.run() == "FAILED"
+    until(lambda: not scenario.queue())
+    jobs = succeeded | {"isr_1": ["isr", "FAILED"], "coadd": ["coadd", "PRUNED"]}
+    answer = published_report(scenario.path)
+    exit_codes = answer.pop("exit_codes")
+    assert answer == same | {"state": "FAILED", "jobs": jobs}
+    if htcondor_version < (25, 11):
+        assert exit_codes == {"isr": [3]}
+    else:
+        # In the logs of these versions it finds no exit codes, not even for runs of its own.
+        assert exit_codes in ({}, {"isr": [3]})
+
+    assert scenario.restart() == "SUCCEEDED"
+    until(lambda: not scenario.queue())
+    assert published_report(scenario.path) == same | {
+        "state": "SUCCEEDED",
+        "jobs": succeeded,
+        "exit_codes": {},
+    }
