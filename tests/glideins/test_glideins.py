@@ -16,8 +16,13 @@ from support import command, environment_with, finish, report, until
 
 from lsst.ctrl.bps.htcondor.sandbox import pipeline
 
-# The second line is newer HTCondor's default, which hides ~/.lsst from a careless provisioning job.
-NO_SLOTS = "DAEMON_LIST = MASTER, COLLECTOR, NEGOTIATOR, SCHEDD\nSTARTER_SETS_HOME_ENV = true\n"
+NO_SLOTS = """
+DAEMON_LIST = MASTER, COLLECTOR, NEGOTIATOR, SCHEDD
+# This is newer HTCondor's default, and can hide ~/.lsst from the provisioning job.
+STARTER_SETS_HOME_ENV = true
+# A cancelled glidein stays in the collector for minutes, and jobs would be matched to it in vain.
+NEGOTIATOR_PRE_JOB_RANK = DaemonStartTime
+"""
 PROVISIONING = {
     "provisioningPlatform": "loopback",
     "provisioningQueue": "main",
