@@ -20,8 +20,10 @@ NO_SLOTS = """
 DAEMON_LIST = MASTER, COLLECTOR, NEGOTIATOR, SCHEDD
 # This is newer HTCondor's default, and can hide ~/.lsst from the provisioning job.
 STARTER_SETS_HOME_ENV = true
-# A cancelled glidein stays in the collector for minutes, and jobs would be matched to it in vain.
-NEGOTIATOR_PRE_JOB_RANK = DaemonStartTime
+# A glidein that dies may not say goodbye. By default, jobs are then matched to it in vain for a
+# quarter of an hour, and those that it was running wait for it for 40 minutes.
+CLASSAD_LIFETIME = 20
+JOB_DEFAULT_LEASE_DURATION = 60
 """
 PROVISIONING = {
     "provisioningPlatform": "loopback",

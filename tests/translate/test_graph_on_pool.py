@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from support import command, finish, operate, report, service, until
+from support import finish, operate, report, service, until
 
 
 def add_visits(scenario, plans, **ordering):
@@ -93,7 +93,7 @@ PROVISIONING = {"provisioningMaxWallTime": "1:00:00", "provisioningShutdownAllow
 NODESET = 'Nodeset = "20260102T030405Z"\nSTARTD_ATTRS = $(STARTD_ATTRS) Nodeset\n'
 
 
-@pytest.mark.parametrize("own_pool", [NODESET], indirect=True)
+@pytest.mark.parametrize("own_pool", [NODESET], indirect=True, ids=["nodeset"])
 def test_provisioning(own_pool, scenario, allocations):
     scenario.add("job", "wait")
     scenario.final("wait")
@@ -122,14 +122,25 @@ def test_provisioning(own_pool, scenario, allocations):
     assert f'config.platform["s3df"].user.name = "{os.environ["USER"]}"' in seeded
 
 
-@pytest.mark.parametrize("own_pool", [NODESET], indirect=True)
-def test_provisioning_makes_a_last_call_for_the_final_job_of_a_cancelled_run(own_pool, scenario, allocations):
+@pytest.mark.parametrize("own_pool", [NODESET], indirect=True, ids=["nodeset"])
+def test_provisioning_serves_the_final_job_of_a_cancelled_run(
+    own_pool, scenario, allocations, htcondor_version
+):
     scenario.add("job", "wait")
     scenario.final("wait")
     scenario.submit(provisionResources=True, provisioning=PROVISIONING)
     until(lambda: scenario.starts("job") and allocations.read_text())
-    command("condor_rm", scenario.id)
-    until(lambda: scenario.starts("finalJob") and not scenario.queue("provisioningJob"))
+    assert service.cancel(scenario.id)[0]
+    until(lambda: scenario.starts("finalJob"))
+    if htcondor_version >= (24, 7, 3):
+        assert [ad["JobStatus"] for ad in scenario.queue("provisioningJob")] == [2]
+        assert len(allocations.read_text().splitlines()) == 1
+    else:
+        # It was removed with the other jobs, and makes a last call for the final one.
+        until(lambda: not scenario.queue("provisioningJob"))
+        assert len(allocations.read_text().splitlines()) == 2
+    scenario.release("finalJob")
+    until(lambda: not scenario.queue())
     assert len(allocations.read_text().splitlines()) == 2
 
 

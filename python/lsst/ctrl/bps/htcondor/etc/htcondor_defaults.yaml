@@ -87,9 +87,9 @@ provisioning:
             --nodeset {nodeset} {provisioningExtraOptions} {provisioningPlatform}
     )
 
-    # The final job needs a slot too, but this job can be stopped before that one is submitted. A
-    # cancel does so, and DAGMan may before HTCondor 24.7.3. So wait a little, and allocate once
-    # more. If the final job has run already, no job is idle and --auto asks for nothing.
+    # Before HTCondor 24.7.3, a cancel stops this job just before the final one is submitted. That
+    # one needs a slot too, so wait a little and allocate once more. In all other cases the final
+    # job has run by now, so no job is idle and --auto asks for nothing.
     trap 'kill $! 2> /dev/null; sleep {provisioningShutdownAllowanceSeconds}; allocate; exit 0' TERM
 
     failures=0

@@ -101,8 +101,9 @@ def _unquoted_times(path: Path) -> Iterator[str]:
         return
     # A setting is three tokens in a row: its name, the colon, and its value.
     for name, colon, value in zip(tokens, tokens[1:], tokens[2:], strict=False):
-        is_wall_time = isinstance(name, yaml.ScalarToken) and name.value == WALL_TIME
-        is_unquoted = isinstance(value, yaml.ScalarToken) and value.plain
-        has_value = isinstance(colon, yaml.ValueToken)
-        if is_wall_time and has_value and is_unquoted and _SLURM_TIME.fullmatch(value.value):
+        if not isinstance(name, yaml.ScalarToken) or name.value != WALL_TIME:
+            continue
+        if not isinstance(colon, yaml.ValueToken) or not isinstance(value, yaml.ScalarToken):
+            continue
+        if value.plain and _SLURM_TIME.fullmatch(value.value):
             yield value.value
