@@ -1,5 +1,6 @@
 """One real pool for all tests, started before they are shared out to workers."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -86,7 +87,7 @@ def pytest_configure(config):
         os.environ[SHARED] = f"!{error}"
     else:
         config.stash[HEADLINE] = f"Pool tests expect and use HTCondor {dotted(version)}."
-        os.environ[SHARED] = "\n".join(f"{name}={value}" for name, value in pool.env.items())
+        os.environ[SHARED] = json.dumps(pool.env)
 
 
 def pytest_terminal_summary(terminalreporter, config):
@@ -135,8 +136,8 @@ def htcondor_option(daemons, pytestconfig):
 @pytest.fixture
 def pool(_no_real_pool, daemons, monkeypatch):
     """Use the shared pool. Look only at your own jobs."""
-    for line in os.environ[SHARED].splitlines():
-        monkeypatch.setenv(*line.split("=", 1))
+    for name, value in json.loads(os.environ[SHARED]).items():
+        monkeypatch.setenv(name, value)
 
 
 @pytest.fixture

@@ -30,8 +30,9 @@ LADDERS = st.builds(
     limit_setting=st.sampled_from(["memoryLimit", "requestMemoryMax"]),
 )
 ENDINGS = st.one_of(
-    st.tuples(st.just("exit"), st.sampled_from([0, 1, 3, 128, 129, 137, 192, 193, 200])),
+    st.tuples(st.just("exit"), st.sampled_from([0, 1, 3, 128, 129, 137, 143, 192, 193, 200])),
     st.tuples(st.just("signal"), st.sampled_from([9, 11])),
+    st.just(("signal", 15)),
     st.tuples(st.just("hold"), st.sampled_from(MEMORY_HOLDS + OTHER_HOLDS)),
     st.just(("evict", 0)),
 )
@@ -39,7 +40,7 @@ ENDINGS = st.one_of(
 
 def model(rules, base, endings):
     """Return the requests of a job's tries, and how it is left."""
-    requests, failures = [], 0
+    requests, failures, sigterms = [], 0, 0
     ladder = rules.ladder
     is_released_by_user = TRUE in rules.release_conditions
     request = ladder.first_request(base) if ladder else base
@@ -49,6 +50,10 @@ def model(rules, base, endings):
             continue
         if kind == "exit" and value in (0, *rules.final_exits):
             return requests, "left"
+        if (kind, value) in (("signal", 15), ("exit", 143)):
+            sigterms += 1
+            if sigterms <= 3:
+                continue
         failures += 1
         memory = kind == "signal" or value in MEMORY_HOLDS or (kind == "exit" and 129 <= value <= 192)
         if kind == "hold" and not (memory or value[0] == 12 or is_released_by_user):
@@ -125,7 +130,7 @@ class Schedd:
 @settings(max_examples=600)
 @given(
     retries=st.integers(0, 6),
-    final_exits=st.sampled_from([(), (1, 2), (137,)]),
+    final_exits=st.sampled_from([(), (1, 2), (137, 143)]),
     ladder=st.none() | LADDERS,
     release=st.lists(NEVER_TRUE | st.just(TRUE), max_size=2).map(tuple),
     remove=st.lists(NEVER_TRUE, max_size=2).map(tuple),

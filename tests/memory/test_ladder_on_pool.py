@@ -6,6 +6,8 @@ from support import command, finish, operate, report, service, until
 from lsst.ctrl.bps import GenericWorkflowExec, GenericWorkflowFile
 
 LADDER = {"memory_multiplier": 2, "number_of_retries": 5}
+ONE_RETRY = {"number_of_retries": 1}
+FLAT = {"memory_multiplier": None}
 
 
 def test_ladder(pool, scenario):
@@ -18,7 +20,13 @@ def test_ladder(pool, scenario):
         "shellEnd": ("exit:137", {"number_of_retries": 1}, [128, 256], "FAILED", [137]),
         "high": ("exit:200", {"number_of_retries": 1}, [128, 128], "FAILED", [200]),
         "mixed": ("exit:3,kill,exit:3,kill", {"number_of_retries": 3}, [128, 128, 256, 256], "FAILED", [9]),
-        "flat": ("kill:15", {"memory_multiplier": None, "number_of_retries": 2}, [128] * 3, "FAILED", [15]),
+        "flat": ("kill:10", {"memory_multiplier": None, "number_of_retries": 2}, [128] * 3, "FAILED", [10]),
+        # The first three deaths by SIGTERM are taken for the end of a glidein, and cost nothing.
+        "term": ("kill:15,exit:143,kill,kill:15,ok", ONE_RETRY, [128, 128, 128, 256, 256], "SUCCEEDED", []),
+        "termEnd": ("kill:15", ONE_RETRY, [128, 128, 128, 128, 256], "FAILED", [15]),
+        "termFlat": ("kill:15,exit:3,kill:15,exit:3", ONE_RETRY | FLAT, [128] * 4, "FAILED", [3]),
+        "termLate": ("exit:3,kill:15,kill:15,exit:3,ok", ONE_RETRY | FLAT, [128] * 4, "FAILED", [3]),
+        "termNone": ("kill:15", FLAT | {"number_of_retries": 0}, [128] * 4, "FAILED", [15]),
         "stops": ("exit:3,exit:2", {"retry_unless_exit": [1, 2]}, [128, 128], "FAILED", [2]),
         "stopsHigh": ("exit:137", {"retry_unless_exit": "137"}, [128], "FAILED", [137]),
         "none": ("exit:3", {"number_of_retries": 0}, [128], "FAILED", [3]),

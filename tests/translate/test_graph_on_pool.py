@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from support import finish, operate, report, service, until
+from support import command, finish, operate, report, service, until
 
 
 def add_visits(scenario, plans, **ordering):
@@ -123,16 +123,18 @@ def test_provisioning(own_pool, scenario, allocations):
 
 
 @pytest.mark.parametrize("own_pool", [NODESET], indirect=True, ids=["nodeset"])
-def test_provisioning_serves_the_final_job_of_a_cancelled_run(
-    own_pool, scenario, allocations, htcondor_version
-):
+@pytest.mark.parametrize("how", ["bps cancel", "condor_rm"])
+def test_provisioning_after_a_cancel(own_pool, scenario, allocations, htcondor_version, how):
     scenario.add("job", "wait")
     scenario.final("wait")
     scenario.submit(provisionResources=True, provisioning=PROVISIONING)
     until(lambda: scenario.starts("job") and allocations.read_text())
-    assert service.cancel(scenario.id)[0]
+    if how == "condor_rm":
+        command("condor_rm", scenario.id)
+    else:
+        assert service.cancel(scenario.id)[0]
     until(lambda: scenario.starts("finalJob"))
-    if htcondor_version >= (24, 7, 3):
+    if how == "condor_rm" and htcondor_version >= (24, 7, 3):
         assert [ad["JobStatus"] for ad in scenario.queue("provisioningJob")] == [2]
         assert len(allocations.read_text().splitlines()) == 1
     else:

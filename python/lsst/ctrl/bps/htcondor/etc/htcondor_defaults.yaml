@@ -87,9 +87,9 @@ provisioning:
             --nodeset {nodeset} {provisioningExtraOptions} {provisioningPlatform}
     )
 
-    # Before HTCondor 24.7.3, a cancel stops this job just before the final one is submitted. That
-    # one needs a slot too, so wait a little and allocate once more. In all other cases the final
-    # job has run by now, so no job is idle and --auto asks for nothing.
+    # "bps cancel" stops this job just before the final one is submitted, and so does condor_rm
+    # before HTCondor 24.7.3. That job needs a slot too, so wait a little and allocate once more.
+    # If it has run already, no job is idle and --auto asks for nothing.
     trap 'kill $! 2> /dev/null; sleep {provisioningShutdownAllowanceSeconds}; allocate; exit 0' TERM
 
     failures=0

@@ -8,6 +8,7 @@ one side is missing; ``=!=`` is its opposite.
 from __future__ import annotations
 
 from .. import conventions
+from .sigterm_expressions import excused_exits
 
 FAILURES = "bps_failures"
 """The job attribute that holds `failures`."""
@@ -94,9 +95,11 @@ def _exits_and_holds() -> str:
 
     A job that dies of a signal exits and is then held by its own policy. That
     is one ending, so holds by the job's policy are taken off. For example, it
-    is 2 after an exit with code 3 and a death by signal 9.
+    is 2 after an exit with code 3 and a death by signal 9. Exits that came
+    with the end of a glidein are left out.
     """
-    return f"(NumJobCompletions ?: 0) + {_holds_by_pool()} - {count_of_holds('JobPolicy')}"
+    exits = f"(NumJobCompletions ?: 0) - {excused_exits()}"
+    return f"{exits} + {_holds_by_pool()} - {count_of_holds('JobPolicy')}"
 
 
 def failures_counted() -> str:

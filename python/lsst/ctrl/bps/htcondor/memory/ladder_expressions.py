@@ -20,6 +20,7 @@ from __future__ import annotations
 from .. import conventions
 from .hold_expressions import count_of_holds, is_memory_hold
 from .ladder import Ladder
+from .sigterm_expressions import last_exit_is_excused
 
 # Job attributes that only these expressions use.
 _HOLDS = "bps_holds"
@@ -187,7 +188,7 @@ def ladder_commands(ladder: Ladder, is_final_exit: str) -> dict[str, str]:
         f"My.{conventions.MEMORY_AT_START}": _remember_at_start("RequestMemory"),
         "request_memory": _request(),
         # Only a hold moves the ladder, so a death by signal is turned into one.
-        "on_exit_hold": _died_of_signal(is_final_exit),
+        "on_exit_hold": f"({_died_of_signal(is_final_exit)}) && !{last_exit_is_excused()}",
         "on_exit_hold_subcode": str(signal_subcode),
         "on_exit_hold_reason": _signal_hold_reason(),
     }

@@ -17,6 +17,7 @@ from ..expressions import all_of, any_of
 from . import hold_expressions as holds
 from . import ladder_expressions
 from .ladder import Ladder
+from .sigterm_expressions import sigterm_commands
 
 _MAY_RETRY = "bps_may_retry"
 
@@ -161,6 +162,7 @@ def policy_commands(policy: RetryPolicy, has_memory: bool) -> dict[str, str]:
         commands = ladder_expressions.ladder_commands(policy.ladder, _is_final_exit(policy))
     elif has_memory:
         commands = {"request_memory": ladder_expressions.base()}
+    commands |= sigterm_commands()
     return commands | {
         "My.JobMaxRetries": str(policy.retries),
         f"My.{holds.FAILURES_COUNTED}": holds.failures_counted(),
