@@ -17,8 +17,8 @@ from support import Scenario, command, finish, until
 
 from lsst.ctrl.bps import GenericWorkflowExec
 from lsst.ctrl.bps.htcondor.sandbox.daemons import find_daemons
+from lsst.ctrl.bps.htcondor.sandbox.ordinary_user import become_ordinary_user
 from lsst.ctrl.bps.htcondor.sandbox.pool import PrivatePool
-from lsst.ctrl.bps.htcondor.sandbox.user import become_ordinary_user
 
 SITE_RULES = """
 SUBMIT_REQUIREMENT_NAMES = Account
