@@ -160,7 +160,7 @@ FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]*")
 COMMAND = re.compile(r"(?<![\w./-])(bps|bps-htcondor) ([a-z-]+)((?:(?! bps)[^`\n|;&])*)")
 
 # The pages and messages also show these programs, whose flags are not ours to check.
-OTHER_PROGRAMS = re.compile(r"\b(allocateNodes\.py|pip|scons|unshare|pipetask|butler)\b")
+OTHER_PROGRAMS = re.compile(r"\b(allocateNodes\.py|pip|scons|unshare|pipetask|butler|pytest|scripts/\w+)\b")
 # These build command lines for other programs.
 NOT_MESSAGES = {"debian_packages.py", "ordinary_user.py", "pipeline.py"}
 

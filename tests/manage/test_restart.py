@@ -178,7 +178,7 @@ def test_a_killed_dagman_recovers(pool, scenario):
 
 @pytest.mark.parametrize("name", sorted(path.name for path in DATA.glob("restartable/*")))
 def test_recorded_runs_restart(pool, tmp_path, name, monkeypatch):
-    """Each format of ours, and the peer's, whose helper scripts are not installed."""
+    """Each format of ours, and the published plugin's, whose helper scripts are not installed."""
     run = recorded(f"restartable/{name}", tmp_path)
     lost = {"isr_0": "FAILED", "cal_0": "PRUNED", "sum_0": "PRUNED"}
     if name == "peer":  # Its wheel lacks the script that lets the next group start.
