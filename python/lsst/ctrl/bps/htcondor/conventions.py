@@ -17,6 +17,22 @@ DAGMAN_CONFIG = "dagman.conf"
 NODE_SCRIPT = "helpers/node.sh"
 DATA_IDS_SUFFIX = ".dataids"
 
+# The setting environmentFile. A run has the launcher only if the setting is on.
+# Both files are carried to each job, so their names must be unlike any input's.
+LAUNCHER = "helpers/bps_launch.sh"
+ENVIRONMENT_FILE = "helpers/bps_environment"
+LAUNCHER_SHELL = ("/bin/bash", "-p")
+LEFT_TO_HTCONDOR = (
+    "_CONDOR_*, CONDOR_*, _CHIRP_*, BATCH_SYSTEM, HOME, USER, TMPDIR, TMP, TEMP, *_THREADS, OMP_*,"
+    " GOMAXPROCS, PYTHON_CPU_COUNT, *_VISIBLE_DEVICES, GPU_DEVICE_ORDINAL, APPTAINER_CACHEDIR,"
+    " SINGULARITY_CACHEDIR, KRB5CCNAME, X509_USER_PROXY, BEARER_TOKEN_FILE"
+)
+"""The variables that HTCondor may set for a job, as a value of ``getenv``.
+
+The launcher cannot tell whether HTCondor's value or the shell's should win. So
+these stay out of the environment file, and HTCondor decides as it always does.
+"""
+
 PLUMBING_PREFIX = "wms_"
 CHECK_PREFIX = "wms_check_status_"
 READY_PREFIX = "wms_ready_"

@@ -14,6 +14,7 @@ overwriteJobFiles: true
 finalJob:
   overwriteJobFiles: false
 
+environmentFile: false
 perJobSubmitFiles: false
 saveHTCdot: false
 

@@ -11,6 +11,7 @@ from lsst.ctrl.bps import WmsStates
 
 from .. import conventions
 from ..errors import BadInputError, UnreachableError
+from ..pool import environment_file
 from ..pool.faults import RefusedForNow
 from ..pool.schedd import Ad, job_id
 from ..pool.session import Session
@@ -49,7 +50,12 @@ def _refuse_getenv(layout: Layout, settings: Mapping[str, str]) -> None:
 
     HTCondor itself would refuse a job only when its turn came, perhaps hours later.
     """
-    if settings[GETENV_SETTING].strip().lower() == "true":
+    first_step = ""
+    if environment_file.is_used(layout.root):
+        # HTCondor would not notice, but the site's rule is about just this.
+        culprit = "the jobs of a run with environmentFile"
+        first_step = " Turn environmentFile off."
+    elif settings[GETENV_SETTING].strip().lower() == "true":
         culprit = "DAGMan's own job"
     else:
         path = next(filter(_takes_every_variable, _submit_files(layout.dag)), None)
@@ -58,7 +64,8 @@ def _refuse_getenv(layout: Layout, settings: Mapping[str, str]) -> None:
         culprit = str(path)
     raise BadInputError(
         "This site does not let a job take all of your shell's variables (SUBMIT_ALLOW_GETENV is false),"
-        f" and {culprit} would. Nothing was submitted. List the variables that the jobs need in both"
+        f" and {culprit} would. Nothing was submitted.{first_step}"
+        " List the variables that the jobs need in both"
         f" wmsConfig.{GETENV_SETTING} and profile.condor.getenv, for example as"
         ' "PATH, PYTHONPATH, LD_LIBRARY_PATH, *_DIR". Then submit your configuration again.'
     )

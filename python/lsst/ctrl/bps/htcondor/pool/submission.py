@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import logging
 import os
+import shlex
 import time
 import uuid
 from collections.abc import Mapping
@@ -16,7 +17,7 @@ from pathlib import Path
 
 from ..errors import PluginError, UnreachableError
 from ..text import printable
-from . import environment
+from . import environment, environment_file
 from .faults import QueueFull, Transient
 from .schedd import Ad, Schedd, left_before
 
@@ -120,6 +121,17 @@ def _warn_of_variables(left_out: Mapping[str, str], settings: Mapping[str, str])
         _LOG.warning("%s", environment.warning(wanted))
 
 
+def _refresh_environment_file(root: Path, settings: Mapping[str, str]) -> tuple[set[str], dict[str, str]]:
+    """Call `environment_file.refresh`, and turn its failure into a message."""
+    try:
+        return environment_file.refresh(root, settings, settings.get(GETENV_SETTING, ""))
+    except OSError as error:
+        raise PluginError(
+            f"Nothing was submitted, as your shell's variables could not be saved in {root}: {error}."
+            f" When that is fixed, run: bps restart --id {shlex.quote(str(root))}"
+        ) from None
+
+
 def submit_dag(schedd: Schedd, dag: Path, settings: Mapping[str, str]) -> Ad:
     """Submit a DAG exactly once, with the variables of this process.
 
@@ -146,9 +158,15 @@ def submit_dag(schedd: Schedd, dag: Path, settings: Mapping[str, str]) -> Ad:
         Raised if HTCondor cannot make a job of the DAG.
     UnreachableError
         Raised if it is not known whether the job arrived.
+    PluginError
+        Raised if the run's environment file cannot be written.
     """
     left_out = environment.obstacles(os.environ)
-    _warn_of_variables(left_out, settings)
+    in_file: set[str] = set()
+    if environment_file.is_used(dag.parent):
+        in_file, further_settings = _refresh_environment_file(dag.parent, settings)
+        settings = {**settings, **further_settings}
+    _warn_of_variables({name: left_out[name] for name in left_out.keys() - in_file}, settings)
     submission = _Submission(schedd, {"dag": str(dag), "settings": settings, "left_out": list(left_out)})
     try:
         ad = schedd.guard.retrying(str(schedd), submission.advance)

@@ -8,11 +8,12 @@ from collections.abc import Iterable, Mapping
 
 from lsst.ctrl.bps import GenericWorkflowJob
 
+from .. import conventions
 from ..conventions import RUN_DIR_MACRO
 from ..dag import quoting
 from ..dag.quoting import Macro
 from ..errors import BadInputError
-from . import shell_mode, yaml_values
+from . import launcher, shell_mode, yaml_values
 from .file_transfer import Transfers, local_path, submit_path
 from .label_settings import LabelSettings
 from .placeholders import Expander, Piece, Variable
@@ -58,8 +59,12 @@ class CommandLine:
         self._transfers = transfers
         self._expander = Expander(transfers.location_in_job, settings.lookup.get)
 
-    def submit_commands(self, job_values: Mapping[str, object]) -> dict[str, str]:
-        """Return the submit commands, given the values of each ``{name}``."""
+    def submit_commands(self, job_values: Mapping[str, object], use_launcher: bool) -> dict[str, str]:
+        """Return the submit commands, given the values of each ``{name}``.
+
+        With ``use_launcher``, a job that inherits the shell's variables gets
+        them from the run's environment file.
+        """
         arguments = self._expander.words(yaml_values.text("arguments", self._job.arguments), job_values)
         environment = self._environment()
         template = self._settings.shell_template
@@ -69,7 +74,10 @@ class CommandLine:
                 self._context.warn(
                     "bpsUseHTCEnvironment: false needs bpsMakeCommand: false, so it is ignored."
                 )
-            commands = self._run_directly(arguments)
+            if use_launcher:
+                commands = self._run_by_launcher(arguments, own_variables=environment)
+            else:
+                commands = self._run_directly(arguments)
         elif self._settings.htcondor_sets_environment:
             commands = self._run_in_shell(template, arguments, exports={})
         else:
@@ -111,6 +119,27 @@ class CommandLine:
         return self._executable_commands(path, transfer) | {
             "arguments": self._spell_words(arguments),
             "getenv": "true",
+        }
+
+    def _run_by_launcher(self, arguments: list[list[Piece]], own_variables: Iterable[str]) -> dict[str, str]:
+        """Return the commands with which HTCondor starts the launcher, which runs the program."""
+        program, transfer = self._program()
+        path = self._find_program(program, transfer)
+        if transfer and "/" in path:
+            path = "./" + self._transfers.add_input(path)
+        # These are carried even if the file system is shared, as the job may run under another account.
+        script = self._transfers.add_input(f"{self._context.root}/{conventions.LAUNCHER}")
+        file = self._transfers.add_input(f"{self._context.root}/{conventions.ENVIRONMENT_FILE}")
+        first_words: list[list[Piece]] = [[word] for word in launcher.words(script, file, own_variables)]
+        relative = self._context.relative_to_run(path)
+        if relative is not None:
+            # Spelled like this, it follows the run directory when that is moved.
+            path = f"{self._context.root}/{relative}"
+        return {
+            "executable": conventions.LAUNCHER_SHELL[0],
+            "transfer_executable": "false",
+            "arguments": self._spell_words([*first_words, [path], *arguments]),
+            "getenv": conventions.LEFT_TO_HTCONDOR,
         }
 
     def _executable_commands(self, path: str, transfer: bool) -> dict[str, str]:

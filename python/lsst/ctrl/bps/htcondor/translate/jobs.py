@@ -22,7 +22,15 @@ from ..dag.model import Description, HTCJob, NodeOptions
 from ..errors import BadInputError
 from ..memory.ladder import Ladder
 from ..summaries import summary_label
-from . import condor_profile, job_fields, placeholders, policy_overrides, resource_requests, yaml_values
+from . import (
+    condor_profile,
+    job_fields,
+    launcher,
+    placeholders,
+    policy_overrides,
+    resource_requests,
+    yaml_values,
+)
 from .command_line import CommandLine, commands_to_keep_semicolons
 from .config_lookup import Lookup
 from .file_transfer import Transfers
@@ -62,6 +70,7 @@ class _Kind:
     user_commands: dict[str, str]
     """The user's own commands, which no job overrides."""
 
+    uses_launcher: bool
     description: Description
     options: NodeOptions
 
@@ -170,7 +179,8 @@ class JobTranslator:
         overrides = _macro_overrides(job, files, kind)
         if overrides is None:
             overrides = []
-            own_commands |= self._command_line(job, files, kind.settings).submit_commands(job.cmdvals)
+            command_line = self._command_line(job, files, kind.settings)
+            own_commands |= command_line.submit_commands(job.cmdvals, kind.uses_launcher)
         if (
             job.request_memory != first_job.request_memory
             or job.request_disk != first_job.request_disk
@@ -215,6 +225,14 @@ class JobTranslator:
         policy = policy_overrides.with_user_conditions(policy, user_commands)
         user_commands = policy_overrides.without_conditions(user_commands)
 
+        inherits_variables = settings.shell_template is None
+        uses_launcher = (
+            context.environment_file and inherits_variables and launcher.can_start(context, user_commands)
+        )
+        if uses_launcher:
+            # It can only be "true", which is what the launcher stands in for.
+            user_commands.pop("getenv", None)
+
         # The macros are defined first, and the command line then refers to them.
         commands: dict[str, str] = {}
         argument_values = _argument_values(job)
@@ -228,7 +246,7 @@ class JobTranslator:
         requests = resource_requests.request_commands(context, job, settings, policy.ladder)
         has_memory = resource_requests.MEMORY_BASE_COMMAND in requests
         commands |= job_fields.field_commands(job, settings)
-        commands |= command_line.submit_commands(job_values)
+        commands |= command_line.submit_commands(job_values, uses_launcher)
         commands |= requests
         commands["My.bps_job_quanta"] = job_fields.quanta_attribute(job)
         commands |= policy_overrides.remaining_policy_commands(context, policy, has_memory, user_commands)
@@ -243,6 +261,7 @@ class JobTranslator:
             settings=settings,
             ladder=policy.ladder,
             user_commands=user_commands,
+            uses_launcher=uses_launcher,
             description=Description(self._new_submit_path(job.label), commands),
             options=job_fields.node_options(job, command_line),
         )

@@ -17,7 +17,7 @@ from . import yaml_values
 from .config_lookup import Lookup
 from .wall_time import WALL_TIME, read_wall_time
 
-_SCRIPT = f"{PROVISIONING_NODE}.bash"
+PROVISIONING_SCRIPT = f"{PROVISIONING_NODE}.bash"
 _COUNTS = (
     "provisioningNodeCount",
     "provisioningMaxIdleTime",
@@ -93,7 +93,7 @@ def add_provisioning_job(plan: RunPlan, provisioning: Provisioning, submit_direc
     """Add the service node, its script and the script's configuration."""
     commands = {
         "universe": "local",
-        "executable": f"$({TOP_MACRO}){_SCRIPT}",
+        "executable": f"$({TOP_MACRO}){PROVISIONING_SCRIPT}",
         "getenv": "true",
         "should_transfer_files": "NO",
         "output": "$(JOB).$(Cluster).out",
@@ -109,5 +109,5 @@ def add_provisioning_job(plan: RunPlan, provisioning: Provisioning, submit_direc
     name = PROVISIONING_NODE
     plan.dag.service = HTCJob(name, name, name, description, f"jobs/{name}")
     plan.dag.attrs["bps_provisioning_job"] = name
-    plan.scripts[_SCRIPT] = provisioning.script
+    plan.scripts[PROVISIONING_SCRIPT] = provisioning.script
     plan.seed_files |= provisioning.seed_files

@@ -37,6 +37,9 @@ class Context:
     nodeset: str = ""
     """The nodeset of the glideins that the run provisions."""
 
+    environment_file: bool = False
+    """Whether the launcher gives the shell's variables to the jobs."""
+
     warned_topics: set[str] = dataclasses.field(default_factory=set)
 
     def warn(self, message: str, topic: str | None = None) -> None:

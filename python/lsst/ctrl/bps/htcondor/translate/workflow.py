@@ -18,12 +18,12 @@ from ..dag.model import HTCDag, RunPlan
 from ..errors import BadInputError
 from ..garbage_collection import in_bulk
 from ..summaries import pack_counts, summary_label
-from . import condor_profile, graph, yaml_values
+from . import condor_profile, graph, launcher, yaml_values
 from .config_lookup import Lookup
 from .dagman_config import dagman_config
 from .jobs import JobTranslator
 from .label_settings import read_label_settings
-from .provisioning import Provisioning, add_provisioning_job, read_provisioning
+from .provisioning import PROVISIONING_SCRIPT, Provisioning, add_provisioning_job, read_provisioning
 from .run_context import Context, LargestSlot
 
 # A line break, a double quote, a backslash, or the start of one of HTCondor's macros.
@@ -52,6 +52,7 @@ def check_settings(config: BpsConfig) -> None:
     """Refuse bad settings early, before bps spends hours on a graph."""
     lookup = Lookup(config)
     dagman_config(lookup, _ignore_warning)
+    lookup.flag(launcher.SETTING)
     if lookup.flag("provisionResources"):
         read_provisioning(config, _ignore_warning)
 
@@ -107,7 +108,11 @@ def _add_provisioning(context: Context, provisioning: Provisioning, submit_direc
     profile = Lookup(context.config, "provisioning").merged("profile", "condor")
     getenv = condor_profile.profile_commands(profile).get("getenv")
     service = context.plan.dag.service
-    if service is not None and getenv is not None:
+    if service is None:
+        return
+    if context.environment_file and (getenv or "true").lower() == "true":
+        service.description.commands |= launcher.local_commands(PROVISIONING_SCRIPT)
+    elif getenv is not None:
         service.description.commands["getenv"] = getenv
 
 
@@ -151,6 +156,9 @@ def plan_run(
     )
 
     plan.config = dagman_config(lookup, context.warn)
+    context.environment_file = lookup.flag(launcher.SETTING)
+    if context.environment_file:
+        launcher.add_script(plan)
     provisioning = None
     if lookup.flag("provisionResources"):
         provisioning = read_provisioning(config, context.warn)
@@ -166,6 +174,8 @@ def plan_run(
     dag.final = graph.final_job(workflow, translator)
     if not translator.job_counts:
         raise BadInputError(f"The workflow {workflow.name!r} has no jobs, so there is nothing to submit.")
+    if not context.environment_file:
+        launcher.warn_of_large_queue_log(context, dag, translator.job_counts.total())
 
     dag.attrs = {**workflow.run_attrs, **attrs, **_run_attributes(dag, workflow, translator)}
     for name, value in dag.attrs.items():
