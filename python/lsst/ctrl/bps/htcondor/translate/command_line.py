@@ -10,13 +10,13 @@ from lsst.ctrl.bps import GenericWorkflowJob
 
 from .. import conventions
 from ..conventions import RUN_DIR_MACRO
-from ..dag import quoting
+from ..dag import names, quoting
 from ..dag.quoting import Macro
 from ..errors import BadInputError
-from . import launcher, shell_mode, yaml_values
+from . import launcher, shell_mode, start_limits, yaml_values
 from .file_transfer import Transfers, local_path, submit_path
 from .label_settings import LabelSettings
-from .placeholders import Expander, Piece, Variable
+from .placeholders import EARLIER_STARTS, Expander, Piece, Variable
 from .run_context import Context
 
 _RUN_DIR = Macro(f"$({RUN_DIR_MACRO})")
@@ -58,6 +58,11 @@ class CommandLine:
         self._job = job
         self._transfers = transfers
         self._expander = Expander(transfers.location_in_job, settings.lookup.get)
+        self._argument_sizes: list[int] = []
+        self._varying_macros = 0
+
+        self.longest_safe_value = 0
+        """How long the value of each macro may be, with the job sure to start. `submit_commands` sets it."""
 
     def submit_commands(self, job_values: Mapping[str, object], use_launcher: bool) -> dict[str, str]:
         """Return the submit commands, given the values of each ``{name}``.
@@ -84,9 +89,10 @@ class CommandLine:
             commands = self._run_in_shell(template, arguments, exports=environment)
             environment = {}
 
-        if environment:
-            assignments = [[f"{name}=", *value] for name, value in environment.items()]
-            commands["environment"] = self._spell_words(assignments)
+        assignments = {name: self._filled([f"{name}=", *value]) for name, value in environment.items()}
+        self._check_size(assignments)
+        if assignments:
+            commands["environment"] = self._spell_words(assignments.values())
         # This comes last, because each <FILE:name> above may have added a file.
         return commands | self._transfers.submit_commands()
 
@@ -105,7 +111,31 @@ class CommandLine:
                 spelled.append(quoting.script_word(text))
             else:
                 spelled.append(quoting.script_path_in_run(relative))
+        if spelled:
+            start_limits.check_script(setting, spelled, self._context.inherited_size)
         return " ".join(spelled)
+
+    def _size_of(self, word: Iterable[str | Macro]) -> int:
+        """Return the bytes of a word. The macro of a ``{name}`` is counted, but not measured."""
+        size = 0
+        for piece in word:
+            if isinstance(piece, str):
+                size += start_limits.size_of(piece)
+            elif piece == EARLIER_STARTS:
+                size += 1
+            else:
+                self._varying_macros += 1
+                if piece == shell_mode.JOB_NAME:
+                    size += len(names.node_name(self._job.name))
+        return size
+
+    def _check_size(self, assignments: Mapping[str, list[str | Macro]]) -> None:
+        """Refuse the job if its arguments and its variables are too large to start it with."""
+        in_shell = self._settings.shell_template is not None
+        inherited = 0 if in_shell else self._context.inherited_size
+        variable_sizes = {name: self._size_of(word) for name, word in assignments.items()}
+        spare = start_limits.check_job(self._argument_sizes, variable_sizes, inherited, in_shell)
+        self.longest_safe_value = spare // max(1, self._varying_macros)
 
     def _run_directly(self, arguments: list[list[Piece]]) -> dict[str, str]:
         """Return the commands with which HTCondor starts the job's own program."""
@@ -117,7 +147,7 @@ class CommandLine:
             path = "/usr/bin/env"
             transfer = False
         return self._executable_commands(path, transfer) | {
-            "arguments": self._spell_words(arguments),
+            "arguments": self._spell_arguments(arguments),
             "getenv": "true",
         }
 
@@ -138,7 +168,7 @@ class CommandLine:
         return {
             "executable": conventions.LAUNCHER_SHELL[0],
             "transfer_executable": "false",
-            "arguments": self._spell_words([*first_words, [path], *arguments]),
+            "arguments": self._spell_arguments([*first_words, [path], *arguments]),
             "getenv": conventions.LEFT_TO_HTCONDOR,
         }
 
@@ -174,7 +204,7 @@ class CommandLine:
         return {
             "executable": "/bin/bash",
             "transfer_executable": "false",
-            "arguments": self._spell_words([["-c"], script]),
+            "arguments": self._spell_arguments([["-c"], script]),
         }
 
     def _program(self) -> tuple[list[Piece], bool]:
@@ -223,14 +253,18 @@ class CommandLine:
             )
         return value or ""
 
+    def _filled(self, word: Iterable[Piece]) -> list[str | Macro]:
+        """Return a word with its variables replaced."""
+        return [self._fill_variable(piece) for piece in word]
+
     def _as_text(self, word: Iterable[Piece]) -> str:
         """Return a word whose whole value has to be known now."""
-        text = ""
-        for piece in map(self._fill_variable, word):
+        texts = []
+        for piece in self._filled(word):
             if isinstance(piece, Macro):
                 raise BadInputError("<WMS:attemptNum> is known only in arguments and environment. Remove it.")
-            text += piece
-        return text
+            texts.append(piece)
+        return "".join(texts)
 
     def _with_run_dir_macro(self, text: str) -> list[str | Macro]:
         """Replace the run directory by a macro, which a restart updates if the run has moved."""
@@ -240,12 +274,18 @@ class CommandLine:
             pieces += [_RUN_DIR, "/" + path]
         return pieces
 
-    def _spell_words(self, words: Iterable[Iterable[Piece]]) -> str:
+    def _spell_arguments(self, words: Iterable[Iterable[Piece]]) -> str:
+        """Spell the value of the submit command ``arguments``, and note their sizes."""
+        filled_words = [self._filled(word) for word in words]
+        self._argument_sizes = [self._size_of(word) for word in filled_words]
+        return self._spell_words(filled_words)
+
+    def _spell_words(self, words: Iterable[Iterable[str | Macro]]) -> str:
         """Spell the value of the submit command ``arguments`` or ``environment``."""
-        filled_words = []
+        movable_words = []
         for word in words:
             pieces: list[str | Macro] = []
-            for piece in map(self._fill_variable, word):
+            for piece in word:
                 pieces += self._with_run_dir_macro(piece) if isinstance(piece, str) else [piece]
-            filled_words.append(pieces)
-        return quoting.words(filled_words)
+            movable_words.append(pieces)
+        return quoting.words(movable_words)

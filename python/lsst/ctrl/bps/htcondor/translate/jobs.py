@@ -64,6 +64,9 @@ class _Kind:
     first_job: GenericWorkflowJob
     first_files: _Files
     argument_values: list[_ArgumentValue]
+    longest_safe_value: int
+    """A job with a longer name or value gets a command line of its own, whose size is then checked."""
+
     label: str
     settings: LabelSettings
     ladder: Ladder | None
@@ -121,6 +124,8 @@ def _macro_overrides(job: GenericWorkflowJob, files: _Files, kind: _Kind) -> lis
             continue
         if argument.macro is None or not isinstance(value, str) or not quoting.is_plain(value):
             return None
+        if len(value) > kind.longest_safe_value:
+            return None
         overrides.append((argument.macro, value))
     return overrides
 
@@ -177,7 +182,7 @@ class JobTranslator:
         own_commands: dict[str, str] = {}
 
         overrides = _macro_overrides(job, files, kind)
-        if overrides is None:
+        if overrides is None or len(node) > kind.longest_safe_value:
             overrides = []
             command_line = self._command_line(job, files, kind.settings)
             own_commands |= command_line.submit_commands(job.cmdvals, kind.uses_launcher)
@@ -247,6 +252,10 @@ class JobTranslator:
         has_memory = resource_requests.MEMORY_BASE_COMMAND in requests
         commands |= job_fields.field_commands(job, settings)
         commands |= command_line.submit_commands(job_values, uses_launcher)
+        longest_safe_value = command_line.longest_safe_value
+        if any(value.macro and len(str(value.first_value)) > longest_safe_value for value in argument_values):
+            # Even this job may be too large, and so may any that has its values.
+            longest_safe_value = 0
         commands |= requests
         commands["My.bps_job_quanta"] = job_fields.quanta_attribute(job)
         commands |= policy_overrides.remaining_policy_commands(context, policy, has_memory, user_commands)
@@ -257,6 +266,7 @@ class JobTranslator:
             first_job=first_job,
             first_files=files,
             argument_values=argument_values,
+            longest_safe_value=longest_safe_value,
             label=summary_label(job.label),
             settings=settings,
             ladder=policy.ladder,

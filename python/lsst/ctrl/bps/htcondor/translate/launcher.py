@@ -7,7 +7,6 @@ which ``pool/environment_file.py`` writes each time that the run is submitted.
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Mapping
 from importlib import resources
 
@@ -77,14 +76,9 @@ def local_commands(program: str) -> dict[str, str]:
     }
 
 
-def inherited_bytes() -> int:
-    """Return the size of the shell's variables."""
-    return sum(len(name) + len(value) + len("=\0") for name, value in os.environb.items())
-
-
 def warn_of_large_queue_log(context: Context, dag: HTCDag, job_count: int) -> None:
     """Name the setting if copies of the environment would add more than 1 GB to the queue log."""
-    size = inherited_bytes()
+    size = context.inherited_size
     if size * job_count <= _BYTES_WORTH_A_WARNING:
         return
     if context.plan.config.get("DAGMAN_MANAGER_JOB_APPEND_GETENV", "true").lower() != "true":

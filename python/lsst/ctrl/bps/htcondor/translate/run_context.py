@@ -10,6 +10,7 @@ from typing import Any
 from lsst.ctrl.bps import BpsConfig
 
 from ..dag.model import RunPlan
+from . import start_limits
 
 _LOG = logging.getLogger(__name__)
 
@@ -39,6 +40,9 @@ class Context:
 
     environment_file: bool = False
     """Whether the launcher gives the shell's variables to the jobs."""
+
+    inherited_size: int = dataclasses.field(default_factory=start_limits.inherited_size)
+    """The bytes that the shell's variables take up."""
 
     warned_topics: set[str] = dataclasses.field(default_factory=set)
 

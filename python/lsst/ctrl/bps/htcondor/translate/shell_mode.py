@@ -21,6 +21,9 @@ _EXPORTS_SLOT = "\0exports\0"
 _NAME_SLOT = "\0name\0"
 _ANY_SLOT = re.compile(f"({_COMMAND_SLOT}|{_EXPORTS_SLOT}|{_NAME_SLOT})")
 
+JOB_NAME = Macro("$(JOB)")
+"""What ``{jobName}`` becomes."""
+
 _OPTIONAL_SNIPPETS = ("setupEnv", "customEnvSetup", "postEnvSetup", "jobCleanup")
 _BASH_ESCAPES = str.maketrans({"\\": "\\\\", "'": "\\'", "\n": "\\n"})
 
@@ -101,7 +104,7 @@ def job_script(
     if exports and _EXPORTS_SLOT not in template:
         raise BadInputError("payloadCommand would drop the job's environment. Put {gwjobExports} in it.")
     slots: dict[str, list[Piece]] = {
-        _NAME_SLOT: [Macro("$(JOB)")],
+        _NAME_SLOT: [JOB_NAME],
         _COMMAND_SLOT: _command_text(command),
         _EXPORTS_SLOT: _exports_text(exports),
     }
