@@ -71,12 +71,15 @@ def inside_word(text: str) -> str:
 def _joined(word: Word) -> list[str | Macro]:
     """Join a word's neighbouring pieces of text, so that a "$$" across two of them is seen."""
     pieces: list[str | Macro] = []
+    texts: list[str] = []
     for piece in word:
-        if isinstance(piece, str) and pieces and isinstance(pieces[-1], str):
-            pieces[-1] += piece
-        elif piece != "":
-            pieces.append(piece)
-    return pieces
+        if isinstance(piece, str):
+            texts.append(piece)
+        else:
+            pieces += ["".join(texts), piece]
+            texts = []
+    pieces.append("".join(texts))
+    return [piece for piece in pieces if piece != ""]
 
 
 def _spell_word(word: Word) -> str:
@@ -115,11 +118,11 @@ def variable(value: str) -> str:
 
 def _with_octal_escapes(text: str) -> str:
     """Replace each byte that is not plain by an escape that ``printf %b`` undoes."""
-    escaped = ""
+    escaped = []
     for byte in one_line(text).encode(errors="surrogateescape"):
         character = chr(byte)
-        escaped += character if is_plain(character) else f"\\0{byte:03o}"
-    return escaped
+        escaped.append(character if is_plain(character) else f"\\0{byte:03o}")
+    return "".join(escaped)
 
 
 def script_word(text: str) -> str:

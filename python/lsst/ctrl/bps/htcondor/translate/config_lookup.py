@@ -16,8 +16,16 @@ from . import yaml_values
 _REFERENCE = re.compile(r"(?<![${])\{([A-Za-z_]\w*)\}")
 # "${NAME}" or "$NAME", but none of HTCondor's macros, such as "$$NAME" or "$ENV(NAME)".
 _VARIABLE = re.compile(r"\$\{(\w+)\}|(?<!\$)\$(\w+)\b(?!\()")
-# bps turns "$HOME/data" into "<ENV:HOME/data>".
-_MARKED_VARIABLE = re.compile(r"<ENV:(\w+)([^>]*)>")
+# bps turns "$HOME/data" into "<ENV:HOME/data>". A mark that is never closed matches too, or the
+# search would read to the end of the text again from each later one.
+_MARKED_VARIABLE = re.compile(r"<ENV:(?P<name>\w+)(?P<rest>[^>]*)(?P<close>>?)")
+
+
+def _unmarked(match: re.Match[str]) -> str:
+    """Return what `_MARKED_VARIABLE` found, as a shell would spell it."""
+    if not match["close"]:
+        return match[0]
+    return "${" + match["name"] + "}" + match["rest"]
 
 
 def _value_of_variable(match: re.Match[str]) -> str:
@@ -117,7 +125,7 @@ class Lookup:
                 return match[0]
             return str(self.fill(inner, (*enclosing, key)))
 
-        text = _MARKED_VARIABLE.sub(r"${\1}\2", value)
+        text = _MARKED_VARIABLE.sub(_unmarked, value)
         text = _REFERENCE.sub(value_of_reference, text)
         return _VARIABLE.sub(_value_of_variable, text)
 

@@ -12,13 +12,18 @@ from ..errors import BadInputError
 # The placeholders in angle brackets. bps marks all that follows a bare "$" as
 # a variable, so "$HOME/data" arrives as "<ENV:HOME/data>". The name therefore
 # ends where a shell's would, and the rest is text.
+# A bracket that is never closed matches too, or the search would read to the
+# end of the text again from each later one.
 _IN_ANGLES = re.compile(
     r"""
-      <ENV: (?P<variable>[A-Za-z_]\w*)? (?P<rest>[^>\0]*) >
-    | <(?P<kind>FILE|WMS): (?P<name>[^>\0]*) >
+    (?: <ENV: (?P<variable>[A-Za-z_]\w*)? (?P<rest>[^>\0]*)
+      | <(?P<kind>FILE|WMS): (?P<name>[^>\0]*)
+    ) (?P<close>>?)
     """,
     re.ASCII | re.VERBOSE,
 )
+# A ">" that comes before the next placeholder.
+_ANOTHER_CLOSE = re.compile(r"[^<>]*>")
 # The placeholders in braces: "{name}" or "${name}", and "{{name}}" for the text itself.
 _IN_BRACES = re.compile(
     r"""
@@ -105,8 +110,7 @@ class Expander:
         if name and rest.startswith(":-"):
             return self._set_aside(Variable(name, default=rest.removeprefix(":-")))
         # If the text had a ">" of its own, there is no telling which one bps added.
-        up_to_next_placeholder = match.string[match.end() :].partition("<")[0]
-        if rest and ">" in up_to_next_placeholder:
+        if rest and _ANOTHER_CLOSE.match(match.string, match.end()):
             raise BadInputError(f"bps has garbled a '$' in {match.string!r}. Write names with braces.")
         if not name:  # The "$" was plain text, as in the regular expression "a$|b".
             return "$" + rest
@@ -114,6 +118,8 @@ class Expander:
 
     def _replace_angles(self, match: re.Match[str]) -> str:
         """Return the text that replaces a placeholder in angle brackets."""
+        if not match["close"]:
+            return match[0]
         if match["variable"] or match["rest"]:
             return self._replace_variable(match)
         if match["kind"] == "FILE":
