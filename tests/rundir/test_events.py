@@ -34,7 +34,7 @@ def expected_jobs(path):
     with htcondor2.JobEventLog(str(path)) as log:
         reference = list(log.events(stop_after=0))
     for event in reference:
-        job, kind = (event.cluster, event.proc, event.get("Subproc", 0)), event.type.name
+        job, kind = events.job_key(event.cluster, event.proc, event.get("Subproc", 0)), event.type.name
         state, code = jobs.get(job, ("PENDING", None))
         if state in ("SUCCEEDED", "FAILED", "DELETED") or kind in ("POST_SCRIPT_TERMINATED", "PRESKIP"):
             continue
@@ -72,7 +72,7 @@ def compare(path):
     for with_tries in (False, True):
         log = EventLog(path, with_tries=with_tries).update()
         found = {
-            tuple(map(int, key.split(b"."))): (record.state.name, record.exit and record.exit.code)
+            key: (record.state.name, record.exit and record.exit.code)
             for key, record in log.jobs.by_key.items()
         }
         assert (found, log.damage) == (expected_jobs(path), None)

@@ -27,13 +27,15 @@ _CHUNK = 1 << 17  # Small enough to stay in the processor's cache.
 _LONGEST_EVENT = 1 << 20
 _HIGHEST_EVENT_NUMBER = 48
 
-_HEADING = re.compile(rb"(\d{3}) \((-?\d{1,10}\.-?\d{1,10}\.-?\d{1,10})\) \d\d(?:\d\d-|/)")
-_END_OF_USUAL_HEADING = b") 20"
+_HEADING = re.compile(rb"(\d{3} \()(-?\d{1,10})\.(-?\d{1,10})\.(-?\d{1,10})\) \d\d(?:\d\d-|/)")
+_END_OF_HEADING = re.compile(rb"\) \d\d")
+# What follows the cluster in nearly every heading: proc 0, subproc 0, and the century.
+_AFTER_CLUSTER = b".000.000) 20"
 
-# Since 25.11 a submit event has `[ DAGNodeName = "a"; … ]`. All other events have `DAG Node: a`.
-_NODE = re.compile(rb'DAG(?: Node: |NodeName = ")([^"\n]*)')
 _EXIT = re.compile(rb"ormal termination \((return value|signal) (\d{1,9})\)")
-_EXIT_ZERO = b"Normal termination (return value 0)"
+# How the usual event of a success goes on after its time, and where in the event that may lie.
+_USUAL_SUCCESS = b" Job terminated.\n\t(1) Normal termination (return value 0)"
+_END_OF_USUAL_SUCCESS = 110
 _HOLD_CODES = re.compile(rb"\n\tCode (-?\d{1,10}) Subcode (-?\d{1,10})")
 _EVICTION_CODES = re.compile(rb"evicted\. Code (-?\d{1,10}) Subcode (-?\d{1,10})")
 _EVICTION_REASON = re.compile(rb"\n\tReason: (.*)")
@@ -45,8 +47,14 @@ _DURATION = re.compile(rb"(\d+) (\d\d):(\d\d):(\d\d)")
 
 
 def _node(text: bytes) -> str:
-    match = _NODE.search(text)
-    return match[1].decode("utf-8", "surrogateescape") if match else ""
+    """Return the DAG node that an event names, or ""."""
+    # Since 25.11 a submit event has `[ DAGNodeName = "a"; … ]`. All other events have `DAG Node: a`.
+    _, found, rest = text.partition(b'DAGNodeName = "')
+    if found:
+        name = rest.partition(b'"')[0]
+    else:
+        name = text.partition(b"DAG Node: ")[2].partition(b"\n")[0]
+    return name.decode("utf-8", "surrogateescape")
 
 
 def _exit(text: bytes) -> Exit | None:
@@ -101,6 +109,16 @@ def _resources(text: bytes) -> Resources:
     return resources
 
 
+def _last_heading(text: bytes, start: int) -> int | None:
+    """Return where the last heading in a text begins, at or after ``start``."""
+    found = None
+    for ending in _END_OF_HEADING.finditer(text, start):  # This is ten times as quick as looking for a heading.
+        begins = text.rfind(b"(", max(start, ending.start() - 40), ending.start()) - len(b"000 ")
+        if begins >= start and _HEADING.match(text, begins):
+            found = begins
+    return found
+
+
 class EventParser:
     """Parses one log, and counts what it cannot make sense of.
 
@@ -135,18 +153,18 @@ class EventParser:
         self.nameless = 0
         self.rest = b""
         self._parsers: dict[bytes, Callable[[JobKey, bytes], Event]] = {
-            b"000": self._submitted,
-            b"001": self._started,
-            b"002": self._interrupted,  # The executable could not be started.
-            b"004": self._interrupted,  # Evicted, or requeued after a failure.
-            b"005": self._ended,
-            b"007": self._interrupted,  # The shadow failed.
-            b"009": self._removed,
-            b"012": self._held,
-            b"013": self._released,
-            b"016": self._post_ended,
-            b"024": self._interrupted,  # The connection to the machine was lost for good.
-            b"034": self._skipped,
+            b"000 (": self._submitted,
+            b"001 (": self._started,
+            b"002 (": self._interrupted,  # The executable could not be started.
+            b"004 (": self._interrupted,  # Evicted, or requeued after a failure.
+            b"005 (": self._ended,
+            b"007 (": self._interrupted,  # The shadow failed.
+            b"009 (": self._removed,
+            b"012 (": self._held,
+            b"013 (": self._released,
+            b"016 (": self._post_ended,
+            b"024 (": self._interrupted,  # The connection to the machine was lost for good.
+            b"034 (": self._skipped,
         }
 
     def read(self, stream: BinaryIO) -> Iterator[list[Event]]:
@@ -159,7 +177,8 @@ class EventParser:
             self.rest = texts.pop()
             if texts:
                 self.offset = stream.tell() - len(self.rest)
-                yield self._parse(texts, chunk)
+                self.whole += len(texts)
+                yield self._parse_usual(texts, chunk) or self._parse_with_care(texts)
             if len(self.rest) > _LONGEST_EVENT:
                 # No event is that long, so this is a hole. Keep the memory bounded.
                 self.rest = b"\0" + self.rest[-_CHUNK:]
@@ -169,20 +188,27 @@ class EventParser:
         text = self.rest.strip(b"\0")
         return not text or (text[:3].isdigit() and len(_HEADING.findall(text)) <= 1)
 
-    def _parse(self, texts: list[bytes], chunk: bytes) -> list[Event]:
-        self.whole += len(texts)
-        headings = list(map(_HEADING.match, texts))
+    def _parse_usual(self, texts: list[bytes], chunk: bytes) -> list[Event] | None:
+        """Parse events the quick way, or return `None` if anything about them is unusual."""
         # Counting the headings of a whole chunk is much quicker than searching each event for a second one.
-        count = chunk.count(_END_OF_USUAL_HEADING) - self.rest.count(_END_OF_USUAL_HEADING)
-        if count != len(texts) or 0 in chunk or None in headings:
-            headings = list(map(self._heading_after_damage, texts))
+        headings = chunk.count(_AFTER_CLUSTER, 0, len(chunk) - len(self.rest))
+        if headings != len(texts) or 0 in chunk:
+            return None
+        parsers, counts_before = self._parsers, (self.strange, self.nameless)
+        try:
+            return [parsers[text[:5]](int(text[5 : text.index(_AFTER_CLUSTER)]), text) for text in texts]
+        except (KeyError, ValueError):
+            self.strange, self.nameless = counts_before
+            return None
 
+    def _parse_with_care(self, texts: list[bytes]) -> list[Event]:
+        """Parse events of any kind, id and time format, and find the way back in after damage."""
         result = []
-        for heading in filter(None, headings):
-            number, job = heading.groups()
-            parser = self._parsers.get(number)
-            if parser is None:
-                self.strange += int(number) > _HIGHEST_EVENT_NUMBER
+        for heading in filter(None, map(self._heading_after_damage, texts)):
+            job = events.job_key(int(heading[2]), int(heading[3]), int(heading[4]))
+            parser = self._parsers.get(heading[1])
+            if parser is None:  # It does not bear on a job's state, or is newer than this plugin.
+                self.strange += int(heading[1][:3]) > _HIGHEST_EVENT_NUMBER
                 continue
             try:
                 result.append(parser(job, heading.string))
@@ -194,16 +220,16 @@ class EventParser:
     def _heading_after_damage(self, text: bytes) -> re.Match[bytes] | None:
         """Find the event that a text ends with, though half an event or a hole may come before it."""
         after_hole = text.rfind(b"\0") + 1
-        starts = [heading.start() for heading in _HEADING.finditer(text, after_hole)]
-        if not starts:
+        start = _last_heading(text, after_hole)
+        if start is None:
             if after_hole:
                 self.torn += 1
             else:
                 self.strange += 1
             return None
-        if text[: starts[-1]].strip():
+        if text[:start].strip():
             self.torn += 1
-        return _HEADING.match(text[starts[-1] :])
+        return _HEADING.match(text[start:])
 
     def _time(self, text: bytes) -> float:
         return self._clock.time(text) if self._clock else 0.0
@@ -229,7 +255,7 @@ class EventParser:
         )
 
     def _ended(self, job: JobKey, text: bytes) -> Event:
-        ending = events.SUCCESS if text.find(_EXIT_ZERO) > 0 else _exit(text)
+        ending = events.SUCCESS if text.find(_USUAL_SUCCESS, 0, _END_OF_USUAL_SUCCESS) > 0 else _exit(text)
         if ending is None:
             raise ValueError("The event does not say how the job ended.")
         if self._clock is None:

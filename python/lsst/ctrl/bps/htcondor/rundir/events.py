@@ -13,8 +13,8 @@ import signal
 
 from .. import conventions
 
-JobKey = bytes
-"""A job's id as the log spells it, such as ``b"123.000.000"``."""
+JobKey = int | tuple[int, int, int]
+"""A job's cluster, proc and subproc. Nearly always the last two are 0, and then it is just the cluster."""
 
 # The reason that the ladder gives for its own hold, in every format of the run directory.
 # An event has no other field that could carry the exit and the request.
@@ -32,12 +32,19 @@ _BY_OWN_POLICY = re.compile(r"The job attribute \w+ expression")
 _BY_A_PERSON = "(by user "
 
 
+def job_key(cluster: int, proc: int, subproc: int) -> JobKey:
+    """Return the key of a job."""
+    return (cluster, proc, subproc) if proc or subproc else cluster
+
+
 def job_id(key: JobKey) -> str:
     """Return a job's id as ``cluster.proc``."""
-    cluster, proc, _ = key.split(b".")
-    if proc == b"000":
-        return f"{int(cluster)}.0"
-    return f"{int(cluster)}.{int(proc)}"
+    return f"{key}.0" if isinstance(key, int) else f"{key[0]}.{key[1]}"
+
+
+def cluster_of(key: JobKey) -> int:
+    """Return the first part of a job's id. It is not positive if DAGMan made the id up."""
+    return key if isinstance(key, int) else key[0]
 
 
 @dataclasses.dataclass(frozen=True, slots=True)

@@ -51,7 +51,7 @@ def _resources(event: Mapping[str, Any]) -> Resources:
 
 def _convert(event: Any) -> Event | None:
     """Return our form of an event, or `None` if it does not bear on a job's state or tries."""
-    job = b"%03d.%03d.%03d" % (event.cluster, event.proc, event.get("Subproc", 0))
+    job = events.job_key(event.cluster, event.proc, event.get("Subproc", 0))
     kind, time, ending = event.type.name, float(event.timestamp), _exit(event)
     if kind == "SUBMIT":
         return events.Submitted(job, _node(event), time)

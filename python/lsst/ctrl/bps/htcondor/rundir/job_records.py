@@ -117,7 +117,7 @@ class JobRecord:
     @property
     def cluster(self) -> int:
         """The first part of its id. It is not positive if DAGMan made the id up."""
-        return int(self.key.partition(b".")[0])
+        return events.cluster_of(self.key)
 
 
 def _end_try(
@@ -188,7 +188,9 @@ class Fold:
         record = self.by_key.get(key)
         if record is None:  # Its submit event is lost.
             record = self.by_key[key] = JobRecord(key)
-        return None if record.state in ENDED else record
+        elif record.state in ENDED:
+            return None
+        return record
 
     def _submitted(self, event: events.Submitted) -> None:
         if event.job in self.by_key:
@@ -280,7 +282,8 @@ class Fold:
         if record is None and event.job in self.by_key:  # Its submit event is lost.
             record = self.by_key[event.job]
         if record is None:  # DAGMan runs a POST script also for a job that it could not submit.
-            record = JobRecord(event.job, state=FAILED if event.job.startswith(b"-") else WmsStates.UNKNOWN)
+            was_submitted = events.cluster_of(event.job) >= 0
+            record = JobRecord(event.job, state=WmsStates.UNKNOWN if was_submitted else FAILED)
         # A copy, because an earlier reader may hold the record of a job that has ended.
         self.by_node[event.node] = dataclasses.replace(record, post_exit=event.exit)
 

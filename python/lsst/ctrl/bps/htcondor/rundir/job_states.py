@@ -133,7 +133,7 @@ def _marked_as_failed(node: Node, record: JobRecord | None, mark: Mark, evidence
 
     if match := _EXIT_IN_MARK.search(mark.details):
         ending = Exit(int(match[3]), by_signal=match[2] == "signal")
-        known = record or JobRecord(b"%d.0.0" % int(match[1] or 0))
+        known = record or JobRecord(int(match[1] or 0))
         return Job(node, FAILED, dataclasses.replace(known, state=FAILED, exit=ending, hold=None))
 
     was_cut_short = "Was STATUS" in mark.details

@@ -13,7 +13,7 @@ from lsst.ctrl.bps import WmsStates
 
 from .dagfile import DagFile, Node, summary_counts
 from .dagman_output import SubmitFailure
-from .events import Exit, Hold, Removal
+from .events import Exit, Hold, Removal, job_id
 from .job_records import JobRecord, Try
 from .layout import Layout
 from .run_status import RunStatus
@@ -69,7 +69,7 @@ class Job:
     @property
     def id(self) -> str:
         """Its id, as ``cluster.proc``, or "" if it was never submitted."""
-        return self.record.id if self.record else ""
+        return job_id(self.record.key) if self.record else ""
 
     @property
     def exit(self) -> Exit | None:
