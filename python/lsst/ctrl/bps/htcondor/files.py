@@ -7,7 +7,7 @@ import os
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TextIO
+from typing import BinaryIO, TextIO
 
 
 def open_text(path: Path, mode: str = "r") -> TextIO:
@@ -49,3 +49,20 @@ def read_tail(path: Path, size: int) -> str:
             return stream.read(size).decode(errors="replace")
     except OSError:
         return ""
+
+
+def skip_hole(stream: BinaryIO) -> None:
+    """Move past a hole, which a crash can leave in a file and which reads as any number of NUL bytes."""
+    with contextlib.suppress(OSError):  # Then the file system does not know, or the hole runs to the end.
+        stream.seek(stream.tell(), os.SEEK_DATA)
+
+
+def is_disk_full(directory: Path) -> bool:
+    """Say whether the file system of a directory has no room left. A full quota does not show."""
+    try:
+        status = os.statvfs(directory)
+    except OSError:
+        return False
+    has_no_blocks = status.f_blocks > 0 and status.f_bavail == 0
+    has_no_inodes = status.f_files > 0 and status.f_favail == 0
+    return has_no_blocks or has_no_inodes

@@ -8,7 +8,7 @@ import re
 from collections.abc import Set
 from pathlib import Path
 
-from ..files import read_tail
+from ..files import read_tail, skip_hole
 
 _HEAD = 1 << 15
 _TAIL = 1 << 17
@@ -134,6 +134,8 @@ def _scan(path: Path, start: int, wanted: Set[str]) -> dict[str, SubmitFailure]:
     with open(path, "rb") as stream:
         stream.seek(start)
         while data := stream.read(_CHUNK):
+            if data[-1] == 0:
+                skip_hole(stream)
             chunk = overlap + data
             overlap = chunk[-_HEAD:]
             if b" submit try " not in chunk and b" submit failed after " not in chunk:

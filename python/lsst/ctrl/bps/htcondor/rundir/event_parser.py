@@ -13,10 +13,12 @@ from __future__ import annotations
 
 import functools
 import re
+import sys
 from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
 from ..conventions import TRANSFER_HOLDS
+from ..files import skip_hole
 from . import events
 from .event_times import Clock
 from .events import Event, Exit, Hold, JobKey, Release, Removal, Resources
@@ -26,6 +28,7 @@ SEPARATOR = b"\n...\n"
 _CHUNK = 1 << 17  # Small enough to stay in the processor's cache.
 _LONGEST_EVENT = 1 << 20
 _HIGHEST_EVENT_NUMBER = 48
+_ROW_WIDTH = 64
 
 _HEADING = re.compile(rb"(\d{3} \()(-?\d{1,10})\.(-?\d{1,10})\.(-?\d{1,10})\) \d\d(?:\d\d-|/)")
 _END_OF_HEADING = re.compile(rb"\) \d\d")
@@ -39,7 +42,7 @@ _END_OF_USUAL_SUCCESS = 110
 _HOLD_CODES = re.compile(rb"\n\tCode (-?\d{1,10}) Subcode (-?\d{1,10})")
 _EVICTION_CODES = re.compile(rb"evicted\. Code (-?\d{1,10}) Subcode (-?\d{1,10})")
 _EVICTION_REASON = re.compile(rb"\n\tReason: (.*)")
-_SLOT = re.compile(rb"\n\tSlotName: (?:[^@\n]*@)*(.+)")
+_SLOT = re.compile(rb"\n\tSlotName: (.+)")
 _ALIAS = re.compile(rb"alias=([^&>\n]+)")
 _ADDRESS = re.compile(rb"host: <([^?>\n]{1,100}):\d+")
 _SLOT_MEMORY = re.compile(rb"\n\tMemory = (\d{1,10})")
@@ -70,8 +73,8 @@ def _reason(text: bytes) -> str:
 
 @functools.lru_cache(maxsize=4096)
 def _machine_name(name: bytes) -> str:
-    """Return one string for all the tries of a machine."""
-    return name.decode(errors="replace")
+    """Return the machine in a name such as ``slot1_2@glidein_7@node3``, as one string for all its tries."""
+    return sys.intern(name.rpartition(b"@")[2].decode(errors="replace"))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -83,13 +86,13 @@ def _cpu_seconds(line: bytes) -> int:
     return total
 
 
-def _table_row(text: bytes, name: bytes) -> list[bytes]:
-    """Return a resource's cells: its usage if that is known, its request, and the slot's share."""
-    start = text.rfind(name)
-    if start < 0:
-        return []
-    line = text[start : start + 80].partition(b"\n")[0]
-    return line.partition(b":")[2].split()
+@functools.lru_cache(maxsize=1 << 14)
+def _usage_and_request(row: bytes) -> tuple[int | None, int | None]:
+    """Read a row of the table of resources. Its cells are the usage if known, the request, and the share."""
+    cells = row.partition(b"\n")[0].partition(b":")[2].split()
+    usage = int(cells[0].partition(b".")[0]) if len(cells) >= 3 else None
+    request = int(cells[-2]) if len(cells) >= 2 else None
+    return usage, request
 
 
 def _resources(text: bytes) -> Resources:
@@ -97,15 +100,13 @@ def _resources(text: bytes) -> Resources:
     start = text.find(b"\tUsr ")
     if start > 0:
         resources.cpu_seconds = _cpu_seconds(text[start : start + 40])
-    cpus = _table_row(text, b"   Cpus ")
-    if len(cpus) >= 2:
-        resources.cpus = int(cpus[-2])
-    memory = _table_row(text, b"   Memory (MB)")
-    if len(memory) >= 2:
-        resources.request = int(memory[-2])
-    if len(memory) >= 3:
-        # A job that ends before it is first measured shows 0.
-        resources.peak = int(memory[0].partition(b".")[0]) or None
+    start = text.rfind(b"   Cpus ")
+    if start > 0:
+        resources.cpus = _usage_and_request(text[start : start + _ROW_WIDTH])[1] or 1
+    start = text.rfind(b"   Memory (MB)")
+    if start > 0:
+        peak, resources.request = _usage_and_request(text[start : start + _ROW_WIDTH])
+        resources.peak = peak or None  # A job that ends before it is first measured shows 0.
     return resources
 
 
@@ -172,6 +173,10 @@ class EventParser:
         stream.seek(self.offset)
         self.rest = b""
         while data := stream.read(_CHUNK):
+            if data[0] == 0 and data.count(0) == len(data):  # Nothing before a hole is of any use.
+                self.rest = b"\0"
+                skip_hole(stream)
+                continue
             chunk = self.rest + data
             texts = chunk.split(SEPARATOR)
             self.rest = texts.pop()
@@ -180,7 +185,7 @@ class EventParser:
                 self.whole += len(texts)
                 yield self._parse_usual(texts, chunk) or self._parse_with_care(texts)
             if len(self.rest) > _LONGEST_EVENT:
-                # No event is that long, so this is a hole. Keep the memory bounded.
+                # No event is that long, so treat it like a hole, to keep the memory bounded.
                 self.rest = b"\0" + self.rest[-_CHUNK:]
 
     def rest_is_part_of_an_event(self) -> bool:

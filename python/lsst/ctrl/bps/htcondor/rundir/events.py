@@ -61,6 +61,11 @@ class Exit:
         """Whether it exited with 0."""
         return self.code == 0 and not self.by_signal
 
+    @property
+    def is_sigterm(self) -> bool:
+        """Whether it was told to stop, as each job of a glidein is when Slurm cancels that."""
+        return self.code == (signal.SIGTERM if self.by_signal else 128 + signal.SIGTERM)
+
 
 SUCCESS = Exit(0)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from .dagfile import DagFile, Edge, read_dag
 from .event_log import EventLog
-from .nodestatus import Mark, read_marks
+from .nodestatus import Marks, read_marks
 from .submitfile import read_commands
 
 _Version = tuple[int, int]
@@ -32,7 +32,7 @@ class FileCache:
         self.with_tries = with_tries
         self._logs: dict[Path, EventLog] = {}
         self._dags: dict[Path, tuple[_Version, DagFile]] = {}
-        self._marks: dict[Path, tuple[_Version, dict[str, Mark]]] = {}
+        self._marks: dict[Path, tuple[_Version, Marks]] = {}
         self._edges: dict[Path, list[Edge]] = {}
         self.commands = functools.cache(read_commands)
         """Returns the commands of a submit file."""
@@ -60,12 +60,12 @@ class FileCache:
             self._edges[file.path] = list(file.edges())
         return self._edges[file.path]
 
-    def marks(self, path: Path) -> dict[str, Mark]:
+    def marks(self, path: Path) -> Marks:
         """Return the marks in a node status file."""
         try:
             version = _version(path)
         except OSError:
-            return {}
+            return Marks()
         if path not in self._marks or self._marks[path][0] != version:
             self._marks[path] = version, read_marks(path)
         return self._marks[path][1]

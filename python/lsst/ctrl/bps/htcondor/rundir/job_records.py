@@ -37,7 +37,7 @@ class Outcome(enum.Enum):
 
     OUT_OF_MEMORY = enum.auto()
     INTERRUPTED = enum.auto()
-    """It was evicted, removed, or held by a person, which says nothing about the job."""
+    """It was evicted, removed, told to stop, or held by a person, which says nothing about the job."""
 
 
 @dataclasses.dataclass(slots=True)
@@ -233,7 +233,8 @@ class Fold:
         if record.state is RUNNING:
             record.state = PENDING
         record.setback = event.failed_transfer or record.setback
-        outcome = Outcome.FAILED if event.exit else Outcome.INTERRUPTED
+        has_failed = event.exit and not event.exit.is_sigterm
+        outcome = Outcome.FAILED if has_failed else Outcome.INTERRUPTED
         if ended := _end_try(record, event.time, outcome, event.resources):
             ended.exit = event.exit
 

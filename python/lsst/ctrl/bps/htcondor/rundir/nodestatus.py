@@ -7,9 +7,10 @@ import enum
 import re
 from pathlib import Path
 
-from ..files import read_tail
+from ..files import read_tail, skip_hole
 
-_NODE = re.compile(rb'Node = "(.*)";\n  NodeStatus = ([1-7]);.*\n  StatusDetails = "(.*)";\n')
+_NODE = re.compile(rb'\n  Node = "(.*)";\n  NodeStatus = ([1-7]);.*\n  StatusDetails = "(.*)";')
+_CHUNK = 1 << 20
 _DAG = re.compile(rb'DagStatus = (\d); /\* "\w+ \((\w*)\)"')
 
 
@@ -39,19 +40,35 @@ class Mark:
         return "submit failed" in self.details or "DAGMAN error -1001" in self.details
 
 
-def read_marks(path: Path) -> dict[str, Mark]:
-    """Return the mark of each node that is past waiting for its parents."""
+@dataclasses.dataclass(frozen=True, slots=True)
+class Marks:
+    """What a node status file says."""
+
+    by_node: dict[str, Mark] = dataclasses.field(default_factory=dict)
+    """The mark of each node that is past waiting for its parents."""
+
+    has_hole: bool = False
+
+
+def read_marks(path: Path) -> Marks:
+    """Read a node status file, a part at a time. One that cannot be read has no marks."""
+    without_details = {b"%d" % status: Mark(status) for status in Status}
+    marks, has_hole, rest = {}, False, b""
     try:
-        data = path.read_bytes()
+        with open(path, "rb") as stream:
+            while data := stream.read(_CHUNK):
+                if 0 in data:
+                    has_hole = True
+                    skip_hole(stream)
+                records, _, rest = (rest[-_CHUNK:] + data).rpartition(b"\n]\n")
+                for node, status, details in _NODE.findall(records):
+                    mark = without_details[status]
+                    if details:
+                        mark = Mark(mark.status, details.decode(errors="replace"))
+                    marks[node.decode("utf-8", "surrogateescape")] = mark
     except OSError:
-        return {}
-    plain = {b"%d" % status: Mark(status) for status in Status}
-    marks = {}
-    for match in _NODE.finditer(data):
-        node, status, details = match.groups()
-        mark = Mark(plain[status].status, details.decode(errors="replace")) if details else plain[status]
-        marks[node.decode(errors="surrogateescape")] = mark
-    return marks
+        return Marks()
+    return Marks(marks, has_hole)
 
 
 def read_dag_mark(path: Path) -> Mark | None:

@@ -19,7 +19,7 @@ from .job_logs import from_job_logs
 from .job_records import DELETED, ENDED, FAILED, SUCCEEDED, JobRecord
 from .job_states import Evidence
 from .layout import Layout, find_layout
-from .nodestatus import Mark, Status
+from .nodestatus import Mark, Marks, Status
 from .run import Dag, Job, Run
 from .run_status import RunStatus, damage_at_ends, read_status
 
@@ -201,7 +201,10 @@ class _Reading:
     ) -> Evidence:
         """Read DAGMan's other files, for the jobs whose end is not in the event log."""
         marks_path, output = self._layout.file(file.path, ".node_status"), self._layout.output(file.path)
-        marks = self._cache.marks(marks_path) if has_started else {}
+        marks_file = self._cache.marks(marks_path) if has_started else Marks()
+        marks = marks_file.by_node
+        if marks_file.has_hole:
+            self._damage[marks_path] = Damage.GARBLED
         earlier_successes = {}
         for earlier in self._earlier_logs(file):
             for node, record in earlier.jobs.by_node.items():
@@ -210,6 +213,7 @@ class _Reading:
                     earlier_successes[node] = record
 
         lacks_events = has_started and self._lacks_events(log, state, marks, output)
+        lacks_marks = marks_file.has_hole or not nodestatus.is_whole(marks_path)
         if lacks_events and log.damage:
             self._damage[log.path] = log.damage
         unexplained = [job for job in in_doubt if job.node.node not in earlier_successes]
@@ -223,7 +227,7 @@ class _Reading:
             rescued=read_rescued(file.path),
             earlier_successes=earlier_successes,
             submit_failures=self._submit_failures(output, unexplained, marks) if has_started else {},
-            is_blind=lacks_events and state is not DELETED and not nodestatus.is_whole(marks_path),
+            is_blind=lacks_events and lacks_marks and state is not DELETED,
             is_log_understood=not (has_started and log.damage is Damage.NOT_UNDERSTOOD),
         )
 
@@ -247,8 +251,10 @@ class _Reading:
         def may_have_lost_events(job: Job) -> bool:
             if job.node.kind not in PAYLOAD_KINDS or (job.record and job.record.state in ENDED):
                 return False
+            if lacks_events or (job.record and state in ENDED):
+                return True
             mark = marks.get(job.node.node)
-            return lacks_events or (mark is not None and mark.status in (Status.DONE, Status.ERROR))
+            return (mark is not None and mark.status in (Status.DONE, Status.ERROR))
 
         suspects = list(filter(may_have_lost_events, jobs))
         dagman_cluster = int(self._status.id.partition(".")[0] or 0)
