@@ -207,6 +207,8 @@ def _step_failed(run: Run, finding: findings.StepFailed) -> Words:
             return Words("Its PRE command failed", advice)
         case Step.POST:
             return Words("Its POST command failed", advice)
+        case Step.POST_OWED:
+            return Words("Its job succeeded, but its POST command was killed", _restart(run))
         case Step.SUBMIT:
             return Words(_with_message("DAGMan could not submit it", finding.message), advice)
         case Step.OTHER:

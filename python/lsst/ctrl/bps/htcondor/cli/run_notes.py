@@ -70,7 +70,7 @@ def _ladder_note(item: OverruledLadder) -> str:
 
 def run_notes(run: Run, diagnosis: Diagnosis) -> list[str]:
     """Return the sentences about what is wrong with a run, apart from its causes."""
-    notes = [*_dagman_notes(run), *_provisioning_notes(run)]
+    notes = [*run_messages.describe_standstill(run), *_dagman_notes(run), *_provisioning_notes(run)]
     notes += map(_ladder_note, diagnosis.overruled_ladders[:_MOST_OF_A_KIND])
     if others := diagnosis.overruled_ladders[_MOST_OF_A_KIND:]:
         notes.append(

@@ -15,6 +15,8 @@ from rich.table import Table
 from lsst.ctrl.bps import WmsStates
 
 from ..manage.held_jobs import confirm_releases
+from ..manage.lost_jobs import QUIET_SECONDS, find_lost_jobs
+from ..manage.run_messages import describe_standstill
 from ..rundir.reader import RunReader
 from ..rundir.run import Run
 from .terminal import plain
@@ -31,6 +33,7 @@ _STYLES = {
     WmsStates.UNKNOWN: "magenta",
 }
 _FORECAST_SECONDS = 1800.0
+_SECONDS_BETWEEN_QUESTIONS = 60.0
 
 
 class Forecast:
@@ -77,6 +80,25 @@ def _progress(counts: _Counts) -> str:
     return ", ".join(parts)
 
 
+class _ScheddChecks:
+    """Has the schedd confirm what the files say, but does not ask it again and again about a quiet run."""
+
+    def __init__(self) -> None:
+        self._quiet_run: Run | None = None
+        self._asked_at = 0.0
+
+    def apply(self, run: Run) -> Run:
+        """Return the run with the schedd's corrections."""
+        since_asking = time.monotonic() - self._asked_at
+        is_unchanged = run.quiet_seconds > since_asking + QUIET_SECONDS
+        if self._quiet_run and is_unchanged and since_asking < _SECONDS_BETWEEN_QUESTIONS:
+            return self._quiet_run
+        checked = find_lost_jobs(confirm_releases(run))
+        self._quiet_run = checked if run.quiet_seconds >= QUIET_SECONDS else None
+        self._asked_at = time.monotonic()
+        return checked
+
+
 class _ChangePrinter:
     """Prints what has changed, for output that is not a terminal."""
 
@@ -103,14 +125,16 @@ def watch(console: Console, root: Path, interval: float, linger: float) -> WmsSt
     A run that did not succeed gets ``linger`` seconds to be restarted.
     """
     reader = RunReader(root)
+    checks = _ScheddChecks()
     forecast = Forecast()
     printer = _ChangePrinter(console)
     last_seen_live = time.monotonic()
     with contextlib.ExitStack() as stack:
         live = stack.enter_context(Live(console=console, auto_refresh=False)) if console.is_terminal else None
         while True:
-            run = confirm_releases(reader.read())
-            title, labels, notes = _title(run, forecast), run.counts(), list(run.warnings)
+            run = checks.apply(reader.read())
+            title, labels = _title(run, forecast), run.counts()
+            notes = [*describe_standstill(run), *run.warnings]
             if live:
                 live.update(_bars(title, labels, notes), refresh=True)
             else:

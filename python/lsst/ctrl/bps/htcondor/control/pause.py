@@ -15,6 +15,7 @@ from .. import expressions
 from ..conventions import PAUSE_REASON
 from ..errors import BadInputError, DeniedError
 from ..manage import constraints, finding, job_ads
+from ..manage.waking import end_cool_down
 from ..pool.schedd import Schedd
 from ..pool.session import Session
 
@@ -24,8 +25,6 @@ _MUST_BE_HELD = f"JobStatus == {job_ads.IDLE} || (JobStatus == {job_ads.RUNNING}
 
 _MOST_ROUNDS_OF_HOLDING = 10
 
-_SECONDS_FOR_DAGMAN_TO_EXIT = 30.0
-
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class _QueuedRun:
@@ -34,22 +33,19 @@ class _QueuedRun:
     schedd: Schedd
     root: Path
 
-    def _among_ours(self, condition: str) -> str:
+    def among_ours(self, condition: str) -> str:
+        """Return a condition narrowed to this run."""
         return expressions.all_of(constraints.in_directory(self.root), condition)
 
     def count(self, condition: str) -> int:
         """Return how many jobs there are."""
-        return len(self.schedd.query(self._among_ours(condition), ["ClusterId"]))
+        return len(self.schedd.query(self.among_ours(condition), ["ClusterId"]))
 
     def act(self, action: str, condition: str) -> None:
         """Hold or release jobs."""
-        totals = self.schedd.act(action, self._among_ours(condition), PAUSE_REASON)
+        totals = self.schedd.act(action, self.among_ours(condition), PAUSE_REASON)
         if totals.get("TotalPermissionDenied"):
             raise DeniedError(f"Permission denied by {self.schedd}: the run belongs to someone else.")
-
-    def edit(self, condition: str, name: str, expression: str) -> None:
-        """Set an attribute of jobs."""
-        self.schedd.edit(self._among_ours(condition), name, expression)
 
 
 def _find_live_run(session: Session, given: object, everywhere: bool) -> _QueuedRun:
@@ -61,20 +57,6 @@ def _find_live_run(session: Session, given: object, everywhere: bool) -> _Queued
             f"The run in {root} is not under way. To run it again: bps restart --id {shlex.quote(str(root))}"
         )
     return run
-
-
-def _end_cool_down(session: Session, run: _QueuedRun) -> None:
-    """Let the paused DAGMans start as soon as they are released.
-
-    Since HTCondor 25.10, the schedd takes the exit of a held DAGMan for a
-    failure, and waits five minutes before it starts that job again. It sets
-    the end of that wait when the DAGMan exits, so we must not clear it sooner.
-    """
-    paused_dagman = f"{_IS_PAUSED} && {constraints.IS_DAGMAN}"
-    end = time.monotonic() + min(_SECONDS_FOR_DAGMAN_TO_EXIT, session.remaining() / 2)
-    while run.count(f"{paused_dagman} && CurrentHosts > 0") and time.monotonic() < end:
-        time.sleep(0.5)
-    run.edit(f"{paused_dagman} && JobCoolDownExpiration > 0", "JobCoolDownExpiration", "0")
 
 
 def pause(given: object, everywhere: bool = False) -> int:
@@ -133,7 +115,7 @@ def resume(given: object, everywhere: bool = False) -> int:
         paused = run.count(_IS_PAUSED)
         if not paused:
             return 0
-        _end_cool_down(session, run)
+        end_cool_down(session, run.schedd, run.among_ours(f"{_IS_PAUSED} && {constraints.IS_DAGMAN}"))
         run.act("Release", _IS_PAUSED)
         if run.count(_IS_PAUSED):
             raise DeniedError(f"Some jobs of the run cannot be released on {run.schedd}. Is the run yours?")

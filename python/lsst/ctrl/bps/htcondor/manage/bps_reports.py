@@ -93,6 +93,7 @@ def _specific_info(run: Run, troubled: list[Job]) -> WmsSpecificInfo:
     failures = [failure for dag in run.top.walk() for failure in dag.submit_failures]
     _add_warnings(info, "submit_error", run_messages.describe_submit_failures(run, failures))
     _add_warnings(info, "dagman_error", run_messages.describe_dagman_failures(run))
+    _add_warnings(info, "standstill", run_messages.describe_standstill(run))
     return info
 
 

@@ -12,6 +12,7 @@ from ..pool.schedd import Ad, Schedd, job_id
 from ..pool.session import Answers, Session
 from . import constraints, ids, job_ads
 from .cancel_scope import Scope, find_scope
+from .waking import wake_dagmans
 
 _LOG = logging.getLogger(__name__)
 _FORCE = "-forcex"
@@ -124,13 +125,15 @@ def list_jobs(
     return listed
 
 
-def _remove(schedd: Schedd, constraint: str, force: bool) -> bool:
+def _remove(session: Session, schedd: Schedd, constraint: str, force: bool) -> bool:
     """Remove the matching jobs, and say whether there were any."""
     before = schedd.query(constraint, job_ads.JOB_ATTRIBUTES)
     if not before:
         return False
+    unless_spared = None if force else wake_dagmans(session, schedd, before)
     # If the call is repeated, it must spare the final job, which DAGMan submits after the first call.
-    seen = expressions.all_of(constraint, f"ClusterId <= {max(ad['ClusterId'] for ad in before)}")
+    newest = max(ad["ClusterId"] for ad in before)
+    seen = expressions.all_of(constraint, f"ClusterId <= {newest}", unless_spared)
     schedd.act("Remove", seen, "Cancelled through bps")
     if force:
         schedd.act("RemoveX", constraint, "Cancelled through bps, by force")
@@ -146,7 +149,7 @@ def cancel(given: object, pass_thru: str | None) -> None:
     with Session() as session:
         scope = find_scope(session, "" if given is None else given, everywhere=False)
         constraint = expressions.all_of(scope.constraint, wanted)
-        removed = [_remove(schedd, constraint, force) for schedd in scope.schedds]
+        removed = [_remove(session, schedd, constraint, force) for schedd in scope.schedds]
     if not any(removed):
         also = " and meets the constraint" if wanted else ""
         raise ids.NotFoundError(f"No job of {given} is in the queue{also}.")

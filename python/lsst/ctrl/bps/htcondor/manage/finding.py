@@ -18,6 +18,7 @@ HISTORY_DAYS = 14.0
 """How far back an id is looked for, unless the user asks for more."""
 
 DAY = 86400
+_QUICK_LOOK_SECONDS = 4.0
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -158,3 +159,13 @@ def home_schedd(session: Session, run: FoundRun, patience: float = math.inf) -> 
     if answers.failures:
         raise UnreachableError("\n".join([f"Cannot tell where the run in {run.root} is.", *answers.missing]))
     return session.local(patience)
+
+
+def schedd_for_a_quick_look(session: Session, status: RunStatus) -> Schedd:
+    """Return a run's schedd for a question that a report on its directory can do without.
+
+    Such a report must be quick also where no schedd can be reached, so the
+    schedd gets one try of a few seconds.
+    """
+    name = status.info.schedd if status.info else ""
+    return Schedd(session, name, is_local=not name, patience=_QUICK_LOOK_SECONDS, tries_again=False)

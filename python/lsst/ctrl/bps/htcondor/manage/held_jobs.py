@@ -8,21 +8,20 @@ overrule that, and only the schedd knows.
 from __future__ import annotations
 
 import dataclasses
-import time
 
 from lsst.ctrl.bps import WmsStates
 
 from .. import expressions
 from ..errors import PluginError
-from ..pool.schedd import Ad, Schedd, job_id
+from ..pool.schedd import Ad, job_id
 from ..pool.session import Session
-from ..rundir.run import Dag, Job, Obstacle, Run
+from ..rundir.run import Obstacle, Run
 from . import constraints, job_ads
+from .finding import schedd_for_a_quick_look
 
 HOLD_ATTRIBUTES = ("ClusterId", "ProcId", "JobStatus", "NumHolds", "PeriodicRelease", "PeriodicRemove")
 """What `obstacle_to_release` needs of a job's ad, with the expressions evaluated."""
 
-_PATIENCE = 4.0
 # A schedd applies its jobs' rules every 20 minutes at the least.
 _OVERDUE_SECONDS = 3600
 
@@ -42,31 +41,11 @@ def _ask_schedd(run: Run) -> dict[str, Obstacle]:
     """Return the held jobs of a run that will stay held, by id."""
     held = expressions.all_of(constraints.in_directory(run.path), f"JobStatus == {job_ads.HELD}")
     with Session() as session:
-        # A report on a directory must be quick also where no schedd can be reached.
-        name = run.status.info.schedd if run.status.info else ""
-        schedd = Schedd(session, name, is_local=not name, patience=_PATIENCE, tries_again=False)
+        schedd = schedd_for_a_quick_look(session, run.status)
         ads = schedd.query(held, HOLD_ATTRIBUTES)
         limit = schedd.release_limit() if ads else None
     obstacles = {job_id(ad): obstacle_to_release(ad, limit) for ad in ads}
     return {key: obstacle for key, obstacle in obstacles.items() if obstacle}
-
-
-def _seconds_since_last_event(run: Run) -> float:
-    times = []
-    for dag in run.top.walk():
-        try:
-            times.append(run.layout.node_log(dag.file.path).stat().st_mtime)
-        except OSError:  # A group that has not started.
-            continue
-    return time.time() - max(times) if times else 0.0
-
-
-def _with_jobs(dag: Dag, replacements: dict[int, Job]) -> Dag:
-    return dataclasses.replace(
-        dag,
-        jobs=[replacements.get(id(job), job) for job in dag.jobs],
-        inner={name: _with_jobs(inner, replacements) for name, inner in dag.inner.items()},
-    )
 
 
 def confirm_releases(run: Run) -> Run:
@@ -84,7 +63,7 @@ def confirm_releases(run: Run) -> Run:
     try:
         obstacles = _ask_schedd(run)
     except PluginError:
-        if _seconds_since_last_event(run) < _OVERDUE_SECONDS:
+        if run.quiet_seconds < _OVERDUE_SECONDS:
             warning = (
                 f"{len(waiting)} held jobs count as PENDING, because their own rules release them."
                 " The schedd could not be asked whether the site's rules allow that."
@@ -98,8 +77,5 @@ def confirm_releases(run: Run) -> Run:
     if not stuck:
         return run
     return dataclasses.replace(
-        run,
-        top=_with_jobs(run.top, stuck),
-        jobs=tuple(stuck.get(id(job), job) for job in run.jobs),
-        obstacles={job.id: obstacles[job.id] for job in stuck.values()},
+        run.with_jobs(stuck), obstacles={job.id: obstacles[job.id] for job in stuck.values()}
     )

@@ -16,7 +16,7 @@ from ..pool.schedd import Ad, Schedd, job_id
 from ..pool.session import Session
 from ..rundir.reader import RunReader
 from ..rundir.run_status import RunStatus
-from . import bps_reports, constraints, finding, held_jobs, ids, job_ads
+from . import bps_reports, constraints, finding, held_jobs, ids, job_ads, lost_jobs
 from .finding import FoundJob, FoundRun
 
 _NODE_ATTRIBUTES = (*held_jobs.HOLD_ATTRIBUTES, "Iwd", "JobUniverse", "DAGManNodesLog")
@@ -86,6 +86,8 @@ def status(given: object, days: float | None, everywhere: bool) -> tuple[WmsStat
 @in_bulk()
 def _report_from_files(found: FoundRun, detailed: bool) -> tuple[WmsRunReport, tuple[str, ...]]:
     run = held_jobs.confirm_releases(RunReader(found.root).read(found.status))
+    if detailed:
+        run = lost_jobs.find_lost_jobs(run)
     return bps_reports.from_run(run, detailed), run.warnings
 
 

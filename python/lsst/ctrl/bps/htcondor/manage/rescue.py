@@ -22,6 +22,7 @@ from ..rundir.journal import Tuning
 from ..rundir.layout import rescue_files
 from ..rundir.run import Dag, Job, Run
 from ..rundir.submitfile import read_commands, set_commands
+from .owed_posts import with_only_posts
 from .restart_memory import memory_lines, write_tuning
 
 # The lines in which the published plugin's DAGs use files of its installation.
@@ -48,7 +49,7 @@ def done_nodes(dag: Dag) -> set[str]:
     done = {
         job.node.node
         for job in dag.jobs
-        if job.state is WmsStates.SUCCEEDED and job.node.kind not in always_run
+        if job.state is WmsStates.SUCCEEDED and not job.owes_post and job.node.kind not in always_run
     }
     for group in [job.node.node for job in dag.jobs if job.node.kind is Kind.SUBDAG]:
         is_complete = group in done and group in dag.inner and _is_complete(dag.inner[group])
@@ -107,7 +108,7 @@ def _rewrite_dag(run: Run, dag: Dag, additions: list[str]) -> None:
     with_post = [job.node for job in dag.jobs if job.node.node in dag.file.with_post]
     directories = {node.node: node.directory.removeprefix(str(run.path)).lstrip("/") for node in with_post}
     with open_text(dag.file.path) as old, replacing(dag.file.path) as new:
-        for line in old:
+        for line in with_only_posts(old, {job.node.node for job in dag.jobs if job.owes_post}):
             if line.startswith(conventions.RESTART_MARK):
                 break
             if not line.endswith("\n"):

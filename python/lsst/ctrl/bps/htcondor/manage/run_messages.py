@@ -5,10 +5,11 @@ from __future__ import annotations
 import shlex
 
 from .. import conventions
+from ..rundir.dagman_crashes import Crashes
 from ..rundir.dagman_output import SubmitFailure
 from ..rundir.events import Remover
 from ..rundir.provisioning_job import Provisioning, ProvisioningStatus
-from ..rundir.run import Obstacle, Run
+from ..rundir.run import Dag, Obstacle, Run
 from ..text import printable, without_ids
 
 _MOST_REASONS = 5
@@ -83,3 +84,54 @@ def describe_dagman_failures(run: Run) -> list[str]:
             without_ids(said), printable(f"{who} failed, though none of its jobs did. {said}")
         )
     return list(sentences.values())[:_MOST_REASONS]
+
+
+def _describe_crashes(run: Run, dag: Dag, crashes: Crashes) -> str:
+    who = "DAGMan" if dag is run.top else f"The DAGMan of {dag.file.path.name}"
+    how = f"signal {crashes.exit.code}" if crashes.exit.by_signal else f"exit code {crashes.exit.code}"
+    said = f" It said: {crashes.error}" if crashes.error else ""
+    if crashes.count == 1:
+        return (
+            f"{who} died with {how}, and waits for the schedd to start it again. If it keeps dying, the run"
+            f" cannot end by itself.{said}"
+        )
+    history = f"its last {crashes.count} starts ended with {how}"
+    return f"The run cannot end by itself. {who} keeps dying: {history}.{said}"
+
+
+def describe_standstill(run: Run) -> list[str]:
+    """Return why a live run cannot end by itself, followed by the way out. It is empty if the run can."""
+    restart = restart_command(run)
+    if run.is_dagman_gone:
+        return [
+            f"The run cannot end by itself. Its DAGMan, {run.status.id}, is no longer in the queue and"
+            " logged no end, so the states of its unfinished jobs are out of date.",
+            printable(
+                f"A restart loses no finished work. Cancel any jobs that are left, and then run: {restart}"
+            ),
+        ]
+    sentences = [_describe_crashes(run, dag, dag.crashes) for dag in run.top.walk() if dag.crashes][
+        :_MOST_REASONS
+    ]
+    if run.lost_jobs:
+        count = len(run.lost_jobs)
+        which = (
+            f"{run.lost_jobs[0]}, which has"
+            if count == 1
+            else f"{count} jobs, such as {run.lost_jobs[0]}, that have"
+        )
+        sentences.append(
+            f"The run cannot end by itself. DAGMan waits for {which} left the queue without an end in the"
+            " event log."
+        )
+    elif run.has_torn_log:
+        sentences.append(
+            "An event is torn out of the log. If the run stops moving, DAGMan is waiting for that event,"
+            " and the run cannot end by itself."
+        )
+    if not sentences:
+        return []
+    cancel = f"bps cancel --id {shlex.quote(str(run.path))}"
+    sentences.append(f"This way out loses no finished work. When no job is running, run: {cancel}")
+    sentences.append(f"When the run has then ended, run: {restart}")
+    return list(map(printable, sentences))

@@ -84,6 +84,27 @@ def was_told_to_stop(path: Path) -> bool:
     return "Received SIGUSR1" in _last_start(path)
 
 
+def has_started_since(path: Path, size: int) -> bool:
+    """Say whether DAGMan has read its DAG since the file had this size."""
+    try:
+        with open(path, "rb") as stream:
+            stream.seek(size)
+            return b"Bootstrapping..." in stream.read(_CHUNK)
+    except OSError:
+        return False
+
+
+def has_recovered(path: Path) -> bool:
+    """Say whether DAGMan's latest start has got through its old events, and is at work."""
+    return "DAG status:" in _last_start(path).rpartition("[recovery mode]")[2]
+
+
+def last_crash(path: Path) -> str:
+    """Return the last error that DAGMan logged as it died, in any of its latest starts, or ""."""
+    errors = [line for line in _lines(read_tail(path, _TAIL)) if line.startswith('ERROR "')]
+    return errors[-1][:_LONGEST_COMPLAINT] if errors else ""
+
+
 def exited_without_submitting(path: Path) -> bool:
     """Say whether DAGMan ran to its end and never put a job in the queue."""
     text = read_tail(path, _TAIL)

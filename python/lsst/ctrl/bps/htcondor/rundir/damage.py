@@ -7,6 +7,8 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from ..files import is_disk_full
+
 _MOST_PATHS_NAMED = 5
 _INSTEAD = "The run's other files are used instead."
 
@@ -18,6 +20,7 @@ class Damage(enum.Enum):
     EMPTY = f"is empty. {_INSTEAD}"
     FORBIDDEN = f"may not be read by you (permission denied). {_INSTEAD}"
     UNREADABLE = f"cannot be read. {_INSTEAD}"
+    NOT_WRITTEN = "could not be written when the run was submitted, but the submission arrived."
     CUT_OFF = f"is cut off. {_INSTEAD}"
     INCOMPLETE = f"lacks some events. {_INSTEAD}"
     GARBLED = f"has text that is torn or cannot be read. {_INSTEAD}"
@@ -58,6 +61,10 @@ def describe_damage(damaged: Mapping[Path, Damage]) -> list[str]:
     for path, damage in damaged.items():
         paths_by_damage.setdefault(damage, []).append(path)
     warnings = []
+    if damaged and is_disk_full(directory := next(iter(damaged)).parent):
+        warnings.append(
+            f"The disk that holds {directory} is full, so the run's files cannot be written. Free some space."
+        )
     for damage, paths in paths_by_damage.items():
         is_dialect = damage in (Damage.OTHER_DIALECT, Damage.NOT_UNDERSTOOD)
         if len(paths) > (1 if is_dialect else _MOST_PATHS_NAMED):

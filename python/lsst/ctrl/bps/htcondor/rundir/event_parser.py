@@ -54,10 +54,9 @@ def _node(text: bytes) -> str:
     # Since 25.11 a submit event has `[ DAGNodeName = "a"; … ]`. All other events have `DAG Node: a`.
     _, found, rest = text.partition(b'DAGNodeName = "')
     if found:
-        name = rest.partition(b'"')[0]
-    else:
-        name = text.partition(b"DAG Node: ")[2].partition(b"\n")[0]
-    return name.decode("utf-8", "surrogateescape")
+        return rest.partition(b'"')[0].decode("utf-8", "surrogateescape")
+    rest = text.partition(b"DAG Node: ")[2]
+    return rest.partition(b"\n")[0].decode("utf-8", "surrogateescape")
 
 
 def _exit(text: bytes) -> Exit | None:
@@ -113,7 +112,9 @@ def _resources(text: bytes) -> Resources:
 def _last_heading(text: bytes, start: int) -> int | None:
     """Return where the last heading in a text begins, at or after ``start``."""
     found = None
-    for ending in _END_OF_HEADING.finditer(text, start):  # This is ten times as quick as looking for a heading.
+    for ending in _END_OF_HEADING.finditer(
+        text, start
+    ):  # This is ten times as quick as looking for a heading.
         begins = text.rfind(b"(", max(start, ending.start() - 40), ending.start()) - len(b"000 ")
         if begins >= start and _HEADING.match(text, begins):
             found = begins

@@ -43,16 +43,16 @@ def from_job_logs(nodes: Iterable[Node], dagman_cluster: int, with_tries: bool) 
     newest_in = functools.cache(_newest_clusters)
     found = {}
     for node in nodes:
-        cluster = newest_in(node.output_directory).get(node.node)
-        if not cluster:
+        if node.kind is Kind.SUBDAG:
+            path = Path(f"{node.path}.dagman.log")
+        elif cluster := newest_in(node.output_directory).get(node.node):
+            path = Path(node.output_directory, f"{node.node}.{cluster}.log")
+        else:
             continue
-        log = EventLog(
-            Path(node.output_directory, f"{node.node}.{cluster}.log"), with_tries=with_tries
-        ).update()
-        record = next(iter(log.jobs.by_key.values()), None)
+        record = next(reversed(EventLog(path, with_tries=with_tries).update().jobs.by_key.values()), None)
         if record is None:
             continue
         # Of an earlier attempt only a success still counts, and not that of the final job.
-        if cluster > dagman_cluster or (record.state is SUCCEEDED and node.kind is Kind.PAYLOAD):
+        if record.cluster > dagman_cluster or (record.state is SUCCEEDED and node.kind is Kind.PAYLOAD):
             found[node.node] = record
     return found

@@ -24,6 +24,8 @@ SUCCEEDED, FAILED, DELETED = WmsStates.SUCCEEDED, WmsStates.FAILED, WmsStates.DE
 ENDED = (SUCCEEDED, FAILED, DELETED)
 """The states of a job that has left the queue."""
 
+IN_QUEUE = (PENDING, RUNNING, HELD)
+
 
 class Outcome(enum.Enum):
     """How a try ended."""
@@ -118,6 +120,11 @@ class JobRecord:
     def cluster(self) -> int:
         """The first part of its id. It is not positive if DAGMan made the id up."""
         return events.cluster_of(self.key)
+
+    @property
+    def is_stand_in(self) -> bool:
+        """Whether DAGMan only pretended to run a job, as it does for a ``NOOP`` node."""
+        return self.cluster == 0
 
 
 def _end_try(

@@ -20,6 +20,7 @@ from lsst.ctrl.bps import WmsStates
 from .. import conventions
 from .dagfile import Edge, Kind, Node
 from .dagman_output import SubmitFailure
+from .earlier_attempts import Successes
 from .events import Exit, Hold
 from .job_records import DELETED, ENDED, FAILED, HELD, PENDING, RUNNING, SUCCEEDED, JobRecord
 from .nodestatus import Mark, Status
@@ -31,6 +32,7 @@ _NO_MARK = Mark(Status.NOT_READY)
 _EXIT_IN_MARK = re.compile(
     r"(?:Job proc \((\d+)\.\d+\.\d+\)|Job) (?:failed|exited) with (status|signal) (\d+)"
 )
+_POST_OWED = NodeFailure(Step.POST_OWED)
 _SUBMITTED_ON_HOLD = Hold(15, 0, "submitted on hold at user's request")
 
 
@@ -53,7 +55,7 @@ class Evidence:
     rescued: Set[str] = frozenset()
     """The nodes that the rescue file calls done."""
 
-    earlier_successes: Mapping[str, JobRecord] = dataclasses.field(default_factory=dict)
+    earlier: Successes = dataclasses.field(default_factory=Successes)
     submit_failures: Mapping[str, SubmitFailure] = dataclasses.field(default_factory=dict)
 
     is_blind: bool = False
@@ -67,6 +69,12 @@ def decide(node: Node, record: JobRecord | None, evidence: Evidence) -> Job:
     mark = evidence.marks.get(node.node, _NO_MARK)
     submit_failure = evidence.submit_failures.get(node.node)
 
+    owing = evidence.earlier.owing_post.get(node.node)
+    if owing and record and record.is_stand_in:  # A restart ran only its POST script.
+        record = dataclasses.replace(owing, post_exit=record.post_exit)
+    elif owing and not record and evidence.dag_state in (*ENDED, PRUNED):
+        record = owing
+
     # First, has any file seen it end?
     if submit_failure and submit_failure.gave_up:
         return Job(node, FAILED, record, NodeFailure(Step.SUBMIT, submit_failure.reason))
@@ -77,7 +85,7 @@ def decide(node: Node, record: JobRecord | None, evidence: Evidence) -> Job:
     if record and (record.state in ENDED or record.state is PRUNED):
         return Job(node, record.state, record)
     if mark.status is Status.DONE or node.node in evidence.rescued:
-        return Job(node, SUCCEEDED, record or evidence.earlier_successes.get(node.node))
+        return Job(node, SUCCEEDED, record or evidence.earlier.done.get(node.node))
     if mark.status is Status.ERROR:
         return _marked_as_failed(node, record, mark, evidence)
     is_in_doubt = record or evidence.is_blind or not evidence.is_log_understood
@@ -87,8 +95,8 @@ def decide(node: Node, record: JobRecord | None, evidence: Evidence) -> Job:
     # Then, is it in the queue?
     if record and evidence.is_log_understood:
         return _in_queue(node, record, evidence)
-    if node.kind is Kind.PAYLOAD and node.node in evidence.earlier_successes:
-        return Job(node, SUCCEEDED, evidence.earlier_successes[node.node])
+    if node.kind is Kind.PAYLOAD and node.node in evidence.earlier.done:
+        return Job(node, SUCCEEDED, evidence.earlier.done[node.node])
     return Job(node, _state_without_record(mark, evidence))
 
 
@@ -97,14 +105,21 @@ def _succeeded_and_has_post(node: Node, record: JobRecord, mark: Mark, evidence:
     if node.kind is Kind.FINAL:
         # Its script also fails to pass the failures of other jobs on, which is no failure of its own.
         post_failed = record.post_exit == Exit(conventions.POST_FAILED_EXIT)
+    elif record.post_exit and record.post_exit.by_signal and node.kind is Kind.PAYLOAD:
+        # Our script reports the death of the user's command as an exit code, so the script itself was killed.
+        return Job(node, SUCCEEDED if evidence.dag_state is DELETED else FAILED, record, _POST_OWED)
     elif record.post_exit:
         post_failed = not record.post_exit.is_success
     elif mark.status is Status.DONE or node.node in evidence.rescued:
         post_failed = False
     elif mark.status is Status.ERROR and "POST" in mark.details and "Was STATUS" not in mark.details:
         post_failed = True
-    else:  # The script has not ended.
-        return Job(node, DELETED if evidence.dag_state in ENDED else RUNNING, record)
+    elif evidence.dag_state not in (*ENDED, PRUNED):  # The script is running, or waits for DAGMan.
+        return Job(node, RUNNING, record)
+    elif node.kind is Kind.PAYLOAD:
+        return Job(node, SUCCEEDED, record, _POST_OWED)
+    else:
+        return Job(node, DELETED, record)
 
     if not post_failed:
         return Job(node, SUCCEEDED, record)

@@ -49,6 +49,11 @@ class Marks:
 
     has_hole: bool = False
 
+    def has_ended(self, node: str) -> bool:
+        """Say whether DAGMan has marked a node as done or as failed."""
+        mark = self.by_node.get(node)
+        return mark is not None and mark.status in (Status.DONE, Status.ERROR)
+
 
 def read_marks(path: Path) -> Marks:
     """Read a node status file, a part at a time. One that cannot be read has no marks."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import enum
 import os
+import time
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -12,9 +13,10 @@ from pathlib import Path
 from lsst.ctrl.bps import WmsStates
 
 from .dagfile import DagFile, Node, summary_counts
+from .dagman_crashes import Crashes
 from .dagman_output import SubmitFailure
 from .events import Exit, Hold, Removal, job_id
-from .job_records import JobRecord, Try
+from .job_records import IN_QUEUE, JobRecord, Try
 from .layout import Layout
 from .run_status import RunStatus
 
@@ -28,6 +30,9 @@ class Step(enum.Enum):
     PRE = enum.auto()
     SUBMIT = enum.auto()
     POST = enum.auto()
+    POST_OWED = enum.auto()
+    """The job succeeded, and its POST script has not run to its end."""
+
     OTHER = enum.auto()
 
 
@@ -86,6 +91,17 @@ class Job:
         """Why it was removed from the queue, if it was."""
         return self.record.removal if self.record else None
 
+    @property
+    def owes_post(self) -> bool:
+        """Whether its job succeeded, so that a restart need run only its POST command."""
+        return self.failure is not None and self.failure.step is Step.POST_OWED
+
+    @property
+    def is_in_queue(self) -> bool:
+        """Whether the files say that its job is idle, running or held."""
+        is_real_job = self.record is not None and self.record.state in IN_QUEUE and self.record.cluster > 0
+        return is_real_job and self.state in IN_QUEUE
+
     def output_file(self) -> str | None:
         """Return the path of its last try's output, or `None` if there is no such file."""
         if self.record is None:
@@ -119,6 +135,17 @@ class Dag:
 
     fatal_error: str | None = None
     """If its DAGMan failed though no node did, DAGMan's last error, which may be empty."""
+
+    crashes: Crashes | None = None
+    """If it is live, how its DAGMan has been dying."""
+
+    def with_jobs(self, replacements: Mapping[int, Job]) -> Dag:
+        """Return a copy in which some jobs are replaced. They are keyed by the identity of the old ones."""
+        return dataclasses.replace(
+            self,
+            jobs=[replacements.get(id(job), job) for job in self.jobs],
+            inner={name: inner.with_jobs(replacements) for name, inner in self.inner.items()},
+        )
 
     def walk(self) -> list[Dag]:
         """Return this DAG and all those inside it."""
@@ -157,6 +184,18 @@ class Run:
     obstacles: Mapping[str, Obstacle] = dataclasses.field(default_factory=dict)
     """By job id, why a held job is not released after all."""
 
+    lost_jobs: tuple[str, ...] = ()
+    """The names of the jobs that have left the queue, and that DAGMan is still waiting for."""
+
+    is_dagman_gone: bool = False
+    """Whether the schedd no longer has the run, though its end was never logged."""
+
+    has_torn_log: bool = False
+    """Whether a DAGMan that is at work reads a log with damage in it."""
+
+    quiet_seconds: float = 0.0
+    """How long the logs of a live run had been still when it was read."""
+
     def __repr__(self) -> str:
         return f"<Run {self.name!r} in {self.path}: {self.state.name}, {len(self.jobs)} jobs>"
 
@@ -174,6 +213,26 @@ class Run:
     def state(self) -> WmsStates:
         """The state of the run as a whole (`lsst.ctrl.bps.WmsStates`)."""
         return self.status.state
+
+    def with_jobs(self, replacements: Mapping[int, Job]) -> Run:
+        """Return a copy in which some jobs are replaced. They are keyed by the identity of the old ones."""
+        return dataclasses.replace(
+            self,
+            top=self.top.with_jobs(replacements),
+            jobs=tuple(replacements.get(id(job), job) for job in self.jobs),
+            service=replacements.get(id(self.service), self.service),
+        )
+
+    def seconds_since_last_event(self) -> float:
+        """Return how long ago, from now, any of the run's event logs was last written."""
+        logs = [self.layout.dagman_log, *(self.layout.node_log(dag.file.path) for dag in self.top.walk())]
+        times = []
+        for log in logs:
+            try:
+                times.append(log.stat().st_mtime)
+            except OSError:  # A group that has not started.
+                continue
+        return time.time() - max(times) if times else 0.0
 
     def missing_jobs(self) -> int:
         """Return how many of the jobs that the run declares are not in its DAG files."""

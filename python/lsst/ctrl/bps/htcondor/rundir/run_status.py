@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import os
 import signal
 import time
 from collections.abc import Mapping
@@ -48,6 +49,11 @@ class RunStatus:
     """Why DAGMan itself was removed."""
 
     damage: Mapping[Path, Damage] = dataclasses.field(default_factory=dict)
+
+    @property
+    def cluster(self) -> int:
+        """The first part of `id`, or 0 without one. The jobs of earlier attempts have lower numbers."""
+        return int(self.id.partition(".")[0] or 0)
 
     @property
     def is_over(self) -> bool:
@@ -156,12 +162,13 @@ def read_status(layout: Layout) -> RunStatus:
             state = WmsStates.DELETED
 
     has_no_log = log.damage in (Damage.MISSING, Damage.EMPTY, Damage.CUT_OFF)
-    if state is None and not info and has_no_log and not size_of(layout.node_log(layout.dag)):
+    has_begun = os.path.exists(layout.output(layout.dag)) or size_of(layout.node_log(layout.dag))
+    if state is None and not info and has_no_log and not has_begun:
         return RunStatus(WmsStates.UNREADY)
 
     damaged = {log.path: log_damage} if log_damage else {}
-    if info is None:
-        damaged[layout.info] = why_not_whole(layout.info, Damage.GARBLED)
+    if info is None or info.is_stand_in:
+        damaged[layout.info] = Damage.NOT_WRITTEN if info else why_not_whole(layout.info, Damage.GARBLED)
     return RunStatus(
         state=state or WmsStates.UNKNOWN,
         id=job_id,
