@@ -1,7 +1,7 @@
 """The files that DAGMan would write for a prepared run, without running it.
 
-The text follows HTCondor 23.9. It is for timing only: tests of correctness use
-files from a real pool.
+The text follows HTCondor 23.9 or 25.14. It is for timing only: tests of
+correctness use files from a real pool.
 """
 
 from __future__ import annotations
@@ -25,7 +25,14 @@ _USAGE = "".join(
 _STATUS = {"done": 5, "retried": 5, "failed": 6, "held": 3, "running": 3, "waiting": 0}
 
 
-def _events(cluster: int, node: str | None, fate: str) -> str:
+DIALECTS = {
+    "23.9": "    DAG Node: {}\n",
+    "25.14": '    [ DAGNodeName = "{}"; JobBatchName = "bench.dag+1" ]\n',
+}
+"""How each release names the node in a submit event."""
+
+
+def _events(cluster: int, note: str, fate: str) -> str:
     def head(code: str, later: int) -> str:
         when = time.strftime("%F %T", time.gmtime(_START + cluster // 4 + later))
         return f"{code} ({cluster:03d}.000.000) {when}"
@@ -36,10 +43,7 @@ def _events(cluster: int, node: str | None, fate: str) -> str:
             '\tCondorScratchDir = "/scratch/dir_1"\n\tCpus = 1\n\tDisk = 2048\n\tMemory = 4096\n...\n'
         )
 
-    text = f"{head('000', 0)} Job submitted from host: {_HOST}\n" + (
-        f"    DAG Node: {node}\n" if node else ""
-    )
-    text += f"...\n{start(5)}"
+    text = f"{head('000', 0)} Job submitted from host: {_HOST}\n{note}...\n{start(5)}"
     if fate == "held":
         text += f"{head('012', 9)} Job was held.\n\tTransfer input files failure\n\tCode 13 Subcode 2\n...\n"
     if fate == "retried":
@@ -102,16 +106,16 @@ def _write_node_status(dag: Path, fates: dict[str, str], finished: bool) -> None
         status.write(f'[\n  Type = "StatusEnd";\n  EndTime = {_START};\n  NextUpdate = 0;\n]\n')
 
 
-def _write_for_dag(dag: Path, clusters: Iterator[int], finished: bool) -> None:
+def _write_for_dag(dag: Path, clusters: Iterator[int], finished: bool, dialect: str) -> None:
     text = dag.read_text()
     nodes = re.findall(r"^(?:JOB|NODE|FINAL|SUBDAG EXTERNAL) (\S+)", text, re.MULTILINE)
     fates = dict.fromkeys(nodes, "done") if finished else _fates_in_progress(nodes, text)
-    Path(f"{dag}.dagman.log").write_text(_events(next(clusters), None, "done" if finished else "running"))
+    Path(f"{dag}.dagman.log").write_text(_events(next(clusters), "", "done" if finished else "running"))
     with open(f"{dag}.nodes.log", "w") as log, open(f"{dag}.dagman.out", "w") as out:
         for node, cluster in zip(
             (node for node in nodes if fates[node] != "waiting"), clusters, strict=False
         ):
-            log.write(_events(cluster, node, fates[node]))
+            log.write(_events(cluster, DIALECTS[dialect].format(node), fates[node]))
             for event in ("SUBMIT", "EXECUTE", "JOB_TERMINATED"):
                 out.write(f"01/01/26 00:00:00 Event: ULOG_{event} for HTCondor Node {node} ({cluster}.0.0)\n")
                 out.write("01/01/26 00:00:00 Number of idle job procs: 0\n")
@@ -120,11 +124,11 @@ def _write_for_dag(dag: Path, clusters: Iterator[int], finished: bool) -> None:
     _write_node_status(dag, fates, finished)
 
 
-def write_dagman_files(submit_dir: Path, finished: bool) -> None:
+def write_dagman_files(submit_dir: Path, finished: bool, dialect: str) -> None:
     """Add the files of a run that succeeded, or of a troubled one in progress."""
     top, clusters = submit_dir / "bench.dag", itertools.count(1)
     for dag in (top, *submit_dir.glob("subdags/*/*.dag")):
-        _write_for_dag(dag, clusters, finished)
+        _write_for_dag(dag, clusters, finished, dialect)
     ad = {"ClusterId": 1, "GlobalJobId": f"localhost#1.0#{_START}"}
     ad |= dict(re.findall(r'^SET_JOB_ATTR (\w+) *= *"(.*)"$', top.read_text(), re.MULTILINE))
     (submit_dir / "bench.info.json").write_text(json.dumps({"localhost": {"1.0": ad}}))

@@ -1,7 +1,8 @@
 """Time one call of the installed HTCondor plugin, and print a JSON line.
 
-    python measure.py prepare DIR SHAPE JOBS    # DIR must not exist yet
+    python measure.py prepare DIR SHAPE JOBS [DIALECT]    # DIR must not exist yet
     python measure.py report|status|why|stats|html DIR
+    python measure.py long-reasons DIR CHARACTERS    # On the shape in-progress
 
 Each call has a process of its own, so no cache of the plugin's can help it.
 ``added_mib`` is the growth of peak resident memory during the call.
@@ -11,6 +12,7 @@ from __future__ import annotations
 
 import contextlib
 import io
+import itertools
 import json
 import os
 import re
@@ -43,13 +45,13 @@ def timed(call: Callable[[], Any]) -> tuple[Any, dict[str, float]]:
     return result, figures | {"added_mib": memory_mib("VmHWM") - before}
 
 
-def prepare(path: Path, shape: str, size: int) -> dict[str, float]:
+def prepare(path: Path, shape: str, size: int, dialect: str = "23.9") -> dict[str, float]:
     """Time ``prepare``, count what it wrote, then add DAGMan's files."""
     path.mkdir(parents=True)
     config, workflow = workflows.make_config(path), workflows.SHAPES[shape](size, path)
     _, figures = timed(lambda: HTCondorService(config).prepare(config, workflow, str(path)))
     figures["files"] = sum(len(names) for _, _, names in os.walk(path))
-    write_dagman_files(path, finished=shape != "in-progress")
+    write_dagman_files(path, finished=shape != "in-progress", dialect=dialect)
     return figures
 
 
@@ -75,16 +77,39 @@ def operator_command(*arguments: str) -> dict[str, float]:
         return timed(lambda: main(arguments, standalone_mode=False))[1]
 
 
+def long_reasons(path: Path, length: int) -> dict[str, float]:
+    """Time ``report`` and ``why`` when each hold has a long reason, of a kind that trips patterns up."""
+    log = path / "bench.dag.nodes.log"
+    usual = log.read_text()
+    kinds = itertools.cycle(["x", "1", "/", " ", "{", "'a", "\x1b[", "its 1", "signal ", "(1.", ") 20"])
+
+    def reason(match: re.Match[str]) -> str:
+        return (next(kinds) * length)[:length]
+
+    def report_and_why() -> None:
+        HTCondorService({}).report(str(path))
+        operator_command("why", str(path))
+
+    operator_command("why", str(path))  # Its imports are not what is measured.
+    log.write_text(re.sub("Transfer input files failure", reason, usual))
+    try:
+        return {"cpu_seconds": timed(report_and_why)[1]["cpu_seconds"]}
+    finally:
+        log.write_text(usual)
+
+
 if __name__ == "__main__":
     match sys.argv[1:]:
-        case ["prepare", path, shape, size]:
-            print(json.dumps(prepare(Path(path).resolve(), shape, int(size))))
+        case ["prepare", path, shape, size, *dialect]:
+            print(json.dumps(prepare(Path(path).resolve(), shape, int(size), *dialect)))
         case ["report", path]:
             print(json.dumps(report(Path(path).resolve())))
         case ["status", path]:
             print(json.dumps(status(Path(path).resolve())))
         case ["why" | "stats" as name, path]:
             print(json.dumps(operator_command(name, path)))
+        case ["long-reasons", path, length]:
+            print(json.dumps(long_reasons(Path(path).resolve(), int(length))))
         case ["html", path]:
             figures = operator_command("html", path, "-o", f"{path}/page.html")
             print(json.dumps(figures | {"kib": os.path.getsize(f"{path}/page.html") / 1024}))

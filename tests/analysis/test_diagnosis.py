@@ -42,6 +42,14 @@ def test_every_failed_jobs_output_is_read(made):
     assert diagnosis.warnings == ()
 
 
+def test_a_tasks_own_error_outranks_pipetasks_summary(made):
+    summary = "lsst.pipe.base.mp_graph_executor.MPGraphExecutorError: One or more tasks failed."
+    for index, error in enumerate(["KeyError: 1", "KeyError: 2", "OSError: disk full", "INFO done"]):
+        made.job(f"isr_{index}", f"{error}\nTraceback (most recent call last):\n{summary}\n").start().end(1)
+    causes = {cause.message: cause.count for cause in diagnose(made).causes}
+    assert causes == {"KeyError: 1": 2, "OSError: disk full": 1, summary: 1}
+
+
 def test_past_the_limit_counts_are_estimates_and_say_so(made):
     add_two_errors(made, 250, 750)
     made.job("rare", "ValueError: once\n").start().end(1)

@@ -72,7 +72,11 @@ def test_small_labels_get_advice(made):
         "grew": (1920, False, "the peak of 1 job was 1600 MiB"),
         "never": (8192, True, "a job was killed at 4096 MiB; 1 job never had enough, so this may be too low"),
         "pair": (1216, False, "the peak of 2 jobs was 1000 MiB"),
-        "brief": (None, False, "too little data, as the memory of none of its jobs was measured"),
+        "brief": (
+            None,
+            False,
+            "too little data, as none of its jobs succeeded and ran long enough to be measured",
+        ),
         "half": (
             None,
             False,

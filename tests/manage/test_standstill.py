@@ -49,6 +49,7 @@ def take_the_way_out(scenario):
 def start_two_jobs(scenario):
     scenario.add("first", "wait")
     scenario.add("second", after=["first"])
+    scenario.final()
     scenario.submit()
     until(lambda: scenario.starts("first"))
     wait_for_dagman_to_read(scenario, "ULOG_EXECUTE")

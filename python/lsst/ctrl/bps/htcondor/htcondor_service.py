@@ -28,6 +28,12 @@ class HTCondorService(BaseWmsService):
     A method whose result has a message puts any failure there. The others
     raise `PluginError`. An id is ``123``, ``123.0``, ``schedd#123.0#time`` or
     a run directory.
+
+    Parameters
+    ----------
+    config : `lsst.ctrl.bps.BpsConfig` or `dict`
+        The submission's configuration. Only `run_submission_checks` reads it,
+        so ``{}`` will do for all else.
     """
 
     @property

@@ -80,12 +80,12 @@ def _need(tries: Sequence[Try]) -> _Need:
     later = tries[kills[-1] + 1 :]
     success = next((each for each in later if each.outcome is Outcome.SUCCEEDED), None)
     if success is None:
-        return _Need(max(2 * killed_at, peak * HEADROOM), Basis.NEVER_ENOUGH, peak)
+        return _Need(max(2 * killed_at, peak * HEADROOM), Basis.NEVER_ENOUGH, killed_at)
     if (success.peak or 0) > killed_at:
         return _Need(peak * HEADROOM, Basis.PEAK, peak)
     # The try right after the kill has the request that the kill earned. Crashes may have raised later ones.
     earned = min(each.memory or 0 for each in (later[0], success))
-    return _Need(max(earned, peak * HEADROOM), Basis.RETRY, peak)
+    return _Need(max(earned, peak * HEADROOM), Basis.RETRY, killed_at)
 
 
 def _saving_gib_hours(measured: list[Sequence[Try]], request: int) -> float:

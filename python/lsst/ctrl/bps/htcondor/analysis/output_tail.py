@@ -15,6 +15,8 @@ _WIDEST_LINE = 300
 _LINES_BEFORE_ERROR = 3
 
 _EXCEPTION = re.compile(r"[\w.]{0,200}(?:Error|Exception|Exit|Interrupt)(?::|$)")
+# pipetask raises this after it has logged the task's own exception. It is the same for every failure.
+_SUMMARY_EXCEPTION = "MPGraphExecutorError: One or more tasks failed"
 _ERROR_WORDS = ("error", "fatal", "exception", "killed", " fault", "abort", "not found", "denied", "no such")
 _QUOTED = re.compile(r"""\{[^{}]*\}|'[^']*'|"[^"]*\"""")
 
@@ -36,9 +38,14 @@ class Tail:
 def _index_of_error(lines: list[str]) -> int | None:
     """Find the last Python exception or, failing that, the last line that sounds like an error."""
     # Logging often goes on after the line that matters.
+    summary = None
     for index in reversed(range(len(lines))):
         if _EXCEPTION.match(lines[index]):
-            return index
+            if _SUMMARY_EXCEPTION not in lines[index]:
+                return index
+            summary = index
+    if summary is not None:
+        return summary
     lowered = "\n".join(lines).lower()
     position = max(map(lowered.rfind, _ERROR_WORDS))
     return lowered.count("\n", 0, position) if position >= 0 else None

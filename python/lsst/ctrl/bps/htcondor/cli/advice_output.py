@@ -20,7 +20,7 @@ _OWN_SECTION = ("finalJob", "customJob", "buildQuantumGraph", "preparePayloadWor
 def _reason(advice: Advice | TooLittleData) -> str:
     if isinstance(advice, TooLittleData):
         if advice.measured == 0:
-            return "too little data, as the memory of none of its jobs was measured"
+            return "too little data, as none of its jobs succeeded and ran long enough to be measured"
         measured = f"{advice.measured} of its {advice.jobs} jobs"
         return (
             f"too little data, as the memory of only {measured} was measured, and {advice.needed} are needed"

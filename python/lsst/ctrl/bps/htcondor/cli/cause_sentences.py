@@ -75,7 +75,7 @@ def _restart_when(run: Run, condition: str) -> str:
 
 
 def _restart(run: Run) -> str:
-    when = "When the run has ended" if run.status.is_live else "To run them again"
+    when = "When the run has ended" if run.status.is_live else "To go on"
     return f"{when}, run: {restart_command(run)}"
 
 
@@ -95,9 +95,9 @@ def _tune_advice(run: Run, cause: Cause) -> str:
             command = (
                 f"bps-htcondor tune {_path(run)} --label {shlex.quote(label)} --memory {2 * requests[-1]}"
             )
-            lines.append(f"To give them more memory, run: {command}")
+            lines.append(f"To give more memory, run: {command}")
     if not lines:
-        return "Give them more memory with bps-htcondor tune."
+        return "Give more memory with bps-htcondor tune."
     if len(lines) > _MOST_TUNE_COMMANDS:
         lines[_MOST_TUNE_COMMANDS:] = ["Do the same for the other labels."]
     return "\n".join(lines)
@@ -106,7 +106,9 @@ def _tune_advice(run: Run, cause: Cause) -> str:
 def _remove_advice(run: Run, selection: str) -> str:
     """Return the way out for held jobs that a user cannot release."""
     constraint = shlex.quote(f"JobStatus == 5 && {selection}")
-    return f"To take them out of the queue, run: bps cancel --id {_path(run)} --pass-thru {constraint}"
+    return (
+        f"To take what is held out of the queue, run: bps cancel --id {_path(run)} --pass-thru {constraint}"
+    )
 
 
 def _out_of_memory(run: Run, cause: Cause, finding: findings.OutOfMemory) -> Words:
@@ -137,7 +139,7 @@ def _out_of_memory(run: Run, cause: Cause, finding: findings.OutOfMemory) -> Wor
                 return Words(
                     summary, f"{_remove_advice(run, conventions.HELD_FOR_MEMORY)}\n{tune_and_restart}"
                 )
-            return Words(summary, f"{tune}\nThat also releases them.")
+            return Words(summary, f"{tune}\nThat also ends the hold.")
         case LadderEnd.OTHER_PLUGIN:
             return Words("Ran out of memory", "Raise requestMemory, and submit the workflow again.")
 
@@ -169,7 +171,7 @@ def _on_hold(run: Run, cause: Cause, finding: findings.OnHold) -> Words:
     of_this_run = f"bps_run == {expressions.string(run.name)} && {selection}"
     release = f"condor_release -constraint {shlex.quote(of_this_run)}"
     if finding.code in conventions.PERSON_HOLDS:
-        return Words(f"Held by a person: {finding.message}", f"To let them run, run: {release}")
+        return Words(f"Held by a person: {finding.message}", f"To end the hold, run: {release}")
 
     by_whom = "by a rule of the site " if finding.code == conventions.SITE_HOLD else ""
     summary = f"Held {by_whom}(code {finding.code}/{finding.subcode}): {finding.message}"

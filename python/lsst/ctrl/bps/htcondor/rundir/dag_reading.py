@@ -60,8 +60,8 @@ class DagReading:
     submit_failures : `dict` [`str`, `SubmitFailure`]
         The nodes that it found DAGMan to have failed to submit.
     lost_jobs : `list` [`str`]
-        The jobs whose end it found only in their own logs, and that DAGMan is
-        still waiting for.
+        The jobs that it found to have ended, and that DAGMan is still waiting
+        for.
     owed_posts : `int`
         How many jobs it found to owe their POST commands.
     """
@@ -118,6 +118,9 @@ class DagReading:
         for index in undecided:
             jobs[index] = job_states.decide(jobs[index].node, jobs[index].record, evidence)
         self.owed_posts = sum(jobs[index].owes_post for index in undecided) if file.with_post else 0
+
+        if self.has_torn_log:
+            self.lost_jobs = self._find_lost_jobs(jobs)
 
         is_running = self._has_started and self._state is not WmsStates.UNREADY
         if is_running and any(jobs[index].state is WmsStates.UNREADY for index in undecided):
@@ -198,7 +201,11 @@ class DagReading:
         def may_have_lost_events(job: Job) -> bool:
             if job.node.kind is Kind.PLUMBING or (job.record and job.record.state in ENDED):
                 return False
-            return lacks_events or bool(job.record and is_over) or marks.has_ended(job.node.node)
+            # A DAGMan that was cancelled or killed leaves the jobs that it waited for as they were.
+            was_awaited = (
+                is_over and job.record and (self._state is DELETED or job.node.node in marks.by_node)
+            )
+            return lacks_events or bool(was_awaited) or marks.has_ended(job.node.node)
 
         suspects = list(filter(may_have_lost_events, jobs))
         own_records = from_job_logs((job.node for job in suspects), self._run_cluster, self._cache.with_tries)
@@ -212,11 +219,22 @@ class DagReading:
                 own.post_exit = job.record.post_exit
             job.record = own
 
-            has_just_ended = own.state in ENDED and own.cluster > self._run_cluster
-            if has_just_ended and self.has_torn_log and not marks.has_ended(job.node.node):
-                self.lost_jobs.append(job.node.name)
-            if has_just_ended and is_over and not log.damage:
+            if own.state in ENDED and own.cluster > self._run_cluster and is_over and not log.damage:
                 self.damage[log.path] = Damage.INCOMPLETE
+
+    def _find_lost_jobs(self, jobs: list[Job]) -> list[str]:
+        """Return the names of the jobs whose end DAGMan cannot have read in its torn log."""
+        marks = self._cache.marks(self._layout.file(self._file.path, ".node_status"))
+        lost = []
+        for job in jobs:
+            record = job.record
+            if record is None or record.state not in ENDED or record.cluster <= self._run_cluster:
+                continue
+            logged = self._log.jobs.by_key.get(record.key)
+            is_end_lost = logged is None or logged.state not in ENDED or record.key in self._log.glued_ends
+            if is_end_lost and not marks.has_ended(job.node.node):
+                lost.append(job.node.name)
+        return lost
 
     def _find_submit_failures(self, jobs: list[Job], marks: Marks) -> dict[str, SubmitFailure]:
         """Return DAGMan's failures to submit those of the jobs that are still not submitted."""

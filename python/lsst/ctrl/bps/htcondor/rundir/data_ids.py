@@ -9,6 +9,13 @@ from ..conventions import DATA_IDS_SUFFIX
 from ..files import open_text
 from .run import Job, Run
 
+# bps keeps these among a job's tags, beside its data id.
+_BOOKKEEPING = ("label=", "node_number=")
+
+
+def _without_bookkeeping(tags: str) -> str:
+    return ", ".join(tag for tag in tags.split(", ") if not tag.startswith(_BOOKKEEPING))
+
 
 def read_data_ids(run: Run, jobs: Collection[Job]) -> dict[str, str]:
     """Return data ids by node. Where a run records none, a job's directory stands in."""
@@ -23,5 +30,5 @@ def read_data_ids(run: Run, jobs: Collection[Job]) -> dict[str, str]:
             for line in stream:
                 node, _, data_id = line.partition("\t")
                 if node in found:
-                    found[node] = data_id.rstrip("\n")
+                    found[node] = _without_bookkeeping(data_id.rstrip("\n"))
     return found

@@ -8,6 +8,7 @@ from pathlib import Path
 from .damage import Damage, damage_of_error
 from .event_parser import EventParser
 from .event_times import Clock
+from .events import JobKey
 from .htcondor_reader import read_with_htcondor
 from .job_records import Fold
 
@@ -59,6 +60,11 @@ class EventLog:
     def offset(self) -> int:
         """Where the last whole event ends."""
         return self._parser.offset
+
+    @property
+    def glued_ends(self) -> set[JobKey]:
+        """The jobs whose end we could read after a torn event, and DAGMan could not."""
+        return self._parser.glued_ends
 
     def update(self) -> EventLog:
         """Read the events that were added, note any damage, and return this log."""

@@ -138,6 +138,9 @@ class EventParser:
         The number of events that were read to their end.
     torn : `int`
         The places where part of an event is lost, as after a full disk.
+    glued_ends : `set`
+        The jobs whose end came right after such a place. We read that event,
+        but DAGMan drops it, and then waits for the job for ever.
     strange : `int`
         The whole events whose text is not in a form that we know.
     nameless : `int`
@@ -151,6 +154,7 @@ class EventParser:
         self.offset = 0
         self.whole = 0
         self.torn = 0
+        self.glued_ends: set[JobKey] = set()
         self.strange = 0
         self.nameless = 0
         self.rest = b""
@@ -210,17 +214,26 @@ class EventParser:
     def _parse_with_care(self, texts: list[bytes]) -> list[Event]:
         """Parse events of any kind, id and time format, and find the way back in after damage."""
         result = []
-        for heading in filter(None, map(self._heading_after_damage, texts)):
+        for text in texts:
+            torn_before = self.torn
+            heading = self._heading_after_damage(text)
+            if heading is None:
+                continue
             job = events.job_key(int(heading[2]), int(heading[3]), int(heading[4]))
             parser = self._parsers.get(heading[1])
             if parser is None:  # It does not bear on a job's state, or is newer than this plugin.
                 self.strange += int(heading[1][:3]) > _HIGHEST_EVENT_NUMBER
                 continue
             try:
-                result.append(parser(job, heading.string))
+                event = parser(job, heading.string)
             except ValueError:
                 self.strange += 1
-                result.append(events.Unreadable(job))
+                event = events.Unreadable(job)
+            if self.torn > torn_before and isinstance(
+                event, events.Ended | events.Removed | events.PostEnded
+            ):
+                self.glued_ends.add(job)
+            result.append(event)
         return result
 
     def _heading_after_damage(self, text: bytes) -> re.Match[bytes] | None:

@@ -124,7 +124,7 @@ def damage_at_ends(layout: Layout, dag: Path, is_over: bool) -> dict[Path, Damag
     is_whole = {
         log: log_end == SEPARATOR or log_end.endswith((b"}\n", b"</c>\n")),  # Text, JSON or XML.
         marks: nodestatus.is_whole(marks),
-        output: not is_over or read_tail(output, 1) == "\n",
+        output: read_tail(output, 1) == "\n" if is_over else os.access(output, os.R_OK),
     }
     damaged = {path: why_not_whole(path) for path, whole in is_whole.items() if not whole}
     if damaged and (not is_over or dagman_output.exited_without_submitting(output)):
