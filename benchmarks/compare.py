@@ -86,6 +86,18 @@ def on_pool(peer: str, size: int) -> None:
         _show(f"on a pool, {jobs:,} jobs", ("ours", "peer"), *figures)
 
 
+def _queue_log(python: str, name: str, size: int) -> dict[str, Figures]:
+    with tempfile.TemporaryDirectory() as scratch:
+        return {"queue": _measure(python, name, f"{scratch}/run", size, on_pool=True)}
+
+
+def queue_log(peer: str, size: int) -> None:
+    """Compare the schedd's queue log per job, with the same 100 KB of environment reaching every job."""
+    theirs = _queue_log(peer, "queue", size)
+    for name, title in (("queue", "by default"), ("queue-file", "environmentFile")):
+        _show(f"{title}, {size:,} jobs", ("ours", "peer"), _queue_log(sys.executable, name, size), theirs)
+
+
 def main() -> None:
     """Run the parts that are asked for."""
     shapes = ["in-progress", "groups", "fan-in", "own-memory"]
@@ -93,7 +105,7 @@ def main() -> None:
     parser.add_argument("--peer", required=True, help="the Python that has the peer installed")
     parser.add_argument("--jobs", type=int, default=100_000)
     parser.add_argument(
-        "parts", nargs="*", help="campaign (the default), shapes, growth, million, commands, pool"
+        "parts", nargs="*", help="campaign (the default), shapes, growth, million, commands, pool, queue"
     )
     options = parser.parse_args()
     peer, size = options.peer, options.jobs
@@ -104,6 +116,8 @@ def main() -> None:
         "million": lambda: growth({"campaign": size}, 10 * size),
         "commands": lambda: commands(size),
         "pool": lambda: on_pool(peer, size),
+        # Every job runs, and the figure is per job, so a few are enough.
+        "queue": lambda: queue_log(peer, min(size, 300)),
     }
     if unknown := set(options.parts) - set(parts):
         parser.error(f"no such part: {', '.join(unknown)}")

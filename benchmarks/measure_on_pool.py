@@ -1,6 +1,6 @@
 """Measure what the installed plugin's runs cost on a pool; print a JSON line.
 
-    python measure_on_pool.py start|short|summary DIR JOBS
+    python measure_on_pool.py start|short|summary|queue|queue-file DIR JOBS
 
 Run it inside an empty private pool, as compare.py does.
 """
@@ -8,6 +8,7 @@ Run it inside an empty private pool, as compare.py does.
 from __future__ import annotations
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -16,10 +17,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import htcondor2
 import workflows
 from measure import memory_mib, timed
 
+from lsst.ctrl.bps import GenericWorkflowExec
 from lsst.ctrl.bps.htcondor import HTCondorService
+
+# 100 KB, as a shell with the LSST stack has: many short variables, and a few long search paths.
+STACK_VARIABLES = {
+    f"PACKAGE{index:03}_DIR": f"/stack/{index:03}/".ljust(184, "x") for index in range(300)
+} | {f"SEARCH_PATH{index}": "/stack/lib:".ljust(9986, "x") for index in range(4)}
 
 
 def _submit(path: Path, workflow: Any, **settings: Any) -> float:
@@ -72,11 +80,56 @@ def summary(path: Path, size: int) -> dict[str, float]:
     return {"seconds": figures["seconds"], "pending": pending}
 
 
+def _lacks_variables(record: Path) -> bool:
+    """Say whether a job, which copied its environment to this file, missed any of ours."""
+    entries = set(os.fsdecode(record.read_bytes()).split("\0"))
+    return any(f"{name}={value}" not in entries for name, value in STACK_VARIABLES.items())
+
+
+def queue(path: Path, size: int, **settings: Any) -> dict[str, float]:
+    """Measure how much the schedd's queue log grows per job, from a run's submission to its end."""
+    os.environ.update(STACK_VARIABLES)
+    # The published plugin's jobs get the shell's variables only where the site has set this.
+    os.environ["_CONDOR_DAGMAN_MANAGER_JOB_APPEND_GETENV"] = "TRUE"
+    htcondor2.reload_config()
+    records = [path / f"seen{index}" for index in range(size)]
+    workflow = workflows.empty_workflow()
+    for index, record in enumerate(records):
+        job = workflows.make_job("isr", 128, visit=index // 100, detector=index % 100)
+        job.executable = GenericWorkflowExec("cp", "/bin/cp")
+        job.arguments = f"/proc/self/environ {record}"
+        workflow.add_job(job)
+
+    spool = subprocess.run(["condor_config_val", "SPOOL"], capture_output=True, text=True, check=True)
+    # The schedd compacts its log by replacing the file, which would make the log look smaller.
+    log = Path(spool.stdout.strip()) / "job_queue.log"
+    before = log.stat()
+    _submit(path, workflow, **settings)
+    _until(lambda: _has(path / "bench.dag.dagman.log", "Job terminated"))
+    after = log.stat()
+
+    if not _has(path / "bench.dag.dagman.log", "(return value 0)"):
+        raise SystemExit("The run failed.")
+    if any(map(_lacks_variables, records)):
+        raise SystemExit("The environment did not reach every job, so the figure would mean nothing.")
+    if after.st_ino != before.st_ino:
+        raise SystemExit("The schedd compacted its queue log during the run. Measure fewer jobs.")
+    return {"kb_per_job": (after.st_size - before.st_size) / size / 1000}
+
+
+def queue_with_file(path: Path, size: int) -> dict[str, float]:
+    """Measure the same as `queue`, with the setting environmentFile."""
+    return queue(path, size, environmentFile=True)
+
+
 if __name__ == "__main__":
     name, directory, jobs = sys.argv[1:]
     Path(directory).mkdir(parents=True)
-    print(
-        json.dumps(
-            {"start": start, "short": short, "summary": summary}[name](Path(directory).resolve(), int(jobs))
-        )
-    )
+    measures: dict[str, Callable[[Path, int], dict[str, float]]] = {
+        "start": start,
+        "short": short,
+        "summary": summary,
+        "queue": queue,
+        "queue-file": queue_with_file,
+    }
+    print(json.dumps(measures[name](Path(directory).resolve(), int(jobs))))
