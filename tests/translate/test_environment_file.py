@@ -144,7 +144,7 @@ def test_jobs_get_what_getenv_gives_for_an_eighth(lines_of_the_site, own_pool, t
         return {
             name: value.replace(scratch, "<scratch>")
             for name, value in seen.items()
-            if not name.startswith(("_CONDOR_", "CONDOR_"))
+            if not name.upper().startswith(("_CONDOR_", "CONDOR_"))
         }
 
     for job in ("plain", "own", "inner"):
@@ -156,6 +156,8 @@ def test_jobs_get_what_getenv_gives_for_an_eighth(lines_of_the_site, own_pool, t
     until(lambda: all(len(run.history()) == 5 for run in runs))
     assert [ad["FromTheSite"] for ad in with_file.history() if ad["JobUniverse"] == 7] == [True, True]
     assert not any("LONG=" in ad["Environment"] for ad in with_file.history())
+    of_jobs = [ad["Environment"] for ad in with_file.history() if ad["JobUniverse"] == 5]
+    assert not any(re.search("CONDOR_ID=|_SESSION=|_ANCESTOR_|_ADDRESS_FILE=", text) for text in of_jobs)
     assert queue_log_per_job(own_pool, with_getenv) > 8 * queue_log_per_job(own_pool, with_file)
 
 

@@ -169,7 +169,7 @@ class CommandLine:
             "executable": conventions.LAUNCHER_SHELL[0],
             "transfer_executable": "false",
             "arguments": self._spell_arguments([*first_words, [path], *arguments]),
-            "getenv": conventions.LEFT_TO_HTCONDOR,
+            "getenv": launcher.GETENV,
         }
 
     def _executable_commands(self, path: str, transfer: bool) -> dict[str, str]:

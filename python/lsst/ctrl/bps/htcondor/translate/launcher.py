@@ -19,6 +19,25 @@ SETTING = "environmentFile"
 
 _BYTES_WORTH_A_WARNING = 10**9
 
+# HTCondor sets these for DAGMan, from which the jobs inherit. They are not the shell's, a job has no use
+# for them, and they would make up 1 KB of each job's ad.
+_OF_DAGMAN_ITSELF = (
+    "CONDOR_ID",
+    "CONDOR_PARENT_ID",
+    "CONDOR_SECURITY_SESSION",
+    "_CONDOR_ANCESTOR_*",
+    "_CONDOR_DAGMAN_CONFIG_FILE",
+    "_CONDOR_DAGMAN_INSERT_SUB_FILE",
+    "_CONDOR_DAGMAN_LOG",
+    "_CONDOR_JOB_AD",
+    "_CONDOR_MAX_DAGMAN_LOG",
+    "_CONDOR_SCHEDD_ADDRESS_FILE",
+    "_CONDOR_SCHEDD_DAEMON_AD_FILE",
+)
+
+GETENV = ", !".join([conventions.LEFT_TO_HTCONDOR, *_OF_DAGMAN_ITSELF])
+"""The ``getenv`` of a job that the launcher starts on a worker. A "!" leaves a variable out."""
+
 # The commands with which a user would take away something that the launcher needs, or has to know.
 _COMMANDS_IN_THE_WAY = frozenset(
     """
