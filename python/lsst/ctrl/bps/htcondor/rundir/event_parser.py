@@ -86,11 +86,19 @@ def _cpu_seconds(line: bytes) -> int:
 
 
 @functools.lru_cache(maxsize=1 << 14)
-def _usage_and_request(row: bytes) -> tuple[int | None, int | None]:
-    """Read a row of the table of resources. Its cells are the usage if known, the request, and the share."""
+def _usage_and_request(row: bytes, has_share: bool) -> tuple[int | None, int | None]:
+    """Read a row of the table of resources. Its cells are the usage if known, the request, and the share.
+
+    The table has no column of shares if the job's shadow had to reconnect, as after a restart of the schedd.
+    """
     cells = row.partition(b"\n")[0].partition(b":")[2].split()
-    usage = int(cells[0].partition(b".")[0]) if len(cells) >= 3 else None
-    request = int(cells[-2]) if len(cells) >= 2 else None
+    if has_share:
+        cells = cells[:-1]
+    # A cell that is no number must not cost us the rest of the event, which says how the job ended.
+    wholes = [cell.partition(b".")[0] for cell in cells]
+    numbers = [int(whole) if whole.isdigit() else None for whole in wholes]
+    usage = numbers[0] if len(numbers) >= 2 else None
+    request = numbers[-1] if numbers else None
     return usage, request
 
 
@@ -99,12 +107,13 @@ def _resources(text: bytes) -> Resources:
     start = text.find(b"\tUsr ")
     if start > 0:
         resources.cpu_seconds = _cpu_seconds(text[start : start + 40])
+    has_share = b" Allocated" in text
     start = text.rfind(b"   Cpus ")
     if start > 0:
-        resources.cpus = _usage_and_request(text[start : start + _ROW_WIDTH])[1] or 1
+        resources.cpus = _usage_and_request(text[start : start + _ROW_WIDTH], has_share)[1] or 1
     start = text.rfind(b"   Memory (MB)")
     if start > 0:
-        peak, resources.request = _usage_and_request(text[start : start + _ROW_WIDTH])
+        peak, resources.request = _usage_and_request(text[start : start + _ROW_WIDTH], has_share)
         resources.peak = peak or None  # A job that ends before it is first measured shows 0.
     return resources
 
