@@ -60,10 +60,12 @@ final) # DAG_STATUS RETURN WORD...: the final node's result is the run's, so fai
     [ $command_code = 0 ] || exit $POST_FAILED_EXIT
     [ "$dag_status" = 0 ] || exit 2
     ;;
-record) # RETURN: note how a group ended, and succeed so that the next group starts.
+record) # RETURN [DAG_STATUS]: note how a group ended, and succeed so that the next group starts.
     group_code=$1
     echo "$group_code" > "$node.status.txt" || exit 1
     [ "$group_code" != $ABORTED_EXIT ] || exit $ABORTED_EXIT
+    # Once the DAG is aborted (3) or removed (4), a node that succeeds makes DAGMan crash.
+    case ${2:-} in 3 | 4) exit 1 ;; esac
     ;;
 check) # STATUS_FILE: fail in the place of a group that failed.
     read -r group_code < "$1" || exit 1

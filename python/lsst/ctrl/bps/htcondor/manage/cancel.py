@@ -12,6 +12,7 @@ from ..pool.schedd import Ad, Schedd, job_id
 from ..pool.session import Answers, Session
 from . import constraints, ids, job_ads
 from .cancel_scope import Scope, find_scope
+from .settling import settle_dagmans
 from .waking import wake_dagmans
 
 _LOG = logging.getLogger(__name__)
@@ -130,7 +131,11 @@ def _remove(session: Session, schedd: Schedd, constraint: str, force: bool) -> b
     before = schedd.query(constraint, job_ads.JOB_ATTRIBUTES)
     if not before:
         return False
-    unless_spared = None if force else wake_dagmans(session, schedd, before)
+    unless_spared = None
+    if not force:
+        unless_resumed = wake_dagmans(session, schedd, before)
+        unless_ending = settle_dagmans(session, schedd, expressions.all_of(constraint, unless_resumed))
+        unless_spared = expressions.all_of(unless_resumed, unless_ending)
     # If the call is repeated, it must spare the final job, which DAGMan submits after the first call.
     newest = max(ad["ClusterId"] for ad in before)
     seen = expressions.all_of(constraint, f"ClusterId <= {newest}", unless_spared)

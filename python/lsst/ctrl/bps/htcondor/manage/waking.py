@@ -74,6 +74,13 @@ class _Sleeper:
         return not self.dag.inner and all(job.state in finished for job in others)
 
 
+def dags_by_dagman(run: Run) -> dict[str, Dag]:
+    """Return the DAGs of a run that may have a final job, by the ids of their DAGMan jobs."""
+    # In a batch submission, the final job is in a sub-DAG.
+    dags = {job.id: run.top.inner[job.node.node] for job in run.top.jobs if job.node.node in run.top.inner}
+    return dags | {run.status.id: run.top}
+
+
 def _sleepers(ads: list[Ad]) -> list[_Sleeper]:
     """Return those of the jobs that are DAGMans which must run once more."""
     asleep: dict[Path, set[str]] = {}
@@ -86,11 +93,7 @@ def _sleepers(ads: list[Ad]) -> list[_Sleeper]:
     for root, ids in asleep.items():
         with contextlib.suppress(BadInputError, OSError):  # Without its directory it could run nothing.
             run = RunReader(root).read()
-            # In a batch submission, the final job is in a sub-DAG.
-            dags = {
-                job.id: run.top.inner[job.node.node] for job in run.top.jobs if job.node.node in run.top.inner
-            }
-            for dagman, dag in (dags | {run.status.id: run.top}).items():
+            for dagman, dag in dags_by_dagman(run).items():
                 awaits_final = any(job.node.is_final and job.record is None for job in dag.jobs)
                 has_run = size_of(run.layout.output(dag.file.path)) > 0
                 if dagman in ids and awaits_final and has_run:

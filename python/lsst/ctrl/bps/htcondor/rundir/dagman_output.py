@@ -20,6 +20,11 @@ _NODE_LOG_SETTING = re.compile(r"DAGMAN_DEFAULT_NODE_LOG setting: (.*)")
 _NODE_LOG_FILE = re.compile(r"Default node log file is: <(.*)>")
 _EXIT = re.compile(r"EXITING WITH STATUS (\d+)\n$")
 
+# An event's kind, cluster, and minute and second: as a log has them, and as DAGMan notes them when read.
+_EVENT_IN_LOG = re.compile(r"^(\d{3}) \((\d+)\.\S+ \S+ \d\d:(\d\d:\d\d)", re.MULTILINE)
+_EVENT_READ = re.compile(r"Event: (\w+) for HTCondor Node \S+ \((\d+)\.\S+ \{\S+ \d\d:(\d\d:\d\d)")
+_ENDS = {"005": "ULOG_JOB_TERMINATED", "016": "ULOG_POST_SCRIPT_TERMINATED"}
+
 # The last line about a submission that failed. It says "Node" since 24.0.1, and "Job" before.
 _SUBMIT_FAILED = re.compile(r"(?:Job|Node) submit (?:try \d+/\d+ failed|(?P<gave_up>failed after))")
 _SUBMIT_BEGINS = re.compile(r"Submitting HTCondor Node (\S+) job|Recursive submit command")
@@ -92,6 +97,26 @@ def has_started_since(path: Path, size: int) -> bool:
             return b"Bootstrapping..." in stream.read(_CHUNK)
     except OSError:
         return False
+
+
+def has_turned_to_final_node(path: Path) -> bool:
+    """Say whether DAGMan has lately begun its final node."""
+    return "Starting final node" in _last_start(path)
+
+
+def has_read_last_event(path: Path, node_log: Path) -> bool:
+    """Say whether DAGMan has come to the end of the log of its nodes."""
+    logged = _EVENT_IN_LOG.findall(read_tail(node_log, _TAIL))
+    if not logged:
+        return True
+    read = _EVENT_READ.findall(_last_start(path))
+    if not read:
+        return False
+    logged_code, logged_cluster, logged_time = logged[-1]
+    read_name, read_cluster, read_time = read[-1]
+    is_same_job_and_second = int(logged_cluster) == int(read_cluster) and logged_time == read_time
+    # A job may start and end within one second, and it is the end that matters.
+    return is_same_job_and_second and _ENDS.get(logged_code, read_name) == read_name
 
 
 def has_recovered(path: Path) -> bool:

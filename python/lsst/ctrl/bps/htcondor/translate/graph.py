@@ -92,7 +92,7 @@ def _add_group(dag: HTCDag, workflow: Any, group: Any, translator: JobTranslator
 
     stem = f"{inner.directory}/{node}"
     if not group.blocking:
-        options = dataclasses.replace(options, post="record $JOB $RETURN")
+        options = dataclasses.replace(options, post="record $JOB $RETURN $DAG_STATUS")
         dag.noops.append(Noop(CHECK_PREFIX + node, NodeOptions(pre=f"check $JOB {stem}.status.txt")))
     if _needs_gate(workflow, group):
         gate = f"gate $JOB $DAG_STATUS ../../{dag.name}.node_status {READY_PREFIX}{node}"
