@@ -1,0 +1,140 @@
+"""What happened in a chaos run, from sources that do not depend on the plugin.
+
+The *record* is one file to which the jobs and the harness add lines, so its order is the order of events.
+A line has a kind, a name, the cluster of the job (or 0) and a value:
+
+    start isr_3 17 128      A try began, with a request of 128 MiB.
+    end isr_3 17 ok         It is about to end: ok, error, fatal (not retried), crash or memory.
+    pre isr_3 0 ok          Its PRE command ran: ok or fatal. The same goes for "post".
+    tune isr 0 192          A tune of a label began. "tuned" says that it has returned.
+    restart run 0 -         The harness did that. The same goes for "cancel", "kill" and so on.
+"""
+
+import dataclasses
+import re
+import warnings
+from typing import NamedTuple
+
+with warnings.catch_warnings():
+    # The bindings warn if the machine has no HTCondor configuration. Reading a log needs none.
+    warnings.simplefilter("ignore")
+    from htcondor2 import JobEventLog, JobEventType
+
+
+class Line(NamedTuple):
+    """A line of the record, with its number."""
+
+    number: int
+    kind: str
+    name: str
+    cluster: int
+    value: str
+
+
+def parse_record(text):
+    lines = []
+    # What follows the last line break is still being written.
+    for number, line in enumerate(text.split("\n")[:-1], start=1):
+        kind, name, cluster, value = line.split()
+        lines.append(Line(number, kind, name, int(cluster), value))
+    return lines
+
+
+@dataclasses.dataclass
+class Logged:
+    """What HTCondor's event logs say, over all attempts so far."""
+
+    submitted: set[int] = dataclasses.field(default_factory=set)
+    """The clusters whose submission is logged."""
+
+    successes: set[int] = dataclasses.field(default_factory=set)
+    """The clusters that exited with 0."""
+
+    started_again: set[int] = dataclasses.field(default_factory=set)
+    """The clusters that started after the same log had their success."""
+
+    failed_posts: set[int] = dataclasses.field(default_factory=set)
+    """The clusters whose POST script exited with an error."""
+
+
+def _read_log(path, logged):
+    successes = set()
+    with JobEventLog(str(path)) as log:
+        for event in log.events(stop_after=0):
+            exit_code = event.get("ReturnValue")
+            if event.type == JobEventType.SUBMIT:
+                logged.submitted.add(event.cluster)
+            elif event.type == JobEventType.JOB_TERMINATED and exit_code == 0:
+                successes.add(event.cluster)
+            elif event.type == JobEventType.EXECUTE and event.cluster in successes:
+                logged.started_again.add(event.cluster)
+            elif event.type == JobEventType.POST_SCRIPT_TERMINATED and exit_code:
+                logged.failed_posts.add(event.cluster)
+    logged.successes |= successes
+
+
+def read_logs(run_directory):
+    """Read each job's log, and those of the DAGs with their backups, through HTCondor's own reader."""
+    logged = Logged()
+    for path in run_directory.rglob("*.log"):
+        if re.search(r"\.(nodes|\d+)\.log$", path.name):
+            _read_log(path, logged)
+    return logged
+
+
+def find_twins(record, logged):
+    """Return the clusters that ran because a schedd was killed after it had queued them, but not said so.
+
+    No log has the submission of such a job. DAGMan was told that it failed, and submitted the node again.
+    """
+    twins = set()
+    was_schedd_killed = False
+    for line in record:
+        if line.kind == "restart":
+            was_schedd_killed = False
+        elif (line.kind, line.name) == ("kill", "schedd"):
+            was_schedd_killed = True
+        elif line.kind == "start" and was_schedd_killed and line.cluster not in logged.submitted:
+            twins.add(line.cluster)
+    return twins
+
+
+def without_twins(record, twins):
+    """Return a record in which the checks find no lines of these clusters. The lines keep their numbers."""
+    return [line._replace(kind="twin") if line.cluster in twins else line for line in record]
+
+
+def died_of_late_success(dagman_output):
+    """Say whether DAGMan was removed, and then failed an assertion of its own because a node succeeded.
+
+    It tries to start that node's children, which it may not do once it has turned to the final job.
+    """
+    since_removal = dagman_output.partition("Received SIGUSR1")[2]
+    return bool(re.search(r"Assertion ERROR on \(! ?_finalNodeRun\)", since_removal))
+
+
+@dataclasses.dataclass
+class Ending:
+    """How things stood when an attempt was over."""
+
+    record: list[Line]
+    """The record from the start of the first attempt."""
+
+    logged: Logged
+
+    run_state: str
+    job_states: list[tuple[str, str]]
+    """The names and states in the plugin's report. These and the run's state are what is being checked."""
+
+    dagman_died: bool = False
+    """Whether DAGMan `died_of_late_success`."""
+
+    @property
+    def attempt(self):
+        """The part of the record that belongs to this attempt."""
+        restarts = [line.number for line in self.record if line.kind == "restart"]
+        return self.record[max(restarts, default=0) :]
+
+    @property
+    def was_cancelled(self):
+        return any(line.kind == "cancel" for line in self.attempt)

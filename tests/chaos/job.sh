@@ -1,0 +1,91 @@
+#!/bin/sh
+# Every job, PRE command and POST command of a chaos run: job.sh DIRECTORY STEP NAME HABIT
+#
+# It writes what it does to DIRECTORY/record. evidence.py explains the lines, and plan.py the habits.
+directory=$1 step=$2 name=$3 habit=$4
+cluster=0
+
+# note KIND VALUE: add a line to the record. One short write is never mixed with another.
+note() {
+    echo "$1 $name $cluster $2" >> "$directory/record"
+}
+
+is_mended() {
+    [ -e "$directory/mended" ]
+}
+
+# Succeed only the first time that this job asks.
+is_first_try() {
+    [ ! -e "$directory/tried/$name" ] && : > "$directory/tried/$name"
+}
+
+# need MIB: with less memory than that, die as if the kernel had killed the job.
+need() {
+    [ "$memory" -ge "$1" ] && return
+    note end memory
+    kill -KILL $$
+}
+
+if [ "$step" != job ]; then
+    if [ "$habit" = "bad_$step" ] && ! is_mended; then
+        note "$step" fatal
+        exit 1
+    fi
+    note "$step" ok
+    exit 0
+fi
+
+# shellcheck disable=SC2046
+set -- $(sed -n 's/^ClusterId = //p' "$_CONDOR_JOB_AD") $(sed -n 's/^RequestMemory = //p' "$_CONDOR_JOB_AD")
+cluster=$1 memory=$2
+note start "$memory"
+
+case $habit in
+slow)
+    sleep 3
+    ;;
+anchor)
+    until [ -e "$directory/calm" ]; do sleep 1; done
+    ;;
+flaky)
+    if is_first_try; then
+        note end error
+        exit 3
+    fi
+    ;;
+crashing)
+    if is_first_try; then
+        note end crash
+        ulimit -c 0
+        kill -SEGV $$
+    fi
+    sleep 3
+    ;;
+hungry)
+    need 500
+    sleep 3
+    ;;
+climbing)
+    need 500
+    until [ -e "$directory/calm" ]; do sleep 1; done
+    ;;
+greedy)
+    is_mended || need 1000000
+    ;;
+swelling)
+    if [ "$memory" -lt 200 ]; then
+        # dd keeps its buffer for as long as nothing reads it, which is until the pool stops the job.
+        slot=$(sed -n 's/^Memory = //p' "$_CONDOR_MACHINE_AD")
+        note end memory
+        dd if=/dev/zero bs=$((slot + 32))M count=1 | sleep 1000
+        exit 3
+    fi
+    ;;
+broken)
+    if ! is_mended; then
+        note end fatal
+        exit 1
+    fi
+    ;;
+esac
+note end ok
