@@ -5,7 +5,7 @@ It runs as a black box, in an environment of its own, and is asked only what bps
 
 import json
 
-from support import command, environment_with, until
+from support import command, environment_with, report, until
 
 ASK = """
 import json, sys
@@ -30,6 +30,22 @@ def published_report(path):
     # Our own versions start at 100.
     assert int(answer.pop("version").split(".")[0]) < 100
     return answer
+
+
+def test_it_reports_on_groups_and_join_nodes(pool, scenario):
+    firsts, seconds = ["first_0", "first_1", "first_2"], [f"second_{index}" for index in range(10)]
+    for visit, name in enumerate(firsts):
+        scenario.add(name)
+        scenario.add(f"ordered_{visit}", after=[name], tags={"visit": visit})
+    for name in seconds:
+        scenario.add(name, after=firsts)
+    scenario.workflow.add_special_job_ordering({"order": {"labels": "ordered", "dimensions": "visit"}})
+    assert scenario.run() == "SUCCEEDED"
+    until(lambda: not scenario.queue())
+    answer = published_report(scenario.path)
+    names = [*firsts, *seconds, "ordered_0", "ordered_1", "ordered_2"]
+    assert answer["jobs"] == {name: [name.split("_")[0], "SUCCEEDED"] for name in names}
+    assert (answer["state"], answer["summary"]) == ("SUCCEEDED", report(scenario.path).run_summary)
 
 
 def test_it_reports_on_a_failed_run_and_on_its_restart(pool, scenario, htcondor_version):

@@ -103,7 +103,7 @@ def test_what_is_no_run(tmp_path):
     assert os.listdir(tmp_path) == []
     (tmp_path / "a.dag").write_text("SUBDAG EXTERNAL wms_a a.dag DIR .\n")
     assert "leads back to itself" in service.report(str(tmp_path))[1]
-    (tmp_path / "a.dag").write_text("#BPS-FORMAT 2\n")
+    (tmp_path / "a.dag").write_text("#BPS-FORMAT 999\n")
     assert "Upgrade this plugin" in service.get_status(str(tmp_path))[1]
 
 

@@ -1,9 +1,11 @@
 """Ordering, the final job and provisioning."""
 
 import os
+import re
+import signal
 
 import pytest
-from support import command, finish, operate, report, service, until
+from support import command, finish, operate, recorded, report, service, states, until
 
 
 def add_visits(scenario, plans, **ordering):
@@ -160,12 +162,12 @@ def test_provisioning_gives_up(pool, scenario, allocations):
     assert service.cancel(scenario.id) == (True, "")
 
 
-def add_ordered_after(scenario, plans):
+def add_ordered_after(scenario, plans, **more):
     for visit, plan in enumerate(plans):
         scenario.add(f"isr_{visit}", plan, tags={"visit": visit})
         scenario.add(f"diff_{visit}", after=[f"isr_{visit}"], tags={"visit": visit})
     scenario.final()
-    scenario.workflow.add_special_job_ordering({"order": {"labels": "diff", "dimensions": "visit"}})
+    scenario.workflow.add_special_job_ordering({"order": {"labels": "diff", "dimensions": "visit"}} | more)
 
 
 @pytest.mark.slow
@@ -192,3 +194,145 @@ def test_a_waiting_group_does_not_outlive_a_cancel(pool, scenario):
     assert finish(scenario.path) == "DELETED"
     assert [scenario.states()[name] for name in ("isr_0", "diff_0", "diff_1")] == ["PRUNED"] * 3
     assert service.report(scenario.id)[1] == ""
+
+
+def times_started(run):
+    """Return how often the DAGMan of a run's latest attempt has finished starting up."""
+    (output,) = run.glob("*.dag.dagman.out")
+    return output.read_text().count("Registering condor_event_timer")
+
+
+def pause_and_resume(run):
+    before = times_started(run)
+    operate("pause", run)
+    operate("resume", run)
+    until(lambda: times_started(run) > before)
+
+
+def wait_for_skip(run, group):
+    """Wait until DAGMan has gone past a skipped group, and has failed its check node."""
+    (output,) = run.glob("*.dag.dagman.out")
+    failed = re.compile(rf"PRE Script of \w+ wms_check_status_{group} failed")
+    until(lambda: failed.search(output.read_text()))
+
+
+@pytest.mark.slow
+def test_dagman_recovers_after_a_skipped_group(pool, scenario):
+    """Nodes without a job, both ours and bps's, run after the recovery."""
+    for visit in range(2):
+        scenario.add(f"late_{visit}", "wait" if visit == 0 else "ok", tags={"visit": visit})
+    rule = {"labels": "late", "dimensions": "visit", "implementation": "noop"}
+    add_ordered_after(scenario, ["exit:1,ok", "wait"], noops=rule)
+    scenario.submit()
+    until(lambda: (scenario.path / f"{scenario.name}.dag.dagman.out").exists())
+    wait_for_skip(scenario.path, "wms_group_order_0")
+    lost = {"isr_0": "FAILED", "diff_0": "PRUNED"}
+    assert lost.items() < scenario.states().items()
+
+    pause_and_resume(scenario.path)
+    scenario.release("isr_1")
+    scenario.release("late_0")
+    assert finish(scenario.path) == "FAILED"
+    assert unfinished(scenario) == lost
+    assert service.report(scenario.id)[1] == ""
+    assert (scenario.starts("diff_0"), len(scenario.starts("finalJob"))) == ([], 1)
+    assert times_started(scenario.path) == 2
+
+
+@pytest.mark.slow
+def test_dagman_recovers_after_a_skipped_group_of_format_1(pool, tmp_path, monkeypatch):
+    """In this run isr_0 fails unless MENDED is set, and isr_1 waits for the file that GO names."""
+    run = recorded("format1_gated", tmp_path)
+    assert states(run) == {"finalJob": "SUCCEEDED"} | {
+        f"{label}_{visit}": state
+        for label, state in {"isr": "FAILED", "diff": "PRUNED"}.items()
+        for visit in range(2)
+    }
+    monkeypatch.setenv("GO", str(tmp_path / "go"))
+    assert service.restart(str(run))[0]
+    until((run / "recorded.dag.dagman.out").exists)
+    wait_for_skip(run, "wms_group_order_0")
+    pause_and_resume(run)
+    (tmp_path / "go").touch()
+    assert finish(run) == "FAILED"
+    lost = {name: state for name, state in states(run).items() if state != "SUCCEEDED"}
+    assert lost == {"isr_0": "FAILED", "diff_0": "PRUNED"}
+    assert not list(run.glob("jobs/**/diff_0.*.log"))
+
+    monkeypatch.setenv("MENDED", "yes")
+    assert service.restart(str(run))[0]
+    assert finish(run) == "SUCCEEDED"
+    assert [len(list(run.glob(f"jobs/**/diff_{visit}.*.log"))) for visit in range(2)] == [1, 1]
+
+
+@pytest.mark.slow
+def test_a_join_node_outlasts_a_failure_a_restart_and_a_recovery(pool, scenario):
+    parents = ["first_0", "first_1", "first_2"]
+    children = [f"second_{index}" for index in range(10)]
+    for name, plan in zip(parents, ["ok", "exit:1,ok", "wait"], strict=True):
+        scenario.add(name, plan)
+    for name in children:
+        scenario.add(name, "wait" if name == "second_0" else "ok", after=parents)
+    scenario.submit()
+    assert (scenario.path / f"{scenario.name}.dag").read_text().count("CHILD second_0") == 1
+    lost = {"first_1": "FAILED"} | dict.fromkeys(children, "PRUNED")
+    until(lambda: unfinished(scenario) == lost | {"first_2": "RUNNING"})
+    scenario.release("first_2")
+    assert finish(scenario.path) == "FAILED"
+    assert "Pruned   10 jobs" in operate("why", scenario.id)
+
+    assert service.restart(str(scenario.path))[0]
+    until(lambda: scenario.starts("second_0"))
+    output = (scenario.path / f"{scenario.name}.dag.dagman.out").read_text()
+    os.kill(int(re.search(r"PID = (\d+)", output)[1]), signal.SIGKILL)
+    scenario.release("second_0")
+    assert finish(scenario.path) == "SUCCEEDED"
+    assert scenario.states() == dict.fromkeys(parents + children, "SUCCEEDED")
+    assert service.report(str(scenario.path))[1] == ""
+    assert min(scenario.seen(name)["time"] for name in children) > scenario.starts("first_1")[1]["time"]
+
+
+@pytest.mark.parametrize("direct", [True, False], ids=["direct", "condor_submit"])
+def test_every_job_and_group_has_the_summaries(pool, scenario, direct):
+    odd = """it's "odd" $(x)"""
+    scenario.add("inner", label=odd, tags={"visit": 1})
+    scenario.add("deep", label="outer", tags={"visit": 1, "detector": 2})
+    scenario.add("shallow", label="outer", after=["inner"])
+    scenario.final()
+    scenario.workflow.add_special_job_ordering({"order": {"labels": odd, "dimensions": "visit"}})
+    assert scenario.run(wmsConfig={"DAGMAN_USE_DIRECT_SUBMIT": direct}) == "SUCCEEDED"
+    until(lambda: len(scenario.history()) == 6)
+    summary = f"{odd}:1;outer:2;finalJob:1"
+    assert [(ad["bps_job_summary"], ad["bps_run_quanta"]) for ad in scenario.history()] == [
+        (summary, summary)
+    ] * 6
+
+
+def test_a_jobs_own_file_works_without_dagman(pool, scenario):
+    scenario.add("job", tags={"visit": 1})
+    scenario.prepare(perJobSubmitFiles=True)
+    (file,) = scenario.path.glob("jobs/**/job.sub")
+    command("condor_submit", file.name, cwd=file.parent)
+    until(lambda: scenario.starts("job"))
+    assert scenario.seen("job")["ad"]["bps_job_summary"] == '"job:1"'
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("own_pool", ["DEFAULT_USERLOG_FORMAT_OPTIONS = JSON\n"], indirect=True, ids=["json"])
+def test_dagman_reads_its_own_events_at_a_site_with_json_logs(own_pool, scenario, tmp_path, monkeypatch):
+    """Those are the events of nodes without a job, and of POST scripts, even if no job was submitted."""
+    monkeypatch.setenv("MENDED", "yes")
+    older = recorded("restartable/format1", tmp_path)
+    assert service.restart(str(older))[0]
+
+    for visit in range(2):
+        scenario.add(f"lost_{visit}", tags={"visit": visit})
+    scenario.final()
+    scenario.workflow.add_special_job_ordering({"order": {"labels": "lost", "dimensions": "visit"}})
+    scenario.prepare(wmsConfig={"DAGMAN_MAX_SUBMIT_ATTEMPTS": 1})
+    for path in scenario.path.glob("subdags/*/*.dag"):
+        path.with_suffix(".dag.condor.sub").mkdir()  # This keeps DAGMan from submitting the group.
+    service.submit(scenario.prepared)
+    assert finish(scenario.path) == "FAILED"
+    assert scenario.states() == {"lost_0": "PRUNED", "lost_1": "PRUNED", "finalJob": "SUCCEEDED"}
+    assert finish(older) == "SUCCEEDED"

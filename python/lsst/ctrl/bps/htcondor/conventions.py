@@ -5,7 +5,7 @@ Run directories outlive releases, so a change here is a change of format.
 
 from __future__ import annotations
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 # Comments in a DAG file that carry what DAGMan's own commands cannot.
 FORMAT_MARK = "#BPS-FORMAT"
@@ -16,6 +16,18 @@ RESTART_MARK = "#RESTART"
 DAGMAN_CONFIG = "dagman.conf"
 NODE_SCRIPT = "helpers/node.sh"
 DATA_IDS_SUFFIX = ".dataids"
+SUMMARIES_SUFFIX = ".summaries"
+
+SUMMARY_ATTRIBUTES = ("bps_run_quanta", "bps_job_summary")
+"""The run's attributes that grow with its labels, and so are not repeated in each file."""
+
+TEXT_EVENTS = {"DEFAULT_USERLOG_FORMAT_OPTIONS": "ISO_DATE"}
+"""The setting that has DAGMan log its own events as text, as the schedd does in the same log.
+
+A site may ask for logs in JSON or XML. DAGMan would then write the events of
+POST scripts and of nodes without a job in that form, fail to read them back,
+and wait for ever.
+"""
 
 # The setting environmentFile. A run has the launcher only if the setting is on.
 # Both files are carried to each job, so their names must be unlike any input's.
@@ -36,13 +48,14 @@ these stay out of the environment file, and HTCondor decides as it always does.
 PLUMBING_PREFIX = "wms_"
 CHECK_PREFIX = "wms_check_status_"
 READY_PREFIX = "wms_ready_"
+ENTRY_PREFIX = "wms_entry_"
+JOIN_PREFIX = "wms_shared_parents_"
 LAZY_NODE = "wms_lazy_payload"
 CONTROL_SUFFIX = "_ctrl"
 PROVISIONING_NODE = "provisioningJob"
 
 # Exit codes of ``etc/node.sh``, and of a sub-DAG that aborts the whole run.
 DEFERRED_EXIT = 96
-SKIPPED_EXIT = 97
 ABORTED_EXIT = 98
 POST_FAILED_EXIT = 99
 

@@ -7,6 +7,8 @@ __all__ = ["HTCDag", "HTCJob"]
 import dataclasses
 from collections.abc import Collection, Iterator, Mapping
 
+from ..conventions import ENTRY_PREFIX
+
 
 @dataclasses.dataclass(slots=True, eq=False)
 class Description:
@@ -30,7 +32,7 @@ class NodeOptions:
     """Arguments of the node script, run after it."""
 
     is_gate: bool = False
-    """Whether `pre` may ask to be run again later, or to skip the node."""
+    """Whether `pre` may ask to be run again later."""
 
     priority: int | None = None
     category: str | None = None
@@ -95,6 +97,11 @@ class Noop:
 
     node: str
     options: NodeOptions = NO_OPTIONS
+
+
+def entry_node(group_node: str) -> Noop:
+    """Return the node that fails, inside a group, if the group's inputs were never made."""
+    return Noop(ENTRY_PREFIX + group_node, NodeOptions(pre=f"exists $JOB {group_node}.ready"))
 
 
 @dataclasses.dataclass(frozen=True, slots=True)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from .. import conventions
 from . import quoting
-from .model import NO_OPTIONS, HTCDag, HTCJob, NodeOptions, SubDag
+from .model import NO_OPTIONS, HTCDag, HTCJob, NodeOptions, Noop, SubDag
 
 Placement = Callable[[HTCJob], tuple[str, Iterable[tuple[str, str]]]]
 """Gives a job's submit file, as seen from its directory, and its VARS."""
@@ -29,9 +29,18 @@ def way_up(directory: str) -> str:
     return "../" * (directory.count("/") + 1)
 
 
-def submit_text(commands: Mapping[str, str]) -> str:
-    """Return a submit file."""
-    return "".join(f"{key} = {value}\n" for key, value in commands.items()) + "queue\n"
+def setting_lines(settings: Mapping[str, str]) -> list[str]:
+    """Return the lines that set submit commands, or DAGMan's configuration."""
+    return [f"{key} = {value}\n" for key, value in settings.items()]
+
+
+def submit_text(commands: Mapping[str, str], included: str) -> str:
+    """Return a submit file that begins by including another file.
+
+    The path ``included`` starts from the submit file's own directory. It
+    cannot start from a job's, because the jobs that share a file have many.
+    """
+    return f"include : $Fp(SUBMIT_FILE){included}\n" + "".join(setting_lines(commands)) + "queue\n"
 
 
 def vars_line(node: str, variables: Iterable[tuple[str, str]]) -> str:
@@ -47,6 +56,34 @@ def attribute_line(name: str, value: object) -> str:
     return f"SET_JOB_ATTR {name}= {quoting.attribute(value)}\n"
 
 
+def _attribute_lines(dag: HTCDag) -> Iterator[str]:
+    """Yield the lines that give a DAGMan job the run's attributes.
+
+    A group's file does not repeat the long summaries. It names a macro for
+    each, which the DAG around it defines in one line for all of its nodes.
+    """
+    is_group = bool(dag.directory)
+    for name, value in dag.attrs.items():
+        if is_group and name in conventions.SUMMARY_ATTRIBUTES:
+            yield f"SET_JOB_ATTR {name}= $({_summary_macro(name)})\n"
+        else:
+            yield attribute_line(name, value)
+
+
+def _summary_macro(attribute: str) -> str:
+    """Return the name of the macro that hands a summary to a group, such as ``bps.job_summary``."""
+    return attribute.replace("bps_", "bps.", 1)
+
+
+def _summary_macro_lines(dag: HTCDag) -> Iterator[str]:
+    """Yield the line that hands the run's summaries to all of a DAG's groups, if it has any."""
+    if any(subdag.dag is not None for subdag in dag.subdags):
+        names = conventions.SUMMARY_ATTRIBUTES
+        yield vars_line(
+            "ALL_NODES", [(_summary_macro(name), quoting.attribute(dag.attrs[name])) for name in names]
+        )
+
+
 def script_line(when: str, node: str, directory: str, arguments: str) -> str:
     """Return the line that runs the node script in a node's directory."""
     return f"SCRIPT {when} {node} /bin/sh {way_up(directory)}{conventions.NODE_SCRIPT} {arguments}\n"
@@ -59,8 +96,6 @@ def _option_lines(node: str, directory: str, options: NodeOptions) -> Iterator[s
         yield script_line(when, node, directory, options.pre)
     if options.post:
         yield script_line("POST", node, directory, options.post)
-    if options.is_gate:
-        yield f"PRE_SKIP {node} {conventions.SKIPPED_EXIT}\n"
     if options.priority:
         yield f"PRIORITY {node} {options.priority}\n"
     if options.category:
@@ -99,6 +134,18 @@ def _subdag_lines(subdag: SubDag, outer: HTCDag) -> Iterator[str]:
         line += f" DIR {way_up(outer.directory)}{directory}"
     yield line + "\n"
     yield from _option_lines(subdag.node, directory, subdag.options)
+
+
+def noop_lines(noop: Noop, directory: str) -> Iterator[str]:
+    """Yield the lines of a node without a job, for a DAG whose file is in ``directory``."""
+    # DAGMan wants the name of a submit file, but never opens it.
+    yield f'JOB {noop.node} "noop.sub" NOOP\n'
+    yield from _option_lines(noop.node, directory, noop.options)
+
+
+def edge_line(parent: str, children: Iterable[str]) -> str:
+    """Return the line that makes some nodes wait for another."""
+    return f"PARENT {parent} CHILD {' '.join(children)}\n"
 
 
 def _status_file_line(dag: HTCDag) -> str:
@@ -143,8 +190,7 @@ def dag_lines(dag: HTCDag, config: Mapping[str, str], place: Placement) -> Itera
     yield f"{conventions.FORMAT_MARK} {conventions.FORMAT_VERSION}\n"
     yield f"CONFIG {up}{conventions.DAGMAN_CONFIG}\n"
     yield _status_file_line(dag)
-    for name, value in dag.attrs.items():
-        yield attribute_line(name, value)
+    yield from _attribute_lines(dag)
     yield from _exit_rule_lines(dag)
     yield from _max_idle_lines(config)
 
@@ -152,17 +198,16 @@ def dag_lines(dag: HTCDag, config: Mapping[str, str], place: Placement) -> Itera
     for subdag in dag.subdags:
         yield from _subdag_lines(subdag, dag)
     for noop in dag.noops:
-        # DAGMan wants the name of a submit file, but never opens it.
-        yield f'JOB {noop.node} "noop.sub" NOOP\n'
-        yield from _option_lines(noop.node, dag.directory, noop.options)
+        yield from noop_lines(noop, dag.directory)
     if dag.final is not None:
         yield from _job_lines("FINAL", [dag.final], up, place)
     if dag.service is not None:
         yield from _job_lines("SERVICE", [dag.service], up, place)
+    yield from _summary_macro_lines(dag)
 
     for parent, children in dag.children.items():
         if children:
-            yield f"PARENT {parent} CHILD {' '.join(children)}\n"
+            yield edge_line(parent, children)
 
 
 def dot_lines(dag: HTCDag) -> Iterator[str]:

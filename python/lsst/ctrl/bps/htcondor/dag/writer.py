@@ -12,7 +12,17 @@ from .. import conventions
 from ..files import open_text, replacing, write_text
 from ..garbage_collection import in_bulk
 from . import quoting, syntax
-from .model import Description, HTCJob, RunPlan
+from .model import Description, HTCDag, HTCJob, RunPlan
+
+
+def _attribute_commands(dag: HTCDag, names: Iterable[str]) -> dict[str, str]:
+    """Return the submit commands that give a job some of the run's attributes."""
+    return {f"My.{name}": quoting.attribute(dag.attrs[name]) for name in names}
+
+
+def _summaries_file(dag: HTCDag) -> str:
+    """Return the name of the file with the run's summaries, which every submit file includes."""
+    return dag.name + conventions.SUMMARIES_SUFFIX
 
 
 class _SubmitFiles:
@@ -23,7 +33,9 @@ class _SubmitFiles:
 
     def __init__(self, plan: RunPlan, root: Path) -> None:
         self._root = root
-        self._run_attrs = {f"My.{name}": quoting.attribute(value) for name, value in plan.dag.attrs.items()}
+        short_names = [name for name in plan.dag.attrs if name not in conventions.SUMMARY_ATTRIBUTES]
+        self._run_attrs = _attribute_commands(plan.dag, short_names)
+        self._summaries_file = _summaries_file(plan.dag)
         # For each directory that has been made, the way from it to the run directory.
         self._ways_up: dict[str, str] = {}
         # For each shared file that has been written, the way up that it holds.
@@ -40,8 +52,8 @@ class _SubmitFiles:
 
     def _write(self, path: str, commands: dict[str, str], up: str) -> None:
         macros = {conventions.RUN_DIR_MACRO: quoting.inside_word(str(self._root)), conventions.TOP_MACRO: up}
-        self._make_directory(os.path.dirname(path))
-        write_text(self._root / path, syntax.submit_text(macros | self._run_attrs | commands))
+        summaries = self._make_directory(os.path.dirname(path)) + self._summaries_file
+        write_text(self._root / path, syntax.submit_text(macros | self._run_attrs | commands, summaries))
 
     def place_shared(self, job: HTCJob) -> tuple[str, Iterable[tuple[str, str]]]:
         """Place a job in the file of its description."""
@@ -106,11 +118,14 @@ def write_run(plan: RunPlan, root: Path) -> None:
     top = plan.dag
     _write_what_jobs_need(plan, root)
     _write_lines(
-        root / conventions.DAGMAN_CONFIG, [f"{key} = {value}\n" for key, value in plan.config.items()]
+        root / conventions.DAGMAN_CONFIG, syntax.setting_lines(conventions.TEXT_EVENTS | plan.config)
     )
     _write_lines(root / f"{top.name}{conventions.DATA_IDS_SUFFIX}", syntax.data_id_lines(top.all_jobs()))
     if plan.dot:
         _write_lines(root / f"{top.name}.dot", syntax.dot_lines(top))
+
+    summaries = _attribute_commands(top, conventions.SUMMARY_ATTRIBUTES)
+    _write_lines(root / _summaries_file(top), syntax.setting_lines(summaries))
 
     submit_files = _SubmitFiles(plan, root)
     place = submit_files.place_separately if plan.per_job_files else submit_files.place_shared

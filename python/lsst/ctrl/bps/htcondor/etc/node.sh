@@ -3,10 +3,12 @@
 #
 # It runs in the node's own directory. Thousands may run, so none of the modes
 # asks the schedd. translate/graph.py explains the modes for groups.
+#
+# A restart puts this file into runs of older formats, so every mode has to
+# keep its arguments.
 
 # These have the same names in conventions.py.
 DEFERRED_EXIT=96
-SKIPPED_EXIT=97
 ABORTED_EXIT=98
 POST_FAILED_EXIT=99
 
@@ -74,7 +76,7 @@ check) # STATUS_FILE: fail in the place of a group that failed.
 touch) # FILE: note that a group's inputs have been made.
     : > "$1" || exit 1
     ;;
-gate) # DAG_STATUS NODE_STATUS_FILE READY_NODE: decide what a group does, now that it is its turn.
+gate) # DAG_STATUS NODE_STATUS_FILE READY_NODE: hold a group back until its inputs' fate is known.
     dag_status=$1 status_file=$2 ready_node=$3
     # 0 means that all is well, and 2 that some nodes have failed. Otherwise the DAG is ending.
     [ "$dag_status" = 0 ] || [ "$dag_status" = 2 ] || exit 1
@@ -86,11 +88,9 @@ gate) # DAG_STATUS NODE_STATUS_FILE READY_NODE: decide what a group does, now th
     head -n 12 "$status_file" | grep -q '(aborted)' && exit 1
     # Unless the ready node has failed (6) or been pruned (7), DAGMan asks again later.
     grep -A 1 -F "Node = \"$ready_node\";" "$status_file" | grep -q 'NodeStatus = [67]' || exit $DEFERRED_EXIT
-    # The inputs will never be made, so the group is skipped.
-    echo $SKIPPED_EXIT > "$node.status.txt"
-    exit $SKIPPED_EXIT
+    # The inputs will never be made. The group goes on, and its entry node prunes its jobs.
     ;;
-exists) # FILE: fail unless a job has written this DAG file.
+exists) # FILE: fail unless an earlier node has written this file.
     [ -f "$1" ] || exit 1
     ;;
 *)

@@ -22,6 +22,7 @@ from ..rundir.journal import Tuning
 from ..rundir.layout import rescue_files
 from ..rundir.run import Dag, Job, Run
 from ..rundir.submitfile import read_commands, set_commands
+from .format_upgrade import upgrade
 from .owed_posts import with_only_posts
 from .restart_memory import memory_lines, write_tuning
 
@@ -51,6 +52,8 @@ def done_nodes(dag: Dag) -> set[str]:
         for job in dag.jobs
         if job.state is WmsStates.SUCCEEDED and not job.owes_post and job.node.kind not in always_run
     }
+    # A join node runs again too. If it were done, its children would not wait for a parent that is not.
+    done -= {node for node in done if node.startswith(conventions.JOIN_PREFIX)}
     for group in [job.node.node for job in dag.jobs if job.node.kind is Kind.SUBDAG]:
         is_complete = group in done and group in dag.inner and _is_complete(dag.inner[group])
         if not is_complete:
@@ -86,7 +89,7 @@ def _ordering_lines(dag: Dag, done: Set[str]) -> Iterator[str]:
                 if later in done:
                     to_pass.append(later)
                 else:
-                    yield f"PARENT {group} CHILD {later}\n"
+                    yield syntax.edge_line(group, [later])
 
 
 def _without_foreign_files(line: str, directories: dict[str, str]) -> str:
@@ -154,6 +157,7 @@ def prepare_again(run: Run, dag: Dag, done: Set[str], tunings: Mapping[str, Tuni
         os.makedirs(directory, exist_ok=True)
     if not (run.path / conventions.NODE_SCRIPT).exists():
         write_node_script(run.path)
+    upgrade(run.path, dag, done)
     real_jobs = (Kind.PAYLOAD, Kind.FINAL, Kind.SERVICE)
     to_run = [job for job in dag.jobs if job.node.kind in real_jobs and job.node.node not in done]
     for tuning in tunings.values():

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from lsst.ctrl.bps import WmsStates
 
+from ..conventions import ENTRY_PREFIX
 from ..errors import BadInputError
 from ..garbage_collection import in_bulk
 from . import dagman_output
@@ -55,6 +56,14 @@ def _state_of_sub_dag(job: Job, outer: DagFile, outer_state: WmsStates) -> WmsSt
     if outer_state is DELETED and job.state not in (*_NOT_STARTED, SUCCEEDED):
         return DELETED
     return job.state
+
+
+def _was_skipped(group: Job, inner: Dag) -> bool:
+    """Say whether a group's DAGMan ran only to find that the group's inputs were never made."""
+    if group.state is not FAILED:
+        return False
+    entry = ENTRY_PREFIX + group.node.node
+    return any(job.node.node == entry and job.state is FAILED for job in inner.jobs)
 
 
 class _Reading:
@@ -136,6 +145,8 @@ class _Reading:
             dag = self._read_dag(job.node.path, _state_of_sub_dag(job, file, state), (*outer, path.resolve()))
             if dag:
                 inner[job.node.node] = dag
+                if _was_skipped(job, dag):
+                    job.state = WmsStates.PRUNED
         return Dag(
             file=file,
             jobs=jobs,

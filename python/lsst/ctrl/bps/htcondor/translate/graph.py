@@ -10,8 +10,14 @@ prune it. Two nodes without a job take those fates in its place::
 
 The *check node* fails if the group failed. The *ready node* is pruned if the
 group's inputs were never made. When its turn comes, the group waits at a
-*gate* until its ready node has run or been pruned, and then runs or is
-skipped. The steps are carried out by ``etc/node.sh``.
+*gate* until its ready node has run or been pruned. Then its own DAG starts,
+with an *entry node* before all of its jobs. That node fails unless the ready
+node has run, which prunes the jobs, and so the group is *skipped*. The steps
+are carried out by ``etc/node.sh``.
+
+DAGMan's own way to skip a node, ``PRE_SKIP``, must not be used. When DAGMan
+recovers from its log, it forgets the id that it made up for a skipped node. It
+gives the same id to the next node without a job, and then crashes at every start.
 """
 
 from __future__ import annotations
@@ -25,7 +31,8 @@ from lsst.ctrl.bps import GenericWorkflowGroup, GenericWorkflowJob, GenericWorkf
 from .. import conventions
 from ..conventions import ABORTED_EXIT, CHECK_PREFIX, LAZY_NODE, PLUMBING_PREFIX, READY_PREFIX
 from ..dag import names
-from ..dag.model import HTCDag, HTCJob, NodeOptions, Noop, SubDag
+from ..dag.joins import add_join_nodes
+from ..dag.model import HTCDag, HTCJob, NodeOptions, Noop, SubDag, entry_node
 from ..errors import BadInputError
 from .jobs import JobTranslator
 
@@ -83,6 +90,14 @@ def _needs_gate(workflow: Any, group: Any) -> bool:
     return len(parents) > len(earlier_groups)
 
 
+def _add_entry_node(inner: HTCDag, group_node: str) -> None:
+    """Put a group's entry node before those of its nodes that wait for no other."""
+    have_parents: set[str] = set().union(*inner.children.values())
+    entry = entry_node(group_node)
+    inner.children[entry.node] = [node for node in inner.children if node not in have_parents]
+    inner.noops.append(entry)
+
+
 def _add_group(dag: HTCDag, workflow: Any, group: Any, translator: JobTranslator) -> None:
     """Add a group as a sub-DAG, with its check node and ready node if it needs them."""
     node = _plumbing_node(group.name)
@@ -98,6 +113,7 @@ def _add_group(dag: HTCDag, workflow: Any, group: Any, translator: JobTranslator
         gate = f"gate $JOB $DAG_STATUS ../../{dag.name}.node_status {READY_PREFIX}{node}"
         options = dataclasses.replace(options, pre=gate, is_gate=True)
         dag.noops.append(Noop(READY_PREFIX + node, NodeOptions(pre=f"touch $JOB {stem}.ready")))
+        _add_entry_node(inner, node)
     dag.subdags.append(SubDag(node, f"{inner.name}.dag", inner, options))
 
 
@@ -174,6 +190,7 @@ def add_nodes(dag: HTCDag, workflow: Any, translator: JobTranslator) -> None:
         _reroute_edges(dag, workflow, non_blocking_groups)
     for job in lazy_jobs:
         _add_payload_dag(dag, workflow, job)
+    add_join_nodes(dag)
 
 
 def final_job(workflow: Any, translator: JobTranslator) -> HTCJob | None:
