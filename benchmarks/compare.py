@@ -105,7 +105,9 @@ def main() -> None:
     parser.add_argument("--peer", required=True, help="the Python that has the peer installed")
     parser.add_argument("--jobs", type=int, default=100_000)
     parser.add_argument(
-        "parts", nargs="*", help="campaign (the default), shapes, growth, million, commands, pool, queue"
+        "parts",
+        nargs="*",
+        help="campaign (the default), shapes, growth, labels, layer, million, commands, pool, queue",
     )
     options = parser.parse_args()
     peer, size = options.peer, options.jobs
@@ -113,6 +115,8 @@ def main() -> None:
         "campaign": lambda: against_peer(peer, size, ["campaign"]),
         "shapes": lambda: against_peer(peer, size, shapes),
         "growth": lambda: growth({"campaign": size // 100} | dict.fromkeys(shapes, size // 10), size),
+        "labels": lambda: growth({"many-labels": 1000}, 5000),
+        "layer": lambda: growth({"full-layer": 600}, 6000),
         "million": lambda: growth({"campaign": size}, 10 * size),
         "commands": lambda: commands(size),
         "pool": lambda: on_pool(peer, size),

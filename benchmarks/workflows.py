@@ -150,10 +150,36 @@ def groups(size: int, submit_dir: Path) -> GenericWorkflow:
     return workflow
 
 
+def many_labels(size: int, submit_dir: Path) -> GenericWorkflow:
+    """Return jobs that each have their own label."""
+    workflow, files = empty_workflow(), _files(submit_dir)
+    for index in range(size):
+        job = make_job(f"measureProperty{index}", 4096, visit=index)
+        workflow.add_job(job)
+        workflow.add_job_inputs(job.name, files)
+    return workflow
+
+
+def full_layer(size: int, submit_dir: Path) -> GenericWorkflow:
+    """Return two layers, in which each job of the second waits for all of the first.
+
+    The edges grow with the square of ``size``: 6,000 jobs have nine million.
+    """
+    workflow = independent(size // 2, submit_dir, lambda index: 4096)
+    parents, files = list(workflow.nodes), _files(submit_dir)
+    for index in range(size // 2):
+        job = make_job("coadd", 4096, patch=index)
+        workflow.add_job(job, parent_names=parents)
+        workflow.add_job_inputs(job.name, files)
+    return workflow
+
+
 SHAPES = {
     "campaign": campaign,
     "in-progress": campaign,
     "groups": groups,
     "fan-in": fan_in,
     "own-memory": own_memory,
+    "many-labels": many_labels,
+    "full-layer": full_layer,
 }
