@@ -176,7 +176,8 @@ def test_a_lost_reply_is_not_acted_on_twice(pool, scenario, monkeypatch, call):
 
     def losing(self, daemon, name, *arguments):
         result = once(self, daemon, name, *arguments)
-        if name == call and not lost.is_set():
+        is_hold = arguments[0].get("action") == "Hold"  # A cancel holds the jobs before it removes them.
+        if name == call and not is_hold and not lost.is_set():
             lost.set()
             # The call has taken effect, and a repeat could now do harm.
             until(lambda: scenario.starts("job" if call == "submit" else "finalJob"))
