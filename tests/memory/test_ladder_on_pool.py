@@ -31,14 +31,17 @@ def test_ladder(pool, scenario):
         "stopsHigh": ("exit:137", {"retry_unless_exit": "137"}, [128], "FAILED", [137]),
         "none": ("exit:3", {"number_of_retries": 0}, [128], "FAILED", [3]),
         "real": ("use:200", {}, [128, 256], "SUCCEEDED", []),
-        "realEnd": ("use:200", {"memory_multiplier": None, "number_of_retries": 1}, [128, 128], "FAILED", []),
     }
     for name, (plan, fields, *_) in cases.items():
         scenario.add(name, plan, **LADDER | fields)
+    scenario.add("realEnd", "use:200", number_of_retries=1)
     assert scenario.run() == "FAILED"
     states, codes = scenario.states(), report(scenario.path).exit_code_summary
     found = {name: (scenario.memory(name), states[name], codes[name]) for name in cases}
     assert found == {name: case[2:] for name, case in cases.items()}
+    # The pool may stop this one's second try for the first one's peak, before the probe has recorded it.
+    (ad,) = until(lambda: scenario.history("realEnd"))
+    assert (ad["NumHolds"], ad["RequestMemory"], states["realEnd"], codes["realEnd"]) == (2, 128, "FAILED", [])
 
 
 def test_evictions_and_other_holds_do_not_move_the_ladder(pool, scenario):
