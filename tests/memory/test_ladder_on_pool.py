@@ -41,7 +41,12 @@ def test_ladder(pool, scenario):
     assert found == {name: case[2:] for name, case in cases.items()}
     # The pool may stop this one's second try for the first one's peak, before the probe has recorded it.
     (ad,) = until(lambda: scenario.history("realEnd"))
-    assert (ad["NumHolds"], ad["RequestMemory"], states["realEnd"], codes["realEnd"]) == (2, 128, "FAILED", [])
+    assert (ad["NumHolds"], ad["RequestMemory"], states["realEnd"], codes["realEnd"]) == (
+        2,
+        128,
+        "FAILED",
+        [],
+    )
 
 
 def test_evictions_and_other_holds_do_not_move_the_ladder(pool, scenario):

@@ -37,13 +37,11 @@ def is_memory_hold(code: str, subcode: str, reason: str) -> str:
     For example, it is true of 34/102 (memory) and false of 34/104 (disk).
     Before HTCondor 24.0.12 both were 34/0, and only the reason differs.
     """
-    matches = []
-    for memory_code, memory_subcode in conventions.MEMORY_HOLDS:
-        match = f"{code} =?= {memory_code} && {subcode} =?= {memory_subcode}"
-        if memory_subcode == 0:
-            match += f' && regexp("request_disk", {reason}) =!= true'
-        matches.append(match)
-    return "(" + " || ".join(matches) + ")"
+    # Each job's ad carries this several times, so it is kept short.
+    known = ", ".join(f'"{first}/{second}"' for first, second in conventions.MEMORY_HOLDS)
+    has_known_codes = f'member(strcat({code}, "/", {subcode}), {{{known}}}) =?= true'
+    is_for_disk = f'{subcode} =?= 0 && regexp("request_disk", {reason}) =?= true'
+    return f"({has_known_codes} && !({is_for_disk}))"
 
 
 def is_held_with_code(code: int) -> str:

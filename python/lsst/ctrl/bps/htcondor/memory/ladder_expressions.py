@@ -92,8 +92,8 @@ def _last_hold_only_looks_like_memory() -> str:
     subcode = "(HoldReasonSubCode ?: LastHoldReasonSubCode)"
     reason = "(HoldReason ?: LastHoldReason)"
     counted_codes = sorted({memory_code for memory_code, _ in conventions.MEMORY_HOLDS})
-    was_counted = " || ".join(f"{code} =?= {counted}" for counted in counted_codes)
-    return f"({was_counted}) && !{is_memory_hold(code, subcode, reason)}"
+    was_counted = f"member({code}, {{{', '.join(map(str, counted_codes))}}}) =?= true"
+    return f"{was_counted} && !{is_memory_hold(code, subcode, reason)}"
 
 
 def _steps() -> str:

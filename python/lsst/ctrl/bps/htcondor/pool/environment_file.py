@@ -19,6 +19,7 @@ from pathlib import Path
 from .. import conventions
 from ..files import read_text
 from . import environment
+from .guard import deadline_seconds
 
 _INSERT_SETTING = "DAGMAN_INSERT_SUB_FILE"
 _DAGMAN_COMMANDS = "helpers/dagman_commands.txt"
@@ -74,7 +75,11 @@ def _earlier_commands(root: Path, settings: Mapping[str, str]) -> str | None:
             key: value for key, value in os.environ.items() if not environment.is_too_long(key, value)
         }
         # It prints nothing to stdout if the setting has no value.
-        answer = subprocess.run(["condor_config_val", _INSERT_SETTING], capture_output=True, env=variables)
+        command = ["condor_config_val", _INSERT_SETTING]
+        try:
+            answer = subprocess.run(command, capture_output=True, env=variables, timeout=deadline_seconds())
+        except subprocess.TimeoutExpired:  # Its configuration may come from a script, or a stalled disk.
+            return None
         name = os.fsdecode(answer.stdout).strip()
     return read_text(root / name) if name else ""
 

@@ -17,7 +17,7 @@ _LONGEST_COMPLAINT = 500
 
 _STAMP = re.compile(r"^\d\d/\d\d/\d\d \d\d:\d\d:\d\d(?:\.\d+)? ", re.MULTILINE)
 _NODE_LOG_SETTING = re.compile(r"DAGMAN_DEFAULT_NODE_LOG setting: (.*)")
-_NODE_LOG_FILE = re.compile(r"Default node log file is: <(.*)>")
+_NODE_LOG_FILE = re.compile(r"Default node log file is: <([^<\n]*)>")
 _EXIT = re.compile(r"EXITING WITH STATUS (\d+)\n$")
 
 # An event's kind, cluster, and minute and second: as a log has them, and as DAGMan notes them when read.

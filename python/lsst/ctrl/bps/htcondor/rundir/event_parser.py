@@ -44,9 +44,9 @@ _EVICTION_CODES = re.compile(rb"evicted\. Code (-?\d{1,10}) Subcode (-?\d{1,10})
 _EVICTION_REASON = re.compile(rb"\n\tReason: (.*)")
 _SLOT = re.compile(rb"\n\tSlotName: (.+)")
 _ALIAS = re.compile(rb"alias=([^&>\n]+)")
-_ADDRESS = re.compile(rb"host: <([^?>\n]{1,100}):\d+")
+_ADDRESS = re.compile(rb"host: <([^?<>\n]+):\d+")
 _SLOT_MEMORY = re.compile(rb"\n\tMemory = (\d{1,10})")
-_DURATION = re.compile(rb"(\d+) (\d\d):(\d\d):(\d\d)")
+_DURATION = re.compile(rb" (\d+) (\d\d):(\d\d):(\d\d)")
 
 
 def _node(text: bytes) -> str:
@@ -77,7 +77,7 @@ def _machine_name(name: bytes) -> str:
 
 
 @functools.lru_cache(maxsize=4096)
-def _cpu_seconds(line: bytes) -> int:
+def cpu_seconds_in(line: bytes) -> int:
     """Add up a line such as ``Usr 0 00:01:05, Sys 0 00:00:02``."""
     total = 0
     for days, hours, minutes, seconds in _DURATION.findall(line):
@@ -106,7 +106,7 @@ def _resources(text: bytes) -> Resources:
     resources = Resources()
     start = text.find(b"\tUsr ")
     if start > 0:
-        resources.cpu_seconds = _cpu_seconds(text[start : start + 40])
+        resources.cpu_seconds = cpu_seconds_in(text[start : start + 40])
     has_share = b" Allocated" in text
     start = text.rfind(b"   Cpus ")
     if start > 0:

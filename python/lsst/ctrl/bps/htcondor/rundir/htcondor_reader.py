@@ -6,13 +6,13 @@ read the XML and JSON forms of a log.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from ..conventions import TRANSFER_HOLDS
 from . import events
+from .event_parser import cpu_seconds_in
 from .events import Event, Exit, Hold, Release, Removal, Resources
 
 _NOTE_PREFIX = "DAG Node: "
@@ -39,13 +39,12 @@ def _exit(event: Mapping[str, Any]) -> Exit | None:
 
 
 def _resources(event: Mapping[str, Any]) -> Resources:
-    durations = re.findall(r"(\d+) (\d\d):(\d\d):(\d\d)", event.get("RunRemoteUsage", ""))
-    seconds = [((int(d) * 24 + int(h)) * 60 + int(m)) * 60 + int(s) for d, h, m, s in durations]
+    usage = event.get("RunRemoteUsage")
     return Resources(
         request=event.get("RequestMemory"),
         peak=event.get("MemoryUsage") or None,
         cpus=event.get("RequestCpus", 1),
-        cpu_seconds=sum(seconds) if seconds else None,
+        cpu_seconds=cpu_seconds_in(usage.encode()) if usage else None,
     )
 
 

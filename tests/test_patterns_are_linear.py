@@ -17,7 +17,8 @@ import pytest
 from lsst.ctrl.bps import htcondor
 
 PACKAGE = Path(htcondor.__file__).parent
-CHECKED = ["translate/*.py", "dag/*.py", "pool/*.py", "expressions.py"]
+FOLDERS = ["analysis", "cli", "control", "dag", "manage", "pool", "rundir", "translate"]
+CHECKED = [*(f"{folder}/[a-z]*.py" for folder in FOLDERS), "expressions.py", "text.py"]
 METHODS = {"match", "fullmatch", "search", "sub", "subn", "split", "findall", "finditer"}
 CATEGORIES = {
     "DIGIT": r"\d",
@@ -170,6 +171,8 @@ def uses_of_patterns():
             else:
                 pattern = constants.get(owner)
             if isinstance(pattern, re.Pattern):
+                if isinstance(pattern.pattern, bytes):
+                    pattern = re.compile(pattern.pattern.decode(), pattern.flags | re.ASCII)
                 yield pytest.param(pattern, call.func.attr, id=f"{name}.{owner}.{call.func.attr}")
 
 
