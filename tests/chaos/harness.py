@@ -14,6 +14,8 @@ import psutil
 from breakable_pool import BreakablePool
 from support import OVER, PATIENCE, Scenario, command, operate, report, service
 
+from lsst.ctrl.bps.htcondor.sandbox.pool import free_port
+
 from . import plan
 from .checks import Fault, find_faults
 from .evidence import Ending, died_of_late_success, find_twins, parse_record, read_logs, without_twins
@@ -260,7 +262,9 @@ class ChaosRun:
 def run_seed(seed, directory, daemons, is_short):
     """Run a seed and return a summary, or raise. This takes over the environment of the process."""
     width, rounds = (12, 1) if is_short else (64, 2)
-    with BreakablePool(directory / "pool", POOL_CONFIG, daemons) as pool:
+    # A startd that comes back on the same port can tell the shadows at once that their jobs are gone.
+    config = f"{POOL_CONFIG}STARTD_ARGS = -p {free_port()}\n"
+    with BreakablePool(directory / "pool", config, daemons) as pool:
         os.environ.update(pool.env)
         run = ChaosRun(pool, directory, seed, width)
         run.go(rounds)
