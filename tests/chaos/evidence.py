@@ -20,6 +20,9 @@ with warnings.catch_warnings():
     warnings.simplefilter("ignore")
     from htcondor2 import JobEventLog, JobEventType
 
+COULD_NOT_START = 6
+"""The code of the hold that a job gets if it is killed, with its startd, before its program has started."""
+
 
 class Line(NamedTuple):
     """A line of the record, with its number."""
@@ -53,6 +56,9 @@ class Logged:
     started_again: set[int] = dataclasses.field(default_factory=set)
     """The clusters that started after the same log had their success."""
 
+    false_starts: set[int] = dataclasses.field(default_factory=set)
+    """The clusters that were held with `COULD_NOT_START`."""
+
     failed_posts: set[int] = dataclasses.field(default_factory=set)
     """The clusters whose POST script exited with an error."""
 
@@ -68,6 +74,8 @@ def _read_log(path, logged):
                 successes.add(event.cluster)
             elif event.type == JobEventType.EXECUTE and event.cluster in successes:
                 logged.started_again.add(event.cluster)
+            elif event.type == JobEventType.JOB_HELD and event.get("HoldReasonCode") == COULD_NOT_START:
+                logged.false_starts.add(event.cluster)
             elif event.type == JobEventType.POST_SCRIPT_TERMINATED and exit_code:
                 logged.failed_posts.add(event.cluster)
     logged.successes |= successes

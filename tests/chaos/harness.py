@@ -18,7 +18,15 @@ from lsst.ctrl.bps.htcondor.sandbox.pool import free_port
 
 from . import plan
 from .checks import Fault, find_faults
-from .evidence import Ending, died_of_late_success, find_twins, parse_record, read_logs, without_twins
+from .evidence import (
+    COULD_NOT_START,
+    Ending,
+    died_of_late_success,
+    find_twins,
+    parse_record,
+    read_logs,
+    without_twins,
+)
 
 POOL_CONFIG = """
 DAEMON_LIST = MASTER, COLLECTOR, NEGOTIATOR, SCHEDD, STARTD
@@ -65,6 +73,7 @@ class ChaosRun:
         self.path = self.scenario.path
         # The faults of HTCondor's own that the checks have excused.
         self.twins = set()
+        self.false_starts = set()
         self.dagman_deaths = 0
         (directory / "tried").mkdir()
         (directory / "record").touch()
@@ -212,6 +221,7 @@ class ChaosRun:
         dagman_died = died_of_late_success(next(self.path.glob("*.dagman.out")).read_text())
         self.dagman_deaths += dagman_died
         logged = read_logs(self.path)
+        self.false_starts = logged.false_starts
         self.twins = find_twins(self.record(), logged)
         record = without_twins(self.record(), self.twins)
         ending = Ending(record, logged, run.state.name, job_states, dagman_died)
@@ -233,7 +243,7 @@ class ChaosRun:
         mean_gap = 2 * len(self.jobs) // len(steps)
 
         plan.fill(self.scenario, self.jobs)
-        self.scenario.submit()
+        self.scenario.submit(releaseExpr=f"HoldReasonCode == {COULD_NOT_START}")
         for step in steps:
             self.let_it_work(self.random.randint(1, 2 * mean_gap))
             step()
@@ -255,7 +265,8 @@ class ChaosRun:
         return (
             f"{len(self.jobs)} jobs, {kinds['start']} tries, {kinds['kill']} kills,"
             f" {kinds['ended']} attempts."
-            f" Excused: twins {len(self.twins)}, deaths of DAGMan {self.dagman_deaths}"
+            f" Excused: twins {len(self.twins)}, false starts {len(self.false_starts)},"
+            f" deaths of DAGMan {self.dagman_deaths}"
         )
 
 
