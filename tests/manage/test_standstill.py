@@ -6,7 +6,7 @@ import os
 import subprocess
 
 import pytest
-from support import command, finish, operate, report, service, until
+from support import ads, command, finish, operate, report, service, until
 
 from lsst.ctrl.bps.htcondor.rundir import info
 from lsst.ctrl.bps.htcondor.sandbox.pipeline import find_script
@@ -129,6 +129,18 @@ def test_cancelling_a_paused_run_runs_the_final_job(pool, scenario, is_more_to_d
     assert finish(scenario.path) == ("DELETED" if is_more_to_do else "SUCCEEDED")
     assert [scenario.states()[name] for name in ("first", "finalJob")] == ["SUCCEEDED"] * 2
     assert [len(scenario.starts(name)) for name in ("first", "finalJob")] == [1, 1]
+
+
+def test_a_pause_survives_a_users_rule_and_a_cancel_of_held_jobs_ends_it(pool, scenario):
+    scenario.add("idle", profile={"requirements": "false", "periodic_remove": "JobStatus == 5"})
+    scenario.final()
+    scenario.submit()
+    until(lambda: scenario.queue("idle"))
+    operate("pause", scenario.id)
+    assert len(ads(f"{scenario.constraint('idle')} && JobStatus == 5 && PeriodicRemove =?= false")) == 1
+    assert service.cancel(scenario.id, "JobStatus == 5") == (True, "")
+    assert finish(scenario.path) == "DELETED"
+    assert len(scenario.starts("finalJob")) == 1
 
 
 def test_only_an_owed_post_command_runs_again(pool, scenario):

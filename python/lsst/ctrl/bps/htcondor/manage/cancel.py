@@ -126,6 +126,12 @@ def list_jobs(
     return listed
 
 
+def _is_one_of(ads: list[Ad]) -> str:
+    """Return the condition that these jobs meet, and no other."""
+    listed = ", ".join(expressions.string(ad["GlobalJobId"]) for ad in ads)
+    return f"member(GlobalJobId, {{{listed}}})"
+
+
 def _remove(session: Session, schedd: Schedd, constraint: str, force: bool) -> bool:
     """Remove the matching jobs, and say whether there were any."""
     before = schedd.query(constraint, job_ads.JOB_ATTRIBUTES)
@@ -133,6 +139,9 @@ def _remove(session: Session, schedd: Schedd, constraint: str, force: bool) -> b
         return False
     unless_spared = None
     if not force:
+        # Waking a DAGMan changes its ad, so a constraint such as "JobStatus == 5" may cease to match it.
+        if dagmans := [ad for ad in before if ad.get("JobUniverse") == job_ads.SCHEDULER_UNIVERSE]:
+            constraint = expressions.any_of(constraint, _is_one_of(dagmans))
         unless_resumed = wake_dagmans(session, schedd, before)
         unless_ending = settle_dagmans(session, schedd, expressions.all_of(constraint, unless_resumed))
         unless_spared = expressions.all_of(unless_resumed, unless_ending)

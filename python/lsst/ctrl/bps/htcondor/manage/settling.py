@@ -119,6 +119,8 @@ def settle_dagmans(session: Session, schedd: Schedd, to_remove: str) -> str | No
     ads = schedd.query(expressions.all_of(to_remove, constraints.IS_DAGMAN), job_ads.JOB_ATTRIBUTES)
     with session.off_the_clock():
         dagmans = _dagmans_that_owe_a_final_job(ads)
+    # One that is already there may be failing to submit its final job, and must not be spared for ever.
+    dagmans = [each for each in dagmans if not dagman_output.has_turned_to_final_node(each.output)]
     if not dagmans:
         return None
     _hold_until_quiet(session, schedd, dagmans)

@@ -58,6 +58,11 @@ def is_held_by_pool() -> str:
     return " && ".join([_IS_HELD, *not_by_person])
 
 
+def is_paused() -> str:
+    """Return whether ``bps-htcondor pause`` holds the job. It is false after a plain ``condor_hold``."""
+    return f'{_IS_HELD} && regexp("^{conventions.PAUSE_REASON}", HoldReason) =?= true'
+
+
 def was_released_by_site() -> str:
     """Return whether the job is idle or running because a rule of the site's released it.
 

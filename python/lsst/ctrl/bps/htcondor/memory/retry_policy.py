@@ -135,7 +135,10 @@ def _transfers_keep_failing() -> str:
 
 def _should_remove(policy: RetryPolicy) -> str:
     """Return whether the job is taken out of the queue, for our reasons or the user's."""
-    user_wants_removal = [_is_true(condition) for condition in policy.remove_conditions]
+    # Many users remove every held job. A pause holds jobs too, and must lose none.
+    user_wants_removal = [
+        f"{_is_true(condition)} && !({holds.is_paused()})" for condition in policy.remove_conditions
+    ]
     return any_of(
         _is_held_without_hope(), _was_released_without_hope(), _transfers_keep_failing(), *user_wants_removal
     )
