@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import pickle
 import random
 
 import pytest
@@ -50,6 +51,28 @@ def test_a_tasks_own_error_outranks_pipetasks_summary(made):
     assert causes == {"KeyError: 1": 2, "OSError: disk full": 1, summary: 1}
 
 
+TRACEBACK = 'Traceback (most recent call last):\n  File "a.py", line 1\n    run()\n'
+
+
+@pytest.mark.parametrize(
+    ("output", "message"),
+    [
+        (f"{TRACEBACK}lsst.pipe.base.NoPsf: no stars\nbye\n", "lsst.pipe.base.NoPsf: no stars"),
+        (f"{TRACEBACK}KeyError: 1\ngoing on\nFATAL: no database\n", "FATAL: no database"),
+        ("cp: No space left on device\nbye\n", "cp: No space left on device"),
+    ],
+)
+def test_the_line_that_names_the_error(made, output, message):
+    made.job("isr_1", output).start().end(1)
+    assert [cause.message for cause in diagnose(made).causes] == [message]
+
+
+def test_outputs_without_a_known_word_are_grouped_by_their_last_lines(made):
+    for index, line in enumerate(["too few stars: 3", "too few stars: 4", "the licence has run out"]):
+        made.job(f"isr_{index}", f"starting\n{line}\n").start().end(1)
+    assert [(cause.count, cause.message) for cause in diagnose(made).causes] == [(2, ""), (1, "")]
+
+
 def test_past_the_limit_counts_are_estimates_and_say_so(made):
     add_two_errors(made, 250, 750)
     made.job("rare", "ValueError: once\n").start().end(1)
@@ -81,6 +104,8 @@ def test_results_are_frozen(made):
     for mapping in (diagnosis.counts, cause.labels, analysis.usage(run)):
         with pytest.raises(TypeError):
             mapping["new"] = 1
+    assert dataclasses.asdict(cause)["labels"] == {"isr": 1}
+    assert pickle.loads(pickle.dumps(diagnosis)) == diagnosis
     assert (run.name, run.path, run.state, run.warnings) == ("made", made.path, WmsStates.FAILED, ())
 
 
@@ -101,6 +126,53 @@ def test_a_machine_is_named_though_the_retries_succeeded_elsewhere(made):
         (analysis.BadMachine("broken", 100, 100, 400, 0),),
     )
     assert "Failures cluster on broken: 100 of its 100 jobs" in operate("why", made.path)
+
+
+@pytest.mark.parametrize(
+    "mishap",
+    [lambda story: story.die().release(), lambda story: story.event("007", "Shadow exception!", "\tError")],
+)
+def test_a_machine_that_kills_or_loses_jobs_is_named(made, mishap):
+    for index in range(100):
+        story = made.job(f"isr_{index}")
+        if index < 20:
+            mishap(story.start(machine="broken"))
+        elif index < 40:
+            story.start(machine="preempting").evict()
+        story.start(machine=f"node{index % 7}").end()
+    assert diagnose(made).bad_machines == (analysis.BadMachine("broken", 20, 20, 100, 0),)
+
+
+def test_only_sigkill_is_evidence_of_memory(made):
+    for number in (9, 11, 15):
+        made.job(f"isr_{number}").start().die(number).release().start(2048).end()
+    assert analysis.usage(analysis.open_run(made.write(0)))["isr"].out_of_memory_jobs == 1
+
+
+def test_tune_is_recommended_only_where_it_works(made):
+    made.job("ours").start(4096).die().remove()
+    made.job("flat").start(128).die().remove()
+    (made.path / "submit/flat.sub").write_text("request_memory = 128\n")
+    printed = operate("why", made.write())
+    assert "--label ours" in printed
+    assert "--label flat" not in printed
+    assert "raise request_memory in the jobs' submit files" in printed
+
+
+def test_a_removal_by_the_users_rule_is_not_blamed_on_a_hold(made):
+    by_site = "The system macro SYSTEM_PERIODIC_RELEASE expression 'x' evaluated to TRUE"
+    made.job("isr_1").hold(1, 0, "via condor_hold (by user me)").remove()
+    made.job("isr_2").start().hold(26, 0, "Maintenance").release(by_site).start().remove()
+    assert [(cause.kind.value, cause.count) for cause in diagnose(made).causes] == [("removed", 2)]
+
+
+def test_an_event_in_strange_words_is_no_reason_to_cancel(made):
+    for index in range(9):
+        made.job(f"isr_{index}").start().end()
+    made.job("isr_odd").start().event("012", "Job was held.", "\tIn new words")
+    run = analysis.open_run(made.write(None))
+    assert ["cannot make sense of" in warning for warning in run.warnings] == [True]
+    assert not run.has_torn_log
 
 
 def test_chance_a_failing_label_and_one_jobs_retries_name_no_machine(made):

@@ -24,7 +24,7 @@ from lsst.ctrl.bps import WmsStates
 
 from . import expressions
 from .manage import job_ads
-from .manage.finding import DAY
+from .manage.run_lookup import DAY
 from .pool import bindings
 from .pool.schedd import Ad, Schedd, job_id, left_before, recent
 from .pool.session import Session

@@ -6,7 +6,7 @@ import dataclasses
 import math
 from collections import Counter
 
-from ..rundir.job_records import Outcome
+from ..rundir.job_records import Outcome, Try
 from ..rundir.run import Run
 
 _FEWEST_FAILURES = 3
@@ -22,8 +22,10 @@ class BadMachine:
     """A machine on which far more jobs failed than chance explains.
 
     A job counts once on each machine that it ran on, by its first try there.
-    It counts also if a retry succeeded elsewhere. Tries that were killed for
-    memory or evicted do not count.
+    It counts also if a retry succeeded elsewhere. A failure is an error, a
+    death by signal, or a try that the machine could not start or lost. A try
+    that was evicted, or that the pool stopped for exceeding its memory request,
+    does not count.
 
     Attributes
     ----------
@@ -54,16 +56,23 @@ class _Tally:
     failures: Counter[str] = dataclasses.field(default_factory=Counter)
 
 
+def _has_failed(each: Try) -> bool:
+    """Say whether a try ended in a way that may be the machine's fault."""
+    if each.outcome is Outcome.OUT_OF_MEMORY:
+        return each.exit is not None  # A machine that is short of memory kills jobs that are within bounds.
+    return each.outcome is Outcome.FAILED or each.met_fault
+
+
 def _tally_by_machine(run: Run) -> dict[str, _Tally]:
-    succeeded, failed = Outcome.SUCCEEDED, Outcome.FAILED
+    succeeded = Outcome.SUCCEEDED
     visits = []
     for job in run.jobs:
         # A job that always fails is often retried on one machine. That is one piece of evidence, not six.
         seen = {""}
         for each in job.tries:
-            if (each.outcome is succeeded or each.outcome is failed) and each.machine not in seen:
+            if (each.outcome is succeeded or _has_failed(each)) and each.machine not in seen:
                 seen.add(each.machine)
-                visits.append((each.machine, job.node.label, each.outcome is failed))
+                visits.append((each.machine, job.node.label, each.outcome is not succeeded))
     tallies: dict[str, _Tally] = {}
     for (machine, label, has_failed), count in Counter(visits).items():
         tally = tallies.get(machine) or tallies.setdefault(machine, _Tally())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 
 from lsst.ctrl.bps import WmsStates
@@ -43,6 +44,8 @@ class Classifier:
             return findings.StateUnknown()
         if job.state is WmsStates.DELETED or (job.removal and job.removal.remover is Remover.SITE_POLICY):
             return _removed(job)
+        if job.removal and job.hold and job.hold.code in conventions.PERSON_HOLDS:
+            return _removed(job)  # Only the user's own rule removes a job from such a hold.
         if job.hold and job.hold.is_out_of_memory:
             return self._out_of_memory(job)
         if job.hold and (job.state is WmsStates.HELD or not job.hold.is_crash):
@@ -55,7 +58,17 @@ class Classifier:
             return _removed(job)
         return findings.StepFailed(Step.OTHER, "", "")
 
+    def _is_tunable(self, job: Job) -> bool:
+        """Say whether ``bps-htcondor tune`` can change a job's memory request."""
+        return conventions.MEMORY_TUNED in self._commands(job.node.path).get("request_memory", "")
+
     def _out_of_memory(self, job: Job) -> Finding:
+        finding = self._end_of_ladder(job)
+        if isinstance(finding, findings.OutOfMemory):
+            return dataclasses.replace(finding, is_tunable=self._is_tunable(job))
+        return finding
+
+    def _end_of_ladder(self, job: Job) -> Finding:
         if not self._run.top.file.is_ours:
             return findings.OutOfMemory(LadderEnd.OTHER_PLUGIN)
         if job.state is WmsStates.HELD:
@@ -90,6 +103,7 @@ class Classifier:
             subcode=hold.subcode,
             is_still_held=is_still_held,
             looks_like_memory=hold.looks_like_memory,
+            is_tunable=hold.looks_like_memory and self._is_tunable(job),
             obstacle=self._run.obstacles.get(job.id),
             signature=without_ids(hold.reason),
             message=hold.reason,

@@ -7,7 +7,6 @@ import os
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
-from types import MappingProxyType
 
 from lsst.ctrl.bps import WmsStates
 
@@ -19,6 +18,7 @@ from . import findings
 from .bad_machines import BadMachine, bad_machines
 from .classify import Classifier
 from .findings import CauseKind, Finding
+from .frozen_dict import FrozenDict
 from .idle_jobs import IdleVerdict, explain_idle
 from .ladder_checks import OverruledLadder, overruled_ladders
 from .output_reading import MOST_OUTPUTS, Share, split_by_error
@@ -198,14 +198,14 @@ def _cause(finding: Finding, shares: list[Share], pruning: Pruning, data_ids: Ma
         count=labels.total(),
         jobs=tuple(CauseJob(job.node.name, job.node.label, job.id, data_ids[job.node.node]) for job in jobs),
         is_estimate=any(share.is_estimate for share in shares),
-        labels=MappingProxyType(dict(labels.most_common())),
+        labels=FrozenDict(dict(labels.most_common())),
         exit_code=code if finding.kind is CauseKind.EXIT else None,
         signal=code if finding.kind is CauseKind.SIGNAL else None,
         message=getattr(finding, "message", ""),
         output_file=Path(output) if output else None,
         last_lines=read_output_tail(output).lines,
         pruned=0 if isinstance(finding, findings.Idle) else pruning.count(jobs),
-        memory_tried=MappingProxyType(_memory_tried(jobs) if is_about_memory else {}),
+        memory_tried=FrozenDict(_memory_tried(jobs) if is_about_memory else {}),
         finding=finding,
     )
 
@@ -255,7 +255,7 @@ def diagnose(run: Run, *, ask_pool: bool = True, max_outputs: int = MOST_OUTPUTS
             )
         pruning = Pruning(run)
         return Diagnosis(
-            counts=MappingProxyType(dict(run.totals())),
+            counts=FrozenDict(dict(run.totals())),
             causes=tuple(_cause(finding, group, pruning, data_ids) for finding, group in largest_first),
             bad_machines=bad_machines(run),
             warnings=(*warnings, *run.warnings),

@@ -95,6 +95,9 @@ class OutOfMemory:
     obstacle: Obstacle | None = None
     """With ``NOT_RELEASED``, what the schedd said. `None` if the submit file has no rule for a release."""
 
+    is_tunable: bool = False
+    """Whether ``bps-htcondor tune`` can change the job's request."""
+
     kind = CauseKind.MEMORY
 
 
@@ -138,6 +141,9 @@ class OnHold:
     subcode: int
     is_still_held: bool
     looks_like_memory: bool
+    is_tunable: bool
+    """With `looks_like_memory`, whether ``bps-htcondor tune`` can change the job's request."""
+
     obstacle: Obstacle | None
     signature: str
     message: str = _example()

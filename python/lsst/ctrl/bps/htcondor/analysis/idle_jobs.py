@@ -17,7 +17,7 @@ from pathlib import Path
 import classad2
 
 from .. import expressions
-from ..manage import constraints, finding, job_ads
+from ..manage import constraints, job_ads, run_lookup
 from ..pool import bindings
 from ..pool.schedd import Ad, Schedd, job_id
 from ..pool.session import Session
@@ -268,7 +268,7 @@ def explain_idle(root: Path) -> dict[str, IdleVerdict]:
         Raised if the schedd or the collector cannot be asked.
     """
     with Session() as session:
-        schedd = finding.home_schedd(session, finding.FoundRun.at(root), _PATIENCE)
+        schedd = run_lookup.home_schedd(session, run_lookup.FoundRun.at(root), _PATIENCE)
         # Each side's expressions name the attributes that we need from the other side.
         names_in_rules = _names_in(_query_slots(session, set()))
         groups = _groups_of_alike_jobs(schedd, root, names_in_rules)[:_MOST_GROUPS]

@@ -6,13 +6,13 @@ import dataclasses
 import math
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
-from types import MappingProxyType
 
 from lsst.ctrl.bps import WmsStates
 
 from ..garbage_collection import in_bulk
 from ..rundir.job_records import Outcome, Try
 from ..rundir.run import Job, Run
+from .frozen_dict import FrozenDict
 
 _SUCCEEDED, _OUT_OF_MEMORY = Outcome.SUCCEEDED, Outcome.OUT_OF_MEMORY  # Looking them up each time is slow.
 
@@ -161,4 +161,4 @@ def usage(run: Run) -> Mapping[str, LabelUsage]:
         run's ``warnings`` name the file.
     """
     with in_bulk():
-        return MappingProxyType({label: _measure(jobs) for label, jobs in run.jobs_by_label().items()})
+        return FrozenDict({label: _measure(jobs) for label, jobs in run.jobs_by_label().items()})

@@ -51,6 +51,9 @@ class Advice:
     saving_gib_hours: float | None
     """What the request would have saved. It is negative for a cost, and `None` if that is not known."""
 
+    is_from_short_jobs: bool = False
+    """Whether all of the measured jobs ended too soon for the pool to be sure of seeing their peaks."""
+
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class TooLittleData:
@@ -117,7 +120,10 @@ def _advise_label(jobs: list[Job]) -> Advice | TooLittleData:
     request = STEP_MIB * math.ceil(largest.mib / STEP_MIB)
     never_enough = sum(need.basis is Basis.NEVER_ENOUGH for need in needs)
     saving = None if never_enough else _saving_gib_hours(measured, request)
-    return Advice(request, largest.basis, largest.evidence, len(measured), never_enough, saving)
+    all_are_short = not any(_is_good_evidence(each) for tries in measured for each in tries)
+    return Advice(
+        request, largest.basis, largest.evidence, len(measured), never_enough, saving, all_are_short
+    )
 
 
 def advise(run: Run) -> dict[str, Advice | TooLittleData]:

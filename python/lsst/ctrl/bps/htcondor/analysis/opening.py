@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from ..manage import finding, held_jobs, lost_jobs
+from ..manage import held_jobs, lost_jobs, run_lookup
 from ..pool.session import Session
 from ..rundir.reader import RunReader
 from ..rundir.run import Run
@@ -40,6 +40,6 @@ def open_run(path_or_id: str | int | os.PathLike[str], *, is_global: bool = Fals
     """
     given = os.fspath(path_or_id) if isinstance(path_or_id, os.PathLike) else path_or_id
     with Session() as session:
-        directory = finding.to_directory(session, given, is_global)
+        directory = run_lookup.to_directory(session, given, is_global)
     run = RunReader(directory, with_tries=True).read()
     return lost_jobs.find_lost_jobs(held_jobs.confirm_releases(run))

@@ -17,7 +17,11 @@ _LINES_BEFORE_ERROR = 3
 _EXCEPTION = re.compile(r"[\w.]{0,200}(?:Error|Exception|Exit|Interrupt)(?::|$)")
 # pipetask raises this after it has logged the task's own exception. It is the same for every failure.
 _SUMMARY_EXCEPTION = "MPGraphExecutorError: One or more tasks failed"
-_ERROR_WORDS = ("error", "fatal", "exception", "killed", " fault", "abort", "not found", "denied", "no such")
+_START_OF_TRACEBACK = "Traceback (most recent call last):"
+_ERROR_WORDS = (
+    *("error", "fatal", "exception", "killed", " fault", "abort", "failed", "cannot", "unable to"),
+    *("not found", "no such", "denied", "refused", "timed out", "no space", "disk full", "quota"),
+)
 _QUOTED = re.compile(r"""\{[^{}]*\}|'[^']*'|"[^"]*\"""")
 
 
@@ -31,21 +35,34 @@ class Tail:
 
     @property
     def signature(self) -> str:
-        """The error without the data ids, paths, numbers and quoted names of this one job."""
-        return without_ids(_QUOTED.sub("*", self.error))
+        """The error or, failing that, the last line, without the ids, paths and names of this one job."""
+        line = self.error or (self.lines[-1].strip() if self.lines else "")
+        return without_ids(_QUOTED.sub("*", line))
+
+
+def _indexes_of_exceptions(lines: list[str]) -> list[int]:
+    """Find the lines that end a Python traceback, or that start with the usual name of an exception."""
+    found = []
+    is_in_traceback = False
+    for index, line in enumerate(lines):
+        if line.endswith(_START_OF_TRACEBACK):
+            is_in_traceback = True
+        elif not line[0].isspace():
+            if is_in_traceback or _EXCEPTION.match(line):
+                found.append(index)
+            is_in_traceback = False
+    return found
 
 
 def _index_of_error(lines: list[str]) -> int | None:
     """Find the last Python exception or, failing that, the last line that sounds like an error."""
     # Logging often goes on after the line that matters.
-    summary = None
-    for index in reversed(range(len(lines))):
-        if _EXCEPTION.match(lines[index]):
-            if _SUMMARY_EXCEPTION not in lines[index]:
-                return index
-            summary = index
-    if summary is not None:
-        return summary
+    exceptions = _indexes_of_exceptions(lines)
+    if exceptions:
+        tasks_own = [index for index in exceptions if _SUMMARY_EXCEPTION not in lines[index]]
+        # A program may survive an exception, and then die of something else.
+        fatal = [index for index in range(exceptions[-1] + 1, len(lines)) if "fatal" in lines[index].lower()]
+        return (fatal or tasks_own or exceptions)[-1]
     lowered = "\n".join(lines).lower()
     position = max(map(lowered.rfind, _ERROR_WORDS))
     return lowered.count("\n", 0, position) if position >= 0 else None

@@ -34,6 +34,8 @@ def _reason(advice: Advice | TooLittleData) -> str:
             reason = f"a job was killed at {advice.evidence} MiB"
     if advice.never_enough:
         reason += f"; {jobs(advice.never_enough)} never had enough, so this may be too low"
+    if advice.is_from_short_jobs:
+        reason += "; the jobs were so short that the pool may have missed their peaks"
     return reason
 
 

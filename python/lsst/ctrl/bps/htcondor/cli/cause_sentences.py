@@ -88,7 +88,9 @@ def _shortened(reason: str) -> str:
     return reason if len(reason) < 250 else f"{reason[:50]} … {reason[-190:]}"
 
 
-def _tune_advice(run: Run, cause: Cause) -> str:
+def _tune_advice(run: Run, cause: Cause, is_tunable: bool) -> str:
+    if not is_tunable:
+        return f"To give more memory, raise request_memory in the jobs' submit files, below {_path(run)}."
     lines = []
     for label, requests in cause.memory_tried.items():
         if requests:
@@ -112,7 +114,7 @@ def _remove_advice(run: Run, selection: str) -> str:
 
 
 def _out_of_memory(run: Run, cause: Cause, finding: findings.OutOfMemory) -> Words:
-    tune = _tune_advice(run, cause)
+    tune = _tune_advice(run, cause, finding.is_tunable)
     tune_and_restart = f"{tune}\n{_restart(run)}"
 
     def and_raise(setting: str | None) -> str:
@@ -135,7 +137,7 @@ def _out_of_memory(run: Run, cause: Cause, finding: findings.OutOfMemory) -> Wor
                 OBSTACLES[finding.obstacle] if finding.obstacle else "its submit file has no rule for that"
             )
             summary = f"Ran out of memory, and is not released because {because}"
-            if finding.obstacle is Obstacle.RELEASE_LIMIT:
+            if finding.obstacle is Obstacle.RELEASE_LIMIT or not finding.is_tunable:
                 return Words(
                     summary, f"{_remove_advice(run, conventions.HELD_FOR_MEMORY)}\n{tune_and_restart}"
                 )
@@ -178,7 +180,13 @@ def _on_hold(run: Run, cause: Cause, finding: findings.OnHold) -> Words:
     advice = f"When the cause is fixed, run: {release}"
     if finding.looks_like_memory:
         summary += " (This looks like a hold for memory, but not one that moves the memory ladder.)"
-        advice = f"{_tune_advice(run, cause)}\nThen run: {release}"
+        tune = _tune_advice(run, cause, finding.is_tunable)
+        # An edit of a submit file reaches only the jobs that are submitted after it.
+        advice = (
+            f"{tune}\nThen run: {release}"
+            if finding.is_tunable
+            else f"{_remove_advice(run, selection)}\n{tune}\n{_restart(run)}"
+        )
     if finding.obstacle:
         summary += f" It stays held because {OBSTACLES[finding.obstacle]}."
     if finding.obstacle is Obstacle.RELEASE_LIMIT:

@@ -21,7 +21,7 @@ from ..analysis.memory_advice import advise as advise_on_memory
 from ..control import pause as pausing
 from ..control import tune as tuning
 from ..errors import PluginError
-from ..manage import finding
+from ..manage import run_lookup
 from ..pool.session import Session
 from ..text import printable
 from . import advice_output, page, stats_output, why_output
@@ -138,7 +138,7 @@ def watch(run: str, everywhere: bool, interval: float, linger: float) -> None:
     """
     try:
         with Session() as session:
-            directory = finding.to_directory(session, run, everywhere)
+            directory = run_lookup.to_directory(session, run, everywhere)
         state = watching.watch(Console(), directory, interval, linger)
     except PluginError as error:
         error.show()

@@ -14,7 +14,7 @@ from pathlib import Path
 from .. import expressions
 from ..conventions import PAUSE_REASON
 from ..errors import BadInputError, DeniedError
-from ..manage import constraints, finding, job_ads
+from ..manage import constraints, job_ads, run_lookup
 from ..manage.waking import end_cool_down
 from ..pool.schedd import Schedd
 from ..pool.session import Session
@@ -50,8 +50,8 @@ class _QueuedRun:
 
 def _find_live_run(session: Session, given: object, everywhere: bool) -> _QueuedRun:
     """Return the run that an id means, or raise if it is not under way."""
-    root = finding.to_directory(session, given, everywhere)
-    run = _QueuedRun(finding.home_schedd(session, finding.FoundRun.at(root)), root)
+    root = run_lookup.to_directory(session, given, everywhere)
+    run = _QueuedRun(run_lookup.home_schedd(session, run_lookup.FoundRun.at(root)), root)
     if not run.count(f"{constraints.IS_RUN} && {constraints.IS_ALIVE}"):
         raise BadInputError(
             f"The run in {root} is not under way. To run it again: bps restart --id {shlex.quote(str(root))}"

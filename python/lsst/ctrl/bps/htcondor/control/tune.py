@@ -16,7 +16,7 @@ from lsst.ctrl.bps import WmsStates
 from .. import expressions
 from ..conventions import HELD_FOR_MEMORY, MEMORY_AT_START, MEMORY_MULTIPLIER, MEMORY_REACHED, MEMORY_TUNED
 from ..errors import BadInputError, DeniedError, PluginError
-from ..manage import constraints, finding, job_ads
+from ..manage import constraints, job_ads, run_lookup
 from ..manage.lock import locked
 from ..manage.restart_memory import kills_for_memory, write_tuning
 from ..memory.ladder import Ladder
@@ -135,7 +135,9 @@ def _tune(session: Session, root: Path, label: str, memory: int, dry_run: bool) 
     selection = expressions.all_of(
         constraints.in_directory(root), f"bps_job_label =?= {expressions.string(label)}", constraints.IS_ALIVE
     )
-    schedd = finding.home_schedd(session, finding.FoundRun(root, run.status)) if run.status.is_live else None
+    schedd = (
+        run_lookup.home_schedd(session, run_lookup.FoundRun(root, run.status)) if run.status.is_live else None
+    )
     queued = schedd.query(selection, [HELD_FOR_MEMORY]) if schedd else []
     ladders = filter(None, map(Ladder.from_commands, files))
     effect = Effect(
@@ -167,7 +169,7 @@ def _tune(session: Session, root: Path, label: str, memory: int, dry_run: bool) 
 def tune(given: object, label: str, memory: int, dry_run: bool, everywhere: bool = False) -> Effect:
     """Give a label's unfinished jobs a new base request, in MiB."""
     with Session() as session:
-        root = finding.to_directory(session, given, everywhere)
+        root = run_lookup.to_directory(session, given, everywhere)
         if dry_run:
             return _tune(session, root, label, memory, dry_run)
         with locked(session, root):

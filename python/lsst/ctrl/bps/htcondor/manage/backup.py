@@ -40,7 +40,7 @@ def begin_backup(layout: Layout) -> Path:
         _copy(path, layout.in_backup(backup, path))
 
     log = EventLog(layout.dagman_log).update()
-    if log.damage in (Damage.CUT_OFF, Damage.GARBLED):
+    if log.damage in (Damage.CUT_OFF, Damage.GARBLED, Damage.STRANGE):
         # The next event would be glued to the half of one that the log ends with.
         os.truncate(log.path, log.offset)
     write_text(layout.root / RESTART_NOTE, json.dumps({"backup": number, "log_size": size_of(log.path)}))

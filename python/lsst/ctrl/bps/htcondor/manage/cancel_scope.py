@@ -10,7 +10,7 @@ from pathlib import Path
 from .. import expressions
 from ..pool.schedd import Schedd
 from ..pool.session import Session
-from . import constraints, finding, ids, job_ads
+from . import constraints, ids, job_ads, run_lookup
 
 _LOG = logging.getLogger(__name__)
 
@@ -26,8 +26,8 @@ class Scope:
 
 
 def _of_path(session: Session, root: Path) -> Scope:
-    run = finding.FoundRun.at(root)
-    schedd = finding.home_schedd(session, run)
+    run = run_lookup.FoundRun.at(root)
+    schedd = run_lookup.home_schedd(session, run)
     constraint = constraints.in_directory(root)
     if run.status.global_id and not run.status.is_over:
         # The recorded job is this directory's if the directory was moved, but not if it was copied.
@@ -37,14 +37,14 @@ def _of_path(session: Session, root: Path) -> Scope:
     return Scope(constraint, [schedd])
 
 
-def _of_run(session: Session, job: finding.FoundJob) -> Scope:
+def _of_run(session: Session, job: run_lookup.FoundJob) -> Scope:
     """Select by directory, which takes in sub-DAGs, jobs whose DAGMan is gone, and any later attempt."""
     constraint = constraints.in_directory(job_ads.run_directory(job.ad))
     if name := job.ad.get("bps_run"):  # The directory may have been used for another run since.
         same_name = f"bps_run =?= {expressions.string(name)} || bps_run is undefined"
         constraint = expressions.all_of(constraint, same_name)
     schedds = [job.schedd]
-    run = finding.run_of(job)
+    run = run_lookup.run_of(job)
     if run and run.status.info and run.status.info.schedd != job.schedd.name:  # It was restarted elsewhere.
         schedds.append(Schedd(session, run.status.info.schedd))
     return Scope(constraint, schedds)
@@ -54,13 +54,15 @@ def _of_id(session: Session, wanted: ids.JobId, everywhere: bool) -> Scope:
     its_nodes = None if wanted.proc else f"DAGManJobId =?= {wanted.cluster}"
     family = expressions.any_of(wanted.constraint, its_nodes)
     try:
-        job = finding.find_job(session, wanted, everywhere)
+        job = run_lookup.find_job(session, wanted, everywhere)
         is_whole_run = job_ads.is_run(job.ad)
     except ids.NotFoundError:
         if wanted.submitted:
             raise
         # The history may have lost a DAGMan whose jobs live on.
-        orphan = finding.only_match(wanted, finding.ask_for(session, wanted, everywhere, family, since=None))
+        orphan = run_lookup.only_match(
+            wanted, run_lookup.ask_for(session, wanted, everywhere, family, since=None)
+        )
         if orphan is None:
             raise
         job, is_whole_run = orphan, job_ads.is_in_top_dag(orphan.ad)

@@ -17,7 +17,7 @@ from ..pool.schedd import Ad, job_id
 from ..pool.session import Session
 from ..rundir.run import Obstacle, Run
 from . import constraints, job_ads
-from .finding import schedd_for_a_quick_look
+from .run_lookup import schedd_for_a_quick_look
 
 HOLD_ATTRIBUTES = ("ClusterId", "ProcId", "JobStatus", "NumHolds", "PeriodicRelease", "PeriodicRemove")
 """What `obstacle_to_release` needs of a job's ad, with the expressions evaluated."""

@@ -19,7 +19,7 @@ from ..rundir.job_logs import from_job_logs
 from ..rundir.job_records import ENDED
 from ..rundir.run import Job, Run
 from . import constraints
-from .finding import schedd_for_a_quick_look
+from .run_lookup import schedd_for_a_quick_look
 
 QUIET_SECONDS = 20
 """How long a run's logs must have been still. Until then it is plainly moving, and no daemon is asked."""

@@ -16,8 +16,8 @@ from ..pool.schedd import Ad, Schedd, job_id
 from ..pool.session import Session
 from ..rundir.reader import RunReader
 from ..rundir.run_status import RunStatus
-from . import bps_reports, constraints, finding, held_jobs, ids, job_ads, lost_jobs
-from .finding import FoundJob, FoundRun
+from . import bps_reports, constraints, held_jobs, ids, job_ads, lost_jobs, run_lookup
+from .run_lookup import FoundJob, FoundRun
 
 _NODE_ATTRIBUTES = (*held_jobs.HOLD_ATTRIBUTES, "Iwd", "JobUniverse", "DAGManNodesLog")
 _IS_PAYLOAD = expressions.all_of(
@@ -45,7 +45,7 @@ def _with_schedds_word(status: RunStatus, job: FoundJob) -> RunStatus:
 
 
 def _run_of(job: FoundJob) -> FoundRun | None:
-    run = finding.run_of(job)
+    run = run_lookup.run_of(job)
     return FoundRun(run.root, _with_schedds_word(run.status, job)) if run else None
 
 
@@ -56,7 +56,7 @@ def _newest_attempt(job: FoundJob) -> FoundJob:
         f"Iwd =?= {expressions.string(str(job_ads.run_directory(job.ad)))}",
         f"bps_run =?= {expressions.string(str(job.ad.get('bps_run', '')))}",
     )
-    return finding.newest_match(job.schedd, same_run, since=job.ad.get("QDate", 0) - 60) or job
+    return run_lookup.newest_match(job.schedd, same_run, since=job.ad.get("QDate", 0) - 60) or job
 
 
 def _resolve(
@@ -66,7 +66,7 @@ def _resolve(
     wanted = ids.parse(given)
     if isinstance(wanted, Path):
         return FoundRun.at(wanted), []
-    job = finding.find_bps_job(session, wanted, everywhere, days)
+    job = run_lookup.find_bps_job(session, wanted, everywhere, days)
     if run := _run_of(job):
         return run, list(job.warnings)
     directory = job_ads.run_directory(job.ad)
@@ -165,7 +165,7 @@ def summary_report(
     """Return a report for the newest attempt of each run, and warnings."""
     wanted = expressions.checked(pass_thru, "--pass-thru") if pass_thru and pass_thru.strip() else None
     constraint = expressions.all_of(constraints.IS_RUN, constraints.of_user(user), wanted)
-    since = time.time() - days * finding.DAY if days else None
+    since = time.time() - days * run_lookup.DAY if days else None
     with Session() as session:
         answers = session.ask(lambda schedd: _list_runs(schedd, constraint, since), everywhere)
 
@@ -176,7 +176,9 @@ def summary_report(
         reports |= {(report.path, report.run): report for report in listing.reports}
         for run, ad in listing.to_read:
             try:
-                report, _ = _report_from_files(run, detailed=False)
+                report, file_warnings = _report_from_files(run, detailed=False)
+                if (report.job_state_counts or {}).get(WmsStates.UNKNOWN):  # The listing must say why.
+                    warnings += file_warnings
             except (PluginError, OSError) as error:  # One broken run must not hide the others.
                 report = bps_reports.from_ad(ad, ())
                 warnings.append(str(error))

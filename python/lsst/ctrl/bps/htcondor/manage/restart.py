@@ -24,7 +24,7 @@ from ..rundir.layout import RESTART_NOTE, find_layout
 from ..rundir.reader import RunReader
 from ..rundir.run import Run
 from ..rundir.run_status import RunStatus, read_status
-from . import constraints, finding, job_ads, rescue
+from . import constraints, job_ads, rescue, run_lookup
 from .backup import back_up, begin_backup
 from .lock import locked
 from .submit import send
@@ -123,7 +123,7 @@ def _restart(session: Session, root: Path) -> tuple[str, str, list[str]]:
 def restart(given: object) -> tuple[str, str, str]:
     """Run again what did not finish. Return the new id, the run's name and a message."""
     with Session() as session:
-        root = finding.to_directory(session, "" if given is None else given)
+        root = run_lookup.to_directory(session, "" if given is None else given)
         with locked(session, root):
             try:
                 new_id, name, warnings = _restart(session, root)

@@ -5,11 +5,12 @@ from __future__ import annotations
 import shlex
 
 from .. import conventions
+from ..rundir.dagfile import Kind
 from ..rundir.dagman_crashes import Crashes
 from ..rundir.dagman_output import SubmitFailure
 from ..rundir.events import Remover
 from ..rundir.provisioning_job import Provisioning, ProvisioningStatus
-from ..rundir.run import Dag, Obstacle, Run
+from ..rundir.run import Dag, Job, Obstacle, Run
 from ..text import printable, without_ids
 
 _MOST_REASONS = 5
@@ -65,6 +66,13 @@ def describe_submit_failures(run: Run, failures: list[SubmitFailure]) -> list[st
     return sentences
 
 
+def _describe_missing_dag(job: Job) -> str:
+    return (
+        f"{job.node.node} failed, because its DAG file {job.node.path} does not exist or cannot be read."
+        " See the output of the job that comes before it, which should have written that file."
+    )
+
+
 def describe_dagman_failures(run: Run) -> list[str]:
     """Return a sentence for each way in which DAGMan itself, and no job, ended the run or a group."""
     removal = run.status.removal
@@ -74,6 +82,9 @@ def describe_dagman_failures(run: Run) -> list[str]:
 
     sentences: dict[str, str] = {}
     for dag in run.top.walk():
+        for job in dag.jobs:
+            if job.failure and job.node.kind is Kind.SUBDAG and job.node.node not in dag.inner:
+                sentences.setdefault("no DAG", printable(_describe_missing_dag(job)))
         if dag.fatal_error is None:
             continue
         who = "DAGMan" if dag is run.top else f"The DAGMan of {dag.file.path.name}"

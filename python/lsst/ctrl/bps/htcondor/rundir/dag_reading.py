@@ -213,7 +213,7 @@ class DagReading:
             own = own_records.get(job.node.node)
             if own is None:
                 continue
-            if job.record and own.state not in ENDED and log.damage is not Damage.GARBLED:
+            if job.record and own.state not in ENDED and log.damage not in (Damage.GARBLED, Damage.STRANGE):
                 continue  # It knows no more.
             if job.record:
                 own.post_exit = job.record.post_exit

@@ -24,6 +24,7 @@ class Damage(enum.Enum):
     CUT_OFF = f"is cut off. {_INSTEAD}"
     INCOMPLETE = f"lacks some events. {_INSTEAD}"
     GARBLED = f"has text that is torn or cannot be read. {_INSTEAD}"
+    STRANGE = f"has events that this plugin cannot make sense of. {_INSTEAD}"
     OTHER_DIALECT = "is in a form that this plugin does not know, so HTCondor's own, slower reader was used."
     NOT_UNDERSTOOD = (
         "is not understood, by this plugin or by HTCondor's own reader. Whatever no other file proves is"

@@ -114,8 +114,10 @@ class EventLog:
 
     def _find_damage(self) -> Damage | None:
         parser = self._parser
-        if parser.torn or parser.strange or 0 in parser.rest:
+        if parser.torn or parser.headless or 0 in parser.rest:
             return Damage.GARBLED
+        if parser.strange:
+            return Damage.STRANGE
         if parser.rest:
             return Damage.CUT_OFF
         return None if parser.whole else Damage.EMPTY

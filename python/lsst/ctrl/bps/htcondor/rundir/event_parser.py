@@ -152,6 +152,8 @@ class EventParser:
         but DAGMan drops it, and then waits for the job for ever.
     strange : `int`
         The whole events whose text is not in a form that we know.
+    headless : `int`
+        Those of them that lack a heading. DAGMan cannot read these either.
     nameless : `int`
         The submit events that name no DAG node.
     rest : `bytes`
@@ -165,6 +167,7 @@ class EventParser:
         self.torn = 0
         self.glued_ends: set[JobKey] = set()
         self.strange = 0
+        self.headless = 0
         self.nameless = 0
         self.rest = b""
         self._parsers: dict[bytes, Callable[[JobKey, bytes], Event]] = {
@@ -254,6 +257,7 @@ class EventParser:
                 self.torn += 1
             else:
                 self.strange += 1
+                self.headless += 1
             return None
         if text[:start].strip():
             self.torn += 1
@@ -296,7 +300,8 @@ class EventParser:
         if codes and reason and int(codes[1]) in TRANSFER_HOLDS:
             failed_transfer = Hold(int(codes[1]), int(codes[2]), reason[1].decode(errors="replace"))
         resources = _resources(text) if self._clock else None
-        return events.Interrupted(job, _exit(text), failed_transfer, self._time(text), resources)
+        is_fault = not text.startswith(b"004 (")
+        return events.Interrupted(job, _exit(text), failed_transfer, self._time(text), resources, is_fault)
 
     def _held(self, job: JobKey, text: bytes) -> Event:
         codes = _HOLD_CODES.search(text)

@@ -103,10 +103,10 @@ class Hold:
 
     @property
     def is_crash(self) -> bool:
-        """Whether the job died of a signal that nothing sends for want of memory."""
+        """Whether the job died of a signal other than SIGKILL, which is the one for want of memory."""
         ending = self.exit
         # A shell reports signal N as the exit code 128 + N.
-        return ending is not None and ending.code % 128 not in (signal.SIGKILL, signal.SIGTERM)
+        return ending is not None and ending.code % 128 != signal.SIGKILL
 
     @property
     def is_out_of_memory(self) -> bool:
@@ -232,6 +232,8 @@ class Interrupted:
 
     time: float = 0.0
     resources: Resources | None = None
+    is_fault: bool = False
+    """Whether the machine failed to start the job or was lost, which an eviction is not."""
 
 
 @dataclasses.dataclass(slots=True)

@@ -68,6 +68,9 @@ class Try:
     release: Release | None = None
     """What ended that hold, once it has ended."""
 
+    met_fault: bool = False
+    """Whether it was interrupted because the machine failed to run it, or was lost."""
+
     @property
     def job_id(self) -> str:
         """The id of the HTCondor job that it belongs to. A restart gives a job a new one."""
@@ -149,6 +152,11 @@ def _outcome_of_hold(hold: Hold) -> Outcome:
     if hold.is_out_of_memory:
         return Outcome.OUT_OF_MEMORY
     return Outcome.INTERRUPTED if hold.code in conventions.PERSON_HOLDS else Outcome.FAILED
+
+
+def _is_judged_by_us(hold: Hold) -> bool:
+    """Say whether our own rules either release a job from this hold or remove it."""
+    return hold.moves_ladder or hold.code in (conventions.OUTPUT_HOLD, conventions.WALLTIME_HOLD)
 
 
 class Fold:
@@ -244,6 +252,7 @@ class Fold:
         outcome = Outcome.FAILED if has_failed else Outcome.INTERRUPTED
         if ended := _end_try(record, event.time, outcome, event.resources):
             ended.exit = event.exit
+            ended.met_fault = event.is_fault
 
     def _held(self, event: events.Held) -> None:
         record = self._in_queue(event.job)
@@ -271,7 +280,8 @@ class Fold:
         record.waiting_since = event.time
         if record.state is HELD:
             record.state = PENDING
-            record.setback = record.hold if event.release.is_by_site else None
+            is_setback = event.release.is_by_site and record.hold and _is_judged_by_us(record.hold)
+            record.setback = record.hold if is_setback else None
             record.exit = record.hold = None
 
     def _removed(self, event: events.Removed) -> None:
