@@ -145,6 +145,8 @@ def _remove(session: Session, schedd: Schedd, constraint: str, force: bool) -> b
         unless_resumed = wake_dagmans(session, schedd, before)
         unless_ending = settle_dagmans(session, schedd, expressions.all_of(constraint, unless_resumed))
         unless_spared = expressions.all_of(unless_resumed, unless_ending)
+        # DAGMan may have submitted more by now. If those were left to it, their removal might not be logged.
+        before += schedd.query(expressions.all_of(constraint, unless_spared), ["ClusterId"])
     # If the call is repeated, it must spare the final job, which DAGMan submits after the first call.
     newest = max(ad["ClusterId"] for ad in before)
     seen = expressions.all_of(constraint, f"ClusterId <= {newest}", unless_spared)

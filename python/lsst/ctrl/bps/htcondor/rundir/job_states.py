@@ -162,6 +162,9 @@ def _marked_as_failed(node: Node, record: JobRecord | None, mark: Mark, evidence
 
 def _in_queue(node: Node, record: JobRecord, evidence: Evidence) -> Job:
     """Judge a job that has not ended. HELD is kept for one that needs a person."""
+    # The schedd removes a DAGMan's jobs with it, but may not log that if two removals overlap.
+    if evidence.dag_state is DELETED and record.state in (HELD, PENDING):
+        return Job(node, DELETED, dataclasses.replace(record, state=DELETED, hold=None))
     if record.state is HELD and record.hold and _own_policy_ends_hold(node, record.hold, evidence):
         return Job(node, PENDING, record)
     # HTCondor logs no hold for a job that is submitted on hold, but it logs the release.
