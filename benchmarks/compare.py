@@ -1,4 +1,4 @@
-"""Run this plugin and the peer in turn, and print the figures and ratios.
+"""Run this plugin and the published plugin in turn, and print the figures and ratios.
 
 Only the ratios mean anything on a shared machine.
 """
@@ -16,6 +16,8 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 Figures = dict[str, float]
+PLUGINS = ("ours", "published")
+DIALECTS = ("23.9", "25.14")
 
 
 def _measure(python: str, *arguments: object, on_pool: bool = False) -> Figures:
@@ -27,15 +29,15 @@ def _measure(python: str, *arguments: object, on_pool: bool = False) -> Figures:
     return dict(json.loads(result.stdout.splitlines()[-1]))
 
 
-def _once(python: str, shape: str, size: int, *calls: str) -> dict[str, Figures]:
+def _once(python: str, shape: str, size: int, dialect: str, *calls: str) -> dict[str, Figures]:
     with tempfile.TemporaryDirectory() as scratch:
-        figures = {"prepare": _measure(python, "prepare", f"{scratch}/run", shape, size)}
+        figures = {"prepare": _measure(python, "prepare", f"{scratch}/run", shape, size, dialect)}
         return figures | {call: _measure(python, call, f"{scratch}/run") for call in calls}
 
 
-def _files(python: str, shape: str, size: int, *calls: str) -> dict[str, Figures]:
+def _files(python: str, shape: str, size: int, *calls: str, dialect: str = DIALECTS[0]) -> dict[str, Figures]:
     """Return figures; for our calls, which are short and so noisy, a median."""
-    runs = [_once(python, shape, size, *calls) for _ in range(3 if python == sys.executable else 1)]
+    runs = [_once(python, shape, size, dialect, *calls) for _ in range(3 if python == sys.executable else 1)]
     return {
         call: {key: statistics.median(run[call][key] for run in runs) for key in keys}
         for call, keys in runs[0].items()
@@ -56,7 +58,7 @@ def against_peer(peer: str, size: int, shapes: list[str]) -> None:
     """Compare prepare, report and status."""
     for shape in shapes:
         ours, theirs = (_files(python, shape, size, "report", "status") for python in (sys.executable, peer))
-        _show(f"{shape}, {size:,} jobs", ("ours", "peer"), ours, theirs)
+        _show(f"{shape}, {size:,} jobs", PLUGINS, ours, theirs)
 
 
 def growth(smaller: dict[str, int], large: int) -> None:
@@ -64,6 +66,24 @@ def growth(smaller: dict[str, int], large: int) -> None:
     for shape, small in smaller.items():
         figures = [_files(sys.executable, shape, size, "report", "status") for size in (small, large)]
         _show(shape, (f"{small:,}", f"{large:,}"), *figures)
+
+
+def dialects(size: int) -> None:
+    """Compare our report on the logs of the oldest HTCondor with that on the logs of the newest."""
+    figures = [_files(sys.executable, "campaign", size, "report", dialect=each) for each in DIALECTS]
+    reports = [{"report": each["report"]} for each in figures]
+    _show(f"campaign, {size:,} jobs", DIALECTS, *reports)
+
+
+def long_text(shorter: int, longer: int) -> None:
+    """Compare ``report`` and ``why`` on hold reasons of two lengths."""
+    with tempfile.TemporaryDirectory() as scratch:
+        _measure(sys.executable, "prepare", f"{scratch}/run", "in-progress", 1000)
+        figures = [
+            {"report and why": _measure(sys.executable, "long-reasons", f"{scratch}/run", length)}
+            for length in (shorter, longer)
+        ]
+    _show("characters in a reason", (f"{shorter:,}", f"{longer:,}"), *figures)
 
 
 def commands(size: int) -> None:
@@ -83,7 +103,7 @@ def on_pool(peer: str, size: int) -> None:
             scratch = tempfile.mkdtemp()
             figures.append({name: _measure(python, name, f"{scratch}/run", jobs, on_pool=True)})
             shutil.rmtree(scratch)
-        _show(f"on a pool, {jobs:,} jobs", ("ours", "peer"), *figures)
+        _show(f"on a pool, {jobs:,} jobs", PLUGINS, *figures)
 
 
 def _queue_log(python: str, name: str, size: int) -> dict[str, Figures]:
@@ -95,24 +115,27 @@ def queue_log(peer: str, size: int) -> None:
     """Compare the schedd's queue log per job, with the same 100 KB of environment reaching every job."""
     theirs = _queue_log(peer, "queue", size)
     for name, title in (("queue", "by default"), ("queue-file", "environmentFile")):
-        _show(f"{title}, {size:,} jobs", ("ours", "peer"), _queue_log(sys.executable, name, size), theirs)
+        _show(f"{title}, {size:,} jobs", PLUGINS, _queue_log(sys.executable, name, size), theirs)
 
 
 def main() -> None:
     """Run the parts that are asked for."""
     shapes = ["in-progress", "groups", "fan-in", "own-memory"]
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
-    parser.add_argument("--peer", required=True, help="the Python that has the peer installed")
+    parser.add_argument("--peer", required=True, help="the Python that has the published plugin")
     parser.add_argument("--jobs", type=int, default=100_000)
     parser.add_argument(
         "parts",
         nargs="*",
-        help="campaign (the default), shapes, growth, labels, layer, million, commands, pool, queue",
+        help="campaign (the default), dialects, shapes, growth, labels, layer, long-text, million, commands,"
+        " pool, queue",
     )
     options = parser.parse_args()
     peer, size = options.peer, options.jobs
     parts = {
         "campaign": lambda: against_peer(peer, size, ["campaign"]),
+        "dialects": lambda: dialects(size),
+        "long-text": lambda: long_text(20_000, 200_000),
         "shapes": lambda: against_peer(peer, size, shapes),
         "growth": lambda: growth({"campaign": size // 100} | dict.fromkeys(shapes, size // 10), size),
         "labels": lambda: growth({"many-labels": 1000}, 5000),

@@ -51,6 +51,7 @@ def prepare(path: Path, shape: str, size: int, dialect: str = "23.9") -> dict[st
     config, workflow = workflows.make_config(path), workflows.SHAPES[shape](size, path)
     _, figures = timed(lambda: HTCondorService(config).prepare(config, workflow, str(path)))
     figures["files"] = sum(len(names) for _, _, names in os.walk(path))
+    figures["written_mb"] = sum(file.stat().st_size for file in path.rglob("*") if file.is_file()) / 1e6
     write_dagman_files(path, finished=shape != "in-progress", dialect=dialect)
     return figures
 
