@@ -78,7 +78,7 @@ def test_tune_a_live_run(own_pool, scenario, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setenv("CONDOR_CONFIG", "ONLY_ENV")
         patch.setenv("BPS_HTCONDOR_DEADLINE", "1")
-        assert "Could not reach" in operate(*arguments, code=1)
+        assert "allow more seconds with BPS_HTCONDOR_DEADLINE" in operate(*arguments, code=1)
     assert (scenario.path / "submit/job.sub").read_text() == before
     assert "queued jobs: 2; memory holds to release: 1" in operate(*arguments)
     assert finish(scenario.path) == "SUCCEEDED"

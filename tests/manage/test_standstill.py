@@ -132,7 +132,7 @@ def test_cancelling_a_paused_run_runs_the_final_job(pool, scenario, is_more_to_d
 
 
 def test_a_pause_survives_a_users_rule_and_a_cancel_of_held_jobs_ends_it(pool, scenario):
-    scenario.add("idle", profile={"requirements": "false", "periodic_remove": "JobStatus == 5"})
+    scenario.add("idle", profile={"condor": {"requirements": "false", "periodic_remove": "JobStatus == 5"}})
     scenario.final()
     scenario.submit()
     until(lambda: scenario.queue("idle"))

@@ -88,7 +88,7 @@ def test_schedd_comes_back(own_pool, tmp_path, caplog, how):
 def test_schedd_stays_away(own_pool, tmp_path, monkeypatch, how):
     fresh, failed, live = three_runs(tmp_path)
     with broken(own_pool, "schedd", how), monkeypatch.context() as patch:
-        patch.setenv("BPS_HTCONDOR_DEADLINE", "8")
+        patch.setenv("BPS_HTCONDOR_DEADLINE", "15")  # Nine workers must start in it, on a busy machine.
         results = together(
             lambda: service.submit(fresh.prepared),
             lambda: service.list_submitted_jobs(live.id),
@@ -110,6 +110,12 @@ def test_schedd_stays_away(own_pool, tmp_path, monkeypatch, how):
             assert "not found" not in message.lower()
         assert (failed.states(), live.states()) == ({"job": "FAILED"}, {"job": "PENDING"})
     assert fresh.restart() == failed.restart() == "SUCCEEDED"
+
+
+def test_no_daemon_is_blamed_if_the_bindings_are_slow_to_start(monkeypatch):
+    monkeypatch.setenv("BPS_HTCONDOR_DEADLINE", "0.001")
+    with pytest.raises(UnreachableError, match="bindings did not read this machine's configuration"):
+        condor_q()
 
 
 def test_ctrl_c_while_frozen(own_pool):

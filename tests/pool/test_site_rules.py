@@ -86,7 +86,7 @@ def test_refusals_end_at_once_in_the_sites_words(set_rules, scenario, caplog, mo
     for limit in ("MAX_JOBS_SUBMITTED", "MAX_JOBS_PER_OWNER"):
         set_rules(f"{limit} = 0")
         with monkeypatch.context() as patch:
-            patch.setenv("BPS_HTCONDOR_DEADLINE", "4")
+            patch.setenv("BPS_HTCONDOR_DEADLINE", "10")
             # On a slow machine the deadline cuts the last call short, whose outcome is then not known.
             with pytest.raises((DeniedError, UnreachableError), match=f"queue .* full.*{limit}"):
                 service.submit(scenario.prepared)

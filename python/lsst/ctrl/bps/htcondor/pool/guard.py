@@ -20,6 +20,9 @@ from .worker_process import WorkerProcess
 DEADLINE_VARIABLE = "BPS_HTCONDOR_DEADLINE"
 DEFAULT_DEADLINE = 120.0
 
+BINDINGS = "HTCondor's Python bindings"
+"""Whom a message names for a call that only reads this machine's configuration."""
+
 _QUIET_SECONDS = 5.0
 """How long a daemon may be silent before the user is told that we are waiting."""
 
@@ -47,6 +50,11 @@ def _out_of_time(daemon: str, seconds: float, fault: BaseException) -> PluginErr
     if isinstance(fault, QueueFull):
         return RefusedForNow(
             f"The queue of {daemon} was still full after {seconds:.0f} s: {fault}. Wait for some jobs to end."
+        )
+    if daemon == BINDINGS:
+        return UnreachableError(
+            f"{BINDINGS} did not read this machine's configuration in {seconds:.0f} s. The machine may be"
+            f" overloaded. Try again later, or allow more seconds with {DEADLINE_VARIABLE}."
         )
     return UnreachableError(
         f"Could not reach {daemon} in {seconds:.0f} s: {fault}."

@@ -12,7 +12,7 @@ from typing import Generic, TypeVar
 
 from .. import expressions
 from ..errors import PluginError
-from .guard import Guard
+from .guard import BINDINGS, Guard
 from .schedd import Ad, Schedd
 from .worker_process import WAIT_SLICE
 
@@ -20,9 +20,6 @@ COLLECTOR = "the collector"
 
 PATIENCE = 15.0
 """The seconds for which one daemon may keep the answers of the others waiting."""
-
-_BINDINGS = "the bindings"
-"""Whom a message names for a call that only reads this machine's configuration."""
 
 _LOCAL = "local"
 """Stands for the local schedd among the failures, while its name is not known."""
@@ -52,14 +49,14 @@ class Session(Guard):
     def local(self, patience: float = math.inf) -> Schedd:
         """Return the schedd that this machine submits to."""
         if not self._local_name:
-            expected_name = self.call(_BINDINGS, "configured_name") or socket.gethostname()
+            expected_name = self.call(BINDINGS, "configured_name") or socket.gethostname()
             daemon = f"the local schedd ({expected_name})"
             self._local_name = self.call(daemon, "locate", patience, schedd=None)["Name"]
         return Schedd(self, self._local_name, is_local=True, patience=patience)
 
     def allows_getenv(self) -> bool:
         """Say whether this machine's configuration allows ``getenv = true``."""
-        return bool(self.call(_BINDINGS, "allows_getenv"))
+        return bool(self.call(BINDINGS, "allows_getenv"))
 
     def locations(self, patience: float = math.inf) -> list[Ad]:
         """Return the name and address of every schedd."""
@@ -90,7 +87,7 @@ class Session(Guard):
 
         failures = _side_by_side({COLLECTOR: ask_collector, _LOCAL: locate_local})
         # A machine need not have a schedd. If it should have one, that one is down and must be named.
-        if _LOCAL in failures and listed and not self.call(_BINDINGS, "has_schedd"):
+        if _LOCAL in failures and listed and not self.call(BINDINGS, "has_schedd"):
             del failures[_LOCAL]
         if self._local_name:
             return [self._local_name, *listed], failures
