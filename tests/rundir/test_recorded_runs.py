@@ -1,5 +1,6 @@
 """One run as each tested HTCondor wrote it, and the same run in dialects that we do not know."""
 
+import importlib.metadata
 import json
 import re
 
@@ -105,6 +106,11 @@ def as_json_events(log):
 )
 def test_htcondors_reader_takes_over(tmp_path, rewrite):
     run = rewritten(tmp_path, "live", rewrite)
+    if rewrite is as_json_events and importlib.metadata.version("htcondor").startswith("24.0."):
+        # That reader stops after the first of these events, without an error.
+        assert [states(run)[name] for name in ("held", "idle", "running")] == ["UNKNOWN"] * 3
+        assert "is not understood" in service.report(str(run))[1]
+        return
     assert states(run) == LIVE
     (warning,) = service.report(str(run))[1].splitlines()
     assert "HTCondor's own, slower reader was used" in warning

@@ -65,7 +65,8 @@ def _convert(event: Any) -> Event | None:
             failed_transfer = Hold(
                 event["ReasonCode"], event.get("ReasonSubCode", 0), event.get("Reason", "")
             )
-        return events.Interrupted(job, ending, failed_transfer, time, _resources(event))
+        is_fault = kind != "JOB_EVICTED"
+        return events.Interrupted(job, ending, failed_transfer, time, _resources(event), is_fault)
     if kind == "JOB_HELD":
         codes = event.get("HoldReasonCode", 0), event.get("HoldReasonSubCode", 0)
         return events.Held(job, Hold(*codes, event.get("HoldReason", "")), time)
@@ -78,6 +79,12 @@ def _convert(event: Any) -> Event | None:
     if kind == "PRESKIP":
         return events.Skipped(job, _node(event))
     return None
+
+
+def _count_structured_events(path: Path) -> int:
+    """Count the events of a log in JSON or XML. The reader of HTCondor 24.0 stops early in some of those."""
+    with open(path, "rb") as stream:
+        return sum(line.count(b'"EventTypeNumber"') for line in stream)
 
 
 def read_with_htcondor(path: Path, at_least: int, names_nodes: bool) -> list[Event] | None:
@@ -96,6 +103,7 @@ def read_with_htcondor(path: Path, at_least: int, names_nodes: bool) -> list[Eve
     import htcondor2  # Late, because it complains on a machine without HTCondor.
 
     try:
+        at_least = max(at_least, _count_structured_events(path))
         with htcondor2.JobEventLog(str(path)) as log:
             converted = [_convert(event) for event in log.events(stop_after=0)]
     except (htcondor2.HTCondorException, OSError, ValueError):
