@@ -225,6 +225,8 @@ class Fold:
         if self._with_tries:
             if record.tries and record.tries[-1].end is None:  # A schedd that dies logs no eviction.
                 _end_try(record, event.time, Outcome.INTERRUPTED)
+            if record.tries and record.tries[-1].hold and record.tries[-1].release is None:
+                record.tries[-1].release = Release("")  # It may also die before it has logged a release.
             queued = record.waiting_since or event.time
             record.tries += (Try(event.job, queued, event.time, event.machine, event.slot_memory),)
 
