@@ -8,7 +8,7 @@ import functools
 from lsst.ctrl.bps import WmsStates
 
 from .. import conventions
-from ..memory.ladder import Ladder
+from ..memory.ladder import Ladder, has_our_request
 from ..rundir.events import Hold, Remover
 from ..rundir.job_records import Outcome
 from ..rundir.run import Job, Run, Step
@@ -60,7 +60,7 @@ class Classifier:
 
     def _is_tunable(self, job: Job) -> bool:
         """Say whether ``bps-htcondor tune`` can change a job's memory request."""
-        return conventions.MEMORY_TUNED in self._commands(job.node.path).get("request_memory", "")
+        return has_our_request(self._commands(job.node.path))
 
     def _out_of_memory(self, job: Job) -> Finding:
         finding = self._end_of_ladder(job)

@@ -19,7 +19,7 @@ from ..errors import BadInputError, DeniedError, PluginError
 from ..manage import constraints, job_ads, run_lookup
 from ..manage.lock import locked
 from ..manage.restart_memory import kills_for_memory, write_tuning
-from ..memory.ladder import Ladder
+from ..memory.ladder import Ladder, has_our_request
 from ..pool.schedd import Schedd
 from ..pool.session import Session
 from ..rundir.dagfile import submit_paths
@@ -69,7 +69,7 @@ def _read_submit_files(jobs: list[Job], is_ours: bool) -> list[dict[str, str]]:
             )
         if not commands:
             raise BadInputError(f"Nothing was changed, because {path} is missing or cannot be read.")
-        if MEMORY_TUNED not in commands.get("request_memory", ""):
+        if not has_our_request(commands):
             raise BadInputError(
                 f"The memory request in {path} is not of this plugin's making: requestMemory was not set, or"
                 " profile.condor overrides it. Edit the file by hand."

@@ -62,7 +62,7 @@ def _fewest_ids(schedd: Schedd, ads: list[Ad], by_run: bool) -> list[str]:
     for ad in ads:
         if ad.get("DAGManJobId") in clusters:
             continue  # It goes with its DAGMan.
-        if by_run and ad.get("bps_isjob") == "True" and "DAGManJobId" in ad:
+        if by_run and job_ads.is_bps(ad) and "DAGManJobId" in ad:
             nodes_by_run.setdefault(job_ads.run_directory(ad), []).append(ad)
         else:
             result.append(ad["GlobalJobId"])
@@ -140,7 +140,7 @@ def _remove(session: Session, schedd: Schedd, constraint: str, force: bool) -> b
     unless_spared = None
     if not force:
         # Waking a DAGMan changes its ad, so a constraint such as "JobStatus == 5" may cease to match it.
-        if dagmans := [ad for ad in before if ad.get("JobUniverse") == job_ads.SCHEDULER_UNIVERSE]:
+        if dagmans := [ad for ad in before if job_ads.is_dagman(ad)]:
             constraint = expressions.any_of(constraint, _is_one_of(dagmans))
         unless_resumed = wake_dagmans(session, schedd, before)
         unless_ending = settle_dagmans(session, schedd, expressions.all_of(constraint, unless_resumed))

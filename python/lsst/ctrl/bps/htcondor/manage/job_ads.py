@@ -35,10 +35,19 @@ RUN_ATTRIBUTES = (
 _QUEUE_STATES = {IDLE: WmsStates.PENDING, HELD: WmsStates.HELD, REMOVED: WmsStates.DELETED}
 
 
+def is_bps(ad: Ad) -> bool:
+    """Say whether an ad is that of a job which bps submitted."""
+    return ad.get("bps_isjob") == "True"
+
+
+def is_dagman(ad: Ad) -> bool:
+    """Say whether an ad is that of a DAGMan job."""
+    return ad.get("JobUniverse") == SCHEDULER_UNIVERSE
+
+
 def is_run(ad: Ad) -> bool:
     """Say whether an ad is that of a run's top DAGMan."""
-    is_dagman = ad.get("JobUniverse") == SCHEDULER_UNIVERSE
-    return is_dagman and ad.get("bps_isjob") == "True" and "DAGManJobId" not in ad
+    return is_dagman(ad) and is_bps(ad) and "DAGManJobId" not in ad
 
 
 def state_of(ad: Ad) -> WmsStates:
@@ -59,7 +68,7 @@ def run_directory(ad: Ad) -> Path:
     working = Path(ad.get("Iwd", ""))
     if "DAGManNodesLog" not in ad:
         return working
-    if ad.get("JobUniverse") == SCHEDULER_UNIVERSE:
+    if is_dagman(ad):
         return _out_of_group(working)
 
     # The log of the nodes lies beside their DAG, unless the site has moved it.
@@ -74,7 +83,7 @@ def run_directory(ad: Ad) -> Path:
 def is_in_top_dag(ad: Ad) -> bool:
     """Say whether a job is a node of a bps run, and in no group."""
     log = Path(os.path.normpath(ad.get("DAGManNodesLog", "")))
-    if ad.get("bps_isjob") != "True" or "DAGManJobId" not in ad or log.parent.parent.name == "subdags":
+    if not is_bps(ad) or "DAGManJobId" not in ad or log.parent.parent.name == "subdags":
         return False
     root = run_directory(ad)
     # A log that the site has moved does not show which DAG it is for.

@@ -101,7 +101,7 @@ def find_bps_job(
 ) -> FoundJob:
     """Return the job with an id, and refuse one that bps did not submit."""
     found = find_job(session, wanted, everywhere, days)
-    if found.ad.get("bps_isjob") != "True":
+    if not job_ads.is_bps(found.ad):
         raise BadInputError(f"Job {found.ad['GlobalJobId']} was not submitted by bps. Use condor_q for it.")
     return found
 

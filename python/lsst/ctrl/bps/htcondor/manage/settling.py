@@ -60,7 +60,7 @@ def _dagmans_that_owe_a_final_job(ads: list[Ad]) -> list[_Dagman]:
     """Return those of some DAGMan jobs that are running, and have a final job still to come."""
     running: dict[Path, dict[str, int]] = {}
     for ad in ads:
-        if ad.get("bps_isjob") == "True" and ad["JobStatus"] == job_ads.RUNNING:
+        if job_ads.is_bps(ad) and ad["JobStatus"] == job_ads.RUNNING:
             running.setdefault(job_ads.run_directory(ad), {})[job_id(ad)] = ad["ClusterId"]
 
     found = []

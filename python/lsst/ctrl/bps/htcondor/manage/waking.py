@@ -85,8 +85,7 @@ def _sleepers(ads: list[Ad]) -> list[_Sleeper]:
     """Return those of the jobs that are DAGMans which must run once more."""
     asleep: dict[Path, set[str]] = {}
     for ad in ads:
-        is_dagman = ad.get("JobUniverse") == job_ads.SCHEDULER_UNIVERSE and ad.get("bps_isjob") == "True"
-        if is_dagman and ad["JobStatus"] in (job_ads.HELD, job_ads.IDLE):
+        if job_ads.is_dagman(ad) and job_ads.is_bps(ad) and ad["JobStatus"] in (job_ads.HELD, job_ads.IDLE):
             asleep.setdefault(job_ads.run_directory(ad), set()).add(job_id(ad))
 
     sleepers = []

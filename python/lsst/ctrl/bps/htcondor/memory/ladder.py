@@ -12,6 +12,11 @@ from collections.abc import Mapping
 from ..conventions import MEMORY_LIMIT, MEMORY_LIMIT_SETTING, MEMORY_MULTIPLIER, MEMORY_TUNED
 
 
+def has_our_request(commands: Mapping[str, str]) -> bool:
+    """Say whether the memory request in a submit file is of this plugin's making, and so can be tuned."""
+    return MEMORY_TUNED in commands.get("request_memory", "")
+
+
 @dataclasses.dataclass(frozen=True, slots=True)
 class Ladder:
     """The requests that a job makes as it keeps running out of memory.
@@ -65,7 +70,7 @@ class Ladder:
             The ladder, with the latest tune applied. It is `None` if the job
             has no ladder, or if another package wrote the file.
         """
-        if MEMORY_TUNED not in commands.get("request_memory", ""):  # The user has set the request.
+        if not has_our_request(commands):
             return None
         try:
             ladder = cls(
