@@ -130,6 +130,10 @@ def test_a_public_function_documents_its_parameters_and_its_result(name):
     assert bool(section(function, "Returns") or section(function, "Yields")) == has_result
 
 
+def words_in_command_pages():
+    return {word for page in DOC.glob("commands/*.rst") for word in re.findall(r"`(\w+)`", page.read_text())}
+
+
 def json_keys(value, is_data=False):
     """Yield the keys in a JSON value, except those that are labels or states."""
     if isinstance(value, list):
@@ -145,13 +149,13 @@ def json_keys(value, is_data=False):
 @pytest.mark.parametrize("words", [["why"], ["stats", "--advise"]], ids=lambda words: words[0])
 def test_the_json_keys_are_listed(words):
     printed = set(json_keys(json.loads(operate(*words, "--json", DATA / "htcondor/25.14/ended"))))
-    listed = set(re.findall(r"`(\w+)`", (DOC / "commands.rst").read_text()))
+    listed = words_in_command_pages()
     assert len(printed) > 15
     assert printed - listed == set()
 
 
 def test_the_kinds_of_cause_are_listed():
-    listed = set(re.findall(r"`(\w+)`", (DOC / "commands.rst").read_text()))
+    listed = words_in_command_pages()
     assert set(analysis.CauseKind) - listed == set()
 
 
@@ -189,7 +193,7 @@ def strings_in(path):
 
 def pages_and_messages():
     """Yield each paragraph of the manual and each string in the code, with the name of its file."""
-    for path in [ROOT / "README.md", *DOC.glob("*.rst")]:
+    for path in [ROOT / "README.md", *DOC.rglob("*.rst")]:
         yield from ((path.name, paragraph) for paragraph in path.read_text().split("\n\n"))
     for path in PACKAGE.rglob("*.py"):
         if path.name not in NOT_MESSAGES:
@@ -227,7 +231,7 @@ def test_pages_and_messages_recommend_only_flags_that_exist():
 
 
 def test_every_flag_of_bps_htcondor_is_in_the_manual():
-    documented = set(FLAG.findall("".join(path.read_text() for path in DOC.glob("*.rst"))))
+    documented = set(FLAG.findall("".join(path.read_text() for path in DOC.rglob("*.rst"))))
     ours = [flags for (program, _), flags in flags_by_command().items() if program == "bps-htcondor"]
     assert set(FLAG.findall(" ".join(set().union(*ours)))) - documented <= {"--help"}
 

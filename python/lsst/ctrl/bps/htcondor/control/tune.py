@@ -23,10 +23,10 @@ from ..memory.ladder import Ladder, has_our_request
 from ..pool.schedd import Schedd
 from ..pool.session import Session
 from ..rundir.dagfile import submit_paths
-from ..rundir.journal import Tuning, append_tuning
 from ..rundir.reader import RunReader
 from ..rundir.run import Job, Run
 from ..rundir.submitfile import read_commands
+from ..rundir.tunings import Tuning, append_tuning
 
 
 @dataclasses.dataclass(frozen=True, slots=True)

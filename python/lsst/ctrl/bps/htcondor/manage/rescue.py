@@ -18,10 +18,10 @@ from ..dag import quoting, syntax
 from ..dag.writer import write_node_script
 from ..files import open_text, replacing, write_text
 from ..rundir.dagfile import Kind, submit_paths
-from ..rundir.journal import Tuning
 from ..rundir.layout import rescue_files
 from ..rundir.run import Dag, Job, Run
 from ..rundir.submitfile import read_commands, set_commands
+from ..rundir.tunings import Tuning
 from .format_upgrade import upgrade
 from .owed_posts import with_only_posts
 from .restart_memory import memory_lines, write_tuning

@@ -19,11 +19,12 @@ from .. import expressions
 from ..errors import BadInputError, PluginError
 from ..pool.schedd import Schedd
 from ..pool.session import Session
-from ..rundir.journal import JOURNAL, read_journal
+from ..rundir.journal import JOURNAL
 from ..rundir.layout import RESTART_NOTE, find_layout
 from ..rundir.reader import RunReader
 from ..rundir.run import Run
 from ..rundir.run_status import RunStatus, read_status
+from ..rundir.tunings import read_tunings
 from . import constraints, job_ads, rescue, run_lookup
 from .backup import back_up, begin_backup
 from .lock import locked
@@ -82,11 +83,9 @@ def _make_ready(run: Run) -> list[str]:
             f"{run.layout.dag} or a sub-DAG is missing or cut off. Restore it, or submit the workflow anew."
         )
     warnings: list[str] = []
-    journal = read_journal(run.path)
-    if journal.unreadable_lines:
-        warnings.append(
-            f"{journal.unreadable_lines} lines of {run.path / JOURNAL} cannot be read, and are ignored."
-        )
+    tunings, unreadable_lines = read_tunings(run.path)
+    if unreadable_lines:
+        warnings.append(f"{unreadable_lines} lines of {run.path / JOURNAL} cannot be read, and are ignored.")
     backup = None
     if run.state is not WmsStates.UNREADY:
         backup = begin_backup(run.layout)
@@ -96,7 +95,7 @@ def _make_ready(run: Run) -> list[str]:
     for dag, done in rescue.unfinished(run.top):
         if backup:
             back_up(run.layout, dag, backup)
-        warnings += rescue.prepare_again(run, dag, done, journal.latest_tunings())
+        warnings += rescue.prepare_again(run, dag, done, tunings)
     return warnings
 
 

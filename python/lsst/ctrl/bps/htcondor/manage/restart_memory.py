@@ -11,9 +11,9 @@ from ..dag import syntax
 from ..memory.ladder import Ladder
 from ..rundir.dagfile import submit_paths
 from ..rundir.job_records import Outcome, Try
-from ..rundir.journal import Tuning
 from ..rundir.run import Job
 from ..rundir.submitfile import read_commands, set_commands
+from ..rundir.tunings import Tuning
 
 TUNED_COMMAND = f"My.{conventions.MEMORY_TUNED}"
 

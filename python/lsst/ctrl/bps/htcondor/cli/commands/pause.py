@@ -1,0 +1,34 @@
+"""``bps-htcondor pause`` and ``bps-htcondor resume``."""
+
+from __future__ import annotations
+
+import shlex
+
+import click
+
+from ...control import pause as pausing
+from ...text import printable
+from ..options import about_a_run
+from ..units import jobs
+
+
+@about_a_run
+def pause(run: str, everywhere: bool) -> None:
+    """Start no new jobs, and let the running ones finish.
+
+    Example: bps-htcondor pause 123.0
+    """
+    running = pausing.pause(run, everywhere)
+    click.echo(
+        f"Paused, with {jobs(running)} still running. Those will finish, with any retries that they need."
+    )
+    click.echo(f"To go on, run: bps-htcondor resume {printable(shlex.quote(run))}")
+
+
+@about_a_run
+def resume(run: str, everywhere: bool) -> None:
+    """Go on with a paused run.
+
+    Example: bps-htcondor resume 123.0
+    """
+    click.echo("Resumed." if pausing.resume(run, everywhere) else "The run was not paused.")

@@ -1,0 +1,25 @@
+"""The arguments and options that several commands share."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+json_flag = click.option(
+    "--json", "as_json", is_flag=True, help="Print JSON, with the keys that the manual lists."
+)
+global_flag = click.option("--global", "everywhere", is_flag=True, help="Look for a job id on all schedds.")
+dry_run_flag = click.option("--dry-run", is_flag=True, help="Only say what would change.")
+
+
+def about_a_run(function: Callable[..., None]) -> click.Command:
+    """Make a function a command that takes the argument RUN and the option --global."""
+    return click.command()(click.argument("run")(global_flag(function)))
+
+
+def print_json(data: Any) -> None:
+    """Print a result as JSON."""
+    click.echo(json.dumps(data, indent=2))
