@@ -37,6 +37,9 @@ class NodeOptions:
     priority: int | None = None
     category: str | None = None
 
+    max_running: int | None = None
+    """How many jobs of its category DAGMan may have in the queue."""
+
     abort_on: int | None = None
     """The node's exit code that ends the whole DAG."""
 

@@ -33,6 +33,11 @@ def file_name(name: str) -> str:
     return name if _FILE_NAME.fullmatch(name) else _stand_in(name)
 
 
+def throttle_name(label: str) -> str:
+    """Return the name of the DAGMan category through which ``maxRunning`` limits a label."""
+    return f"{PLUMBING_PREFIX}max_running_{file_name(label)}"
+
+
 def node_name(name: str) -> str:
     """Return a job's name, or a stand-in if no node can have it."""
     is_reserved = name.startswith(PLUMBING_PREFIX) or name.lower() in _RESERVED_NODE_NAMES

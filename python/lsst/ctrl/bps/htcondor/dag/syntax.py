@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from .. import conventions
-from . import quoting
+from . import names, quoting
 from .model import NO_OPTIONS, HTCDag, HTCJob, NodeOptions, Noop, SubDag
 
 Placement = Callable[[HTCJob], tuple[str, Iterable[tuple[str, str]]]]
@@ -78,9 +78,9 @@ def _summary_macro(attribute: str) -> str:
 def _summary_macro_lines(dag: HTCDag) -> Iterator[str]:
     """Yield the line that hands the run's summaries to all of a DAG's groups, if it has any."""
     if any(subdag.dag is not None for subdag in dag.subdags):
-        names = conventions.SUMMARY_ATTRIBUTES
+        summaries = conventions.SUMMARY_ATTRIBUTES
         yield vars_line(
-            "ALL_NODES", [(_summary_macro(name), quoting.attribute(dag.attrs[name])) for name in names]
+            "ALL_NODES", [(_summary_macro(name), quoting.attribute(dag.attrs[name])) for name in summaries]
         )
 
 
@@ -121,6 +121,9 @@ def _job_lines(keyword: str, jobs: Iterable[HTCJob], up: str, place: Placement) 
                 yield vars_line(job.node, variables)
             if job.options is not NO_OPTIONS:
                 yield from _option_lines(job.node, job.directory, job.options)
+        limits = {job.options.max_running for job in jobs_of_label if job.options.max_running}
+        if limits:
+            yield f"MAXJOBS {names.throttle_name(label)} {min(limits)}\n"
 
 
 def _subdag_lines(subdag: SubDag, outer: HTCDag) -> Iterator[str]:

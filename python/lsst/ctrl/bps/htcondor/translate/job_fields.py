@@ -70,12 +70,16 @@ def _priority(job: GenericWorkflowJob) -> int | None:
     return yaml_values.integer("priority", job.priority, low=-yaml_values.LARGEST_INTEGER)
 
 
-def warn_of_unsupported(context: Context, job: GenericWorkflowJob) -> None:
+def warn_of_unsupported(context: Context, job: GenericWorkflowJob, settings: LabelSettings) -> None:
     """Warn of the fields that HTCondor cannot honour."""
     if job.queue:
         context.warn("'queue' is ignored: HTCondor has none. Choose machines with nodeset or requirements.")
     if not yaml_values.flag("preemptible", job.preemptible, default=True):
         context.warn("'preemptible: false' is ignored: only the pool's own policy can rule out preemption.")
+    if job.category and settings.max_running:
+        context.warn(
+            f"'category' is ignored for {job.label}: maxRunning gives its jobs a category of their own."
+        )
     other_parts = sorted(set(yaml_values.mapping("profile", job.profile)) - {"condor"})
     if other_parts:
         context.warn(
@@ -172,16 +176,24 @@ def user_commands(context: Context, job: GenericWorkflowJob, settings: LabelSett
     return commands
 
 
-def node_options(job: GenericWorkflowJob, command_line: CommandLine) -> NodeOptions:
+def _category(job: GenericWorkflowJob, settings: LabelSettings) -> str | None:
+    """Return a job's DAGMan category. A node can have only one, and ``maxRunning`` needs its own."""
+    if settings.max_running:
+        return names.throttle_name(summary_label(job.label))
+    category = yaml_values.text("category", job.category)
+    return names.file_name(category) if category else None
+
+
+def node_options(job: GenericWorkflowJob, settings: LabelSettings, command_line: CommandLine) -> NodeOptions:
     """Return what DAGMan, rather than the schedd, does for a job."""
     pre = command_line.node_script_words("preCmdline", job.pre_cmdline)
     post = command_line.node_script_words("postCmdline", job.post_cmdline)
-    category = yaml_values.text("category", job.category)
     options = NodeOptions(
         pre=f"pre $JOB {pre}" if pre else "",
         post=f"post $JOB $RETURN {post}" if post else "",
         priority=_priority(job),
-        category=names.file_name(category) if category else None,
+        category=_category(job, settings),
+        max_running=settings.max_running,
         abort_on=yaml_values.exit_code("abortOnValue", job.abort_on_value),
         abort_return=yaml_values.exit_code("abortReturnValue", job.abort_return_value),
     )

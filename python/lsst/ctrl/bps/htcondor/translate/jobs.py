@@ -166,7 +166,8 @@ class JobTranslator:
         options = kind.options
         if job.pre_cmdline or job.post_cmdline or options.pre or options.post:
             filled = job_fields.with_references_filled(job, kind.settings)
-            options = job_fields.node_options(filled, self._command_line(job, files, kind.settings))
+            command_line = self._command_line(job, files, kind.settings)
+            options = job_fields.node_options(filled, kind.settings, command_line)
 
         self.job_counts[kind.label] += 1
         for label, count in job.quanta_counts.items():
@@ -223,7 +224,7 @@ class JobTranslator:
         context = self._context
         settings = self._settings_of(first_job)
         job = job_fields.with_references_filled(first_job, settings)
-        job_fields.warn_of_unsupported(context, job)
+        job_fields.warn_of_unsupported(context, job, settings)
 
         user_commands = job_fields.user_commands(context, job, settings)
         policy = resource_requests.retry_policy(context, job, settings)
@@ -273,7 +274,7 @@ class JobTranslator:
             user_commands=user_commands,
             uses_launcher=uses_launcher,
             description=Description(self._new_submit_path(job.label), commands),
-            options=job_fields.node_options(job, command_line),
+            options=job_fields.node_options(job, settings, command_line),
         )
 
     def _settings_of(self, job: GenericWorkflowJob) -> LabelSettings:

@@ -23,6 +23,7 @@ class LabelSettings:
 
     site: str
     memory_limit: int | None
+    max_running: int | None
     machines_pattern: str
     release_condition: str | None
     overwrite_files: bool
@@ -56,6 +57,7 @@ def read_label_settings(lookup: Lookup, label: str) -> LabelSettings:
         lookup=lookup,
         site=yaml_values.text("computeSite", lookup.site),
         memory_limit=yaml_values.integer("memoryLimit", lookup.get("memoryLimit"), low=1),
+        max_running=yaml_values.integer("maxRunning", lookup.get("maxRunning"), low=1),
         machines_pattern=lookup.text("executeMachinesPattern") or ".*worker.*",
         release_condition=expressions.checked(release, "releaseExpr") if release else None,
         overwrite_files=lookup.flag("overwriteJobFiles", default=True),
