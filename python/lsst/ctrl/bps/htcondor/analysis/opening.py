@@ -1,13 +1,46 @@
-"""From an id or a path to a run."""
+"""From ids, paths and the name of a campaign to runs."""
 
 from __future__ import annotations
 
+import dataclasses
 import os
+from collections.abc import Sequence
+from pathlib import Path
 
-from ..manage import held_jobs, lost_jobs, run_lookup
+from ..errors import PluginError
+from ..manage import held_jobs, lost_jobs, run_lookup, run_search
+from ..manage.run_search import Unreadable
 from ..pool.session import Session
 from ..rundir.reader import RunReader
 from ..rundir.run import Run
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class OpenedRuns:
+    """Several runs, and what could not be read.
+
+    Attributes
+    ----------
+    runs : `tuple` [`Run`, ...]
+        Each run once, however often it was named or restarted.
+    unreadable : `tuple` [`tuple` [`str`, `str`], ...]
+        The runs that could not be read, and the directories and schedds that
+        could not be searched. Each has the attributes ``given`` and ``message``.
+    notes : `tuple` [`str`, ...]
+        Why there may be more runs than these, though nothing failed.
+    is_single : `bool`
+        Whether just one run was named, by its id or its own directory.
+    """
+
+    runs: tuple[Run, ...]
+    unreadable: tuple[Unreadable, ...] = ()
+    notes: tuple[str, ...] = ()
+    is_single: bool = False
+
+
+def _read(directory: Path) -> Run:
+    run = RunReader(directory, with_tries=True).read()
+    return lost_jobs.find_lost_jobs(held_jobs.confirm_releases(run))
 
 
 def open_run(path_or_id: str | int | os.PathLike[str], *, is_global: bool = False) -> Run:
@@ -41,5 +74,52 @@ def open_run(path_or_id: str | int | os.PathLike[str], *, is_global: bool = Fals
     given = os.fspath(path_or_id) if isinstance(path_or_id, os.PathLike) else path_or_id
     with Session() as session:
         directory = run_lookup.to_directory(session, given, is_global)
-    run = RunReader(directory, with_tries=True).read()
-    return lost_jobs.find_lost_jobs(held_jobs.confirm_releases(run))
+    return _read(directory)
+
+
+def open_runs(
+    given: Sequence[str | int | os.PathLike[str]] = (),
+    *,
+    campaign: str | None = None,
+    is_global: bool = False,
+) -> OpenedRuns:
+    """Read several runs as they are now.
+
+    Parameters
+    ----------
+    given : `~collections.abc.Sequence`, optional
+        Runs, as `open_run` takes them, and directories that hold runs at any
+        depth.
+    campaign : `str`, optional
+        A value of bps's setting ``campaign``. If ``given`` is empty, its runs
+        are looked for in the schedd's queue and history. Otherwise it picks
+        from the runs that are given, and needs no daemon.
+    is_global : `bool`, optional
+        Whether to ask all schedds, and not only the local one.
+
+    Returns
+    -------
+    opened : `OpenedRuns`
+        The runs. One that cannot be read is listed, and hides no other.
+
+    Raises
+    ------
+    lsst.ctrl.bps.htcondor.PluginError
+        Raised if nothing is given, if no run is in the campaign or no schedd
+        could be asked for it, or if just one run is named and `open_run`
+        would raise for it.
+    """
+    if isinstance(given, str | os.PathLike):
+        given = [given]
+    names = [os.fspath(each) if isinstance(each, os.PathLike) else str(each) for each in given]
+    found = run_search.find_runs(names, campaign, is_global)
+    if found.is_single:
+        return OpenedRuns((_read(found.roots[0]),), is_single=True)
+
+    runs = []
+    for root in found.roots:
+        try:
+            runs.append(_read(root))
+        except (PluginError, OSError) as error:
+            found.unreadable.append(run_search.failure(root, error))
+    return OpenedRuns(tuple(runs), tuple(found.unreadable), tuple(found.notes))

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import click
+
+from ..analysis.opening import OpenedRuns
+from ..text import printable
 
 json_flag = click.option(
     "--json", "as_json", is_flag=True, help="Print JSON, with the keys that the manual lists."
@@ -18,6 +22,48 @@ dry_run_flag = click.option("--dry-run", is_flag=True, help="Only say what would
 def about_a_run(function: Callable[..., None]) -> click.Command:
     """Make a function a command that takes the argument RUN and the option --global."""
     return click.command()(click.argument("run")(global_flag(function)))
+
+
+def about_runs(function: Callable[..., None]) -> click.Command:
+    """Make a function a command that takes RUN..., --campaign and --global.
+
+    The function gets ``runs``, ``campaign`` and ``everywhere``, to hand to
+    `open_runs`. It should end with `exit_if_unreadable`.
+    """
+
+    @functools.wraps(function)
+    def checked(runs: tuple[str, ...], campaign: str | None, **others: Any) -> None:
+        if not runs and campaign is None:
+            raise click.UsageError("Missing argument 'RUN'. Give runs, their directory, or --campaign NAME.")
+        function(runs=runs, campaign=campaign, **others)
+
+    runs_argument = click.argument("runs", nargs=-1, metavar="[RUN]...")
+    campaign_option = click.option(
+        "--campaign",
+        metavar="NAME",
+        help="Take the runs of this campaign: from the schedd, or from among the runs that are given.",
+    )
+    everywhere_flag = click.option(
+        "--global", "everywhere", is_flag=True, help="Look for job ids and the campaign on all schedds."
+    )
+    return click.command()(runs_argument(campaign_option(everywhere_flag(checked))))
+
+
+def runs_as_json(opened: OpenedRuns, each_run: Iterable[dict[str, Any]]) -> dict[str, Any]:
+    """Return the keys that the JSON of every command has when it is about several runs."""
+    return {
+        "runs": list(each_run),
+        "unreadable": [each._asdict() for each in opened.unreadable],
+        "notes": list(opened.notes),
+    }
+
+
+def exit_if_unreadable(opened: OpenedRuns) -> None:
+    """Say on standard error which runs are or may be missing. Exit with 1 if any could not be read."""
+    for message in (*opened.notes, *(each.message for each in opened.unreadable)):
+        click.echo(f"! {printable(message)}", err=True)
+    if opened.unreadable:
+        raise click.exceptions.Exit(1)
 
 
 def print_json(data: Any) -> None:
