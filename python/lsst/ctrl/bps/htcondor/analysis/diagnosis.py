@@ -16,8 +16,9 @@ from ..rundir.data_ids import read_data_ids
 from ..rundir.run import Job, Run, Step
 from . import findings
 from .bad_machines import BadMachine, bad_machines
+from .cause_numbers import number_of
 from .classify import Classifier
-from .findings import CauseKind, Finding
+from .findings import CauseKind, FailedQuantum, Finding
 from .frozen_dict import FrozenDict
 from .idle_jobs import IdleVerdict, explain_idle
 from .ladder_checks import OverruledLadder, overruled_ladders
@@ -44,12 +45,15 @@ class CauseJob:
     data_id : `str`
         Its tags, such as ``visit=1, detector=2``. The published plugin records
         none, so in its runs this is the job's directory below its label.
+    quanta : `tuple` [`FailedQuantum`, ...]
+        Its quanta that failed for this cause, if its output names any.
     """
 
     name: str
     label: str
     id: str
     data_id: str
+    quanta: tuple[FailedQuantum, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -86,6 +90,10 @@ class Cause:
     memory_tried : `~collections.abc.Mapping` [`str`, `tuple` [`int`, ...]]
         If the cause is memory, or a hold that looks like it: for each label,
         the requests in MiB of the job that climbed highest.
+    number : `int`
+        Six digits by which commands name the cause. They follow from what went
+        wrong and from nothing else, so they are the same at any time and in any
+        run. If two causes of a run have one number, the diagnosis has a warning.
     """
 
     kind: CauseKind
@@ -102,6 +110,8 @@ class Cause:
     memory_tried: Mapping[str, tuple[int, ...]]
     finding: Finding = dataclasses.field(repr=False)
     """Not public: all that is known, for the commands to put into words."""
+
+    number: int
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -207,6 +217,7 @@ def _cause(finding: Finding, shares: list[Share], pruning: Pruning, data_ids: Ma
         pruned=0 if isinstance(finding, findings.Idle) else pruning.count(jobs),
         memory_tried=FrozenDict(_memory_tried(jobs) if is_about_memory else {}),
         finding=finding,
+        number=number_of(finding),
     )
 
 

@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import dataclasses
 import enum
+from collections.abc import Mapping
 from typing import Any
 
 from ..rundir.events import Remover
@@ -61,6 +62,29 @@ class CauseKind(enum.StrEnum):
 
     UNKNOWN = enum.auto()
     """No file that can be read shows what became of them."""
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class FailedQuantum:
+    """A quantum that failed inside a job, as the job's output tells it.
+
+    Attributes
+    ----------
+    task : `str`
+        The label of its task.
+    data_id : `~collections.abc.Mapping` [`str`, `int` or `str`]
+        Its data id, with all of the dimensions that ``pipetask`` printed.
+    exception : `str`
+        The name of the exception's class, without its module. It is empty if
+        the quantum raised none, because it crashed or was killed.
+    message : `str`
+        The first line of the exception's message, or "" if there is none.
+    """
+
+    task: str
+    data_id: Mapping[str, int | str]
+    exception: str
+    message: str
 
 
 def _example() -> Any:

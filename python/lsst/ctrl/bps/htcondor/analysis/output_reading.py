@@ -7,8 +7,10 @@ import random
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+from lsst.ctrl.bps import WmsStates
+
 from ..rundir.run import Job
-from .findings import EndedBadly
+from .findings import EndedBadly, FailedQuantum
 from .output_tail import read_output_tail
 
 MOST_OUTPUTS = 50_000
@@ -25,6 +27,17 @@ class Share:
     jobs: list[Job] = dataclasses.field(default_factory=list)
     count: int = 0
     is_estimate: bool = False
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class JobErrors:
+    """What the output of one job says went wrong."""
+
+    error: str = ""
+    """The exception of its first failed quantum, as ``Name: message``, or the line that names an error."""
+
+    quanta: tuple[FailedQuantum, ...] = ()
+    """All of its quanta that failed, for whatever cause."""
 
 
 def _sample_sizes(sizes: list[int], limit: int) -> list[int]:
@@ -60,6 +73,16 @@ def _read_in_parallel(jobs: list[Job]) -> list[tuple[str, str]]:
         return [error for errors in threads.map(_read_errors, batches) for error in errors]
     finally:
         threads.shutdown(cancel_futures=True)  # Ctrl-C must not wait for the rest.
+
+
+def read_job_errors(jobs: Sequence[Job]) -> list[JobErrors]:
+    """Return what the output of each job says, without a diagnosis of the run.
+
+    Only the outputs of jobs that failed or are held are read.
+    """
+    troubled = [job for job in jobs if job.state in (WmsStates.FAILED, WmsStates.HELD)]
+    errors = dict(zip(map(id, troubled), _read_in_parallel(troubled), strict=True))
+    return [JobErrors(errors[id(job)][1]) if id(job) in errors else JobErrors() for job in jobs]
 
 
 def split_by_error(

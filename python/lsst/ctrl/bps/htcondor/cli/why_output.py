@@ -74,7 +74,10 @@ def show(console: Console, run: Run, diagnosis: Diagnosis) -> None:
     lines = [plain(f"{run.name} is {run.state.name}: {headline(diagnosis)}", "bold")]
     lines += [plain(f"! {note}", "yellow") for note in run_notes(run, diagnosis)]
     for cause in diagnosis.causes[:MOST_CAUSES]:
-        lines += [Text(), plain(f"{size_of(cause)}: {describe(run, cause).summary}", "bold red")]
+        lines += [
+            Text(),
+            plain(f"Cause {cause.number}, {size_of(cause)}: {describe(run, cause).summary}", "bold red"),
+        ]
         lines += [plain(f"  {row.heading:<9}", "dim") + plain(row.text) for row in rows(run, cause)]
     if rest := other_causes(diagnosis):
         lines += [Text(), plain(rest)]
@@ -87,6 +90,7 @@ def show(console: Console, run: Run, diagnosis: Diagnosis) -> None:
 def _cause_as_json(run: Run, cause: Cause) -> dict[str, Any]:
     words = describe(run, cause)
     return {
+        "number": cause.number,
         "kind": cause.kind.value,
         "summary": words.summary,
         "count": cause.count,
