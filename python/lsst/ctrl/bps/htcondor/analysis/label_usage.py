@@ -162,3 +162,13 @@ def usage(run: Run) -> Mapping[str, LabelUsage]:
     """
     with in_bulk():
         return FrozenDict({label: _measure(jobs) for label, jobs in run.jobs_by_label().items()})
+
+
+def merged_usage(runs: Iterable[Run]) -> Mapping[str, LabelUsage]:
+    """Return the figures of `usage` for several runs together, worked out from all of their tries."""
+    jobs_by_label: dict[str, list[Job]] = {}
+    with in_bulk():
+        for run in runs:
+            for label, jobs in run.jobs_by_label().items():
+                jobs_by_label.setdefault(label, []).extend(jobs)
+        return FrozenDict({label: _measure(jobs) for label, jobs in jobs_by_label.items()})

@@ -72,12 +72,17 @@ def _usage_as_json(usage: LabelUsage) -> dict[str, Any]:
     return {"attempts" if key == "tries" else key: value for key, value in dataclasses.asdict(usage).items()}
 
 
+def labels_as_json(labels: Mapping[str, LabelUsage]) -> dict[str, Any]:
+    """Return the figures of each label with the keys that the manual lists."""
+    return {label: _usage_as_json(usage) for label, usage in labels.items()}
+
+
 def as_json(run: Run, labels: Mapping[str, LabelUsage]) -> dict[str, Any]:
     """Return the figures with the keys that the manual lists."""
     return {
         "run": run.name,
         "path": str(run.path),
         "state": run.state.name,
-        "labels": {label: _usage_as_json(usage) for label, usage in labels.items()},
+        "labels": labels_as_json(labels),
         "notes": notes(run, labels),
     }
