@@ -12,6 +12,9 @@ DEFERRED_EXIT=96
 ABORTED_EXIT=98
 POST_FAILED_EXIT=99
 
+# What DAGMan gives as the RETURN of a job that was removed.
+REMOVED_RETURN=-1002
+
 # run_command LOG WORD...: run a user's command, if there is one.
 # A word is a mark and then text with octal escapes. The mark is ":" for plain
 # text, and "@" for a path that starts from the run directory.
@@ -68,6 +71,8 @@ record) # RETURN [DAG_STATUS]: note how a group ended, and succeed so that the n
     [ "$group_code" != $ABORTED_EXIT ] || exit $ABORTED_EXIT
     # Once the DAG is aborted (3) or removed (4), a node that succeeds makes DAGMan crash.
     case ${2:-} in 3 | 4) exit 1 ;; esac
+    # The group was removed. If the whole run was, DAGMan may not know yet. When it learns, it kills this script.
+    [ "$group_code" != $REMOVED_RETURN ] || sleep 15
     ;;
 check) # STATUS_FILE: fail in the place of a group that failed.
     read -r group_code < "$1" || exit 1

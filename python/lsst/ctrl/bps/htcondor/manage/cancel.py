@@ -12,7 +12,7 @@ from ..pool.schedd import Ad, Schedd, job_id
 from ..pool.session import Answers, Session
 from . import constraints, ids, job_ads
 from .cancel_scope import Scope, find_scope
-from .settling import settle_dagmans
+from .settling import CANCEL_REASON, remove_dagmans_gently
 from .waking import wake_dagmans
 
 _LOG = logging.getLogger(__name__)
@@ -126,33 +126,26 @@ def list_jobs(
     return listed
 
 
-def _is_one_of(ads: list[Ad]) -> str:
-    """Return the condition that these jobs meet, and no other."""
-    listed = ", ".join(expressions.string(ad["GlobalJobId"]) for ad in ads)
-    return f"member(GlobalJobId, {{{listed}}})"
-
-
 def _remove(session: Session, schedd: Schedd, constraint: str, force: bool) -> bool:
     """Remove the matching jobs, and say whether there were any."""
     before = schedd.query(constraint, job_ads.JOB_ATTRIBUTES)
     if not before:
         return False
     unless_spared = None
+    newest = max(ad["ClusterId"] for ad in before)
     if not force:
         # Waking a DAGMan changes its ad, so a constraint such as "JobStatus == 5" may cease to match it.
-        if dagmans := [ad for ad in before if job_ads.is_dagman(ad)]:
-            constraint = expressions.any_of(constraint, _is_one_of(dagmans))
+        if dagmans := [ad["ClusterId"] for ad in before if job_ads.is_dagman(ad)]:
+            constraint = expressions.any_of(constraint, constraints.among_dagmans(dagmans))
         unless_resumed = wake_dagmans(session, schedd, before)
-        unless_ending = settle_dagmans(session, schedd, expressions.all_of(constraint, unless_resumed))
+        to_remove = expressions.all_of(constraint, unless_resumed)
+        unless_ending, newest = remove_dagmans_gently(session, schedd, to_remove)
         unless_spared = expressions.all_of(unless_resumed, unless_ending)
-        # DAGMan may have submitted more by now. If those were left to it, their removal might not be logged.
-        before += schedd.query(expressions.all_of(constraint, unless_spared), ["ClusterId"])
-    # If the call is repeated, it must spare the final job, which DAGMan submits after the first call.
-    newest = max(ad["ClusterId"] for ad in before)
+    # This must spare the final job, which a DAGMan submits as soon as it is removed.
     seen = expressions.all_of(constraint, f"ClusterId <= {newest}", unless_spared)
-    schedd.act("Remove", seen, "Cancelled through bps")
+    schedd.act("Remove", seen, CANCEL_REASON)
     if force:
-        schedd.act("RemoveX", constraint, "Cancelled through bps, by force")
+        schedd.act("RemoveX", constraint, f"{CANCEL_REASON}, by force")
     # The schedd's totals cannot tell a failure from the repeat of a call that worked, so look.
     if left := schedd.query(expressions.all_of(seen, constraints.IS_ALIVE), job_ads.JOB_ATTRIBUTES):
         raise DeniedError(f"Permission denied by {schedd}: {job_id(left[0])} is still queued. Is it yours?")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from .. import expressions
@@ -17,6 +18,11 @@ IS_RUN = f"{IS_BPS} && {IS_DAGMAN} && DAGManJobId is undefined"
 def has_global_id(global_id: str) -> str:
     """Return the condition for the one job with a global id."""
     return f"GlobalJobId == {expressions.string(global_id)}"
+
+
+def among_dagmans(clusters: Iterable[int]) -> str:
+    """Return the condition for the DAGMan jobs with these cluster numbers."""
+    return f"{IS_DAGMAN} && member(ClusterId, {{{', '.join(map(str, clusters))}}})"
 
 
 def of_user(user: str | None) -> str | None:

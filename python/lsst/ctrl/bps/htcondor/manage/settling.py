@@ -1,4 +1,4 @@
-"""Bringing a run to rest just before its DAGMan is removed, so that DAGMan lives to run the final job.
+"""Removing a run's DAGMan in such a way that it lives to run the final job.
 
 A DAGMan that is removed turns to the final job at once. If it then reads that
 some node has succeeded, it tries to start that node's children, and dies of an
@@ -7,6 +7,9 @@ such a success, because DAGMan reads its log only every few seconds.
 
 So the run's jobs are held first, and DAGMan is given time to read what has
 happened. They are held and not removed, or DAGMan would take the run for failed.
+
+For the same reason DAGMan is removed before its jobs. If it read of their removal
+first, it would turn to the final job by itself, and its own removal would end that.
 """
 
 from __future__ import annotations
@@ -25,11 +28,14 @@ from ..rundir import dagman_output
 from ..rundir.layout import size_of
 from ..rundir.reader import RunReader
 from . import constraints, job_ads
-from .waking import dags_by_dagman
+from .waking import dags_by_dagman, wait_until
 
 _LOG = logging.getLogger(__name__)
 
+CANCEL_REASON = "Cancelled through bps"
+
 _SECONDS_TO_SETTLE = 30.0
+_SECONDS_TO_TAKE_REMOVAL = 30.0
 _SECONDS_BETWEEN_LOOKS = 0.25
 # A POST script that has just begun gets this long to end, and to be logged.
 _SECONDS_OF_QUIET = 1.0
@@ -98,8 +104,24 @@ def _hold_until_quiet(session: Session, schedd: Schedd, dagmans: list[_Dagman]) 
         time.sleep(_SECONDS_BETWEEN_LOOKS)
 
 
-def settle_dagmans(session: Session, schedd: Schedd, to_remove: str) -> str | None:
-    """Make it safe to remove those DAGMans among some jobs that are running and owe a final job.
+def _remove_first(session: Session, schedd: Schedd, dagmans: list[_Dagman]) -> None:
+    """Remove DAGMans without their jobs, and wait until they have turned to their final jobs."""
+    totals = schedd.act("Remove", constraints.among_dagmans(each.cluster for each in dagmans), CANCEL_REASON)
+    if totals.get("TotalPermissionDenied"):
+        return
+
+    def have_all_reacted() -> bool:
+        return all(
+            dagman_output.has_turned_to_final_node(each.output)
+            or dagman_output.exit_status(each.output) is not None
+            for each in dagmans
+        )
+
+    wait_until(session, have_all_reacted, _SECONDS_TO_TAKE_REMOVAL, _SECONDS_BETWEEN_LOOKS)
+
+
+def remove_dagmans_gently(session: Session, schedd: Schedd, to_remove: str) -> tuple[str | None, int]:
+    """Remove those DAGMans among some jobs that are running and owe a final job.
 
     Parameters
     ----------
@@ -108,26 +130,33 @@ def settle_dagmans(session: Session, schedd: Schedd, to_remove: str) -> str | No
     schedd : `Schedd`
         The schedd that has the jobs.
     to_remove : `str`
-        The condition for the jobs that are about to be removed.
+        The condition for the jobs that are to be removed.
 
     Returns
     -------
     unless_spared : `str` or `None`
-        A further condition for the removal, if a run must be spared. That is
-        one that has come to its final job by itself in the meantime.
+        A further condition for the removal of the other jobs, if a run must be
+        spared. That is one that has come to its final job by itself in the meantime.
+    newest : `int`
+        The highest cluster of those jobs before any DAGMan was removed. A
+        final job has a higher one.
     """
     ads = schedd.query(expressions.all_of(to_remove, constraints.IS_DAGMAN), job_ads.JOB_ATTRIBUTES)
     with session.off_the_clock():
         dagmans = _dagmans_that_owe_a_final_job(ads)
     # One that is already there may be failing to submit its final job, and must not be spared for ever.
     dagmans = [each for each in dagmans if not dagman_output.has_turned_to_final_node(each.output)]
-    if not dagmans:
-        return None
-    _hold_until_quiet(session, schedd, dagmans)
+    if dagmans:
+        _hold_until_quiet(session, schedd, dagmans)
+    newest = max((ad["ClusterId"] for ad in schedd.query(to_remove, ["ClusterId"])), default=0)
 
-    spared = []
+    spared, at_rest = [], []
     for dagman in dagmans:
         if dagman_output.has_turned_to_final_node(dagman.output):
             _LOG.warning("The run in %s has just come to its final job, and is left to end.", dagman.root)
             spared.append(constraints.in_directory(dagman.root))
-    return f"!({expressions.any_of(*spared)})" if spared else None
+        else:
+            at_rest.append(dagman)
+    if at_rest:
+        _remove_first(session, schedd, at_rest)
+    return (f"!({expressions.any_of(*spared)})" if spared else None), newest

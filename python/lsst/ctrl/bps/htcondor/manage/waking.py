@@ -32,7 +32,8 @@ _SECONDS_TO_EXIT = 30.0
 _SECONDS_TO_START = 30.0
 
 
-def _wait_until(session: Session, condition: Callable[[], object], seconds: float, pause: float) -> bool:
+def wait_until(session: Session, condition: Callable[[], object], seconds: float, pause: float) -> bool:
+    """Wait for a condition, but leave most of the session's time for later. Say whether it came true."""
     end = time.monotonic() + min(seconds, session.remaining() / 3)
     while not condition():
         if time.monotonic() > end:
@@ -49,7 +50,7 @@ def end_cool_down(session: Session, schedd: Schedd, dagmans: str) -> None:
     the end of that wait when the DAGMan exits, so we must not clear it sooner.
     """
     still_exiting = expressions.all_of(dagmans, f"JobStatus == {job_ads.HELD}", "CurrentHosts > 0")
-    _wait_until(
+    wait_until(
         session, lambda: not schedd.query(still_exiting, ["ClusterId"], limit=1), _SECONDS_TO_EXIT, 0.5
     )
     schedd.edit(expressions.all_of(dagmans, "JobCoolDownExpiration > 0"), "JobCoolDownExpiration", "0")
@@ -101,8 +102,7 @@ def _sleepers(ads: list[Ad]) -> list[_Sleeper]:
 
 
 def _among(sleepers: list[_Sleeper]) -> str:
-    clusters = ", ".join(sleeper.id.partition(".")[0] for sleeper in sleepers)
-    return f"{constraints.IS_DAGMAN} && member(ClusterId, {{{clusters}}})"
+    return constraints.among_dagmans(int(sleeper.id.partition(".")[0]) for sleeper in sleepers)
 
 
 def wake_dagmans(session: Session, schedd: Schedd, ads: list[Ad]) -> str | None:
@@ -139,7 +139,7 @@ def wake_dagmans(session: Session, schedd: Schedd, ads: list[Ad]) -> str | None:
             sleeper for sleeper, size in pairs if not dagman_output.has_started_since(sleeper.output, size)
         ]
 
-    _wait_until(session, lambda: not still_asleep(), _SECONDS_TO_START, 0.05)
+    wait_until(session, lambda: not still_asleep(), _SECONDS_TO_START, 0.05)
     failed = [sleeper for sleeper in sleepers if sleeper in still_asleep() or sleeper.dag.crashes]
     for sleeper in failed:
         _LOG.warning(
