@@ -16,6 +16,7 @@ from .bad_machines import BadMachine
 from .diagnosis import Cause, CauseJob, Diagnosis, diagnose
 from .findings import CauseKind
 from .label_usage import LabelUsage, Spread, usage
+from .memory_model import MemoryModel
 from .opening import open_run
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "CauseKind",
     "Diagnosis",
     "LabelUsage",
+    "MemoryModel",
     "Run",
     "Spread",
     "diagnose",

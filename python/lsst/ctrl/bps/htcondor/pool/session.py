@@ -75,6 +75,11 @@ class Session(Guard):
         slots = self.slots(constraint, ["TotalSlotMemory"])
         return int(max((slot.get("TotalSlotMemory", 0) for slot in slots), default=0))
 
+    def default_concurrency_limit(self, patience: float) -> int | None:
+        """Return the size of a concurrency limit that nobody has set, or `None` if the pool does not say."""
+        size = self.call(COLLECTOR, "default_concurrency_limit", patience)
+        return None if size is None else int(size)
+
     def _find_schedds(self, patience: float) -> tuple[list[str], dict[str, PluginError]]:
         """Return the names of all schedds that can be found, and the failures in finding them."""
         listed: list[str] = []

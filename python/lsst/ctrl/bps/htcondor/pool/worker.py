@@ -193,6 +193,16 @@ def number_setting(schedd: str | None, name: str) -> int | None:
         return None
 
 
+def default_concurrency_limit() -> int | None:
+    """Return the size of a concurrency limit that nobody has set, or `None` if no negotiator says."""
+    negotiators = htcondor2.Collector().locateAll(htcondor2.DaemonType.Negotiator)
+    try:
+        sizes = [int(htcondor2.RemoteParam(each)["CONCURRENCY_LIMIT_DEFAULT"]) for each in negotiators]
+    except (KeyError, ValueError, htcondor2.HTCondorException):
+        return None
+    return min(sizes, default=0) or None
+
+
 def act(schedd: str | None, action: str, constraint: str, reason: str) -> Ad:
     """Remove, hold or release jobs, and return the totals."""
     # The bindings drop a reason that comes without a subcode.
