@@ -13,11 +13,14 @@ from pathlib import Path
 
 from .. import expressions
 from ..conventions import PAUSE_REASON
-from ..errors import BadInputError, DeniedError
+from ..errors import BadInputError, DeniedError, PluginError
 from ..manage import constraints, job_ads, run_lookup
 from ..manage.waking import end_cool_down
 from ..pool.schedd import Schedd
 from ..pool.session import Session
+from ..rundir.layout import find_layout
+from ..rundir.reloading import is_locked
+from .dagman_reload import IS_HELD_BY_US, keep_their_places, release_dagmans
 
 _IS_PAUSED = f'JobStatus == {job_ads.HELD} && HoldReasonCode =?= 1 && regexp("^{PAUSE_REASON}", HoldReason)'
 # An idle job may start, and a running DAGMan may submit more.
@@ -83,15 +86,20 @@ def pause(given: object, everywhere: bool = False) -> int:
         run = _find_live_run(session, given, everywhere)
         # A DAGMan finishes the batch that it is submitting before it stops, so more jobs may appear.
         for _ in range(_MOST_ROUNDS_OF_HOLDING):
+            # The hold of a command that changes the run does not last, so ours must take its place.
+            if not is_locked(run.root):
+                release_dagmans(session, run.schedd, find_layout(run.root))
             run.act("Hold", _MUST_BE_HELD)
             time.sleep(1)
-            if not run.count(_MUST_BE_HELD):
+            if not run.count(expressions.any_of(_MUST_BE_HELD, IS_HELD_BY_US)):
                 return run.count(f"JobStatus == {job_ads.RUNNING}")
+        if run.count(IS_HELD_BY_US):
+            raise PluginError("Another command is changing the run. When it has ended, pause the run again.")
         raise DeniedError(f"Some jobs of the run cannot be held on {run.schedd}. Is the run yours?")
 
 
 def resume(given: object, everywhere: bool = False) -> int:
-    """Release the jobs that `pause` held, and no others.
+    """Release the jobs that `pause` held, and the DAGMans that a command which was cut short left held.
 
     Parameters
     ----------
@@ -112,11 +120,15 @@ def resume(given: object, everywhere: bool = False) -> int:
     """
     with Session() as session:
         run = _find_live_run(session, given, everywhere)
+        layout = find_layout(run.root)
+        forgotten = 0 if is_locked(run.root) else release_dagmans(session, run.schedd, layout)
         paused = run.count(_IS_PAUSED)
         if not paused:
-            return 0
-        end_cool_down(session, run.schedd, run.among_ours(f"{_IS_PAUSED} && {constraints.IS_DAGMAN}"))
+            return forgotten
+        dagmans = run.among_ours(f"{_IS_PAUSED} && {constraints.IS_DAGMAN}")
+        end_cool_down(session, run.schedd, dagmans)
+        keep_their_places(run.schedd, layout, dagmans)
         run.act("Release", _IS_PAUSED)
         if run.count(_IS_PAUSED):
             raise DeniedError(f"Some jobs of the run cannot be released on {run.schedd}. Is the run yours?")
-        return paused
+        return paused + forgotten

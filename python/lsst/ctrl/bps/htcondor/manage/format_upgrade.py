@@ -36,13 +36,18 @@ def _groups_with_skip(file: DagFile) -> set[str]:
         return groups.intersection(map(_node_skipped_by, stream))
 
 
+def cannot_recover(file: DagFile) -> bool:
+    """Say whether a live DAGMan may crash at each start, once it has to read its log again."""
+    return bool(_groups_with_skip(file))
+
+
 def _add_entry_node(root: Path, path: Path, group: str) -> None:
     """Put an entry node into a group's DAG file, unless a restart that was cut short has done so."""
     file = read_dag(path)
     entry = entry_node(group)
     if any(node.node == entry.node for node in file.nodes):
         return
-    have_parents = {child for _, children in file.edges() for child in children}
+    have_parents = {child for _, children in file.declared_edges() for child in children}
     first_nodes = [node.node for node in file.nodes if node.node not in have_parents]
     new_lines = list(syntax.noop_lines(entry, os.path.relpath(path.parent, root)))
     new_lines.append(syntax.edge_line(entry.node, first_nodes))

@@ -76,7 +76,7 @@ def _ordering_lines(dag: Dag, done: Set[str]) -> Iterator[str]:
     if not groups:
         return
     next_groups: dict[str, set[str]] = {group: set() for group in groups}
-    for parents, children in dag.file.edges():
+    for parents, children in dag.file.declared_edges():
         for parent in groups.intersection(parents):
             next_groups[parent] |= groups.intersection(children)
 

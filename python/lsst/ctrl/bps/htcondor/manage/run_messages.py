@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import shlex
 
+from lsst.ctrl.bps import WmsStates
+
 from .. import conventions
 from ..rundir.dagfile import Kind
 from ..rundir.dagman_crashes import Crashes
 from ..rundir.dagman_output import SubmitFailure
 from ..rundir.events import Remover
 from ..rundir.provisioning_job import Provisioning, ProvisioningStatus
+from ..rundir.reloading import is_locked, is_reload
 from ..rundir.run import Dag, Job, Obstacle, Run
 from ..text import printable, without_ids
 
@@ -110,8 +113,26 @@ def _describe_crashes(run: Run, dag: Dag, crashes: Crashes) -> str:
     return f"The run cannot end by itself. {who} keeps dying: {history}.{said}"
 
 
-def describe_standstill(run: Run) -> list[str]:
-    """Return why a live run cannot end by itself, followed by the way out. It is empty if the run can."""
+def _describe_forgotten_holds(run: Run) -> list[str]:
+    """Return a sentence if a command held DAGMan to change the run, and did not live to release it."""
+    groups = [job for dag in run.top.walk() if dag.inner for job in dag.jobs if job.node.node in dag.inner]
+    is_group_held = any(job.state is WmsStates.HELD and is_reload(job.hold) for job in groups)
+    if not is_reload(run.status.hold) and not (is_group_held and not is_locked(run.path)):
+        return []
+    return [
+        printable(
+            "The run cannot end by itself. A bps-htcondor command held DAGMan to change the run, and was cut"
+            " short. Repeat that command to finish the change. To go on without doing so, run:"
+            f" bps-htcondor resume {shlex.quote(str(run.path))}"
+        )
+    ]
+
+
+def describe_standstill(run: Run, with_holds: bool = True) -> list[str]:
+    """Return why a live run cannot end by itself, followed by the way out. It is empty if the run can.
+
+    Without ``with_holds``, a hold that an earlier command has left behind does not count.
+    """
     restart = restart_command(run)
     if run.is_dagman_gone:
         return [
@@ -141,7 +162,7 @@ def describe_standstill(run: Run) -> list[str]:
             " and the run cannot end by itself."
         )
     if not sentences:
-        return []
+        return _describe_forgotten_holds(run) if with_holds else []
     cancel = f"bps cancel --id {shlex.quote(str(run.path))}"
     sentences.append(f"This way out loses no finished work. When no job is running, run: {cancel}")
     sentences.append(f"When the run has then ended, run: {restart}")

@@ -15,6 +15,7 @@ from pathlib import Path
 from .. import conventions
 from ..files import open_text
 from ..summaries import unpack_counts
+from .amendments import ADDED_MARK, AMENDMENTS_MARK, REPLACED_MARK, Amendments, Edge
 from .layout import rescue_files
 
 _NODE = re.compile(
@@ -22,8 +23,8 @@ _NODE = re.compile(
 )
 _ATTRIBUTE = re.compile(r'SET_JOB_ATTR\s+(\w+)\s*=\s*"(.*)"\s*')
 
-Edge = tuple[list[str], list[str]]
-"""Some parents, and the children that wait for all of them."""
+# What follows one of these marks is no part of the workflow.
+_END_MARKS = (conventions.RESTART_MARK, ADDED_MARK)
 
 
 class Kind(enum.Enum):
@@ -62,6 +63,9 @@ class Node:
     directory: str
     """Where DAGMan submits it from; absolute."""
 
+    is_skipped: bool = False
+    """Whether ``bps-htcondor skip`` has given up on its job."""
+
     @property
     def path(self) -> Path:
         """Its submit file or DAG file."""
@@ -88,16 +92,29 @@ class DagFile:
     nodes: list[Node] = dataclasses.field(default_factory=list)
     attrs: dict[str, str] = dataclasses.field(default_factory=dict)
     with_post: set[str] = dataclasses.field(default_factory=set)
+    amendments: Amendments = dataclasses.field(default_factory=Amendments)
 
-    def edges(self) -> Iterator[Edge]:
-        """Yield each ``PARENT`` line, except those that a restart added."""
+    def declared_edges(self) -> Iterator[Edge]:
+        """Yield each ``PARENT`` line that the workflow was written with."""
+        starts = ("PARENT ", f"{REPLACED_MARK}PARENT ")
         with open_text(self.path) as stream:
             for line in stream:
-                if line.startswith("PARENT "):
-                    parents, _, children = line[7:].partition(" CHILD ")
-                    yield parents.split(), children.split()
-                elif line.startswith(conventions.RESTART_MARK):
+                if line.startswith(starts):
+                    yield parse_edge(line)
+                elif line.startswith(_END_MARKS):
                     return
+
+    def edges(self) -> Iterator[Edge]:
+        """Yield the workflow's edges, led around the jobs whose dependants run without them."""
+        if self.amendments.cut or self.amendments.bridges:
+            return self.amendments.applied_to(self.declared_edges())
+        return self.declared_edges()
+
+
+def parse_edge(line: str) -> Edge:
+    """Return the nodes of a ``PARENT`` line."""
+    parents, _, children = line.partition("PARENT ")[2].partition(" CHILD ")
+    return parents.split(), children.split()
 
 
 def submit_paths(nodes: Iterable[Node]) -> list[Path]:
@@ -155,8 +172,10 @@ class _DagParser:
             elif line.startswith("PARENT "):
                 if self.dag.is_ours:  # We write the edges last.
                     return
+            elif line.startswith(_END_MARKS):
+                return
             else:
-                self._read_other(line)
+                self._read_other(line.removeprefix(REPLACED_MARK))
 
     def _read_other(self, line: str) -> None:
         keyword, _, rest = line.partition(" ")
@@ -169,6 +188,8 @@ class _DagParser:
             self._next_name = json.loads(rest)
         elif keyword == conventions.FORMAT_MARK:
             self.dag.is_ours = True
+        elif keyword == AMENDMENTS_MARK:
+            self.dag.amendments = Amendments.from_json(rest)
         elif keyword == "SCRIPT" and rest.startswith("POST "):
             self.dag.with_post.add(rest.split()[1])
         elif attribute := _ATTRIBUTE.fullmatch(line):
@@ -195,6 +216,9 @@ def read_dag(path: Path) -> DagFile:
         parser.read(stream)
     if not parser.dag.is_ours:
         _guess_labels(parser.dag)
+    if skipped := parser.dag.amendments.skipped:
+        for node in parser.dag.nodes:
+            node.is_skipped = node.node in skipped
     return parser.dag
 
 

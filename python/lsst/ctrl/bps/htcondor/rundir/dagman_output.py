@@ -18,6 +18,7 @@ _LONGEST_COMPLAINT = 500
 _STAMP = re.compile(r"^\d\d/\d\d/\d\d \d\d:\d\d:\d\d(?:\.\d+)? ", re.MULTILINE)
 _NODE_LOG_SETTING = re.compile(r"DAGMAN_DEFAULT_NODE_LOG setting: (.*)")
 _NODE_LOG_FILE = re.compile(r"Default node log file is: <([^<\n]*)>")
+_HOLD_LIMIT = re.compile(r"DAGMAN_MAX_JOB_HOLDS setting: (\d{1,10})")
 _EXIT = re.compile(r"EXITING WITH STATUS (\d+)\n$")
 
 # An event's kind, cluster, and minute and second: as a log has them, and as DAGMan notes them when read.
@@ -61,13 +62,24 @@ def _last_start(path: Path) -> str:
     return read_tail(path, _TAIL).rpartition("STARTING UP")[2]
 
 
-def moved_node_log(path: Path, dag_directory: Path) -> Path | None:
-    """Return where DAGMan said that it keeps the log of its nodes, which a site may move."""
+def _head(path: Path) -> str:
+    """Return the start of the file, where DAGMan lists its settings, or "" without one."""
     try:
         with open(path, "rb") as stream:
-            head = os.fsdecode(stream.read(_HEAD))
+            return os.fsdecode(stream.read(_HEAD))
     except OSError:
-        return None
+        return ""
+
+
+def hold_limit(path: Path) -> int:
+    """Return the number of holds at which DAGMan removes a node's job, or 0 if it names none."""
+    match = _HOLD_LIMIT.search(_head(path))
+    return int(match[1]) if match else 0
+
+
+def moved_node_log(path: Path, dag_directory: Path) -> Path | None:
+    """Return where DAGMan said that it keeps the log of its nodes, which a site may move."""
+    head = _head(path)
     setting, logged = _NODE_LOG_SETTING.search(head), _NODE_LOG_FILE.search(head)
     if not setting or not logged:
         return None

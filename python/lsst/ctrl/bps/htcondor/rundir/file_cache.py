@@ -6,7 +6,8 @@ import functools
 from collections.abc import Iterable
 from pathlib import Path
 
-from .dagfile import DagFile, Edge, read_dag
+from .amendments import Edge
+from .dagfile import DagFile, read_dag
 from .event_log import EventLog
 from .nodestatus import Marks, read_marks
 from .submitfile import read_commands

@@ -18,7 +18,8 @@ from pathlib import Path
 from lsst.ctrl.bps import WmsStates
 
 from .. import conventions
-from .dagfile import Edge, Kind, Node
+from .amendments import Edge
+from .dagfile import Kind, Node
 from .dagman_output import SubmitFailure
 from .earlier_attempts import Successes
 from .events import Exit, Hold

@@ -22,6 +22,7 @@ from .info import Info, read_info
 from .job_records import ENDED, JobRecord
 from .layout import Layout, size_of
 from .nodestatus import Status
+from .reloading import is_locked, is_reload
 
 # DAGMan writes its metrics a moment before the schedd logs its end.
 _SECONDS_TO_LOG_AN_END = 30
@@ -49,6 +50,9 @@ class RunStatus:
     """Why DAGMan itself was removed."""
 
     damage: Mapping[Path, Damage] = dataclasses.field(default_factory=dict)
+
+    is_reloading: bool = False
+    """Whether a command has held DAGMan for a moment, to change the run. That counts as running."""
 
     @property
     def cluster(self) -> int:
@@ -135,6 +139,15 @@ def damage_at_ends(layout: Layout, dag: Path, is_over: bool) -> dict[Path, Damag
 
 def read_status(layout: Layout) -> RunStatus:
     """Return how a run's newest attempt stands."""
+    status = _read_status(layout)
+    if not is_reload(status.hold):
+        return status
+    if is_locked(layout.root):
+        return dataclasses.replace(status, state=WmsStates.RUNNING, hold=None, is_reloading=True)
+    return _read_status(layout)  # The command has died, unless it has just now finished.
+
+
+def _read_status(layout: Layout) -> RunStatus:
     log = EventLog(layout.dagman_log, last_end_counts=True).update()
     info = read_info(layout.info)
     records = list(log.jobs.by_key.values())
