@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from lsst.ctrl.bps import WmsStates
@@ -22,12 +22,16 @@ from .findings import CauseKind, FailedQuantum, Finding
 from .frozen_dict import FrozenDict
 from .idle_jobs import IdleVerdict, explain_idle
 from .ladder_checks import OverruledLadder, overruled_ladders
-from .output_reading import MOST_OUTPUTS, Share, split_by_error
-from .output_tail import read_output_tail
+from .output_file import MOST_BYTES
+from .output_findings import NO_EVIDENCE, lines_to_show
+from .output_reading import MOST_OUTPUTS, Outputs, Share, read_outputs
 from .pruning import Pruning
 
 _TROUBLED = (WmsStates.FAILED, WmsStates.HELD, WmsStates.DELETED, WmsStates.UNKNOWN)
 _JOBS_TO_TRY_FOR_OUTPUT = 3
+
+# These stop a job at its work, so its output may tell more.
+_TOLD_BY_OUTPUT = (findings.EndedBadly, findings.OutOfMemory, findings.OutOfTime)
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -46,7 +50,8 @@ class CauseJob:
         Its tags, such as ``visit=1, detector=2``. The published plugin records
         none, so in its runs this is the job's directory below its label.
     quanta : `tuple` [`FailedQuantum`, ...]
-        Its quanta that failed for this cause, if its output names any.
+        Its quanta that failed for this cause or, if the job was killed, that
+        were running then. Only the output of ``pipetask`` names any.
     """
 
     name: str
@@ -74,7 +79,8 @@ class Cause:
     labels : `~collections.abc.Mapping` [`str`, `int`]
         The number of jobs by label, the largest first.
     exit_code : `int` or `None`
-        The jobs' exit code, if the kind is ``exit``.
+        The jobs' exit code, if the kind is ``exit``. Jobs whose quanta failed
+        alike may have gone on to exit with different codes. Then it is `None`.
     signal : `int` or `None`
         The number of the signal, if the kind is ``signal``.
     message : `str`
@@ -83,7 +89,7 @@ class Cause:
     output_file : `pathlib.Path` or `None`
         The output of one of the jobs, if such a file exists.
     last_lines : `tuple` [`str`, ...]
-        The decisive lines of that file.
+        The decisive lines of that file, such as the end of this cause's traceback.
     pruned : `int`
         The jobs that ``jobs`` kept from running. A job that waits for several
         causes counts for the largest.
@@ -94,6 +100,8 @@ class Cause:
         Six digits by which commands name the cause. They follow from what went
         wrong and from nothing else, so they are the same at any time and in any
         run. If two causes of a run have one number, the diagnosis has a warning.
+    overlap : `int`
+        How many of ``count`` have another cause as well, and count there too.
     """
 
     kind: CauseKind
@@ -112,6 +120,7 @@ class Cause:
     """Not public: all that is known, for the commands to put into words."""
 
     number: int
+    overlap: int
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -124,11 +133,15 @@ class Diagnosis:
         The number of jobs in each state that any job is in.
     causes : `tuple` [`Cause`, ...]
         The causes, the largest first. Each job that failed, was removed, is
-        held, is idle or is in an unknown state has exactly one.
+        held, is idle or is in an unknown state has one. A job whose quanta
+        failed in different ways has one for each way.
     bad_machines : `tuple` [`BadMachine`, ...]
         The machines on which failures cluster.
     warnings : `tuple` [`str`, ...]
         What could not be read or asked, and so is missing from the result.
+    jobs_with_several_causes : `int`
+        How many jobs have more than one cause. If any have, the counts of the
+        causes add up to more than the number of jobs.
     """
 
     counts: Mapping[WmsStates, int]
@@ -138,8 +151,10 @@ class Diagnosis:
     overruled_ladders: tuple[OverruledLadder, ...] = dataclasses.field(repr=False)
     """Not public."""
 
+    jobs_with_several_causes: int
 
-def _troubled_shares(run: Run, max_outputs: int) -> list[tuple[Finding, Share]]:
+
+def _troubled_shares(run: Run, max_outputs: int) -> Outputs:
     """Return the jobs that failed, were removed, are held or are unknown, by finding and label."""
     classifier = Classifier(run)
     groups: dict[tuple[Finding, str], list[Job]] = {}
@@ -148,13 +163,14 @@ def _troubled_shares(run: Run, max_outputs: int) -> list[tuple[Finding, Share]]:
             groups.setdefault((classifier.classify(job), job.node.label), []).append(job)
 
     shares: list[tuple[Finding, Share]] = []
-    to_read = []
+    to_read: list[tuple[Finding, list[Job]]] = []
     for (finding, _), jobs in groups.items():
-        if isinstance(finding, findings.EndedBadly):
+        if isinstance(finding, _TOLD_BY_OUTPUT):
             to_read.append((finding, jobs))
         else:
             shares.append((finding, Share(jobs, len(jobs))))
-    return [*shares, *split_by_error(to_read, max_outputs)]
+    outputs = read_outputs(to_read, max_outputs)
+    return dataclasses.replace(outputs, shares=[*shares, *outputs.shares])
 
 
 def _idle_shares(run: Run, ask_pool: bool) -> tuple[list[tuple[Finding, Share]], list[str]]:
@@ -194,37 +210,84 @@ def _output_of(job: Job, finding: Finding) -> str | None:
     return job.output_file()
 
 
+def _exit_code(jobs: list[Job]) -> int | None:
+    """Return the code with which jobs exited, if it is the same for all that did exit."""
+    codes = {job.exit.code for job in jobs if job.exit and not job.exit.by_signal}
+    return codes.pop() if len(codes) == 1 else None
+
+
 def _cause(finding: Finding, shares: list[Share], pruning: Pruning, data_ids: Mapping[str, str]) -> Cause:
-    """Join the shares, one for each label, that have one finding."""
+    """Join the shares that have one finding."""
     jobs = [job for share in shares for job in share.jobs]
-    labels = Counter({share.jobs[0].node.label: share.count for share in shares})
-    outputs = (_output_of(job, finding) for job in jobs[:_JOBS_TO_TRY_FOR_OUTPUT])
-    output = next(filter(None, outputs), None)
-    code = finding.code if isinstance(finding, findings.EndedBadly) else None
+    labels: Counter[str] = Counter()
+    evidence = {}
+    for share in shares:
+        labels[share.jobs[0].node.label] += share.count
+        evidence.update(share.evidence)
+
+    output = None
+    last_lines: tuple[str, ...] = ()
+    for job in jobs[:_JOBS_TO_TRY_FOR_OUTPUT]:
+        if output := _output_of(job, finding):
+            last_lines = lines_to_show(output, finding, evidence.get(id(job), NO_EVIDENCE))
+            break
+
+    def cause_job(job: Job) -> CauseJob:
+        quanta = evidence.get(id(job), NO_EVIDENCE).quanta
+        return CauseJob(job.node.name, job.node.label, job.id, data_ids[job.node.node], quanta)
+
     looks_like_memory = isinstance(finding, findings.OnHold) and finding.looks_like_memory
     is_about_memory = finding.kind is CauseKind.MEMORY or looks_like_memory
     return Cause(
         kind=finding.kind,
         count=labels.total(),
-        jobs=tuple(CauseJob(job.node.name, job.node.label, job.id, data_ids[job.node.node]) for job in jobs),
+        jobs=tuple(map(cause_job, jobs)),
         is_estimate=any(share.is_estimate for share in shares),
         labels=FrozenDict(dict(labels.most_common())),
-        exit_code=code if finding.kind is CauseKind.EXIT else None,
-        signal=code if finding.kind is CauseKind.SIGNAL else None,
+        exit_code=_exit_code(jobs) if finding.kind is CauseKind.EXIT else None,
+        signal=finding.code if isinstance(finding, findings.EndedBadly) and finding.by_signal else None,
         message=getattr(finding, "message", ""),
         output_file=Path(output) if output else None,
-        last_lines=read_output_tail(output).lines,
+        last_lines=last_lines,
         pruned=0 if isinstance(finding, findings.Idle) else pruning.count(jobs),
         memory_tried=FrozenDict(_memory_tried(jobs) if is_about_memory else {}),
         finding=finding,
         number=number_of(finding),
+        overlap=sum(share.overlap for share in shares),
     )
+
+
+def _warnings_about_outputs(outputs: Outputs) -> Iterator[str]:
+    if outputs.unread:
+        yield (
+            f"So many jobs failed that the output of {outputs.unread:,} was not read. The counts of the"
+            " causes that only an output shows are estimates from a random sample, and the jobs that they"
+            " pruned are not counted."
+        )
+    if outputs.too_large:
+        yield (
+            f"Only the last {MOST_BYTES >> 20} MiB of an output are searched. So quanta that failed early may"
+            f" be missing for {len(outputs.too_large):,} of the jobs, such as"
+            f" {outputs.too_large[0].node.name}."
+        )
+
+
+def warnings_about_numbers(causes: Iterable[Cause]) -> Iterator[str]:
+    """Yield a warning for each number that different causes have."""
+    for number, count in Counter({cause.finding: cause.number for cause in causes}.values()).items():
+        if count > 1:
+            yield (
+                f"By chance, {count} different causes have the number {number}, so no command accepts it."
+                " Select their jobs by label or by name."
+            )
 
 
 def diagnose(run: Run, *, ask_pool: bool = True, max_outputs: int = MOST_OUTPUTS) -> Diagnosis:
     """Group the jobs of a run that are in trouble by their causes.
 
-    Jobs that exited with an error have one cause if they have the same exit
+    Jobs of ``pipetask`` have one cause if a quantum of each failed in the same
+    task, with the same exception and, ids and paths aside, the same message.
+    Other jobs that exited with an error have one cause if they have the same exit
     code and, ids and paths aside, the same error at the end of their output.
 
     Parameters
@@ -252,23 +315,22 @@ def diagnose(run: Run, *, ask_pool: bool = True, max_outputs: int = MOST_OUTPUTS
         raise BadInputError(f"max_outputs must be 1 or more, not {max_outputs}.")
     with in_bulk():
         idle, warnings = _idle_shares(run, ask_pool)
+        outputs = _troubled_shares(run, max_outputs)
         by_finding: dict[Finding, list[Share]] = {}
-        for finding, share in (*_troubled_shares(run, max_outputs), *idle):
+        for finding, share in (*outputs.shares, *idle):
             by_finding.setdefault(finding, []).append(share)
         largest_first = sorted(by_finding.items(), key=lambda item: -sum(share.count for share in item[1]))
 
         shares = [share for group in by_finding.values() for share in group]
         data_ids = read_data_ids(run, [job for share in shares for job in share.jobs])
-        if unread := sum(share.count - len(share.jobs) for share in shares):
-            warnings.append(
-                f"So many jobs failed that the output of {unread:,} was not read. The counts of their causes"
-                " are estimates from a random sample, and the jobs that they pruned are not counted."
-            )
         pruning = Pruning(run)
+        causes = tuple(_cause(finding, group, pruning, data_ids) for finding, group in largest_first)
+        warnings += [*_warnings_about_outputs(outputs), *warnings_about_numbers(causes)]
         return Diagnosis(
             counts=FrozenDict(dict(run.totals())),
-            causes=tuple(_cause(finding, group, pruning, data_ids) for finding, group in largest_first),
+            causes=causes,
             bad_machines=bad_machines(run),
             warnings=(*warnings, *run.warnings),
             overruled_ladders=overruled_ladders(run),
+            jobs_with_several_causes=outputs.with_several,
         )

@@ -4,9 +4,13 @@ To add a cause to ``why``:
 
 1. Add a class here, and add it to `Finding`. Its fields that take part in
    comparisons decide which jobs are one cause.
-2. Return it from a rule in ``classify.py``.
+2. Return it from a rule in ``classify.py`` or, if only a job's output shows it,
+   in ``output_findings.py``.
 3. Give it words in ``cli/cause_sentences.py``. mypy fails until you have.
-4. If it needs a new `CauseKind`, list that in ``doc/commands.rst``.
+4. If it needs a new `CauseKind`, list that in ``doc/commands/why.rst``.
+
+A cause's number is a hash of its class's name and of the fields that are
+compared, so renaming either gives the cause another number.
 """
 
 from __future__ import annotations
@@ -28,7 +32,7 @@ class CauseKind(enum.StrEnum):
     """The jobs ran out of memory, and get no more."""
 
     EXIT = enum.auto()
-    """They exited with a code other than 0."""
+    """They exited with a code other than 0, or ``pipetask`` reported that quanta of theirs failed."""
 
     SIGNAL = enum.auto()
     """A signal killed them."""
@@ -78,7 +82,9 @@ class FailedQuantum:
         The name of the exception's class, without its module. It is empty if
         the quantum raised none, because it crashed or was killed.
     message : `str`
-        The first line of the exception's message, or "" if there is none.
+        The first line of the exception's message that is not blank. Without an
+        exception, it is what ``pipetask`` said, such as ``killed by signal 11``,
+        or "" if ``pipetask`` died too.
     """
 
     task: str
@@ -137,10 +143,51 @@ class EndedBadly:
     message: str = _example()
     """The line of its output that names an error, if there is one."""
 
+    task: str | None = None
+    """The task that ``pipetask`` was running at that moment."""
+
     @property
     def kind(self) -> CauseKind:
         """Its kind."""
         return CauseKind.SIGNAL if self.by_signal else CauseKind.EXIT
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class QuantumRaised:
+    """One of the job's quanta raised an exception."""
+
+    task: str
+    exception: str
+    """It is empty if the output has no traceback that can be read."""
+
+    signature: str
+    """The exception's message without the particulars of one quantum."""
+
+    message: str = _example()
+    """The exception and its message."""
+
+    kind = CauseKind.EXIT
+
+
+class Death(enum.Enum):
+    """How the process of one quantum ended, under ``pipetask -j``, if not by an exception."""
+
+    EXIT = enum.auto()
+    SIGNAL = enum.auto()
+    TIMEOUT = enum.auto()
+    """It ran for longer than pipetask's own limit."""
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class QuantumDied:
+    """The process of one of the job's quanta died, and ``pipetask`` lived to say so."""
+
+    task: str
+    death: Death
+    code: int | None
+    """The exit code or the signal of that process."""
+
+    kind = CauseKind.EXIT
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -224,5 +271,15 @@ class StateUnknown:
 
 
 Finding = (
-    OutOfMemory | EndedBadly | OutOfTime | Paused | OnHold | WasRemoved | StepFailed | Idle | StateUnknown
+    OutOfMemory
+    | EndedBadly
+    | QuantumRaised
+    | QuantumDied
+    | OutOfTime
+    | Paused
+    | OnHold
+    | WasRemoved
+    | StepFailed
+    | Idle
+    | StateUnknown
 )

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import dataclasses
 import random
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 from lsst.ctrl.bps import WmsStates
 
 from ..rundir.run import Job
-from .findings import EndedBadly, FailedQuantum
-from .output_tail import read_output_tail
+from .findings import EndedBadly, Finding
+from .output_findings import Evidence, JobErrors, Reading, read_errors, read_output
 
 MOST_OUTPUTS = 50_000
 
@@ -19,25 +21,37 @@ MOST_OUTPUTS = 50_000
 _THREADS = 16
 _JOBS_PER_TASK = 32
 
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
 
 @dataclasses.dataclass(slots=True)
 class Share:
-    """The jobs that were seen to have a finding, and how many that stands for."""
+    """The jobs of one label that were seen to have a finding, and how many that stands for."""
 
     jobs: list[Job] = dataclasses.field(default_factory=list)
     count: int = 0
     is_estimate: bool = False
+    evidence: dict[int, Evidence] = dataclasses.field(default_factory=dict)
+    """By the identity of each job whose output was read, what that has on the finding."""
+
+    overlap: int = 0
+    """How many of `count` have another finding as well."""
 
 
-@dataclasses.dataclass(frozen=True, slots=True)
-class JobErrors:
-    """What the output of one job says went wrong."""
+@dataclasses.dataclass(slots=True)
+class Outputs:
+    """What came of reading the outputs of a run."""
 
-    error: str = ""
-    """The exception of its first failed quantum, as ``Name: message``, or the line that names an error."""
+    shares: list[tuple[Finding, Share]] = dataclasses.field(default_factory=list)
+    unread: int = 0
+    """The number of jobs that were left out of the sample."""
 
-    quanta: tuple[FailedQuantum, ...] = ()
-    """All of its quanta that failed, for whatever cause."""
+    too_large: list[Job] = dataclasses.field(default_factory=list)
+    """The jobs of whose output only the end was searched."""
+
+    with_several: int = 0
+    """The number of jobs that have more than one finding."""
 
 
 def _sample_sizes(sizes: list[int], limit: int) -> list[int]:
@@ -61,18 +75,21 @@ def _scaled(counts: list[int], total: int) -> list[int]:
     return result
 
 
-def _read_errors(jobs: Sequence[Job]) -> list[tuple[str, str]]:
-    tails = (read_output_tail(job.output_file()) for job in jobs)
-    return [(tail.signature, tail.error) for tail in tails]
+def _in_parallel(read: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:
+    def read_batch(start: int) -> list[_Result]:
+        return [read(item) for item in items[start : start + _JOBS_PER_TASK]]
 
-
-def _read_in_parallel(jobs: list[Job]) -> list[tuple[str, str]]:
-    batches = [jobs[start : start + _JOBS_PER_TASK] for start in range(0, len(jobs), _JOBS_PER_TASK)]
     threads = ThreadPoolExecutor(_THREADS)
     try:
-        return [error for errors in threads.map(_read_errors, batches) for error in errors]
+        batches = threads.map(read_batch, range(0, len(items), _JOBS_PER_TASK))
+        return [result for batch in batches for result in batch]
     finally:
         threads.shutdown(cancel_futures=True)  # Ctrl-C must not wait for the rest.
+
+
+def _errors_of(job: Job) -> JobErrors:
+    was_killed = job.hold is not None and job.hold.moves_ladder
+    return read_errors(job.output_file(), has_ended=job.state is WmsStates.FAILED or was_killed)
 
 
 def read_job_errors(jobs: Sequence[Job]) -> list[JobErrors]:
@@ -81,48 +98,70 @@ def read_job_errors(jobs: Sequence[Job]) -> list[JobErrors]:
     Only the outputs of jobs that failed or are held are read.
     """
     troubled = [job for job in jobs if job.state in (WmsStates.FAILED, WmsStates.HELD)]
-    errors = dict(zip(map(id, troubled), _read_in_parallel(troubled), strict=True))
-    return [JobErrors(errors[id(job)][1]) if id(job) in errors else JobErrors() for job in jobs]
+    errors = dict(zip(map(id, troubled), _in_parallel(_errors_of, troubled), strict=True))
+    nothing = JobErrors()
+    return [errors.get(id(job), nothing) for job in jobs]
 
 
-def split_by_error(
-    groups: Sequence[tuple[EndedBadly, list[Job]]], limit: int
-) -> list[tuple[EndedBadly, Share]]:
-    """Split groups of jobs that ended alike by the errors in their output.
+def _read(item: tuple[Finding, Job]) -> Reading:
+    ending, job = item
+    return read_output(job.output_file(), ending)
+
+
+def _add_group(outputs: Outputs, ending: Finding, jobs: list[Job], read: list[tuple[Job, Reading]]) -> None:
+    """Add the findings of some jobs that ended alike, from those of them that were read."""
+    shares: dict[Finding, Share] = {}
+    combinations: Counter[tuple[Finding, ...]] = Counter()
+    for job, reading in read:
+        combinations[tuple(reading.evidence)] += 1
+        if reading.is_partial:
+            outputs.too_large.append(job)
+        for finding, evidence in reading.evidence.items():
+            share = shares.get(finding) or shares.setdefault(
+                finding, Share(is_estimate=len(read) < len(jobs))
+            )
+            share.jobs.append(job)
+            share.evidence[id(job)] = evidence
+
+    # A job has just one combination of findings, so these are what adds up to the number of jobs.
+    counts = _scaled(list(combinations.values()), len(jobs))
+    for combination, count in zip(combinations, counts, strict=True):
+        overlap = count if len(combination) > 1 else 0
+        outputs.with_several += overlap
+        for finding in combination:
+            shares[finding].count += count
+            shares[finding].overlap += overlap
+
+    if not isinstance(ending, EndedBadly):  # The event log has told this of every job, read or not.
+        shares[ending].jobs, shares[ending].is_estimate = jobs, False
+    outputs.shares += shares.items()
+    outputs.unread += len(jobs) - len(read)
+
+
+def read_outputs(groups: Sequence[tuple[Finding, list[Job]]], limit: int) -> Outputs:
+    """Find out from their output what went wrong inside jobs.
 
     Parameters
     ----------
     groups : `~collections.abc.Sequence` [`tuple`]
-        Findings that have no message yet, each with jobs of one label.
+        What the event log says of the end of some jobs, with those jobs, which
+        have one label.
     limit : `int`
         The most outputs to read, though at least one of each group is read.
 
     Returns
     -------
-    shares : `list` [`tuple`]
-        Findings with their messages, and their shares of one group each.
+    outputs : `Outputs`
+        The findings, each with its share of one group.
     """
     rng = random.Random(0)  # The same run gives the same answer.
     sizes = _sample_sizes([len(jobs) for _, jobs in groups], limit)
     samples = []
-    for (_, jobs), size in zip(groups, sizes, strict=True):
-        samples.append([jobs[index] for index in sorted(rng.sample(range(len(jobs)), size))])
-    errors = iter(_read_in_parallel([job for sample in samples for job in sample]))
+    for (ending, jobs), size in zip(groups, sizes, strict=True):
+        samples.append([(ending, jobs[index]) for index in sorted(rng.sample(range(len(jobs)), size))])
+    readings = iter(_in_parallel(_read, [item for sample in samples for item in sample]))
 
-    result: list[tuple[EndedBadly, Share]] = []
-    for (finding, jobs), sample in zip(groups, samples, strict=True):
-        shares: dict[str, tuple[EndedBadly, Share]] = {}
-        for job in sample:
-            signature, message = next(errors)
-            if signature not in shares:
-                shares[signature] = (
-                    dataclasses.replace(finding, signature=signature, message=message),
-                    Share(),
-                )
-            shares[signature][1].jobs.append(job)
-        counts = _scaled([len(share.jobs) for _, share in shares.values()], len(jobs))
-        for (_, share), count in zip(shares.values(), counts, strict=True):
-            share.count = count
-            share.is_estimate = len(sample) < len(jobs)
-        result += shares.values()
-    return result
+    outputs = Outputs()
+    for (ending, jobs), sample in zip(groups, samples, strict=True):
+        _add_group(outputs, ending, jobs, [(job, next(readings)) for _, job in sample])
+    return outputs

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from pathlib import Path
+from collections.abc import Iterable
 
-from ..files import read_tail
 from ..text import printable, without_ids
+from .tracebacks import START_OF_TRACEBACK, without_long_prefix
 
-_TAIL_BYTES = 1 << 14
 _MOST_LINES = 200
 _WIDEST_LINE = 300
 _LINES_BEFORE_ERROR = 3
@@ -17,7 +16,6 @@ _LINES_BEFORE_ERROR = 3
 _EXCEPTION = re.compile(r"[\w.]{0,200}(?:Error|Exception|Exit|Interrupt)(?::|$)")
 # pipetask raises this after it has logged the task's own exception. It is the same for every failure.
 _SUMMARY_EXCEPTION = "MPGraphExecutorError: One or more tasks failed"
-_START_OF_TRACEBACK = "Traceback (most recent call last):"
 _ERROR_WORDS = (
     *("error", "fatal", "exception", "killed", " fault", "abort", "failed", "cannot", "unable to"),
     *("not found", "no such", "denied", "refused", "timed out", "no space", "disk full", "quota"),
@@ -45,7 +43,7 @@ def _indexes_of_exceptions(lines: list[str]) -> list[int]:
     found = []
     is_in_traceback = False
     for index, line in enumerate(lines):
-        if line.endswith(_START_OF_TRACEBACK):
+        if line.endswith(START_OF_TRACEBACK):
             is_in_traceback = True
         elif not line[0].isspace():
             if is_in_traceback or _EXCEPTION.match(line):
@@ -68,9 +66,13 @@ def _index_of_error(lines: list[str]) -> int | None:
     return lowered.count("\n", 0, position) if position >= 0 else None
 
 
-def read_output_tail(path: str | None) -> Tail:
-    """Return the decisive lines of an output file of any size and content."""
-    text = read_tail(Path(path), _TAIL_BYTES) if path else ""
+def showable(lines: Iterable[str]) -> tuple[str, ...]:
+    """Return lines of an output so that they can be shown."""
+    return tuple(printable(without_long_prefix(line)[:_WIDEST_LINE]) for line in lines)
+
+
+def decisive_lines(text: str) -> Tail:
+    """Return the decisive lines in the end of an output."""
     if text.count("\ufffd") + text.count("\0") > len(text) / 10:
         return Tail(("(binary output)",))
     lines = [line[:_WIDEST_LINE] for line in text.splitlines()[-_MOST_LINES:] if line.strip()]

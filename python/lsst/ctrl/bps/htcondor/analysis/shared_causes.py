@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from ..rundir.run import Run
-from .diagnosis import Cause, Diagnosis, diagnose
+from .diagnosis import Cause, Diagnosis, diagnose, warnings_about_numbers
 from .findings import CauseKind, Finding
 from .frozen_dict import FrozenDict
 from .output_reading import MOST_OUTPUTS
@@ -56,10 +56,14 @@ class SharedDiagnosis:
         What is wrong with each run, in the order in which they were given.
     causes : `tuple` [`SharedCause`, ...]
         The causes of all runs, the largest first.
+    warnings : `tuple` [`str`, ...]
+        The numbers that different causes have, if there are any. The diagnosis
+        of each run has its own warnings.
     """
 
     by_run: Mapping[Run, Diagnosis]
     causes: tuple[SharedCause, ...]
+    warnings: tuple[str, ...]
 
 
 def _shared(by_run: dict[Run, Cause]) -> SharedCause:
@@ -109,4 +113,5 @@ def diagnose_runs(
         for cause in diagnosis.causes:
             by_finding.setdefault(cause.finding, {})[run] = cause
     causes = sorted(map(_shared, by_finding.values()), key=lambda cause: -cause.count)
-    return SharedDiagnosis(FrozenDict(diagnoses), tuple(causes))
+    warnings = warnings_about_numbers(cause.largest[1] for cause in causes)
+    return SharedDiagnosis(FrozenDict(diagnoses), tuple(causes), tuple(warnings))

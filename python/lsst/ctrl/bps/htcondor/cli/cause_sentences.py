@@ -9,7 +9,7 @@ from typing import assert_never
 
 from .. import conventions, expressions
 from ..analysis import Cause, Run, findings
-from ..analysis.findings import LadderEnd
+from ..analysis.findings import Death, LadderEnd
 from ..manage.run_messages import OBSTACLES, restart_command
 from ..rundir.events import Remover
 from ..rundir.run import Obstacle, Step
@@ -41,6 +41,13 @@ def _describe(run: Run, cause: Cause) -> Words:
             return _out_of_memory(run, cause, finding)
         case findings.EndedBadly():
             return _ended_badly(run, finding)
+        case findings.QuantumRaised():
+            summary = f"{finding.task} raised {finding.message}"
+            if not finding.exception:
+                summary = f"{finding.task} failed, and no traceback says why"
+            return Words(summary, _restart_when(run, "the cause is fixed"))
+        case findings.QuantumDied():
+            return _quantum_died(run, finding)
         case findings.OutOfTime():
             return Words("Ran out of time", "Raise requestWalltime, and submit the workflow again.")
         case findings.Paused():
@@ -153,16 +160,36 @@ def _signal_name(number: int) -> str:
         return str(number)
 
 
-def _ended_badly(run: Run, finding: findings.EndedBadly) -> Words:
+def _after_signal(run: Run, number: int) -> str:
     restart = _restart_when(run, "the cause is fixed")
+    if number == signal.SIGKILL:
+        return f"Signal 9 often means that memory ran out, so try a higher request.\n{restart}"
+    return restart
+
+
+def _ended_badly(run: Run, finding: findings.EndedBadly) -> Words:
+    during = f" while {finding.task} ran" if finding.task else ""
     if not finding.by_signal:
-        return Words(_with_message(f"Exited with code {finding.code}", finding.message), restart)
-    summary = _with_message(f"Killed by signal {_signal_name(finding.code)}", finding.message)
-    if finding.code == signal.SIGKILL:
-        return Words(
-            summary, f"Signal 9 often means that memory ran out, so try a higher request.\n{restart}"
-        )
-    return Words(summary, restart)
+        summary = _with_message(f"Exited with code {finding.code}{during}", finding.message)
+        return Words(summary, _restart_when(run, "the cause is fixed"))
+    summary = _with_message(f"Killed by signal {_signal_name(finding.code)}{during}", finding.message)
+    return Words(summary, _after_signal(run, finding.code))
+
+
+def _quantum_died(run: Run, finding: findings.QuantumDied) -> Words:
+    match finding.death:
+        case Death.TIMEOUT:
+            advice = _restart_when(
+                run, "the cause is fixed, or the timeout on pipetask's command line is raised"
+            )
+            return Words(f"{finding.task} ran for longer than pipetask's timeout", advice)
+        case Death.SIGNAL:
+            assert finding.code is not None
+            summary = f"The process of {finding.task} was killed by signal {_signal_name(finding.code)}"
+            return Words(summary, _after_signal(run, finding.code))
+        case Death.EXIT:
+            summary = f"The process of {finding.task} exited with code {finding.code}"
+            return Words(summary, _restart_when(run, "the cause is fixed"))
 
 
 def _on_hold(run: Run, cause: Cause, finding: findings.OnHold) -> Words:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from ..analysis import BadMachine, Diagnosis, Run
+from ..analysis.errors_across_tasks import ErrorAcrossTasks, errors_across_tasks
 from ..analysis.ladder_checks import LadderFault, OverruledLadder
+from ..analysis.shared_causes import SharedDiagnosis
 from ..manage import run_messages
 from ..rundir.dagfile import PAYLOAD_KINDS
 from ..rundir.provisioning_job import provisioning_status
@@ -68,8 +70,37 @@ def _ladder_note(item: OverruledLadder) -> str:
     return f"The memory ladder of {jobs(item.count)} of {item.label} {_LADDER_FAULTS[item.fault]}"
 
 
-def run_notes(run: Run, diagnosis: Diagnosis) -> list[str]:
-    """Return the sentences about what is wrong with a run, apart from its causes."""
+def _error_note(error: ErrorAcrossTasks) -> str:
+    size = f"at least {jobs(error.jobs)}" if error.is_estimate else jobs(error.jobs)
+    causes = ", ".join(f"{number} ({task})" for task, number in error.numbers.items())
+    return (
+        f"{len(error.numbers)} tasks raised the same error in {size}, so look first at what they share, such"
+        f" as a database or a file system: {error.message.rstrip('.')}. The causes are {causes}."
+    )
+
+
+def _overlap_notes(diagnoses: Collection[Diagnosis]) -> Iterator[str]:
+    several = sum(each.jobs_with_several_causes for each in diagnoses)
+    if not several:
+        return
+    is_estimate = any(cause.is_estimate for each in diagnoses for cause in each.causes)
+    size = f"About {jobs(several)}" if is_estimate else jobs(several)
+    yield (
+        f"{size} failed for more than one cause. Such a job counts in each of its causes, so their counts add"
+        " up to more than the number of jobs."
+    )
+
+
+def shared_notes(diagnosis: SharedDiagnosis) -> list[str]:
+    """Return the sentences about several runs taken together."""
+    each_run = diagnosis.by_run.values()
+    errors = errors_across_tasks(each.causes for each in each_run)
+    notes = [*map(_error_note, errors[:_MOST_OF_A_KIND]), *_overlap_notes(each_run), *diagnosis.warnings]
+    return [printable(note) for note in notes]
+
+
+def own_notes(run: Run, diagnosis: Diagnosis) -> list[str]:
+    """Return those notes about a run that `shared_notes` does not sum up."""
     notes = [*run_messages.describe_standstill(run), *_dagman_notes(run), *_provisioning_notes(run)]
     notes += map(_ladder_note, diagnosis.overruled_ladders[:_MOST_OF_A_KIND])
     if others := diagnosis.overruled_ladders[_MOST_OF_A_KIND:]:
@@ -80,3 +111,10 @@ def run_notes(run: Run, diagnosis: Diagnosis) -> list[str]:
     if machines := diagnosis.bad_machines[_MOST_OF_A_KIND:]:
         notes.append(f"Failures also cluster on: {', '.join(machine.name for machine in machines)}.")
     return [printable(note) for note in (*notes, *diagnosis.warnings)]
+
+
+def run_notes(run: Run, diagnosis: Diagnosis) -> list[str]:
+    """Return the sentences about what is wrong with a run, apart from its causes."""
+    errors = errors_across_tasks([diagnosis.causes])
+    notes = [*map(_error_note, errors[:_MOST_OF_A_KIND]), *_overlap_notes([diagnosis])]
+    return [*own_notes(run, diagnosis), *map(printable, notes)]
