@@ -149,6 +149,7 @@ class DagReading:
             # The job's own log may stand in for one of these, and then has the same id.
             by_id = {record.key: record for record in (*records, job.record) if record}
             job.tries = tuple(each for record in by_id.values() for each in record.tries)
+            job.earlier_records = tuple(each for each in records if each and each is not job.record)
 
     def _evidence(self, in_doubt: list[Job]) -> Evidence:
         """Read DAGMan's other files, if there are jobs whose end is not in the event log."""

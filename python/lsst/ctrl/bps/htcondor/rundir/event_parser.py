@@ -320,7 +320,7 @@ class EventParser:
         node, ending = _node(text), _exit(text)
         if not node or ending is None:
             raise ValueError("The event does not say whose script ended, or how.")
-        return events.PostEnded(job, node, ending)
+        return events.PostEnded(job, node, ending, self._time(text))
 
     def _skipped(self, job: JobKey, text: bytes) -> Event:
         node = _node(text)

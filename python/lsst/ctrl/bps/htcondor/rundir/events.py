@@ -270,6 +270,7 @@ class PostEnded:
     job: JobKey
     node: str
     exit: Exit
+    time: float = 0.0
 
 
 @dataclasses.dataclass(slots=True)

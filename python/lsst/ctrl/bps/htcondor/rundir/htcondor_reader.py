@@ -75,7 +75,7 @@ def _convert(event: Any) -> Event | None:
     if kind == "JOB_ABORTED":
         return events.Removed(job, Removal(event.get("Reason", "")), time)
     if kind == "POST_SCRIPT_TERMINATED":
-        return events.PostEnded(job, _node(event), ending) if ending else events.Unreadable(job)
+        return events.PostEnded(job, _node(event), ending, time) if ending else events.Unreadable(job)
     if kind == "PRESKIP":
         return events.Skipped(job, _node(event))
     return None

@@ -87,6 +87,16 @@ class Try:
         return 0.0 if self.end is None or self.end < self.start else self.end - self.start
 
 
+@dataclasses.dataclass(frozen=True, slots=True)
+class TimeOnHold:
+    """One hold of a job, whether or not it had started."""
+
+    hold: Hold
+    start: float
+    end: float | None = None
+    release: Release | None = None
+
+
 @dataclasses.dataclass(slots=True)
 class JobRecord:
     """What the events of one HTCondor job add up to."""
@@ -112,7 +122,13 @@ class JobRecord:
     """
 
     tries: tuple[Try, ...] = ()
-    """Empty if the fold was not asked for tries."""
+    """Empty if the fold was not asked for tries. The fields below are then not filled in either."""
+
+    submitted: float = 0.0
+    post_ended: float = 0.0
+    holds: tuple[TimeOnHold, ...] = ()
+    earlier: JobRecord | None = None
+    """The job that DAGMan submitted for the same node before, in the same log."""
 
     @property
     def id(self) -> str:
@@ -210,7 +226,11 @@ class Fold:
     def _submitted(self, event: events.Submitted) -> None:
         if event.job in self.by_key:
             del self.by_key[event.job]  # Another schedd has reused the id. The order must show that.
-        self.by_key[event.job] = self.by_node[event.node] = JobRecord(event.job, event.time)
+        record = JobRecord(event.job, event.time)
+        if self._with_tries:
+            record.submitted = event.time
+            record.earlier = self.by_node.get(event.node) if event.node else None
+        self.by_key[event.job] = self.by_node[event.node] = record
 
     def _started(self, event: events.Started) -> None:
         record = self._in_queue(event.job)
@@ -263,6 +283,8 @@ class Fold:
         record.state = HELD
         record.hold = event.hold
         record.exit = event.hold.exit
+        if self._with_tries:
+            record.holds += (TimeOnHold(event.hold, event.time),)
         _end_try(record, event.time, Outcome.INTERRUPTED)
         # When the machine stops a job, the log has an eviction first, and then the hold that explains it.
         last = record.tries[-1] if record.tries else None
@@ -278,6 +300,9 @@ class Fold:
             return
         if record.tries and record.tries[-1].hold and record.tries[-1].release is None:
             record.tries[-1].release = event.release
+        if record.holds and record.holds[-1].end is None:
+            ended = dataclasses.replace(record.holds[-1], end=event.time, release=event.release)
+            record.holds = (*record.holds[:-1], ended)
         record.was_released = True
         record.waiting_since = event.time
         if record.state is HELD:
@@ -305,7 +330,7 @@ class Fold:
             was_submitted = events.cluster_of(event.job) >= 0
             record = JobRecord(event.job, state=WmsStates.UNKNOWN if was_submitted else FAILED)
         # A copy, because an earlier reader may hold the record of a job that has ended.
-        self.by_node[event.node] = dataclasses.replace(record, post_exit=event.exit)
+        self.by_node[event.node] = dataclasses.replace(record, post_exit=event.exit, post_ended=event.time)
 
     def _skipped(self, event: events.Skipped) -> None:
         self.by_node[event.node] = JobRecord(event.job, state=WmsStates.PRUNED)

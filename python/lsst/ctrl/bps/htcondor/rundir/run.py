@@ -71,6 +71,9 @@ class Job:
     tries: tuple[Try, ...] = ()
     """Its tries in all attempts of the run, if the reader was asked for them."""
 
+    earlier_records: tuple[JobRecord, ...] = ()
+    """Along with the tries, the events of its last HTCondor job in each attempt, apart from `record`."""
+
     @property
     def id(self) -> str:
         """Its id, as ``cluster.proc``, or "" if it was never submitted."""
