@@ -107,7 +107,7 @@ def known_need(tries: Sequence[Try]) -> int:
     return most
 
 
-def _lacks_log(job: Job) -> bool:
+def lacks_log(job: Job) -> bool:
     """Say whether a job has no tries, though its state says that it had, or may have had."""
     if job.tries:
         return False
@@ -132,7 +132,7 @@ def _measure(jobs: list[Job]) -> LabelUsage:
     return LabelUsage(
         jobs=len(jobs),
         tries=len(every_try),
-        jobs_without_log=sum(map(_lacks_log, jobs)),
+        jobs_without_log=sum(map(lacks_log, jobs)),
         queue_seconds=_spread([max(0.0, each.start - each.queued) for each in every_try]),
         run_seconds=_spread([each.seconds for each in successes]),
         cpu_efficiency=_spread(_cpu_efficiencies(successes)),
