@@ -2,14 +2,27 @@
 
 from __future__ import annotations
 
+import functools
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import click
 import yaml
 
-from ..analysis.memory_advice import Advice, Basis, TooLittleData
+from ..analysis import Run
+from ..analysis.memory_advice import (
+    Advice,
+    Basis,
+    HighestPeak,
+    LeastWaste,
+    Method,
+    Percentile,
+    TooLittleData,
+    advise_runs,
+)
+from ..summaries import unpack_counts
 from ..text import printable
 from .units import jobs
 
@@ -17,7 +30,39 @@ from .units import jobs
 _OWN_SECTION = ("finalJob", "customJob", "buildQuantumGraph", "preparePayloadWorkflow")
 
 
-def _reason(advice: Advice | TooLittleData) -> str:
+def advising(function: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the flags that ask for advice.
+
+    Its function gets one argument, ``advice``: the method, or `None` if no advice is wanted.
+    """
+
+    @click.option("--advise", is_flag=True, help="Print memory requests as YAML, for includeConfigs.")
+    @click.option(
+        "--least-waste", is_flag=True, help="Advise the requests that waste least, though a few jobs climb."
+    )
+    @click.option(
+        "--percentile", type=float, metavar="P", help="Advise requests that are enough for P % of the jobs."
+    )
+    @functools.wraps(function)
+    def with_method(*, advise: bool, least_waste: bool, percentile: float | None, **others: Any) -> None:
+        function(advice=_method(advise, least_waste, percentile), **others)
+
+    return with_method
+
+
+def _method(is_wanted: bool, least_waste: bool, percentile: float | None) -> Method | None:
+    if least_waste and percentile is not None:
+        raise click.UsageError("Give --least-waste or --percentile, and not both.")
+    if least_waste:
+        return LeastWaste()
+    if percentile is None:
+        return HighestPeak() if is_wanted else None
+    if not 0 < percentile <= 100:
+        raise click.UsageError(f"--percentile must be above 0 and at most 100, and not {percentile:g}.")
+    return Percentile(percentile)
+
+
+def _reason(advice: Advice | TooLittleData, method: Method) -> str:
     if isinstance(advice, TooLittleData):
         if advice.measured == 0:
             return "too little data, as none of its jobs succeeded and ran long enough to be measured"
@@ -32,6 +77,17 @@ def _reason(advice: Advice | TooLittleData) -> str:
             reason = f"a job was killed at {advice.evidence} MiB, and then succeeded with more"
         case Basis.NEVER_ENOUGH:
             reason = f"a job was killed at {advice.evidence} MiB"
+        case Basis.LEAST_WASTE:
+            reason = f"this wastes least on {jobs(advice.measured)}, which reached {advice.evidence} MiB"
+        case Basis.FEW_JOBS:
+            reason = f"{jobs(advice.measured)} reached {advice.evidence} MiB, and so few need a wide margin"
+        case Basis.PERCENTILE:
+            assert isinstance(method, Percentile)
+            reason = f"{advice.evidence} MiB is enough for {method.percent:g} % of {jobs(advice.measured)}"
+    if advice.too_large:
+        reason += f"; {jobs(advice.too_large)} would need memoryMultiplier and a retry to get more"
+    if advice.unmeasured:
+        reason += f"; the pool did not measure the peak of {jobs(advice.unmeasured)}"
     if advice.never_enough:
         reason += f"; {jobs(advice.never_enough)} never had enough, so this may be too low"
     if advice.is_from_short_jobs:
@@ -46,26 +102,44 @@ def _effect(advice: Advice) -> str:
     return f"; this would have {verb} {abs(advice.saving_gib_hours):.3g} GiB-hours"
 
 
-def _cluster_labels(root: Path) -> set[str]:
+def _saved_clusters(root: Path) -> set[str] | None:
     """Return the labels that are clusters, by the configuration that bps saved in the run directory."""
     for path in root.glob("*_config.yaml"):
         try:
             return set(yaml.load(path.read_bytes(), yaml.BaseLoader).get("cluster") or ())
         except (OSError, ValueError, yaml.YAMLError, AttributeError, TypeError):
             continue
-    return set()
+    return None
 
 
-def as_yaml(root: Path, by_label: Mapping[str, Advice | TooLittleData]) -> str:
+def _cluster_labels(run: Run) -> set[str]:
+    saved = _saved_clusters(run.path)
+    if saved is not None:
+        return saved
+    # Without the configuration, a cluster shows itself by a label that is not one of the run's tasks.
+    tasks = unpack_counts(run.attrs.get("bps_run_quanta", ""))
+    return {job.node.label for job in run.jobs if job.node.label not in tasks} if tasks else set()
+
+
+def yaml_for(runs: Sequence[Run], method: Method) -> str:
     """Return settings that a submit file can take in with ``includeConfigs``."""
+    clusters = {label for run in runs for label in _cluster_labels(run)}
+    return _yaml(clusters, advise_runs(runs, method), method)
+
+
+def as_yaml(root: Path, by_label: dict[str, Advice | TooLittleData]) -> str:
+    """Return the default advice for one run as YAML."""
+    return _yaml(_saved_clusters(root) or set(), by_label, HighestPeak())
+
+
+def _yaml(clusters: set[str], by_label: dict[str, Advice | TooLittleData], method: Method) -> str:
     lines = ["# Memory requests in MiB. A label's request in the file that includes this one wins."]
     sections: dict[str, list[str]] = {}
-    clusters = _cluster_labels(root)
     for label, advice in by_label.items():
         if isinstance(advice, TooLittleData):
-            lines.append(f"# No advice for {printable(label)}: {_reason(advice)}.")
+            lines.append(f"# No advice for {printable(label)}: {_reason(advice, method)}.")
             continue
-        setting = f"requestMemory: {advice.request}  # {_reason(advice)}{_effect(advice)}"
+        setting = f"requestMemory: {advice.request}  # {_reason(advice, method)}{_effect(advice)}"
         if label in _OWN_SECTION:
             sections[label] = [f"  {setting}"]
         else:
@@ -78,18 +152,27 @@ def as_yaml(root: Path, by_label: Mapping[str, Advice | TooLittleData]) -> str:
     return "\n".join(lines)
 
 
-def as_json(advice: Advice | TooLittleData) -> dict[str, Any]:
-    """Return one label's advice with the keys that the manual lists."""
+def _label_as_json(advice: Advice | TooLittleData, method: Method) -> dict[str, Any]:
     if isinstance(advice, TooLittleData):
         return {
             "request_memory_mib": None,
             "at_least": False,
             "saving_gib_hours": None,
-            "reason": _reason(advice),
+            "reason": _reason(advice, method),
         }
     return {
         "request_memory_mib": advice.request,
         "at_least": advice.never_enough > 0,
         "saving_gib_hours": advice.saving_gib_hours,
-        "reason": _reason(advice),
+        "reason": _reason(advice, method),
     }
+
+
+def json_for(runs: Sequence[Run], method: Method) -> dict[str, dict[str, Any]]:
+    """Return each label's advice, with the keys that the manual lists."""
+    return {label: _label_as_json(advice, method) for label, advice in advise_runs(runs, method).items()}
+
+
+def as_json(advice: Advice | TooLittleData) -> dict[str, Any]:
+    """Return one label's default advice as JSON."""
+    return _label_as_json(advice, HighestPeak())

@@ -9,12 +9,14 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from ..errors import PluginError
+from ..garbage_collection import in_bulk
 from ..rundir.reader import RunReader
-from .evidence import Evidence, evidence_of
-from .model import ENOUGH_TRIES, MemoryModel
+from ..rundir.run import Job, Run
+from .evidence import Evidence, evidence_for_next_run, observation_of
+from .model import MemoryModel
 
 WIDE_MARGIN = 2.0
-"""The factor above the highest need, for a label whose tries are too few to show how much they vary."""
+"""The factor above the highest need, for a label whose jobs are too few to show how much they vary."""
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -26,50 +28,69 @@ class EarlierRuns:
     """What could not be read, and so taught nothing."""
 
 
+def jobs_by_label_and_run(runs: Iterable[Run]) -> dict[str, list[list[Job]]]:
+    """Return for each label, in the order of the pipeline, its jobs in each run that has it."""
+    by_label: dict[str, list[list[Job]]] = {}
+    for run in runs:
+        for label, jobs in run.jobs_by_label().items():
+            by_label.setdefault(label, []).append(jobs)
+    return by_label
+
+
+@in_bulk()
 def read_earlier_runs(directories: Iterable[str | os.PathLike[str]]) -> EarlierRuns:
-    """Read run directories, oldest first. One that cannot be read gives a warning, and never an error."""
-    by_label: dict[str, Evidence] = {}
+    """Read run directories, in any order. One that cannot be read gives a warning, and never an error."""
+    runs: dict[Path, Run] = {}  # Counting a run twice would make its few jobs look like many.
     warnings = []
-    seen: set[Path] = set()
     for directory in directories:
         try:
             run = RunReader(os.fspath(directory), with_tries=True).read()
         except (PluginError, OSError, ValueError) as error:
             warnings.append(f"learnMemoryFrom: nothing is learned from {directory}. {error}")
             continue
-        if run.path in seen:  # Counting a run twice would make its few jobs look like many.
+        if run.path in runs:
             continue
-        seen.add(run.path)
+        runs[run.path] = run
         warnings += [f"learnMemoryFrom: {warning}" for warning in run.warnings]
-        found = {label: evidence_of(jobs) for label, jobs in run.jobs_by_label().items()}
-        if not any(evidence.observations for evidence in found.values()):
+        if not any(observation_of(each) for job in run.jobs for each in job.tries):
             warnings.append(
                 f"learnMemoryFrom: nothing is learned from {directory}."
                 " None of its jobs succeeded and ran long enough to be measured."
             )
-        for label, evidence in found.items():
-            by_label[label] = by_label.get(label, Evidence()).followed_by(evidence)
-    return EarlierRuns(by_label, tuple(warnings))
+    by_label = jobs_by_label_and_run(runs.values())
+    return EarlierRuns({label: evidence_for_next_run(by_label[label]) for label in by_label}, tuple(warnings))
 
 
-def starting_request(evidence: Evidence, request: int, multiplier: float | None, limit: int) -> int:
-    """Return a label's first request in MiB, given what earlier runs measured and what the user asks for.
-
-    With enough tries, that is the model's request. With fewer, as in a label
-    of one job, it is a wide margin above the highest need. A request that is
-    already between that need and the margin stays as it is.
-    """
+def model_after(evidence: Evidence, request: int, multiplier: float | None, limit: int) -> MemoryModel:
+    """Return a model that has been told of all the observations."""
     model = MemoryModel(request, multiplier, limit)
     for observation in evidence.observations:
         model.observe(*observation)
-    if not 0 < len(evidence.observations) < ENOUGH_TRIES:
-        return model.request()
+    return model
 
+
+def request_from_few_jobs(evidence: Evidence, request: int, multiplier: float | None, limit: int) -> int:
+    """Return a request in MiB from jobs that are too few for the model, as in a label of one job.
+
+    It is a wide margin above the highest need. A request that is already
+    between that need and the margin stays as it is.
+    """
+    request = min(request, limit)
+    if not evidence.observations:
+        return request
     highest = max(evidence.observations, key=lambda each: (each.memory, each.killed))
     with_margin = min(math.ceil(highest.memory * WIDE_MARGIN), limit)
     if request <= highest.memory:
         return with_margin
-    # A kill gives no upper bound, and a few measured jobs cannot speak for more that were not measured.
-    is_known = not highest.killed and evidence.unmeasured <= len(evidence.observations)
+    # A kill gives no upper bound, and a few jobs cannot speak for others that were not measured.
+    is_known = evidence.is_complete and not highest.killed
     has_ladder = multiplier is not None and multiplier > 1
-    return min(request, with_margin) if is_known and has_ladder else model.request()
+    return min(request, with_margin) if is_known and has_ladder else request
+
+
+def starting_request(evidence: Evidence, request: int, multiplier: float | None, limit: int) -> int:
+    """Return a label's first request in MiB, given what earlier runs measured and what the user asks for."""
+    model = model_after(evidence, request, multiplier, limit)
+    if model.has_enough_data:
+        return model.request()
+    return request_from_few_jobs(evidence, request, multiplier, limit)

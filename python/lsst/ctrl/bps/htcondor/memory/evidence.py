@@ -7,6 +7,7 @@ or was held for another reason may have ended long before its peak.
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -21,6 +22,8 @@ SECONDS_TO_BE_MEASURED = 3
 # Of the jobs that the pool did not measure, we see only those that were killed. If they are rare, counting
 # them without their siblings would raise the whole label for nothing. One in ten is common enough to matter.
 _SHARE_OF_KILLS_THAT_MATTERS = 0.1
+
+_GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
 
 class Observation(NamedTuple):
@@ -38,14 +41,21 @@ class Evidence:
     """What the tries of one label's jobs say about its memory."""
 
     observations: tuple[Observation, ...] = ()
-    """The tries that can be trusted, in the order in which they ended."""
+    """The tries that can be trusted, in the order in which a model should be told of them."""
 
     unmeasured: int = 0
-    """The jobs that succeeded, but whose peak is missing or cannot be trusted."""
+    """The jobs that succeeded, but whose peak is missing or cannot be trusted. Tell the user of them."""
 
-    def followed_by(self, later: Evidence) -> Evidence:
-        """Return the evidence of two runs together."""
-        return Evidence(self.observations + later.observations, self.unmeasured + later.unmeasured)
+    is_complete: bool = False
+    """Whether the observations are of as many jobs as the label has in one run."""
+
+
+class TrustedJob(NamedTuple):
+    """A job of which something is known. Its last observation is the one that says most."""
+
+    job: Job
+    observations: list[Observation]
+    end_times: list[float]
 
 
 def observation_of(one_try: Try) -> Observation | None:
@@ -63,11 +73,10 @@ def observation_of(one_try: Try) -> Observation | None:
     return None
 
 
-def _trusted_tries(tries: Sequence[Try]) -> list[tuple[float, Observation]]:
-    """Return the observations of one job, each after the time at which its try ended."""
-    trusted = []
+def _trusted_part(job: Job) -> TrustedJob:
+    trusted = TrustedJob(job, [], [])
     killed_at = 0
-    for each in tries:
+    for each in job.tries:
         observation = observation_of(each)
         if observation is None:
             continue
@@ -75,27 +84,52 @@ def _trusted_tries(tries: Sequence[Try]) -> list[tuple[float, Observation]]:
             killed_at = max(killed_at, observation.memory)
         elif observation.memory <= killed_at:
             continue  # The kill proves that the pool's samples missed the peak.
-        trusted.append((each.end or 0.0, observation))
+        trusted.observations.append(observation)
+        trusted.end_times.append(each.end or 0.0)
     return trusted
 
 
-def evidence_of(jobs: Iterable[Job]) -> Evidence:
-    """Return what the jobs of one label have shown so far. The run must have been read with its tries."""
-    trusted: list[tuple[float, Observation]] = []
-    kills_of_unmeasured: list[tuple[float, Observation]] = []
-    unmeasured = unmeasured_and_killed = 0
+def trusted_jobs(jobs: Iterable[Job]) -> tuple[list[TrustedJob], int]:
+    """Return the jobs of one label that can be trusted, and how many succeeded without being measured."""
+    trusted, killed_and_unmeasured = [], []
+    unmeasured = 0
     for job in jobs:
         if not job.tries:
             continue
-        found = _trusted_tries(job.tries)
-        is_measured = bool(found) and not found[-1][1].killed
-        if is_measured or job.tries[-1].outcome is not _SUCCEEDED:
-            trusted += found
-        else:
+        part = _trusted_part(job)
+        has_peak = part.observations and not part.observations[-1].killed
+        if job.tries[-1].outcome is _SUCCEEDED and not has_peak:
             unmeasured += 1
-            unmeasured_and_killed += bool(found)
-            kills_of_unmeasured += found
-    if unmeasured_and_killed >= _SHARE_OF_KILLS_THAT_MATTERS * unmeasured:
-        trusted += kills_of_unmeasured
-    trusted.sort(key=lambda pair: pair[0])
-    return Evidence(tuple(observation for _, observation in trusted), unmeasured)
+            if part.observations:
+                killed_and_unmeasured.append(part)
+        elif part.observations:
+            trusted.append(part)
+    if len(killed_and_unmeasured) >= _SHARE_OF_KILLS_THAT_MATTERS * unmeasured:
+        trusted += killed_and_unmeasured
+    return trusted, unmeasured
+
+
+def evidence_of(jobs: Iterable[Job]) -> Evidence:
+    """Return what the jobs of one label of a live run have shown so far, in the order in which tries ended.
+
+    The run must have been read with its tries.
+    """
+    jobs = list(jobs)
+    trusted, unmeasured = trusted_jobs(jobs)
+    timed = [pair for each in trusted for pair in zip(each.end_times, each.observations, strict=True)]
+    timed.sort(key=lambda pair: pair[0])
+    return Evidence(tuple(observation for _, observation in timed), unmeasured, len(trusted) == len(jobs))
+
+
+def evidence_for_next_run(jobs_by_run: Sequence[Sequence[Job]]) -> Evidence:
+    """Return what the jobs of one label showed in whole runs, with large and small jobs evenly mixed.
+
+    The next run will have all kinds of job again. In the order of time, a model
+    would follow a drift, and fit only the jobs that happened to end last.
+    """
+    trusted, unmeasured = trusted_jobs(job for jobs in jobs_by_run for job in jobs)
+    largest_first = sorted((each.observations for each in trusted), key=lambda own: own[::-1], reverse=True)
+    # The fractions of the multiples of the golden ratio spread evenly, so any stretch is a fair sample.
+    mixed = sorted(range(len(largest_first)), key=lambda rank: rank * _GOLDEN_RATIO % 1)
+    observations = tuple(observation for rank in mixed for observation in largest_first[rank])
+    return Evidence(observations, unmeasured, len(trusted) >= max(map(len, jobs_by_run), default=0))
