@@ -1,6 +1,6 @@
-"""Changing the memory request of a label, in a live or stopped run.
+"""Changing what the jobs of a label ask for, in a live or stopped run.
 
-The journal is written first, then the submit files, and then the queue. In that
+The journal is written first, then the run's files, and then the queue. In that
 order no job slips through, and repeating the command finishes one that was cut
 short.
 """
@@ -14,9 +14,9 @@ from pathlib import Path
 from lsst.ctrl.bps import WmsStates
 
 from .. import expressions
-from ..conventions import HELD_FOR_MEMORY, MEMORY_AT_START, MEMORY_MULTIPLIER, MEMORY_REACHED, MEMORY_TUNED
-from ..errors import BadInputError, DeniedError, PluginError
-from ..manage import constraints, job_ads, run_lookup
+from ..analysis.task_clusters import unknown_label_error
+from ..errors import BadInputError, PluginError
+from ..manage import constraints, job_ads, label_changes, run_lookup
 from ..manage.lock import locked
 from ..manage.restart_memory import kills_for_memory, write_tuning
 from ..memory.ladder import Ladder, has_our_request
@@ -24,9 +24,12 @@ from ..pool.schedd import Schedd
 from ..pool.session import Session
 from ..rundir.dagfile import submit_paths
 from ..rundir.reader import RunReader
-from ..rundir.run import Job, Run
+from ..rundir.run import Dag, Job, Run
 from ..rundir.submitfile import read_commands
-from ..rundir.tunings import Tuning, append_tuning
+from ..rundir.tunings import LabelChange, Tuning, append_tuning
+from . import queue_edits
+from .dagman_reload import refuse_if_unsafe, reload_dagmans
+from .queue_throttle import can_throttle, throttle_queued_jobs
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -40,17 +43,51 @@ class Effect:
 
     files: int
     queued: int
+    running: int
     held: int
-    """The queued jobs that are held for memory."""
+    """The queued jobs that are held for lack of something that is tuned, and so are released."""
 
     raised_limit: int | None
     """The lowest limit of a ladder that the new base lies above, and so raises."""
+
+    spares_queued_jobs: bool = False
+    """Whether more jobs are queued than may run, and the pool offers no way to hold them back."""
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class _Plan:
+    """A tuning that has been checked against a run."""
+
+    run: Run
+    change: LabelChange
+    memory: int | None
+    jobs: list[Job]
+    files: list[dict[str, str]]
+    """The commands of the jobs' submit files."""
+
+    @property
+    def selection(self) -> str:
+        """The condition for the label's jobs in the queue."""
+        has_label = f"bps_job_label =?= {expressions.string(self.change.label)}"
+        return expressions.all_of(constraints.in_directory(self.run.path), has_label, constraints.IS_ALIVE)
+
+    def dags_to_reload(self) -> list[Dag]:
+        """Return the DAGs whose DAGMans have to learn of the tuning, as they have jobs still to submit."""
+        if not self.run.status.is_live or not label_changes.needs_dagman(self.change):
+            return []
+        waiting = {id(job) for job in self.jobs if job.record is None and not job.node.is_final}
+        return [dag for dag in self.run.top.walk() if any(id(job) in waiting for job in dag.jobs)]
+
+    @property
+    def to_release(self) -> str:
+        """The condition for those of them whose hold the tuning may cure."""
+        return expressions.all_of(self.selection, queue_edits.hold_is_cured(self.change, self.memory))
 
 
 def _unfinished_jobs(run: Run, label: str) -> list[Job]:
     by_label = run.jobs_by_label()
     if label not in by_label:
-        raise BadInputError(f"The run has no label {label!r}. It has: {', '.join(by_label)}.")
+        raise unknown_label_error([run], label)
     # The final job runs again at each restart.
     jobs = [job for job in by_label[label] if job.state is not WmsStates.SUCCEEDED or job.node.is_final]
     if not jobs or run.state is WmsStates.SUCCEEDED:
@@ -58,7 +95,7 @@ def _unfinished_jobs(run: Run, label: str) -> list[Job]:
     return jobs
 
 
-def _read_submit_files(jobs: list[Job], is_ours: bool) -> list[dict[str, str]]:
+def _read_submit_files(jobs: list[Job], is_ours: bool, changes_memory: bool) -> list[dict[str, str]]:
     """Return the commands of the jobs' submit files, or refuse if a request is not ours to change."""
     result = []
     for path in submit_paths(job.node for job in jobs):
@@ -69,7 +106,7 @@ def _read_submit_files(jobs: list[Job], is_ours: bool) -> list[dict[str, str]]:
             )
         if not commands:
             raise BadInputError(f"Nothing was changed, because {path} is missing or cannot be read.")
-        if not has_our_request(commands):
+        if changes_memory and not has_our_request(commands):
             raise BadInputError(
                 f"The memory request in {path} is not of this plugin's making: requestMemory was not set, or"
                 " profile.condor overrides it. Edit the file by hand."
@@ -78,46 +115,63 @@ def _read_submit_files(jobs: list[Job], is_ours: bool) -> list[dict[str, str]]:
     return result
 
 
-def _restore_expressions(schedd: Schedd, selection: str, files: list[dict[str, str]]) -> None:
-    """Give ``RequestMemory`` its expression back where ``condor_qedit`` has put a number there."""
-    is_replaced = f'!regexp("{MEMORY_TUNED}", unparse(RequestMemory))'
-    if not schedd.query(expressions.all_of(selection, is_replaced), ["ClusterId"], limit=1):
-        return
-    # There are two such expressions at most: one for jobs with a ladder, and one for those without.
-    by_ladder = {Ladder.from_commands(commands) is not None: commands["request_memory"] for commands in files}
-    for has_ladder, expression in by_ladder.items():
-        alike = f"{MEMORY_MULTIPLIER} {'isnt' if has_ladder else 'is'} undefined"
-        schedd.edit(expressions.all_of(selection, is_replaced, alike), "RequestMemory", expression)
+def _refuse_to_lift_other_limits(run: Run, label: str) -> None:
+    """Refuse if the label's jobs would have to leave a category that a person has limited."""
+    for dag in run.top.walk():
+        if category := label_changes.other_limit(dag, label):
+            raise BadInputError(
+                f"Nothing was changed, because {dag.file.path} limits {label!r} through the category"
+                f" {category}, and a job can have only one. Change its MAXJOBS line, or remove that line and"
+                " repeat this command."
+            )
 
 
-def _edit_queue(schedd: Schedd, selection: str, memory: int, files: list[dict[str, str]]) -> None:
-    is_stale = expressions.all_of(selection, f"{MEMORY_TUNED} =!= {memory}")
-    for _ in range(2):  # DAGMan may just have submitted a job from the file as it was.
-        schedd.edit(selection, MEMORY_TUNED, str(memory))
-        if not schedd.query(is_stale, ["ClusterId"], limit=1):
-            break
-    else:
-        raise DeniedError(f"Permission denied by {schedd}: the run's jobs cannot be edited.")
-    _restore_expressions(schedd, selection, files)
-
-    # Jobs that had climbed above the new base come down to it.
-    is_above = expressions.all_of(selection, f"JobStatus != {job_ads.RUNNING}", f"RequestMemory > {memory}")
-    for name in (MEMORY_REACHED, f"MATCH_EXP_{MEMORY_AT_START}"):
-        schedd.edit(is_above, name, "0")
-    schedd.act("Release", expressions.all_of(selection, HELD_FOR_MEMORY), "Tuned by bps-htcondor")
+def _plan(root: Path, change: LabelChange, memory: int | None) -> _Plan:
+    run = RunReader(root, with_tries=True).read()
+    jobs = _unfinished_jobs(run, change.label)
+    files = _read_submit_files(jobs, run.top.file.is_ours, changes_memory=memory is not None)
+    if change.max_running is not None:
+        _refuse_to_lift_other_limits(run, change.label)
+    plan = _Plan(run, change, memory, jobs, files)
+    if dags := plan.dags_to_reload():
+        refuse_if_unsafe(run, dags)
+    return plan
 
 
-def _change_files(run: Run, jobs: list[Job], label: str, memory: int) -> None:
-    kills = Counter(kill.job_id for job in jobs for kill in kills_for_memory(job))
-    tuning = Tuning(label, memory, dict(kills))
+def _effect(plan: _Plan, schedd: Schedd | None) -> Effect:
+    queued = schedd.query(plan.selection, ["JobStatus"]) if schedd else []
+    to_release = schedd.query(plan.to_release, ["ClusterId"]) if schedd else []
+    raised_limits = []
+    for ladder in filter(None, map(Ladder.from_commands, plan.files)):
+        if plan.memory is not None and ladder.tuned(plan.memory) != ladder:
+            raised_limits.append(ladder.limit)
+    return Effect(
+        root=plan.run.path,
+        is_live=plan.run.status.is_live,
+        unfinished=len(plan.jobs),
+        files=len(plan.files),
+        queued=len(queued),
+        running=sum(ad["JobStatus"] == job_ads.RUNNING for ad in queued),
+        held=len(to_release),
+        raised_limit=min(raised_limits, default=None),
+    )
+
+
+def _change_files(plan: _Plan) -> None:
+    tuning = None
+    if plan.memory is not None:
+        kills = Counter(kill.job_id for job in plan.jobs for kill in kills_for_memory(job))
+        tuning = Tuning(plan.change.label, plan.memory, dict(kills))
     try:
-        append_tuning(run.path, tuning)
+        append_tuning(plan.run.path, plan.change, tuning)
     except OSError as error:
         raise PluginError(
             f"Nothing was changed, because the run's journal cannot be written: {error}"
         ) from None
     try:
-        write_tuning(jobs, tuning)
+        if tuning is not None:
+            write_tuning(plan.jobs, tuning)
+        label_changes.write_label_changes(plan.run, [plan.change])
     except OSError as error:
         raise PluginError(
             f"The change is in the run's journal, but not in all of its submit files, and not in the queue:"
@@ -125,52 +179,57 @@ def _change_files(run: Run, jobs: list[Job], label: str, memory: int) -> None:
         ) from None
 
 
-def _tune(session: Session, root: Path, label: str, memory: int, dry_run: bool) -> Effect:
+def _change_queue(session: Session, schedd: Schedd, plan: _Plan) -> bool:
+    """Change the queued jobs. Return whether they are held back as far as ``max_running`` asks."""
+    change = plan.change
+    queue_edits.set_attributes(schedd, plan.selection, label_changes.job_attributes(change))
+    if plan.memory is not None:
+        queue_edits.set_memory(schedd, plan.selection, plan.memory, plan.files)
+    if dags := plan.dags_to_reload():
+        reload_dagmans(session, schedd, plan.run, dags)
+    is_throttled = True
+    if change.max_running is not None:
+        # Only now has DAGMan stopped submitting more than the limit.
+        is_throttled = all(map(can_throttle, plan.files)) and throttle_queued_jobs(
+            session, schedd, plan.selection, f"{plan.run.path}\n{change.label}", change.max_running
+        )
+    schedd.act("Release", plan.to_release, "Tuned by bps-htcondor")
+    return is_throttled
+
+
+def _tune(session: Session, root: Path, change: LabelChange, memory: int | None, dry_run: bool) -> Effect:
     with session.off_the_clock():
-        run = RunReader(root, with_tries=True).read()
-        jobs = _unfinished_jobs(run, label)
-        files = _read_submit_files(jobs, run.top.file.is_ours)
+        plan = _plan(root, change, memory)
 
     # Ask before changing anything, so that a schedd that is down leaves the run as it was.
-    selection = expressions.all_of(
-        constraints.in_directory(root), f"bps_job_label =?= {expressions.string(label)}", constraints.IS_ALIVE
-    )
-    schedd = (
-        run_lookup.home_schedd(session, run_lookup.FoundRun(root, run.status)) if run.status.is_live else None
-    )
-    queued = schedd.query(selection, [HELD_FOR_MEMORY]) if schedd else []
-    ladders = filter(None, map(Ladder.from_commands, files))
-    effect = Effect(
-        root=root,
-        is_live=run.status.is_live,
-        unfinished=len(jobs),
-        files=len(files),
-        queued=len(queued),
-        held=sum(bool(ad.get(HELD_FOR_MEMORY)) for ad in queued),
-        raised_limit=min((each.limit for each in ladders if each.tuned(memory) != each), default=None),
-    )
+    schedd = None
+    if plan.run.status.is_live:
+        schedd = run_lookup.home_schedd(session, run_lookup.FoundRun(root, plan.run.status))
+    effect = _effect(plan, schedd)
     if dry_run:
         return effect
 
     with session.off_the_clock():
-        _change_files(run, jobs, label, memory)
-    if schedd:
-        try:
-            _edit_queue(schedd, selection, memory, files)
-        except PluginError as error:
-            raise type(error)(
-                f"The submit files were changed, so jobs of {label} that are not yet queued will start from"
-                f" {memory} MiB. The {len(queued)} queued jobs may not have been changed. Repeat this"
-                f" command to finish it.\n{error.message}"
-            ) from None
-    return effect
+        _change_files(plan)
+    if schedd is None:
+        return effect
+    try:
+        is_throttled = _change_queue(session, schedd, plan)
+    except PluginError as error:
+        also = ", and DAGMan may not have read its file again" if label_changes.needs_dagman(change) else ""
+        raise type(error)(
+            f"The submit files were changed, so jobs of {change.label} that are not yet queued will get the"
+            f" new requests. The {effect.queued} queued jobs may not have been changed{also}. Repeat this"
+            f" command to finish it.\n{error.message}"
+        ) from None
+    return dataclasses.replace(effect, spares_queued_jobs=not is_throttled)
 
 
-def tune(given: object, label: str, memory: int, dry_run: bool, everywhere: bool = False) -> Effect:
-    """Give a label's unfinished jobs a new base request, in MiB."""
+def tune(given: object, change: LabelChange, memory: int | None, dry_run: bool, everywhere: bool) -> Effect:
+    """Give a label's unfinished jobs new settings, and with ``memory`` a new base request in MiB."""
     with Session() as session:
         root = run_lookup.to_directory(session, given, everywhere)
         if dry_run:
-            return _tune(session, root, label, memory, dry_run)
+            return _tune(session, root, change, memory, dry_run)
         with locked(session, root):
-            return _tune(session, root, label, memory, dry_run)
+            return _tune(session, root, change, memory, dry_run)

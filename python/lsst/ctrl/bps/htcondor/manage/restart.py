@@ -27,6 +27,7 @@ from ..rundir.run_status import RunStatus, read_status
 from ..rundir.tunings import read_tunings
 from . import constraints, job_ads, rescue, run_lookup
 from .backup import back_up, begin_backup
+from .label_changes import replay_label_changes
 from .lock import locked
 from .submit import send
 
@@ -92,6 +93,7 @@ def _make_ready(run: Run) -> list[str]:
         warnings += run.warnings
     if unknown := run.totals()[WmsStates.UNKNOWN]:
         warnings.append(f"No file shows whether {unknown} jobs succeeded, so they run again.")
+    replay_label_changes(run)
     for dag, done in rescue.unfinished(run.top):
         if backup:
             back_up(run.layout, dag, backup)
