@@ -8,6 +8,7 @@ import re
 _MOST_WORDS = 24
 _DEEPEST_NESTING = 4
 
+_FROM_A_DIGIT_ON = re.compile(r"\d\w*")
 _INNERMOST_BRACKETS = re.compile(r"\{[^{}]*\}|\[[^\[\]]*\]")
 _OPEN_BRACKET = re.compile(r"[{\[]")
 _QUOTED = re.compile(r"""(?<!\w)(?:'[^']*'|"[^"]*")""")
@@ -34,13 +35,18 @@ def _name_or_placeholder(quoted: re.Match[str]) -> str:
     return text if _NAME.fullmatch(text) else "0"
 
 
-@functools.lru_cache(maxsize=1024)
 def signature_of(message: str) -> str:
     """Return the words that a message has in common with those of other quanta that failed alike.
 
     For example, ``Only 3 objects in {visit: 7}`` gives ``only object in``.
     Cause numbers are derived from this, so a change here renumbers causes.
     """
+    # With their numbers and ids made alike, most messages of one cause are worked out only once.
+    return _signature_of(_FROM_A_DIGIT_ON.sub("0", message))
+
+
+@functools.lru_cache(maxsize=1024)
+def _signature_of(message: str) -> str:
     text = _QUOTED.sub(_name_or_placeholder, _without_brackets(message))
     kept: list[str] = []
     previous = ""

@@ -10,10 +10,25 @@ from collections.abc import Iterator
 MOST_BYTES = 256 << 20
 """How much of an output is searched, counted from its end."""
 
-_CHUNK_BYTES = 1 << 18
+_CHUNK_BYTES = 1 << 20
 _TAIL_BYTES = 1 << 14
 _PAGE_BYTES = 1 << 13
 _WIDEST_LINE = 1 << 12
+
+
+def _lines_with(marker: bytes, chunk: bytes, end: int) -> list[tuple[int, bytes]]:
+    """Return the start and the text of each line before ``end`` that has a marker, in their order."""
+    # The search goes backwards for speed. On logs, rfind is twice as fast as find, and a pattern is
+    # slower than either.
+    lines = []
+    while (found := chunk.rfind(marker, 0, end)) >= 0:
+        stop = chunk.find(b"\n", found, end)
+        if stop < 0:
+            stop = end
+        end = chunk.rfind(b"\n", 0, found) + 1
+        # A progress bar can put any amount of text before a record, on the same line.
+        lines.append((end, chunk[max(end, found - _WIDEST_LINE) : min(stop, found + _WIDEST_LINE)]))
+    return lines[::-1]
 
 
 class OutputFile:
@@ -31,9 +46,8 @@ class OutputFile:
     def search(self, *markers: bytes) -> Iterator[tuple[bytes, int, str]]:
         """Yield the marker, the offset and the text of each line that has one of some markers.
 
-        The lines of each marker come in order, and no later than those of the
-        markers after it. Speed rests on `bytes.find`, which is several times as
-        fast as a pattern, and the faster the longer the marker is.
+        The lines of each marker come in order, and no later than the lines below
+        them that have one of the later markers.
         """
         offset = max(0, self.size - MOST_BYTES)
         while offset < self.size:
@@ -44,16 +58,8 @@ class OutputFile:
             if end == _CHUNK_BYTES:
                 end = chunk.rfind(b"\n") + 1 or end
             for marker in markers:
-                found = chunk.find(marker, 0, end)
-                while found >= 0:
-                    start = chunk.rfind(b"\n", 0, found) + 1
-                    stop = chunk.find(b"\n", found, end)
-                    if stop < 0:
-                        stop = end
-                    # A progress bar can put any amount of text before a record, on the same line.
-                    line = chunk[max(start, found - _WIDEST_LINE) : min(stop, found + _WIDEST_LINE)]
+                for start, line in _lines_with(marker, chunk, end):
                     yield marker, offset + start, line.decode(errors="replace")
-                    found = chunk.find(marker, stop, end)
             offset += end
 
     def last_offset_of(self, text: str, end: int, reach: int) -> int | None:

@@ -28,6 +28,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import re
+import sys
 from collections.abc import Iterator
 
 from .findings import Death, FailedQuantum
@@ -97,7 +98,11 @@ class PipetaskLog:
 
 
 def _quantum(key: _Key, exception: str = "", message: str = "") -> FailedQuantum:
-    return FailedQuantum(key[0], PrintedDataId(key[1]), exception, message[:_LONGEST_MESSAGE])
+    task, data_id = key
+    # A million quanta then share a few names.
+    return FailedQuantum(
+        sys.intern(task), PrintedDataId(data_id), sys.intern(exception), message[:_LONGEST_MESSAGE]
+    )
 
 
 def _until_record(lines: Iterator[str]) -> Iterator[str]:
