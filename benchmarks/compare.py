@@ -118,6 +118,12 @@ def queue_log(peer: str, size: int) -> None:
         _show(f"{title}, {size:,} jobs", PLUGINS, _queue_log(sys.executable, name, size), theirs)
 
 
+def _run_script(name: str, *arguments: str) -> None:
+    """Run a benchmark that prints its own table, and has no use for the published plugin."""
+    if code := subprocess.run([sys.executable, HERE / name, *arguments]).returncode:
+        raise SystemExit(code)
+
+
 def main() -> None:
     """Run the parts that are asked for."""
     shapes = ["in-progress", "groups", "fan-in", "own-memory"]
@@ -125,10 +131,17 @@ def main() -> None:
     parser.add_argument("--peer", required=True, help="the Python that has the published plugin")
     parser.add_argument("--jobs", type=int, default=100_000)
     parser.add_argument(
+        "--trace",
+        action="append",
+        default=[],
+        metavar="CSV",
+        help="jobs for the part sizing to replay, with the columns label, request_mib, peak_mib and seconds",
+    )
+    parser.add_argument(
         "parts",
         nargs="*",
         help="campaign (the default), dialects, shapes, growth, labels, layer, long-text, million, commands,"
-        " pool, queue",
+        " pool, queue, sizing",
     )
     options = parser.parse_args()
     peer, size = options.peer, options.jobs
@@ -145,10 +158,14 @@ def main() -> None:
         "pool": lambda: on_pool(peer, size),
         # Every job runs, and the figure is per job, so a few are enough.
         "queue": lambda: queue_log(peer, min(size, 300)),
+        "sizing": lambda: _run_script("sizing.py", "--", *options.trace),
     }
     if unknown := set(options.parts) - set(parts):
         parser.error(f"no such part: {', '.join(unknown)}")
-    for part in options.parts or ["campaign"]:
+    chosen = options.parts or ["sizing" if options.trace else "campaign"]
+    if options.trace and "sizing" not in chosen:
+        parser.error("--trace is only for the part sizing")
+    for part in chosen:
         parts[part]()
 
 

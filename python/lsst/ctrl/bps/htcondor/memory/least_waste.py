@@ -7,12 +7,11 @@ import itertools
 import math
 from collections.abc import Sequence
 
-CORE_MIB = 12 * 1024
-"""The memory that is worth as much as the core of a try that is killed.
+_CORE_MIB = 5 * 1024
+"""The memory that is worth as much as a core. It is about what a Rubin job on one core asks for."""
 
-A node has about 4 GiB for each core. The lost time is charged three times: for
-the core, for the job's new wait in the queue, and for the jobs that wait for it.
-"""
+_PRICE_OF_LOST_TIME = 2
+"""Time lost to a kill is charged twice: for the slot that it took, and for the delay to the run."""
 
 SHARE_RUN_BEFORE_A_KILL = 0.5
 """A job may reach its peak at any moment, so on average it is killed half way."""
@@ -74,7 +73,7 @@ def _cost_on_ladder(first: float, risk: _Risk, multiplier: float, limit: int) ->
         if rung >= limit:
             break
         next_rung = min(rung * multiplier, limit)
-        lost_try = SHARE_RUN_BEFORE_A_KILL * (rung + CORE_MIB)
+        lost_try = _PRICE_OF_LOST_TIME * SHARE_RUN_BEFORE_A_KILL * (rung + _CORE_MIB)
         cost += risk.above(rung) * (lost_try + next_rung - rung)
         rung = next_rung
     return cost
