@@ -13,6 +13,7 @@ from ..manage.run_search import Unreadable
 from ..pool.session import Session
 from ..rundir.reader import RunReader
 from ..rundir.run import Run
+from ..rundir.side_by_side import read_finished_runs
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -85,6 +86,9 @@ def open_runs(
 ) -> OpenedRuns:
     """Read several runs as they are now.
 
+    Large finished runs are read side by side, in child processes. This is safe
+    in a program that has threads.
+
     Parameters
     ----------
     given : `~collections.abc.Sequence`, optional
@@ -116,10 +120,11 @@ def open_runs(
     if found.is_single:
         return OpenedRuns((_read(found.roots[0]),), is_single=True)
 
+    finished = read_finished_runs(found.roots, with_tries=True)
     runs = []
     for root in found.roots:
         try:
-            runs.append(_read(root))
+            runs.append(finished.get(root) or _read(root))
         except (PluginError, OSError) as error:
             found.unreadable.append(run_search.failure(root, error))
     return OpenedRuns(tuple(runs), tuple(found.unreadable), tuple(found.notes))

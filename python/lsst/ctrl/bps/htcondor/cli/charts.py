@@ -1,53 +1,68 @@
-"""Inline SVG charts, whose size does not grow with the number of jobs."""
+"""Charts for the page, whose size does not grow with the number of jobs.
+
+Only the lines are SVG. The text is HTML, so that it stays legible on a phone.
+"""
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import time
-from collections.abc import Iterable, Mapping
-from html import escape
+from collections.abc import Iterable, Mapping, Sequence
 
 from ..analysis import LabelUsage, Spread
 from ..rundir.job_records import Outcome, Try
-from ..text import printable
-
-# Sizes are in the units of the SVG's own grid.
-_WIDTH = 900
-_PLOT_LEFT, _PLOT_RIGHT = 60, 880
-_PANEL_HEIGHT = 100
-_BARS_LEFT, _BARS_WIDTH, _BAR_SPACING = 190, 500, 26
+from .markup import safe
 
 _BINS = 200
 _MOST_LABELS = 200
-_LONGEST_LABEL = 27
 
 
-def _text(x: float, y: float, text: str, anchor: str = "start") -> str:
-    return f'<text x="{x:.0f}" y="{y:.0f}" text-anchor="{anchor}">{escape(printable(text))}</text>'
+@dataclasses.dataclass(frozen=True, slots=True)
+class Line:
+    """Values at evenly spaced times. Each holds until the next."""
+
+    style: str
+    """The CSS class that gives it its colour."""
+
+    caption: str
+    values: Sequence[float]
 
 
-def _svg(height: float, title: str, parts: Iterable[str]) -> str:
-    return f'<svg viewBox="0 0 {_WIDTH} {height:.0f}" role="img" aria-label="{title}">{"".join(parts)}</svg>'
+def _polyline(line: Line, most: float) -> str:
+    """Return a line of steps in a square of 100 by 100."""
+    step = 100 / len(line.values)
+    points = []
+    position = 0
+    for value, equal_values in itertools.groupby(line.values):
+        height = f"{100 - 100 * value / most:.1f}"
+        points.append(f"{position * step:.1f},{height}")
+        position += len(list(equal_values))
+        points.append(f"{position * step:.1f},{height}")
+    return f'<polyline class="{line.style}" points="{" ".join(points)}"/>'
 
 
-def _panel(top: int, series: list[tuple[str, str, list[int]]]) -> list[str]:
-    """Return a panel of lines, each given as its CSS class, its caption and its values."""
-    bottom = top + _PANEL_HEIGHT
-    most = max(1, *(max(values) for _, _, values in series))
-    parts = [
-        f'<path class="axis" d="M{_PLOT_LEFT} {top}H{_PLOT_RIGHT}M{_PLOT_LEFT} {bottom}H{_PLOT_RIGHT}"/>',
-        _text(_PLOT_LEFT - 8, top + 4, f"{most:,}", "end"),
-        _text(_PLOT_LEFT - 8, bottom + 4, "0", "end"),
-    ]
-    step = (_PLOT_RIGHT - _PLOT_LEFT) / _BINS
-    for index, (style, caption, values) in enumerate(series):
-        points = [
-            f"{_PLOT_LEFT + position * step:.1f},{bottom - _PANEL_HEIGHT * value / most:.1f}"
-            for position, value in enumerate(values)
-        ]
-        parts.append(f'<polyline class="line {style}" points="{" ".join(points)}"/>')
-        parts.append(f'<g class="{style}">{_text(_PLOT_LEFT + 140 * index, top - 8, caption)}</g>')
-    return parts
+def _panel(lines: Sequence[Line], unit: str) -> str:
+    most = max(1, *(max(line.values) for line in lines))
+    captions = "".join(f'<span class="{line.style}">{safe(line.caption)}</span>' for line in lines)
+    title = safe(", ".join(line.caption for line in lines))
+    return (
+        f'<div class="captions">{captions}</div>'
+        f'<div class="scale"><span>{most:,.0f} {safe(unit)}</span><span>0</span></div>'
+        f'<svg viewBox="0 0 100 100" preserveAspectRatio="none" role="img" aria-label="{title}">'
+        f"{''.join(_polyline(line, most) for line in lines)}</svg>"
+    )
+
+
+def _chart(first: float, last: float, panels: Iterable[str]) -> str:
+    moments = [time.localtime(moment) for moment in (first, (first + last) / 2, last)]
+    times = "".join(time.strftime("<span>%b %d<br>%H:%M:%S</span>", moment) for moment in moments)
+    return f'<div class="chart">{"".join(panels)}<div class="times">{times}</div></div>'
+
+
+def over_time(first: float, last: float, lines: Sequence[Line], unit: str = "") -> str:
+    """Return a chart of some lines that run from one time to another."""
+    return _chart(first, last, [_panel(lines, unit)])
 
 
 def jobs_over_time(tries: list[Try]) -> str:
@@ -61,40 +76,39 @@ def jobs_over_time(tries: list[Try]) -> str:
     def bin_of(moment: float) -> int:
         return int((moment - first) / span * _BINS)
 
-    # Each list holds the change of a count in each bin.
-    running, succeeded, failed = ([0] * (_BINS + 1) for _ in range(3))
+    # The last two lists hold the change of a count in each bin.
+    changes: dict[float, int] = {}
+    succeeded, failed = [0] * (_BINS + 1), [0] * (_BINS + 1)
     good, bad = Outcome.SUCCEEDED, (Outcome.FAILED, Outcome.OUT_OF_MEMORY)
     for each in tries:
-        running[bin_of(each.start)] += 1
+        changes[each.start] = changes.get(each.start, 0) + 1
         if each.end is not None:
-            end = bin_of(max(each.start, each.end))  # The clock may have been set back.
-            running[end] -= 1
-            succeeded[end] += each.outcome is good
-            failed[end] += each.outcome in bad
-    running, succeeded, failed = (
-        list(itertools.accumulate(changes)) for changes in (running, succeeded, failed)
-    )
+            end = max(each.start, each.end)  # The clock may have been set back.
+            changes[end] = changes.get(end, 0) - 1
+            succeeded[bin_of(end)] += each.outcome is good
+            failed[bin_of(end)] += each.outcome in bad
 
-    parts = _panel(24, [("running", "Running", running)])
-    parts += _panel(164, [("succeeded", "Succeeded so far", succeeded), ("failed", "Failed tries", failed)])
-    for share, anchor in ((0, "start"), (0.5, "middle"), (1, "end")):
-        when = time.strftime("%b %d %H:%M:%S", time.localtime(first + share * span))
-        parts.append(_text(_PLOT_LEFT + share * (_PLOT_RIGHT - _PLOT_LEFT), 284, when, anchor))
-    return _svg(292, "Jobs over time", parts)
+    # A bin shows the most jobs that ran at once, so that jobs shorter than a bin are seen too.
+    running: list[int] = []
+    count = 0
+    for moment in sorted(changes):
+        running += [count] * (bin_of(moment) + 1 - len(running))
+        count += changes[moment]
+        running[-1] = max(running[-1], count)
+    running += [count] * (_BINS + 1 - len(running))
 
-
-def _memory_bar(
-    top: int, label: str, peak: Spread, request: float, was_killed: bool, scale: float
-) -> list[str]:
-    name = label if len(label) <= _LONGEST_LABEL else label[: _LONGEST_LABEL - 1] + "…"
-    figures = f"{peak.median:,.0f} / {peak.max:,.0f}{'+' if was_killed else ''} of {request:,.0f} MiB"
-    return [
-        _text(_BARS_LEFT - 10, top + 13, name, "end"),
-        f'<rect class="most" x="{_BARS_LEFT}" y="{top}" width="{peak.max * scale:.1f}" height="18"/>',
-        f'<rect class="median" x="{_BARS_LEFT}" y="{top}" width="{peak.median * scale:.1f}" height="18"/>',
-        f'<path class="request" d="M{_BARS_LEFT + request * scale:.1f} {top - 3}v24"/>',
-        _text(_BARS_LEFT + _BARS_WIDTH + 14, top + 13, figures),
+    ended = [
+        Line("succeeded", "Succeeded so far", list(itertools.accumulate(succeeded))),
+        Line("failed", "Failed tries", list(itertools.accumulate(failed))),
     ]
+    return _chart(first, first + span, [_panel([Line("running", "Running", running)], ""), _panel(ended, "")])
+
+
+def _memory_row(label: str, peak: Spread, request: float, was_killed: bool, most: float) -> str:
+    sizes = {"most": peak.max, "median": peak.median, "request": request}
+    bars = "".join(f'<i class="{style}" style="width:{mib / most:.1%}"></i>' for style, mib in sizes.items())
+    figures = f"{peak.median:,.0f} / {peak.max:,.0f}{'+' if was_killed else ''} of {request:,.0f} MiB"
+    return f'<li><span>{safe(label)}</span><div class="memory">{bars}</div><small>{figures}</small></li>'
 
 
 def memory_by_label(labels: Mapping[str, LabelUsage]) -> str:
@@ -107,11 +121,12 @@ def memory_by_label(labels: Mapping[str, LabelUsage]) -> str:
     if not measured:
         return "<p>No job's memory has been measured.</p>"
     shown = measured[:_MOST_LABELS]
-    scale = _BARS_WIDTH / max(max(peak.max, request) for _, peak, request, _ in shown)
-    parts = []
-    for index, bar in enumerate(shown):
-        parts += _memory_bar(6 + _BAR_SPACING * index, *bar, scale)
-    chart = _svg(8 + _BAR_SPACING * len(shown), "Memory used against requested", parts)
+    most = max(max(peak.max, request) for _, peak, request, _ in shown)
+    chart = (
+        "<p><small>Dark: the median peak. Light: the highest. Line: the first request."
+        " +: some were killed, and needed at least this.</small></p>"
+        f'<ol class="rows">{"".join(_memory_row(*row, most) for row in shown)}</ol>'
+    )
     if len(measured) > len(shown):
         chart += f"<p>Only the first {len(shown)} of {len(measured)} labels are shown.</p>"
     return chart

@@ -1,33 +1,38 @@
-"""``stats``: the figures by label as a table or as JSON."""
+"""``stats``: the figures by label and by run, as tables or as JSON."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from rich import box
 from rich.console import Console
-from rich.table import Table
+
+from lsst.ctrl.bps import WmsStates
 
 from ..analysis import LabelUsage, Run, Spread
+from ..analysis.label_usage import lacks_log
+from ..analysis.time_spent import TimeSpent
+from . import time_output
+from .figure_table import print_table
 from .terminal import plain
 from .units import duration, jobs
 
-_COLUMNS = ("Jobs", "Tries", "Queued", "Ran", "CPU %", "Peak MiB", "Asked MiB", "Lost core-h")
-_LEGEND = (
+COLUMNS = ("Label", "Jobs", "Tries", "Queued", "Ran", "CPU %", "Peak MiB", "Asked MiB", "Lost core-h")
+LEGEND = (
     "Three figures are the median, the 95th percentile and the maximum."
     " A + means that some jobs were killed for memory, and needed at least this."
 )
 
 
-def notes(run: Run, labels: Mapping[str, LabelUsage]) -> list[str]:
+def notes(run: Run) -> list[str]:
     """Return what the figures lack."""
-    lacking = {label: usage.jobs_without_log for label, usage in labels.items() if usage.jobs_without_log}
+    lacking = Counter(job.node.label for job in run.jobs if lacks_log(job))
     if not lacking:
         return list(run.warnings)
-    listed = ", ".join(f"{label} {count:,}" for label, count in lacking.items())
-    total = jobs(sum(lacking.values()))
+    listed = ", ".join(f"{label} {lacking[label]:,}" for label in run.in_order(lacking))
+    total = jobs(lacking.total())
     note = f"The figures leave out {total} whose events are lost or cannot be read: {listed}."
     return [note, *run.warnings]
 
@@ -52,19 +57,39 @@ def _cells(usage: LabelUsage) -> list[str]:
     ]
 
 
+def rows(labels: Mapping[str, LabelUsage]) -> list[list[str]]:
+    """Return the cells under `COLUMNS`."""
+    return [[label, *_cells(usage)] for label, usage in labels.items()]
+
+
 def show(console: Console, labels: Mapping[str, LabelUsage]) -> None:
-    """Print the table."""
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    table.add_column("Label")
-    for name in _COLUMNS:
-        table.add_column(name, justify="right")
-    for label, usage in labels.items():
-        table.add_row(plain(label), *_cells(usage))
-    # A narrow terminal may fold a row, but no figure is cut.
-    natural_width = console.measure(table, options=console.options.update_width(1000)).maximum
-    console.width = max(console.width, natural_width)
-    console.print(table)
-    console.print(plain(_LEGEND, "dim"))
+    """Print the table of labels."""
+    print_table(console, COLUMNS, rows(labels))
+    console.print(plain(LEGEND, "dim"))
+
+
+def _run_cells(run: Run, spent: TimeSpent) -> list[str]:
+    totals = run.totals()
+    return [
+        run.state.name,
+        f"{totals[WmsStates.SUCCEEDED]:,}/{totals.total():,}",
+        f"{totals[WmsStates.FAILED]:,}",
+        time_output.clock(spent.seconds) if spent.chain else "-",
+        *time_output.cells(spent.parts),
+    ]
+
+
+def show_runs(console: Console, runs: Sequence[tuple[str, Run, TimeSpent]]) -> None:
+    """Print a line for each run, given with its name, and the limits that held any of them back."""
+    console.print()
+    headings = ["Run", "State", "Succeeded", "Failed", "Length", *time_output.COLUMNS]
+    print_table(console, headings, [[name, *_run_cells(run, spent)] for name, run, spent in runs])
+    console.print(
+        plain("The last five columns split the length, along the chain of jobs that decided it.", "dim")
+    )
+    for name, _, spent in runs:
+        for sentence in time_output.throttle_sentences(spent):
+            console.print(plain(f"{name}: {sentence}", "yellow"), soft_wrap=True)
 
 
 def _usage_as_json(usage: LabelUsage) -> dict[str, Any]:
@@ -77,12 +102,13 @@ def labels_as_json(labels: Mapping[str, LabelUsage]) -> dict[str, Any]:
     return {label: _usage_as_json(usage) for label, usage in labels.items()}
 
 
-def as_json(run: Run, labels: Mapping[str, LabelUsage]) -> dict[str, Any]:
+def as_json(run: Run, labels: Mapping[str, LabelUsage], spent: TimeSpent) -> dict[str, Any]:
     """Return the figures with the keys that the manual lists."""
     return {
         "run": run.name,
         "path": str(run.path),
         "state": run.state.name,
         "labels": labels_as_json(labels),
-        "notes": notes(run, labels),
+        "time": time_output.as_json(spent),
+        "notes": notes(run),
     }

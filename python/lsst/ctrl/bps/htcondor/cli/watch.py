@@ -53,14 +53,18 @@ class Forecast:
         return left * (now - then) / (succeeded - succeeded_then)
 
 
-def _title(run: Run, forecast: Forecast) -> str:
+def time_left(run: Run, forecast: Forecast) -> str:
+    """Give the forecast a sample, and return words such as "about 5m left", or "" if there are none."""
     totals = run.totals()
     left = totals.total() - sum(totals[state] for state in _FINISHED)
     seconds = forecast.seconds_left(time.monotonic(), totals[WmsStates.SUCCEEDED], left)
+    return "" if seconds is None or run.status.is_over else f"about {duration(seconds)} left"
+
+
+def _title(run: Run, forecast: Forecast) -> str:
     title = f"{run.name} ({run.status.id or 'not submitted'}) is {run.state.name}"
-    if seconds is None or run.status.is_over:
-        return title
-    return f"{title}, about {duration(seconds)} left"
+    left = time_left(run, forecast)
+    return f"{title}, {left}" if left else title
 
 
 def _bars(title: str, labels: dict[str, _Counts], notes: list[str]) -> Group:
@@ -74,13 +78,14 @@ def _bars(title: str, labels: dict[str, _Counts], notes: list[str]) -> Group:
     return Group(plain(title, "bold"), table, *(plain(f"! {note}", "yellow") for note in notes))
 
 
-def _progress(counts: _Counts) -> str:
+def progress(counts: _Counts) -> str:
+    """Return words such as "5/9 done, 2 running"."""
     parts = [f"{counts[WmsStates.SUCCEEDED]:,}/{sum(counts.values()):,} done"]
     parts += [f"{counts[state]:,} {state.name.lower()}" for state in _STYLES if counts[state]]
     return ", ".join(parts)
 
 
-class _ScheddChecks:
+class ScheddChecks:
     """Has the schedd confirm what the files say, but does not ask it again and again about a quiet run."""
 
     def __init__(self) -> None:
@@ -111,7 +116,7 @@ class _ChangePrinter:
     def update(self, run: Run, title: str, labels: dict[str, _Counts], notes: list[str]) -> None:
         """Print the title and the changes, if there are any."""
         attempt = run.status.id, run.state
-        lines = [f"  {label}: {_progress(c)}" for label, c in labels.items() if c != self._labels.get(label)]
+        lines = [f"  {label}: {progress(c)}" for label, c in labels.items() if c != self._labels.get(label)]
         lines += [f"! {note}" for note in notes if note not in self._notes]
         if lines or attempt != self._attempt:
             for line in (f"{time.strftime('%H:%M:%S')} {title}", *lines):
@@ -125,7 +130,7 @@ def watch(console: Console, root: Path, interval: float, linger: float) -> WmsSt
     A run that did not succeed gets ``linger`` seconds to be restarted.
     """
     reader = RunReader(root)
-    checks = _ScheddChecks()
+    checks = ScheddChecks()
     forecast = Forecast()
     printer = _ChangePrinter(console)
     last_seen_live = time.monotonic()

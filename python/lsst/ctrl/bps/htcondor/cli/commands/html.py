@@ -6,13 +6,13 @@ from pathlib import Path
 
 import click
 
-from ... import analysis
+from ...analysis.opening import open_runs
 from ...errors import PluginError
-from .. import page
-from ..options import about_a_run
+from .. import campaign_page, page
+from ..options import about_runs, exit_if_unreadable
 
 
-@about_a_run
+@about_runs
 @click.option(
     "-o",
     "--output",
@@ -20,14 +20,16 @@ from ..options import about_a_run
     type=click.Path(dir_okay=False, path_type=Path),
     help="The file to write.",
 )
-def html(run: str, everywhere: bool, output: Path) -> None:
-    """Write one self-contained page about a run.
+def html(runs: tuple[str, ...], campaign: str | None, everywhere: bool, output: Path) -> None:
+    """Write one self-contained page about a run, or about several.
 
     Example: bps-htcondor html 123.0 -o run.html
     """
-    text = page.render(analysis.open_run(run, is_global=everywhere))
+    opened = open_runs(runs, campaign=campaign, is_global=everywhere)
+    text = page.render(opened.runs[0]) if opened.is_single else campaign_page.render(opened)
     try:
         output.write_text(text, encoding="utf-8")
     except OSError as error:
         raise PluginError(f"Cannot write {output}: {error.strerror}.") from None
     click.echo(f"Wrote {output}")
+    exit_if_unreadable(opened)

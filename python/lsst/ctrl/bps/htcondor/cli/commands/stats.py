@@ -2,58 +2,80 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import click
 from rich.console import Console
 
-from ... import analysis
+from ...analysis import Run, usage
 from ...analysis.label_usage import merged_usage
-from ...analysis.memory_advice import advise as advise_on_memory
+from ...analysis.memory_advice import Method
 from ...analysis.opening import OpenedRuns, open_runs
+from ...analysis.time_spent import time_spent
 from ...text import printable
-from .. import advice_output, stats_output
+from .. import advice_output, stats_output, time_output
 from ..options import about_runs, exit_if_unreadable, json_flag, print_json, runs_as_json
+from ..run_names import distinct_names
 
 
-def _one_run(found: analysis.Run, as_json: bool, advise: bool) -> None:
-    labels = analysis.usage(found)
-    if as_json:
-        result = stats_output.as_json(found, labels)
-        if advise:
-            result["advice"] = {
-                label: advice_output.as_json(each) for label, each in advise_on_memory(found).items()
-            }
-        print_json(result)
-        return
-    for note in stats_output.notes(found, labels):
-        click.echo(f"! {printable(note)}", err=True)
-    if advise:
-        click.echo(advice_output.as_yaml(found.path, advise_on_memory(found)))
+def _as_json(opened: OpenedRuns, advice: Method | None) -> dict[str, Any]:
+    each_run = [stats_output.as_json(run, usage(run), time_spent(run)) for run in opened.runs]
+    if opened.is_single:
+        result = each_run[0]
     else:
-        stats_output.show(Console(), labels)
+        result = runs_as_json(opened, each_run)
+        result["labels"] = stats_output.labels_as_json(merged_usage(opened.runs))
+    if advice:
+        result["advice"] = advice_output.json_for(opened.runs, advice)
+    return result
 
 
-def _several_runs(opened: OpenedRuns, as_json: bool) -> None:
-    labels = merged_usage(opened.runs)
-    if as_json:
-        each_run = [stats_output.as_json(run, analysis.usage(run)) for run in opened.runs]
-        print_json(runs_as_json(opened, each_run) | {"labels": stats_output.labels_as_json(labels)})
+def _warn(notes: list[str], prefix: str = "") -> None:
+    for note in notes:
+        click.echo(f"! {printable(prefix + note)}", err=True)
+
+
+def _show_one(run: Run) -> None:
+    console, spent = Console(), time_spent(run)
+    _warn(time_output.doubt_sentences(spent))
+    stats_output.show(console, usage(run))
+    time_output.show(console, spent, run.status.is_live)
+
+
+def _show_several(named_runs: list[tuple[str, Run]]) -> None:
+    console = Console()
+    lines = [(name, run, time_spent(run)) for name, run in named_runs]
+    for name, _, spent in lines:
+        _warn(time_output.doubt_sentences(spent), f"{name}: ")
+    stats_output.show(console, merged_usage(run for _, run in named_runs))
+    stats_output.show_runs(console, lines)
+
+
+def _show(opened: OpenedRuns, advice: Method | None) -> None:
+    names = distinct_names({run.path: run.name for run in opened.runs})
+    for run in opened.runs:
+        _warn(stats_output.notes(run), "" if opened.is_single else f"{names[run.path]}: ")
+    if advice:
+        click.echo(advice_output.yaml_for(opened.runs, advice))
+    elif opened.is_single:
+        _show_one(opened.runs[0])
     else:
-        stats_output.show(Console(), labels)
+        _show_several([(names[run.path], run) for run in opened.runs])
 
 
 @about_runs
 @json_flag
-@click.option("--advise", is_flag=True, help="Print memory requests as YAML, for includeConfigs.")
-def stats(runs: tuple[str, ...], campaign: str | None, everywhere: bool, as_json: bool, advise: bool) -> None:
-    """Show the time, CPU and memory that each label used.
+@advice_output.advising
+def stats(
+    runs: tuple[str, ...], campaign: str | None, everywhere: bool, as_json: bool, advice: Method | None
+) -> None:
+    """Show what each label used, and where each run's time went.
 
     Example: bps-htcondor stats 123.0 --advise > memory.yaml
     """
     opened = open_runs(runs, campaign=campaign, is_global=everywhere)
-    if opened.is_single:
-        _one_run(opened.runs[0], as_json, advise)
-    elif advise:
-        raise click.UsageError("--advise takes one run.")
-    else:
-        _several_runs(opened, as_json)
+    if as_json:
+        print_json(_as_json(opened, advice))
+    elif opened.runs:
+        _show(opened, advice)
     exit_if_unreadable(opened)

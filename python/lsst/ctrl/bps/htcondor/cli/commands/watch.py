@@ -10,13 +10,13 @@ from rich.console import Console
 from lsst.ctrl.bps import WmsStates
 
 from ...errors import PluginError
-from ...manage import run_lookup
-from ...pool.session import Session
+from ...manage.run_search import find_runs
 from .. import watch as watching
-from ..options import about_a_run
+from .. import watch_many
+from ..options import about_runs
 
 
-@about_a_run
+@about_runs
 @click.option(
     "--interval",
     type=click.FloatRange(0.1, 86400),
@@ -27,16 +27,21 @@ from ..options import about_a_run
 @click.option(
     "--linger", type=click.FloatRange(0), default=0, help="Seconds to wait for a restart after a failure."
 )
-def watch(run: str, everywhere: bool, interval: float, linger: float) -> None:
-    """Follow a run until it ends, and exit as 'bps status' would.
+def watch(
+    runs: tuple[str, ...], campaign: str | None, everywhere: bool, interval: float, linger: float
+) -> None:
+    """Follow runs until they end, and exit as 'bps status' would for the worst.
 
     Example: bps-htcondor watch 123.0 && echo succeeded
     """
     try:
-        with Session() as session:
-            directory = run_lookup.to_directory(session, run, everywhere)
-        state = watching.watch(Console(), directory, interval, linger)
+        found = find_runs(runs, campaign, everywhere)
+        if found.is_single:
+            code = watching.watch(Console(), found.roots[0], interval, linger).value
+        else:
+            code = watch_many.watch(Console(), found, interval, linger)
     except PluginError as error:
         error.show()
-        state = WmsStates.UNKNOWN
-    sys.exit(state.value)
+        is_about_one_run = len(runs) == 1 and campaign is None
+        code = WmsStates.UNKNOWN.value if is_about_one_run else watch_many.UNREADABLE_EXIT
+    sys.exit(code)
