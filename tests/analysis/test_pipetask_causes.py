@@ -3,12 +3,16 @@
 import json
 import pickle
 import random
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 from ending_tasks import ENDINGS
 from made_up_run import MadeUpRun
 from support import DATA, operate
 
+from lsst.ctrl.bps import GenericWorkflowExec
 from lsst.ctrl.bps.htcondor import analysis
 from lsst.ctrl.bps.htcondor.analysis import cause_numbers, output_file
 from lsst.ctrl.bps.htcondor.analysis.message_signature import signature_of
@@ -97,6 +101,33 @@ def test_each_failed_quantum_has_its_cause_and_no_other_has_one(made, case, stac
     (errors,) = read_job_errors(run.jobs)
     assert sorted(endings_of(errors.quanta)) == sorted(TRUTH[case])
     assert errors.stopped_early == case.startswith(("fail_fast", "invalid", "segfault", "sigkill", "exits"))
+
+
+@pytest.mark.slow
+def test_the_installed_pipetask_still_prints_what_was_recorded(made, tmp_path):
+    recorder = Path(__file__).parents[1] / "record_pipetask.py"
+    subprocess.run([sys.executable, recorder, tmp_path, "mixed"], check=True)
+    add(made, "step_1", (tmp_path / "mixed.1.out").read_text())
+    causes = json.loads(operate("why", made.write(), "--json"))["causes"]
+    assert sorted(cause["summary"] for cause in causes) == sorted(RAISED.values())
+
+
+def test_a_pool_keeps_the_output_of_a_job_that_a_signal_kills(pool, scenario):
+    for name, case, signal in [("crashed", "segfault", "SEGV"), ("killed", "sigkill_short", "KILL")]:
+        output = scenario.directory / f"{name}.txt"
+        output.write_text(recorded(case)[0])
+        job = scenario.add(
+            name, executable=GenericWorkflowExec("sh", "/bin/sh"), memory_multiplier=2, number_of_retries=1
+        )
+        job.arguments = f'-c "cat {output}; kill -{signal} $$"'
+    assert scenario.run() == "FAILED"
+    causes = analysis.diagnose(analysis.open_run(scenario.path)).causes
+    found = [(cause.kind, job.name, endings_of(job.quanta)) for cause in causes for job in cause.jobs]
+    assert sorted(found) == [
+        ("exit", "crashed", ["raises"]),
+        ("memory", "killed", ["sigkill"]),
+        ("signal", "crashed", ["segfault"]),
+    ]
 
 
 @pytest.mark.parametrize("stack", STACKS)
