@@ -7,16 +7,17 @@ import itertools
 import math
 from collections.abc import Sequence
 
-_CORE_MIB = 5 * 1024
-"""The memory that is worth as much as a core. It is about what a Rubin job on one core asks for."""
+_CORE_MIB = 15 * 1024
+"""What a killed try is charged for its core, as memory.
 
-_PRICE_OF_LOST_TIME = 2
-"""Time lost to a kill is charged twice: for the slot that it took, and for the delay to the run."""
+A Rubin job on one core asks for about 5 GiB. The lost time is charged three
+times: for the core, for the new wait in the queue, and for the jobs that wait.
+"""
 
 SHARE_RUN_BEFORE_A_KILL = 0.5
 """A job may reach its peak at any moment, so on average it is killed half way."""
 
-_NOISE = 1.01
+_NOISE = 1.005
 """Even the same job does not reach exactly the same peak twice."""
 
 # How far a job may go beyond the largest need is judged from the gaps between the largest few needs.
@@ -73,7 +74,7 @@ def _cost_on_ladder(first: float, risk: _Risk, multiplier: float, limit: int) ->
         if rung >= limit:
             break
         next_rung = min(rung * multiplier, limit)
-        lost_try = _PRICE_OF_LOST_TIME * SHARE_RUN_BEFORE_A_KILL * (rung + _CORE_MIB)
+        lost_try = SHARE_RUN_BEFORE_A_KILL * (rung + _CORE_MIB)
         cost += risk.above(rung) * (lost_try + next_rung - rung)
         rung = next_rung
     return cost
