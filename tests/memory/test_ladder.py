@@ -2,23 +2,12 @@
 
 import classad2
 import pytest
+from fake_schedd import MEMORY_HOLDS, OTHER_HOLDS, Schedd
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lsst.ctrl.bps.htcondor.memory.ladder import Ladder
 from lsst.ctrl.bps.htcondor.memory.retry_policy import RetryPolicy, policy_commands
-
-NAMES = {1: "UserRequest", 3: "JobPolicy", 12: "TransferOutputError", 13: "TransferInputError"}
-NAMES |= {21: "StartdHeldJob", 34: "JobOutOfResources"}
-ATTRIBUTES = {"request_memory": "RequestMemory"}
-MEMORY_HOLDS = [(34, 0), (34, 102), (21, 102)]
-# Before HTCondor 24.0.12, only its reason tells a hold for disk from one for memory.
-OLD_DISK_HOLD = (
-    34,
-    0,
-    "Job has exceeded request_disk (1.00 GB). Consider increasing the value of request_disk.",
-)
-OTHER_HOLDS = [OLD_DISK_HOLD, (34, 104), (21, 0), (12, 2), (13, 2), (1, 0)]
 
 TRUE = "(false || true)"
 NEVER_TRUE = st.sampled_from(["(false)", "(Misspelt > 1)", '("a" > 1)', '("text")'])
@@ -63,68 +52,6 @@ def model(rules, base, endings):
         if memory and ladder:
             request = ladder.next_request(request)
     return requests, "idle"
-
-
-class Schedd:
-    """Does to an ad what the schedd and the shadow do."""
-
-    def __init__(self, rules, base):
-        self.ad = classad2.ClassAd({"bps_memory": base, "JobStatus": 1})
-        for key, text in policy_commands(rules, has_memory=True).items():
-            self.ad[ATTRIBUTES.get(key, key.removeprefix("My."))] = classad2.ExprTree(text)
-        self.holds = {}
-
-    def count(self, name):
-        self.ad[name] = self.ad.get(name, 0) + 1
-
-    def is_true(self, name):
-        return name in self.ad and self.ad.eval(name) is True
-
-    def start(self):
-        kept = {
-            name: value[4:-2]
-            for name in self.ad
-            if isinstance(value := self.ad[name], str) and "$$(" in value
-        }
-        self.ad.update({f"MATCH_EXP_{name}": str(self.ad.eval(inner)) for name, inner in kept.items()})
-        self.count("NumShadowStarts")
-        self.ad["JobStatus"] = 2
-        assert not self.is_true("periodic_remove")
-        return self.ad.eval("RequestMemory")
-
-    def hold(self, code, subcode, reason="Resubmit with a higher request_memory."):
-        self.holds[NAMES[code]] = self.holds.get(NAMES[code], 0) + 1
-        self.count("NumHolds")
-        self.ad["NumHoldsByReason"] = classad2.ClassAd(self.holds)
-        self.ad.update(
-            {"JobStatus": 5, "LastJobStatus": 2, "HoldReasonCode": code, "HoldReasonSubCode": subcode}
-        )
-        self.ad["HoldReason"] = reason
-        release, remove = self.is_true("periodic_release"), self.is_true("periodic_remove")
-        assert not (release and remove)
-        if code == 1:
-            assert (release, remove) == (False, False)
-        elif not release:
-            return "left" if remove else "held"
-        del self.ad["HoldReasonCode"], self.ad["HoldReasonSubCode"], self.ad["HoldReason"]
-        self.ad["LastHoldReason"] = reason
-        self.ad.update({"JobStatus": 1, "LastHoldReasonCode": code, "LastHoldReasonSubCode": subcode})
-        return "idle"
-
-    def end(self, kind, value):
-        if value != (13, 2):  # That job never got its input.
-            self.count("NumJobStarts")
-        if kind == "hold":
-            return self.hold(*value)
-        if kind == "evict":
-            return "idle"
-        self.count("NumJobCompletions")
-        self.ad.update(
-            {"ExitBySignal": kind == "signal", "ExitSignal" if kind == "signal" else "ExitCode": value}
-        )
-        if self.is_true("on_exit_hold"):
-            return self.hold(3, 34)
-        return "left" if self.is_true("on_exit_remove") else "idle"
 
 
 @settings(max_examples=600)

@@ -53,6 +53,8 @@ JOIN_PREFIX = "wms_shared_parents_"
 LAZY_NODE = "wms_lazy_payload"
 CONTROL_SUFFIX = "_ctrl"
 PROVISIONING_NODE = "provisioningJob"
+LEARNING_NODE = "wms_learn_memory"
+SERVICE_NODES = (PROVISIONING_NODE, LEARNING_NODE)
 
 # Exit codes of ``etc/node.sh``, and of a sub-DAG that aborts the whole run.
 DEFERRED_EXIT = 96
@@ -70,6 +72,8 @@ MEMORY_BASE = "bps_memory"
 MEMORY_REACHED = "bps_memory_reached"
 MEMORY_TUNED = "bps_memory_tuned"
 MEMORY_TUNED_AT = "bps_memory_tuned_at"
+MEMORY_LEARNED = "bps_memory_learned"
+MEMORY_FIRST = "bps_memory_first"
 MEMORY_AT_START = "bps_memory_at_start"
 MEMORY_LIMIT = "bps_memory_limit"
 MEMORY_LIMIT_SETTING = "bps_memory_limit_setting"

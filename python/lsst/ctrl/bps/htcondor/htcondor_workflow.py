@@ -14,6 +14,7 @@ from .dag.model import HTCDag, RunPlan
 from .dag.writer import write_run
 from .errors import PluginError
 from .manage.batch_submission import add_to_control_run
+from .manage.learning_start import LearningStart, start_learning, write_learning_start
 from .pool.session import Session
 from .translate.workflow import check_directory, plan_run
 
@@ -48,6 +49,7 @@ class HTCondorWorkflow(BaseWmsWorkflow):
     def __init__(self, name: str, config: BpsConfig | None = None) -> None:
         super().__init__(name, config)
         self._plan = RunPlan(HTCDag(name))
+        self._learning: LearningStart | None = None
 
     @property
     def dag(self) -> HTCDag:
@@ -88,6 +90,8 @@ class HTCondorWorkflow(BaseWmsWorkflow):
         workflow.service_class = service_class
         attrs = {"bps_wms_service": service_class, "bps_wms_workflow": f"{cls.__module__}.{cls.__qualname__}"}
         workflow._plan = plan_run(config, generic_workflow, os.fspath(out_prefix), attrs, _largest_slot)
+        if workflow._plan.learning:
+            workflow._learning = start_learning(workflow._plan.learning, workflow._plan.earlier_runs)
         return workflow
 
     def write(self, out_prefix: str) -> None:
@@ -108,6 +112,8 @@ class HTCondorWorkflow(BaseWmsWorkflow):
         root = os.path.realpath(out_prefix)
         check_directory(root)
         try:
+            if self._learning:
+                write_learning_start(Path(root), self._learning)
             write_run(self._plan, Path(root))
         except OSError as error:
             raise PluginError(f"Cannot write the run to {root}: {error}") from None

@@ -15,7 +15,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from .. import conventions
-from ..memory.ladder import Ladder
+from ..memory.ladder import Ladder, learns
 from ..rundir.run import Job, Run
 from ..rundir.submitfile import read_commands
 
@@ -60,7 +60,8 @@ def find_ladder_fault(job: Job, commands: Mapping[str, str]) -> LadderFault | No
         expected = ladder.next_request(before.request)
         if after.memory and after.memory <= before.request < expected:
             return LadderFault.FROZEN
-        if after.request and after.request != expected:
+        # A job that learns may skip rungs, or climb from one below its request.
+        if after.request and after.request != expected and not learns(commands):
             return LadderFault.OTHER_STEPS
     return None
 

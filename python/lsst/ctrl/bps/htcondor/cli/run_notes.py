@@ -10,6 +10,7 @@ from ..analysis.errors_across_tasks import ErrorAcrossTasks, errors_across_tasks
 from ..analysis.ladder_checks import LadderFault, OverruledLadder
 from ..analysis.shared_causes import SharedDiagnosis
 from ..manage import run_messages
+from ..manage.learning_messages import describe_broken_learning
 from ..rundir.dagfile import PAYLOAD_KINDS
 from ..rundir.provisioning_job import provisioning_status
 from ..text import printable
@@ -102,6 +103,7 @@ def shared_notes(diagnosis: SharedDiagnosis) -> list[str]:
 def own_notes(run: Run, diagnosis: Diagnosis) -> list[str]:
     """Return those notes about a run that `shared_notes` does not sum up."""
     notes = [*run_messages.describe_standstill(run), *_dagman_notes(run), *_provisioning_notes(run)]
+    notes += describe_broken_learning(run)
     notes += map(_ladder_note, diagnosis.overruled_ladders[:_MOST_OF_A_KIND])
     if others := diagnosis.overruled_ladders[_MOST_OF_A_KIND:]:
         notes.append(

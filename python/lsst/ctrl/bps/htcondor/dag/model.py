@@ -8,6 +8,7 @@ import dataclasses
 from collections.abc import Collection, Iterator, Mapping
 
 from ..conventions import ENTRY_PREFIX
+from ..rundir.learning_plan import LearningPlan
 
 
 @dataclasses.dataclass(slots=True, eq=False)
@@ -19,6 +20,9 @@ class Description:
 
     commands: dict[str, str]
     """Values as the submit language spells them."""
+
+    optional_include: str = ""
+    """A file with further commands, relative to the run directory. The jobs can do without it."""
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -150,8 +154,16 @@ class HTCDag:
     service: HTCJob | None = None
     """The job that runs beside the others for as long as the DAG does."""
 
+    learning_job: HTCJob | None = None
+    """The job that learns memory. It runs as `service` does, and is not among `all_jobs`."""
+
     children: dict[str, Collection[str]] = dataclasses.field(default_factory=dict)
     """For each node, the nodes that wait for it."""
+
+    @property
+    def services(self) -> list[HTCJob]:
+        """The jobs of its SERVICE nodes."""
+        return [job for job in (self.service, self.learning_job) if job is not None]
 
     def walk(self) -> Iterator[HTCDag]:
         """Go through this DAG and those inside it.
@@ -212,6 +224,12 @@ class RunPlan:
 
     seed_files: dict[str, str] = dataclasses.field(default_factory=dict)
     """Files elsewhere to write, unless they exist."""
+
+    learning: LearningPlan | None = None
+    """The labels that learn their memory. `write_run` leaves their files to its caller."""
+
+    earlier_runs: dict[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
+    """For each of those labels that has any, the runs that it learns from."""
 
     per_job_files: bool = False
     """Whether each job gets a whole submit file of its own."""

@@ -5,6 +5,9 @@ memoryLimit: 491520
 executeMachinesPattern: ".*worker.*"
 releaseExpr: ""
 enforceWalltime: false
+learnMemory: false
+learnMemoryInterval: 60
+learnMemoryFrom: []
 
 # An empty nodeset lets a job run on any machine.
 nodeset: ""

@@ -44,6 +44,17 @@ exit_if_job_failed() {
 
 mode=$1 node=$2
 shift 2
+
+# counted FAILED_COUNT DAG_STATUS RETURN WORD...: the same as "final", for a run with a service job.
+# If only that job has failed, the DAG's status is 2, and no node is counted as failed.
+if [ "$mode" = counted ]; then
+    failed_count=$1 dag_status=$2
+    shift 2
+    [ "$dag_status" = 2 ] && [ "$failed_count" = 0 ] && dag_status=0
+    mode=final
+    set -- "$dag_status" "$@"
+fi
+
 case $mode in
 pre) # WORD...: run the user's preCmdline.
     run_command "$node.pre.out" "$@" || exit 1

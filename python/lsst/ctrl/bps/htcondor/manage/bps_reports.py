@@ -17,6 +17,7 @@ from ..rundir.run import Job, Run
 from ..summaries import pack_counts
 from ..text import printable, without_ids
 from . import job_ads, run_messages
+from .learning_messages import describe_broken_learning
 
 _HAS_SITE = "site" in {field.name for field in dataclasses.fields(WmsRunReport)}  # Not in older bps.
 _MOST_REASONS = 10
@@ -94,6 +95,7 @@ def _specific_info(run: Run, troubled: list[Job]) -> WmsSpecificInfo:
     _add_warnings(info, "submit_error", run_messages.describe_submit_failures(run, failures))
     _add_warnings(info, "dagman_error", run_messages.describe_dagman_failures(run))
     _add_warnings(info, "standstill", run_messages.describe_standstill(run))
+    _add_warnings(info, "learning", describe_broken_learning(run))
     return info
 
 

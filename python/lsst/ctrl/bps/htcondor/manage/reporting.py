@@ -9,7 +9,7 @@ from pathlib import Path
 from lsst.ctrl.bps import WmsRunReport, WmsStates
 
 from .. import expressions
-from ..conventions import PROVISIONING_NODE
+from ..conventions import SERVICE_NODES
 from ..errors import PluginError
 from ..garbage_collection import in_bulk
 from ..pool.schedd import Ad, Schedd, job_id
@@ -24,7 +24,7 @@ _IS_PAYLOAD = expressions.all_of(
     constraints.IS_BPS,
     "DAGManJobId isnt undefined",
     f"!({constraints.IS_DAGMAN})",
-    f'DAGNodeName =!= "{PROVISIONING_NODE}"',
+    *(f'DAGNodeName =!= "{node}"' for node in SERVICE_NODES),
 )
 
 

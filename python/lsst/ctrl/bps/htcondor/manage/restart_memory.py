@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from .. import conventions
 from ..dag import syntax
-from ..memory.ladder import Ladder
+from ..memory.ladder import Ladder, learns
 from ..rundir.dagfile import submit_paths
 from ..rundir.job_records import Outcome, Try
 from ..rundir.run import Job
@@ -46,6 +47,16 @@ def _rung_reached(ladder: Ladder, kills: Sequence[Try]) -> int | None:
     return max(rungs, default=None)
 
 
+def _rung_reached_with_learning(job: Job, kills: Sequence[Try]) -> int | None:
+    """Return the request that the kills of a job that learns have earned it.
+
+    Such a job climbs the user's ladder and not that of its first request, so
+    only its next try shows what a kill has earned. Without one, it starts where it stopped.
+    """
+    next_tries = {id(before): after for before, after in itertools.pairwise(job.tries)}
+    return max(filter(None, (next_tries.get(id(kill), kill).memory for kill in kills)), default=None)
+
+
 def _kills_since_tuning(job: Job, commands: Mapping[str, str], tuning: Tuning | None) -> list[Try]:
     """Return the kills that still count. A tuning starts the ladder anew."""
     if tuning is None:
@@ -63,7 +74,13 @@ def _kills_since_tuning(job: Job, commands: Mapping[str, str], tuning: Tuning | 
 
 def _our_variables(job: Job, commands: Mapping[str, str], tuning: Tuning | None) -> list[tuple[str, str]]:
     ladder = Ladder.from_commands(commands)
-    reached = _rung_reached(ladder, _kills_since_tuning(job, commands, tuning)) if ladder else None
+    if ladder is None:
+        return []
+    kills = _kills_since_tuning(job, commands, tuning)
+    if learns(commands) and tuning is None:
+        reached = _rung_reached_with_learning(job, kills)
+    else:
+        reached = _rung_reached(ladder, kills)
     return [(f"My.{conventions.MEMORY_REACHED}", str(reached))] if reached else []
 
 

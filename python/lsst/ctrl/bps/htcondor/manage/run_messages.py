@@ -54,7 +54,7 @@ def describe_submit_failures(run: Run, failures: list[SubmitFailure]) -> list[st
     """Return a sentence for each reason for which DAGMan could not submit nodes."""
     groups: dict[tuple[bool, str], list[SubmitFailure]] = {}
     for failure in failures:
-        if failure.node != conventions.PROVISIONING_NODE:  # It has a line of its own.
+        if failure.node not in conventions.SERVICE_NODES:  # Those have lines of their own.
             is_final = failure.gave_up or run.status.is_over
             groups.setdefault((is_final, without_ids(failure.reason)), []).append(failure)
     largest_first = sorted(groups.items(), key=lambda item: len(item[1]), reverse=True)

@@ -84,7 +84,7 @@ def failed_transfers_exceed(limit: str) -> str:
     return f"{_IS_IDLE_OR_RUNNING} && {evictions} - {count_of_holds(*reasons)} > {limit}"
 
 
-def _holds_by_pool() -> str:
+def holds_by_pool() -> str:
     """Return the number of holds that no person asked for.
 
     For example, it is 1 after one kill for memory and one ``condor_hold``.
@@ -102,7 +102,7 @@ def _exits_and_holds() -> str:
     with the end of a glidein are left out.
     """
     exits = f"(NumJobCompletions ?: 0) - {excused_exits()}"
-    return f"{exits} + {_holds_by_pool()} - {count_of_holds('JobPolicy')}"
+    return f"{exits} + {holds_by_pool()} - {count_of_holds('JobPolicy')}"
 
 
 def failures_counted() -> str:
@@ -113,7 +113,7 @@ def failures_counted() -> str:
     which `_exits_and_holds` misses. For example, after three of those the
     result is still 3, because it is never below the number of holds.
     """
-    return f"max({{{_holds_by_pool()}, {_exits_and_holds()}}})"
+    return f"max({{{holds_by_pool()}, {_exits_and_holds()}}})"
 
 
 def _tries() -> str:
@@ -125,7 +125,12 @@ def _tries() -> str:
     return f"max({{NumShadowStarts ?: {FAILURES_COUNTED}, NumJobStarts ?: 0}})"
 
 
-def failures() -> str:
+def is_held_while_idle() -> str:
+    """Return whether the job is held, and was waiting for a machine when that happened."""
+    return f"{_IS_HELD} && {_WAS_IDLE}"
+
+
+def failures(free: str | None = None) -> str:
     """Return the number of tries that ended badly, which ``numberOfRetries`` bounds.
 
     The schedd may count one hold of a running job several times. For example,
@@ -133,7 +138,11 @@ def failures() -> str:
 
     A job that is held while it is idle has had no try. Its holds count in
     full, or it would be held and released for ever.
+
+    ``free`` is the part of `failures_counted` that comes from one try which does not count.
     """
-    held_while_idle = f"{_IS_HELD} && {_WAS_IDLE}"
-    at_most_one_per_try = f"min({{{FAILURES_COUNTED}, {_tries()}}})"
-    return f"{held_while_idle} ? {FAILURES_COUNTED} : {at_most_one_per_try}"
+    counted, tries = FAILURES_COUNTED, _tries()
+    if free:
+        counted = f"{counted} - {free}"
+        tries = f"{tries} - min({{{free}, 1}})"
+    return f"{is_held_while_idle()} ? {counted} : min({{{counted}, {tries}}})"

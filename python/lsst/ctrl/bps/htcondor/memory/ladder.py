@@ -9,12 +9,17 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Mapping
 
-from ..conventions import MEMORY_LIMIT, MEMORY_LIMIT_SETTING, MEMORY_MULTIPLIER, MEMORY_TUNED
+from ..conventions import MEMORY_FIRST, MEMORY_LIMIT, MEMORY_LIMIT_SETTING, MEMORY_MULTIPLIER, MEMORY_TUNED
 
 
 def has_our_request(commands: Mapping[str, str]) -> bool:
     """Say whether the memory request in a submit file is of this plugin's making, and so can be tuned."""
     return MEMORY_TUNED in commands.get("request_memory", "")
+
+
+def learns(commands: Mapping[str, str]) -> bool:
+    """Say whether the jobs of a submit file may begin with a learned request."""
+    return f"My.{MEMORY_FIRST}" in commands
 
 
 @dataclasses.dataclass(frozen=True, slots=True)

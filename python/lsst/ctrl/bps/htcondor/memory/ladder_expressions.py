@@ -25,7 +25,9 @@ from .sigterm_expressions import last_exit_is_excused
 # Job attributes that only these expressions use.
 _HOLDS = "bps_holds"
 _HOLDS_AT_START = "bps_holds_at_start"
-_STEPS = "bps_memory_steps"
+
+STEPS = "bps_memory_steps"
+"""The job attribute that holds `_steps`."""
 
 
 def base() -> str:
@@ -40,7 +42,7 @@ def base() -> str:
     return f"max({{{configured}, {reached}}})"
 
 
-def _limit() -> str:
+def limit() -> str:
     """Return the most that the job asks for, as in `Ladder.tuned`.
 
     For example, a limit of 1000 becomes 2000 when the job is tuned to 2000.
@@ -48,7 +50,7 @@ def _limit() -> str:
     return f"max({{{conventions.MEMORY_LIMIT}, {conventions.MEMORY_TUNED} ?: 0}})"
 
 
-def _remember_at_start(expression: str) -> str:
+def remember_at_start(expression: str) -> str:
     """Return a value that makes the schedd record ``expression`` at each start.
 
     For example, ``a = "$$([1 + 1])"`` gives ``MATCH_EXP_a = "2"``.
@@ -57,7 +59,7 @@ def _remember_at_start(expression: str) -> str:
 
 
 def _remembered(attribute: str) -> str:
-    """Return the name under which `_remember_at_start` keeps an attribute."""
+    """Return the name under which `remember_at_start` keeps an attribute."""
     return f"MATCH_EXP_{attribute}"
 
 
@@ -121,8 +123,8 @@ def _request() -> str:
 
     For example, a step from 256 to 512 gives 384 if that is the limit.
     """
-    at_least_base = f"max({{{base()}, {_rung(_STEPS)}}})"
-    return f"int(min({{{at_least_base}, {_limit()}}}))"
+    at_least_base = f"max({{{base()}, {_rung(STEPS)}}})"
+    return f"int(min({{{at_least_base}, {limit()}}}))"
 
 
 def was_below_limit() -> str:
@@ -132,8 +134,8 @@ def was_below_limit() -> str:
     its step, so that step is taken off again. For example, with a limit of
     384 it is true after a kill at 256, and false after a kill at 384.
     """
-    steps_before_hold = f"max({{0, {_STEPS} - 1}})"
-    return f"{_rung(steps_before_hold)} < {_limit()}"
+    steps_before_hold = f"max({{0, {STEPS} - 1}})"
+    return f"{_rung(steps_before_hold)} < {limit()}"
 
 
 def _died_of_signal(is_final_exit: str) -> str:
@@ -183,9 +185,9 @@ def ladder_commands(ladder: Ladder, is_final_exit: str) -> dict[str, str]:
         f"My.{conventions.MEMORY_LIMIT}": str(ladder.limit),
         f"My.{conventions.MEMORY_LIMIT_SETTING}": f'"{ladder.limit_setting}"',
         f"My.{_HOLDS}": _holds_that_may_be_memory(),
-        f"My.{_STEPS}": _steps(),
-        f"My.{_HOLDS_AT_START}": _remember_at_start(_HOLDS),
-        f"My.{conventions.MEMORY_AT_START}": _remember_at_start("RequestMemory"),
+        f"My.{STEPS}": _steps(),
+        f"My.{_HOLDS_AT_START}": remember_at_start(_HOLDS),
+        f"My.{conventions.MEMORY_AT_START}": remember_at_start("RequestMemory"),
         "request_memory": _request(),
         # Only a hold moves the ladder, so a death by signal is turned into one.
         "on_exit_hold": f"({_died_of_signal(is_final_exit)}) && !{last_exit_is_excused()}",

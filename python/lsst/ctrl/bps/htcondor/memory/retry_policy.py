@@ -15,7 +15,7 @@ import dataclasses
 from .. import conventions
 from ..expressions import all_of, any_of
 from . import hold_expressions as holds
-from . import ladder_expressions
+from . import ladder_expressions, learned_expressions
 from .ladder import Ladder
 from .sigterm_expressions import sigterm_commands
 
@@ -23,6 +23,17 @@ _MAY_RETRY = "bps_may_retry"
 
 # A failed transfer may be the machine's fault, so even a job without retries gets this many.
 _LEAST_TRANSFER_RETRIES = 3
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Learning:
+    """How far a job follows what is learned about its label's memory."""
+
+    limit: int
+    """The largest learned request, in MiB. With a ladder, this is the ladder's limit."""
+
+    may_lower: bool
+    """Whether it may get less than the user asks for. That takes a ladder."""
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -43,6 +54,14 @@ class RetryPolicy:
 
     remove_conditions: tuple[str, ...] = ()
     """The user's own conditions for removing a job, each in parentheses."""
+
+    learning: Learning | None = None
+    """`None` if the job's first request is always the user's."""
+
+    @property
+    def has_trials(self) -> bool:
+        """Whether the job's first try may ask for less than the user does, and is then free."""
+        return self.learning is not None and self.learning.may_lower
 
 
 def _is_true(condition: str) -> str:
@@ -68,7 +87,10 @@ def _leaves_queue_on_exit(policy: RetryPolicy) -> str:
     For example, with two retries it is true after the third exit with code 1.
     """
     ended_for_good = f"ExitBySignal =!= true && ({_is_final_exit(policy)})"
-    return f"{ended_for_good} || {holds.FAILURES} > JobMaxRetries"
+    is_finished = f"{ended_for_good} || {holds.FAILURES} > JobMaxRetries"
+    if policy.has_trials:
+        return all_of(is_finished, f"!({learned_expressions.trial_has_failed()})")
+    return is_finished
 
 
 def _hold_is_retryable(policy: RetryPolicy) -> str:
@@ -76,10 +98,13 @@ def _hold_is_retryable(policy: RetryPolicy) -> str:
 
     For example, it is true of a hold for memory, and false of one for a
     missing input file, unless the user's own condition says otherwise.
+
+    Any hold of a trial is retried, because a site's own rule for memory can have any code.
     """
     output_was_lost = holds.is_held_with_code(conventions.OUTPUT_HOLD)
     user_wants_release = [_is_true(condition) for condition in policy.release_conditions]
-    return any_of(conventions.HELD_FOR_MEMORY, output_was_lost, *user_wants_release)
+    ended_trial = learned_expressions.is_held_in_trial() if policy.has_trials else None
+    return any_of(conventions.HELD_FOR_MEMORY, output_was_lost, ended_trial, *user_wants_release)
 
 
 def _may_retry(policy: RetryPolicy) -> str:
@@ -91,7 +116,8 @@ def _may_retry(policy: RetryPolicy) -> str:
     has_retries_left = f"{holds.FAILURES} <= JobMaxRetries"
     if policy.ladder is None:
         return all_of(has_retries_left)
-    can_get_enough_memory = f"!{conventions.HELD_FOR_MEMORY} || {ladder_expressions.was_below_limit()}"
+    rules = learned_expressions if policy.learning else ladder_expressions
+    can_get_enough_memory = f"!{conventions.HELD_FOR_MEMORY} || {rules.was_below_limit()}"
     return all_of(has_retries_left, can_get_enough_memory)
 
 
@@ -163,10 +189,12 @@ def policy_commands(policy: RetryPolicy, has_memory: bool) -> dict[str, str]:
     commands = {}
     if policy.ladder is not None:
         commands = ladder_expressions.ladder_commands(policy.ladder, _is_final_exit(policy))
+    elif policy.learning is not None:
+        commands = learned_expressions.commands_without_ladder(policy.learning.limit)
     elif has_memory:
         commands = {"request_memory": ladder_expressions.base()}
     commands |= sigterm_commands()
-    return commands | {
+    commands |= {
         "My.JobMaxRetries": str(policy.retries),
         f"My.{holds.FAILURES_COUNTED}": holds.failures_counted(),
         f"My.{holds.FAILURES}": holds.failures(),
@@ -179,3 +207,6 @@ def policy_commands(policy: RetryPolicy, has_memory: bool) -> dict[str, str]:
         "periodic_release": _should_release(),
         "periodic_remove": _should_remove(policy),
     }
+    if policy.ladder is not None and policy.learning is not None:
+        commands |= learned_expressions.learning_commands(policy.learning.may_lower)
+    return commands

@@ -35,15 +35,15 @@ def _last_exit_was_sigterm() -> str:
     return f"(ExitBySignal =?= true ? ExitSignal =?= {number} : ExitCode =?= {128 + number})"
 
 
-def _at_last_start(attribute: str) -> str:
-    """Return the value that an attribute had when the job last started, or 0 before its first start.
+def at_last_start(attribute: str, before_first: str = "0") -> str:
+    """Return the value that an attribute had when the job last started, or else ``before_first``.
 
     A job's exit is judged by its shadow, the process that looks after it on the submit machine. In
     the shadow's copy of the ad, ``a_at_start`` has become the number itself, and ``MATCH_EXP_a_at_start``
     may be one start behind. In the schedd's ad, only the latter is a number.
     """
     in_shadow = f"int({attribute}_at_start)"
-    in_schedd = f"int(MATCH_EXP_{attribute}_at_start ?: 0)"
+    in_schedd = f"int(MATCH_EXP_{attribute}_at_start ?: {before_first})"
     return f"(isInteger({in_shadow}) ? {in_shadow} : {in_schedd})"
 
 
@@ -54,8 +54,8 @@ def _sigterms() -> str:
     other exits still stands, and if it was not, the count of SIGTERMs does. For example, the result
     is 2 after three exits, if the latest was by SIGTERM and one other exit was known at the start.
     """
-    all_but_the_others = f"{_EXITS} - {_at_last_start(_OTHER_EXITS)}"
-    return f"{_last_exit_was_sigterm()} ? {all_but_the_others} : {_at_last_start(_SIGTERMS)}"
+    all_but_the_others = f"{_EXITS} - {at_last_start(_OTHER_EXITS)}"
+    return f"{_last_exit_was_sigterm()} ? {all_but_the_others} : {at_last_start(_SIGTERMS)}"
 
 
 def excused_exits() -> str:

@@ -134,6 +134,10 @@ class Schedd:
         limit = self._call("number_setting", name="SYSTEM_MAX_RELEASES")
         return limit if limit is not None and limit >= 0 else None
 
+    def text_setting(self, name: str) -> str:
+        """Return a setting of the schedd's own, which is empty if it has none or does not say."""
+        return str(self._call("text_setting", name=name))
+
     def act(self, action: str, constraint: str, reason: str) -> Ad:
         """Apply a ``JobAction``, such as ``Hold``. If the call is repeated, return the last totals."""
         return dict(self._call("act", action=action, constraint=constraint, reason=reason))

@@ -203,6 +203,14 @@ def default_concurrency_limit() -> int | None:
     return min(sizes, default=0) or None
 
 
+def text_setting(schedd: str | None, name: str) -> str:
+    """Return a text in a schedd's own configuration, which is empty if it does not say."""
+    try:
+        return str(htcondor2.RemoteParam(_locate(schedd))[name])
+    except (KeyError, htcondor2.HTCondorException):
+        return ""
+
+
 def act(schedd: str | None, action: str, constraint: str, reason: str) -> Ad:
     """Remove, hold or release jobs, and return the totals."""
     # The bindings drop a reason that comes without a subcode.

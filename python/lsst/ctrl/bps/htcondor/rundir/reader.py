@@ -8,7 +8,7 @@ from pathlib import Path
 
 from lsst.ctrl.bps import WmsStates
 
-from ..conventions import ENTRY_PREFIX
+from ..conventions import ENTRY_PREFIX, LEARNING_NODE
 from ..errors import BadInputError
 from ..garbage_collection import in_bulk
 from . import dagman_output
@@ -85,6 +85,8 @@ class _Reading:
         layout, status, start = self._layout, self._status, time.monotonic()
         top = self._read_dag(layout.dag, status.state, outer=()) or Dag(DagFile(layout.dag))
         recorded = status.info.ad if status.info else {}
+        service_kind = Kind.SERVICE  # Looking it up for each job would be slow.
+        services = [job for job in top.jobs if job.node.kind is service_kind]
         run = Run(
             layout=layout,
             status=status,
@@ -92,7 +94,8 @@ class _Reading:
             | top.file.attrs,
             top=top,
             jobs=tuple([job for dag in top.walk() for job in dag.jobs if job.node.kind in PAYLOAD_KINDS]),
-            service=next((job for job in reversed(top.jobs) if job.node.kind is Kind.SERVICE), None),
+            service=next((job for job in reversed(services) if job.node.node != LEARNING_NODE), None),
+            learning_job=next((job for job in services if job.node.node == LEARNING_NODE), None),
         )
         warnings = describe_damage(self._damage) if status.state is not WmsStates.UNREADY else status.warnings
         warnings += self._warnings

@@ -183,6 +183,9 @@ class Run:
     service: Job | None
     """The provisioning job."""
 
+    learning_job: Job | None = None
+    """The job that learns memory."""
+
     warnings: tuple[str, ...] = ()
     obstacles: Mapping[str, Obstacle] = dataclasses.field(default_factory=dict)
     """By job id, why a held job is not released after all."""
@@ -224,6 +227,7 @@ class Run:
             top=self.top.with_jobs(replacements),
             jobs=tuple(replacements.get(id(job), job) for job in self.jobs),
             service=replacements.get(id(self.service), self.service),
+            learning_job=replacements.get(id(self.learning_job), self.learning_job),
         )
 
     def seconds_since_last_event(self) -> float:

@@ -26,6 +26,7 @@ from . import (
     condor_profile,
     job_fields,
     launcher,
+    learning,
     placeholders,
     policy_overrides,
     resource_requests,
@@ -147,6 +148,7 @@ class JobTranslator:
         self._kinds: dict[object, _Kind] = {}
         self._settings: dict[tuple[str, str | None, str | None], LabelSettings] = {}
         self._files_by_stem: Counter[str] = Counter()
+        self.learners = learning.Learners(submit_directory)
         self.job_counts: Counter[str] = Counter()
         self.quanta_counts: Counter[str] = Counter()
 
@@ -230,6 +232,8 @@ class JobTranslator:
         policy = resource_requests.retry_policy(context, job, settings)
         policy = policy_overrides.with_user_conditions(policy, user_commands)
         user_commands = policy_overrides.without_conditions(user_commands)
+        policy = learning.with_learning(context, job, policy, settings, user_commands)
+        user_commands |= learning.requirements(policy, user_commands)
 
         inherits_variables = settings.shell_template is None
         uses_launcher = (
@@ -263,6 +267,9 @@ class JobTranslator:
         commands = condor_profile.without_replaced(commands, user_commands) | user_commands
         commands |= commands_to_keep_semicolons(commands)
 
+        description = Description(self._new_submit_path(job.label), commands)
+        self.learners.add(summary_label(job.label), description, policy, settings)
+
         return _Kind(
             first_job=first_job,
             first_files=files,
@@ -273,7 +280,7 @@ class JobTranslator:
             ladder=policy.ladder,
             user_commands=user_commands,
             uses_launcher=uses_launcher,
-            description=Description(self._new_submit_path(job.label), commands),
+            description=description,
             options=job_fields.node_options(job, settings, command_line),
         )
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 from typing import Any
 
 from .. import expressions
@@ -24,6 +25,8 @@ class LabelSettings:
     site: str
     memory_limit: int | None
     max_running: int | None
+    learn_memory: bool
+    earlier_runs: tuple[str, ...]
     machines_pattern: str
     release_condition: str | None
     overwrite_files: bool
@@ -49,6 +52,19 @@ def _directory_template(lookup: Lookup, label: str) -> str:
     return yaml_values.text("subDirTemplate", template)
 
 
+def _earlier_runs(lookup: Lookup) -> tuple[str, ...]:
+    """Return ``learnMemoryFrom``, which is one run or a list of them."""
+    written = lookup.raw("learnMemoryFrom")
+    if yaml_values.is_unset(written):
+        return ()
+    runs = written if isinstance(written, list | tuple) else [written]
+    for run in runs:
+        is_id_or_path = isinstance(run, str | int | float | os.PathLike) and not isinstance(run, bool)
+        if not is_id_or_path or yaml_values.is_unset(run):
+            yaml_values.refuse("learnMemoryFrom", written, "a list of run directories or ids")
+    return tuple(lookup.fill(str(run), ("learnMemoryFrom",)) for run in runs)
+
+
 def read_label_settings(lookup: Lookup, label: str) -> LabelSettings:
     """Return a label's settings, or raise `BadInputError` for the one that is wrong."""
     make_command = lookup.flag("bpsMakeCommand", default=True)
@@ -58,6 +74,8 @@ def read_label_settings(lookup: Lookup, label: str) -> LabelSettings:
         site=yaml_values.text("computeSite", lookup.site),
         memory_limit=yaml_values.integer("memoryLimit", lookup.get("memoryLimit"), low=1),
         max_running=yaml_values.integer("maxRunning", lookup.get("maxRunning"), low=1),
+        learn_memory=lookup.flag("learnMemory"),
+        earlier_runs=_earlier_runs(lookup),
         machines_pattern=lookup.text("executeMachinesPattern") or ".*worker.*",
         release_condition=expressions.checked(release, "releaseExpr") if release else None,
         overwrite_files=lookup.flag("overwriteJobFiles", default=True),

@@ -17,8 +17,9 @@ from ..dag import names
 from ..dag.model import HTCDag, RunPlan
 from ..errors import BadInputError
 from ..garbage_collection import in_bulk
+from ..rundir.learning_plan import LearningPlan
 from ..summaries import pack_counts, summary_label
-from . import condor_profile, graph, launcher, yaml_values
+from . import condor_profile, graph, launcher, learning_job, service_nodes, yaml_values
 from .config_lookup import Lookup
 from .dagman_config import dagman_config
 from .jobs import JobTranslator
@@ -53,6 +54,7 @@ def check_settings(config: BpsConfig) -> None:
     lookup = Lookup(config)
     dagman_config(lookup, _ignore_warning)
     lookup.flag(launcher.SETTING)
+    learning_job.read_interval(config)
     if lookup.flag("provisionResources"):
         read_provisioning(config, _ignore_warning)
 
@@ -96,10 +98,41 @@ def _run_attributes(dag: HTCDag, workflow: Any, translator: JobTranslator) -> di
     return attrs
 
 
+def _has_control_dag(context: Context) -> bool:
+    """Say whether the workflow is the payload of a batch submission, whose control DAG has the services."""
+    control_name = names.file_name(context.workflow.name + conventions.CONTROL_SUFFIX)
+    return os.path.exists(f"{context.root}/{control_name}.dag")
+
+
+def _may_any_label_learn(config: BpsConfig) -> bool:
+    """Say whether ``learnMemory`` is on for any label, while the payload's labels are not yet known."""
+    top_level = yaml_values.mapping("The configuration", config)
+    labels = ["any label"]
+    for section in ("pipetask", "cluster"):
+        labels += yaml_values.mapping(section, top_level.get(section))
+    sites = [None, *yaml_values.mapping("site", top_level.get("site"))]
+    return any(Lookup(config, label, site).flag("learnMemory") for label in labels for site in sites)
+
+
+def _add_learning(context: Context, translator: JobTranslator, submit_directory: str) -> None:
+    """Add the plan for the labels that learn their memory, and the learning job if the run needs one."""
+    plan = context.plan
+    interval = learning_job.read_interval(context.config)
+    labels = translator.learners.labels(plan.dag)
+    if conventions.LAZY_NODE in plan.dag.children:
+        needs_job = _may_any_label_learn(context.config)
+    else:
+        needs_job = any(label.is_live for label in labels.values()) and not _has_control_dag(context)
+    if needs_job:
+        learning_job.add_learning_job(plan, submit_directory)
+    if labels:
+        plan.learning = LearningPlan(interval, labels)
+        plan.earlier_runs = translator.learners.earlier_runs
+
+
 def _add_provisioning(context: Context, provisioning: Provisioning, submit_directory: str) -> None:
     """Add the provisioning job, unless the run's control DAG has one."""
-    control_name = names.file_name(context.workflow.name + conventions.CONTROL_SUFFIX)
-    if os.path.exists(f"{context.root}/{control_name}.dag"):
+    if _has_control_dag(context):
         return
     add_provisioning_job(context.plan, provisioning, submit_directory)
 
@@ -182,7 +215,12 @@ def plan_run(
         condor_profile.check_attribute("the run's attributes", name, value)
     for inner in dag.walk():
         inner.attrs = dict(dag.attrs)
+    _add_learning(context, translator, submit_directory)
     # This comes last, as it adds an attribute that only the top DAG may have.
     if provisioning is not None:
         _add_provisioning(context, provisioning, submit_directory)
+    # The payload of a batch submission replaces the control DAG's configuration file with its own.
+    is_beside_services = _has_control_dag(context) and (provisioning or _may_any_label_learn(config))
+    if dag.services or is_beside_services:
+        service_nodes.keep_from_failing_run(plan)
     return plan

@@ -1,0 +1,124 @@
+"""``learnMemoryFrom``: the requests with which a run begins, from what earlier runs measured."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from ..errors import PluginError
+from ..files import write_text
+from ..memory.earlier_runs import read_earlier_runs, starting_request
+from ..memory.evidence import Evidence
+from ..memory.next_decision import MOST_TRIES, SiteRules, decide, examine
+from ..pool.schedd import Schedd
+from ..pool.session import Session
+from ..rundir.learning_decisions import Decision, Reason, append_decision
+from ..rundir.learning_plan import LEARNING_PLAN, LearningLabel, LearningPlan
+from . import run_lookup
+from .learned_requests import read_site_rules, set_for_future_jobs
+
+_LOG = logging.getLogger(__name__)
+
+_SECONDS_FOR_A_DAEMON = 5.0
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class LearningStart:
+    """A run's plan for learning, and the decisions with which it begins."""
+
+    plan: LearningPlan
+    decisions: Sequence[Decision] = ()
+
+
+def _read_runs(runs: tuple[str, ...]) -> Mapping[str, Evidence]:
+    """Return what some runs measured, by label, and warn of those that cannot be read."""
+    directories = []
+    with Session() as session:
+        for given in runs:
+            try:
+                directories.append(run_lookup.to_directory(session, given))
+            except PluginError as error:
+                _LOG.warning("learnMemoryFrom: nothing is learned from %s. %s", given, error.message)
+    earlier = read_earlier_runs(directories)
+    for warning in earlier.warnings:
+        _LOG.warning("%s", warning)
+    return earlier.by_label
+
+
+def _ask_pool() -> tuple[SiteRules, int]:
+    """Return the local schedd's rules, and the size of the pool's largest slot or else 0."""
+    site, largest_slot = SiteRules(), 0
+    with Session() as session:
+        try:
+            schedd = Schedd(session, "", is_local=True, patience=_SECONDS_FOR_A_DAEMON, tries_again=False)
+            site = read_site_rules(schedd)
+            slots = session.slots(
+                'SlotType =!= "Dynamic"', ["TotalSlotMemory"], patience=_SECONDS_FOR_A_DAEMON
+            )
+            largest_slot = int(max((slot.get("TotalSlotMemory", 0) for slot in slots), default=0))
+        except PluginError as error:
+            _LOG.warning(
+                "learnMemoryFrom: the requests are not checked against the pool's rules and machines. %s",
+                error.message,
+            )
+    return site, largest_slot
+
+
+def _rung_that_was_needed(plan: LearningLabel, evidence: Evidence) -> int:
+    """Return the size to which the user's ladder would take the hungriest job of earlier runs."""
+    need = max(each.memory + each.killed for each in evidence.observations)
+    rung = float(plan.request)
+    while rung < min(need, plan.limit):
+        rung *= max(plan.multiplier or 2.0, 1.01)
+    return min(int(rung), plan.limit)
+
+
+def _with_evidence(plan: LearningLabel, evidence: Evidence, largest_slot: int) -> LearningLabel:
+    rung = _rung_that_was_needed(plan, evidence)
+    return dataclasses.replace(
+        plan,
+        earlier_tries=evidence.observations[-MOST_TRIES:],
+        earlier_request=starting_request(evidence, plan.request, plan.multiplier, plan.limit),
+        # A pool of glideins may have no slot at all until jobs are queued.
+        known_to_fit=min(rung, largest_slot or rung),
+    )
+
+
+def start_learning(plan: LearningPlan, earlier_runs: Mapping[str, tuple[str, ...]]) -> LearningStart:
+    """Add to a plan what earlier runs say, given those runs for each label. Nothing is written."""
+    read_runs = functools.cache(_read_runs)
+    ask_pool = functools.cache(_ask_pool)
+    labels = dict(plan.labels)
+    decisions = []
+    for label, runs in earlier_runs.items():
+        evidence = read_runs(runs).get(label)
+        if evidence is None or not evidence.observations:
+            continue
+        site, largest_slot = ask_pool()
+        labels[label] = _with_evidence(labels[label], evidence, largest_slot)
+        if decision := decide(label, labels[label], examine(labels[label], []), site, latest=None):
+            decisions.append(dataclasses.replace(decision, unmeasured=evidence.unmeasured))
+
+    if blocked := [
+        each.label for each in decisions if each.reason in (Reason.SITE_RULE, Reason.RELEASE_LIMIT)
+    ]:
+        _LOG.warning(
+            "learnMemoryFrom: these labels keep their requests, because the site's rules could make a job"
+            " fail with another: %s.",
+            ", ".join(blocked),
+        )
+    return LearningStart(dataclasses.replace(plan, labels=labels), decisions)
+
+
+def write_learning_start(root: Path, start: LearningStart) -> None:
+    """Write the plan and the first requests into a run directory that is not yet submitted."""
+    for label in start.plan.labels.values():
+        (root / label.file).parent.mkdir(parents=True, exist_ok=True)
+        set_for_future_jobs(root, label, label.request)
+    for decision in start.decisions:
+        append_decision(root, decision)
+        set_for_future_jobs(root, start.plan.labels[decision.label], decision.memory)
+    write_text(root / LEARNING_PLAN, start.plan.as_text())
