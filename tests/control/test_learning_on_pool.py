@@ -114,7 +114,7 @@ def test_no_job_fails_for_a_request_that_was_lowered(pool, scenario, tmp_path):
     assert [ad["MemoryProvisioned"] for ad in scenario.history("isr_fits")] == [128]
 
     until(lambda: not scenario.queue())
-    operate("tune", scenario.path, "isr", "--memory", 8192)
+    operate("tune", scenario.path, "--label", "isr", "--memory", 8192)
     assert scenario.restart() == "SUCCEEDED"
     assert scenario.memory("isr_broken")[2:] == scenario.memory("isr_hungry")[3:] == [8192]
 
