@@ -142,7 +142,9 @@ def test_a_cause_has_all_its_jobs_where_why_would_sample(run, monkeypatch):
 def test_a_task_in_a_cluster_is_told_its_cluster(run):
     with (run.path / "submit/isr.sub").open("a") as stream:
         stream.write('My.bps_job_quanta = "bias:1;flat:2"\n')
-    (run.path / "made_config.yaml").write_text("cluster:\n  coadd: {pipetasks: 'warp, stack'}\n  gone: 1\n")
+    (run.path / "made_config.yaml").write_text(
+        "bps_defined: {}\ncluster:\n  coadd: {pipetasks: 'warp, stack'}\n  gone: 1\n"
+    )
     for task, cluster in (("flat", "isr"), ("stack", "coadd")):
         with pytest.raises(BadInputError, match=f"inside the cluster '{cluster}'.* Give --label {cluster}"):
             select(run, Selection(labels=(task,)))

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from lsst.ctrl.bps import WmsStates
 
+from ..conventions import SIGNAL_EXITS
 from ..errors import BadInputError
 from ..garbage_collection import in_bulk
 from ..rundir.data_ids import DataId, read_tags
@@ -18,6 +19,7 @@ from .data_id_condition import Condition
 from .diagnosis import Cause, diagnose
 from .findings import FailedQuantum
 from .job_lookup import find_jobs, unknown_job_error
+from .output_findings import JobErrors
 from .output_reading import read_job_errors
 from .task_clusters import unknown_label_error
 
@@ -81,11 +83,14 @@ def runs_quanta(job: Job) -> bool:
     return not job.node.is_final and job.node.label != "pipetaskInit"
 
 
-def ran_to_its_end(job: Job) -> bool:
-    """Say whether a job exited by itself. The output of a killed job may not name all it left undone."""
-    return (
-        job.state is WmsStates.FAILED and job.exit is not None and job.hold is None and not job.exit.by_signal
-    )
+def names_all_failures(job: Job, errors: JobErrors) -> bool:
+    """Say whether a job's failed quanta, and those that wait for them, are all that it left undone."""
+    if not errors.quanta or errors.stopped_early or job.state is not WmsStates.FAILED:
+        return False
+    # If it did not exit by itself, the output may be cut off, or be that of an earlier try.
+    if job.exit is None or job.hold is not None:
+        return False
+    return not job.exit.by_signal and job.exit.code not in SIGNAL_EXITS
 
 
 def _listed(items: Iterable[str]) -> str:
@@ -168,12 +173,12 @@ class _Judge:
         self._run = run
         self._conditions = conditions
         self._tags = read_tags(run)
-        self._failed_quanta: _Quanta = {}
+        self._errors: dict[str, JobErrors] = {}
 
     def _read_outputs(self, jobs: Iterable[Job]) -> None:
-        unread = [job for job in jobs if job.node.name not in self._failed_quanta]
+        unread = [job for job in jobs if job.node.name not in self._errors]
         for job, errors in zip(unread, read_job_errors(unread), strict=True):
-            self._failed_quanta[job.node.name] = errors.quanta
+            self._errors[job.node.name] = errors
 
     def dimensions_in_tags(self) -> set[str]:
         """Return the dimensions that the tags of any job have."""
@@ -182,20 +187,25 @@ class _Judge:
     def dimensions_in_outputs(self) -> set[str]:
         """Return the dimensions that any failed quantum has."""
         self._read_outputs(self._run.jobs)
-        return {name for quanta in self._failed_quanta.values() for each in quanta for name in each.data_id}
+        return {name for errors in self._errors.values() for each in errors.quanta for name in each.data_id}
 
     def _verdict(self, data_id: DataId) -> bool | None:
         if len(self._conditions) == 1:
             return self._conditions[0].judge(data_id)
         return _any_of(condition.judge(data_id) for condition in self._conditions)
 
-    def _by_quanta(self, job: Job, quanta: Sequence[FailedQuantum]) -> tuple[FailedQuantum, ...] | None:
-        """Return those of a job's failed quanta that match. `None` means that none does, but one may."""
+    def _by_quanta(self, job: Job, of_cause: Sequence[FailedQuantum]) -> tuple[FailedQuantum, ...] | None:
+        """Return those of a job's failed quanta that match. `None` means that none does, but one may.
+
+        If causes are selected, only the quanta of those count.
+        """
+        quanta = of_cause or self._errors[job.node.name].quanta
         tags = self._tags.get(job.node.node, {})
-        verdicts = [self._verdict({**tags, **quantum.data_id}) for quantum in quanta]
+        verdicts = [self._verdict({**tags, **dict(quantum.data_id.items())}) for quantum in quanta]
         if any(verdicts):
             return tuple(quantum for quantum, verdict in zip(quanta, verdicts, strict=True) if verdict)
-        return () if quanta and None not in verdicts and ran_to_its_end(job) else None
+        is_sure = bool(of_cause) or names_all_failures(job, self._errors[job.node.name])
+        return () if is_sure and None not in verdicts else None
 
     def narrow(self, selected: Selected) -> Selected:
         """Return what is left of a selection."""
@@ -210,7 +220,7 @@ class _Judge:
             if verdict:
                 jobs.append(job)
             elif verdict is None:
-                matching = self._by_quanta(job, selected.quanta.get(name) or self._failed_quanta[name])
+                matching = self._by_quanta(job, selected.quanta.get(name, ()))
                 if matching:
                     jobs.append(job)
                     quanta[name] = matching

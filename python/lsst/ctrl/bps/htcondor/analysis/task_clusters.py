@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-import yaml
-
 from ..errors import BadInputError
-from ..files import read_text
 from ..rundir.dagfile import submit_paths
 from ..rundir.run import Run
+from ..rundir.saved_config import read_clusters
 from ..rundir.submitfile import read_commands
 from ..summaries import summary_label, unpack_counts
 from ..text import printable
@@ -28,25 +26,15 @@ def _by_submit_files(run: Run, task: str) -> Iterator[str]:
                 yield label
 
 
-def _by_configuration(run: Run, task: str) -> Iterator[str]:
-    """Yield the clusters that list a task in bps's copy of the run's configuration."""
-    for path in run.path.glob("*_config.yaml"):
-        try:
-            clusters = dict(yaml.load(read_text(path), yaml.BaseLoader)["cluster"])
-        except (OSError, yaml.YAMLError, KeyError, TypeError, ValueError):
-            continue
-        for label, settings in clusters.items():
-            tasks = str(settings.get("pipetasks", "")) if isinstance(settings, dict) else ""
-            if task in map(str.strip, tasks.split(",")):
-                yield summary_label(label)
-
-
 def clusters_of_task(run: Run, task: str) -> list[str]:
     """Return the labels of the jobs that run a task, as far as the run directory shows them."""
     found = set(_by_submit_files(run, task))
     if not found:
         # A cluster's first jobs need not have quanta of each of its tasks.
-        found = set(_by_configuration(run, task)) & set(run.jobs_by_label())
+        configured = {
+            summary_label(label) for label, tasks in read_clusters(run.path).items() if task in tasks
+        }
+        found = configured & set(run.jobs_by_label())
     return run.in_order(found)
 
 

@@ -1,0 +1,89 @@
+"""``bps-htcondor jobs``."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+
+import click
+
+from ...analysis.job_rows import job_rows
+from ...analysis.opening import OpenedRuns, open_runs
+from ...analysis.rescue_query import rescue_query
+from ...analysis.selection import Selected, Selection, select_in_runs
+from ...errors import PluginError
+from ...garbage_collection import in_bulk
+from .. import jobs_output
+from ..notes import print_notes
+from ..options import about_runs, exit_if_unreadable, runs_as_json
+from ..query_sentences import query_notes
+from ..selection_options import selecting
+
+
+def _notes(selected: Selected) -> list[str]:
+    return [*selected.warnings, *selected.run.warnings]
+
+
+def _print_query(selections: list[Selected], selection: Selection) -> bool:
+    """Print the query, and say whether it is complete."""
+    query = rescue_query(selections, selection)
+    print_notes(query_notes(query))
+    click.echo(query.text)
+    return not query.missing_jobs
+
+
+@in_bulk()
+def _print_list(opened: OpenedRuns, selections: list[Selected], form: str) -> None:
+    rows = {selected.run: job_rows(selected) for selected in selections}
+    pieces: Iterable[str] = ()
+    if form == "json":
+        each_run = [jobs_output.as_json(each.run, rows[each.run], _notes(each)) for each in selections]
+        # With indentation, Python takes several times as long.
+        pieces = (json.dumps(each_run[0] if opened.is_single else runs_as_json(opened, each_run)), "\n")
+    elif form == "csv":
+        pieces = jobs_output.as_csv(rows)
+    elif any(rows.values()):
+        pieces = jobs_output.as_table(rows, with_run=not opened.is_single)
+    else:
+        print_notes(["No job matches."])
+    for piece in pieces:
+        click.echo(piece, nl=False)
+
+
+@about_runs
+@selecting
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["table", "csv", "json", "query"]),
+    default="table",
+    help="How to print them. 'query' is a Butler data query for their failed quanta.",
+)
+def jobs(
+    runs: tuple[str, ...], campaign: str | None, everywhere: bool, selection: Selection, form: str
+) -> None:
+    """List the jobs that match, with their tries, memory, exception and log.
+
+    Each option that selects may be repeated. A job must match one value of each.
+
+    Example: bps-htcondor jobs 123.0 --state failed --where "detector=2"
+    """
+    opened = open_runs(runs, campaign=campaign, is_global=everywhere)
+    is_complete = True
+    try:
+        selections = select_in_runs(opened.runs, selection)
+        # Warnings come first, because a reader such as head may close the pipe.
+        for selected in selections:
+            prefix = "" if opened.is_single else f"{selected.run.name}: "
+            print_notes(prefix + note for note in _notes(selected))
+        if form == "query":
+            is_complete = _print_query(selections, selection)
+        else:
+            _print_list(opened, selections, form)
+    except PluginError:
+        # What was not found may be in a run that could not be read.
+        print_notes((*opened.notes, *(each.message for each in opened.unreadable)))
+        raise
+    exit_if_unreadable(opened)
+    if not is_complete:
+        raise click.exceptions.Exit(1)

@@ -1,0 +1,214 @@
+"""The command jobs, in each of its formats."""
+
+import csv
+import io
+import json
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+from made_up_run import MadeUpRun
+from support import DATA
+
+from lsst.ctrl.bps.htcondor import analysis
+from lsst.ctrl.bps.htcondor.cli.main import main
+from lsst.ctrl.bps.htcondor.sandbox.pipeline import find_script
+
+MANUAL = Path(__file__).parents[2] / "doc/commands"
+
+
+def jobs(*words, code=0):
+    """Return standard output and standard error."""
+    try:
+        runner = CliRunner(mix_stderr=False)
+    except TypeError:  # Since click 8.2 they are always kept apart.
+        runner = CliRunner()
+    result = runner.invoke(main, ["jobs", *map(str, words)], catch_exceptions=False)
+    assert result.exit_code == code, result.stderr
+    return result.stdout, result.stderr
+
+
+def pipetask_log(*failures, fail_fast=False):
+    """Return the output of a job in which some quanta failed. Each is a data id and an exception."""
+    lines = [
+        "lsst.pipe.base.single_quantum_executor ERROR: Execution of task 'isr' on quantum"
+        f" {{{data_id}}} failed. Exception {exception}"
+        for data_id, exception in failures
+    ]
+    summary = "Task failed, exit code=1" if fail_fast else "One or more tasks failed during execution."
+    lines.append(f"lsst.pipe.base.mp_graph_executor.MPGraphExecutorError: {summary}")
+    return "\n".join(lines) + "\n"
+
+
+def raw(exposure, detector):
+    return (
+        f"instrument: 'Cam', detector: {detector}, exposure: {exposure}, band: 'r', physical_filter: 'r_57'"
+    )
+
+
+def write(made, tags, data_query="exposure > 100"):
+    path = made.write()
+    (path / "made.dataids").write_text("".join(f"{node}\t{text}\n" for node, text in tags.items()))
+    settings = {"bps_defined": {}, "least": 100, "payload": {"dataQuery": data_query}}
+    (path / "made_config.yaml").write_text(json.dumps(settings))
+    return path
+
+
+@pytest.fixture
+def clustered(tmp_path):
+    made = MadeUpRun(tmp_path / "clustered")
+    made.job("step_0").start().end()
+    two = pipetask_log((raw(102, 1), "NoStars: Only 3"), (raw(103, 1), "OSError: stale"))
+    made.job("step_1", two).start(machine="node7").end(1, peak=321)
+    made.job("step_2", pipetask_log((raw(101, 2), "OSError: stale"))).start().end(1)
+    made.job("step_3", "working\n").start().die().release().start(2048).die().remove()
+    made.waiting("coadd_0", after=["step_1"])
+    tags = {f"step_{number}": f"detector={number}" for number in range(4)}
+    return write(made, tags | {"coadd_0": "skymap=sky, tract=9"}, "exposure > {least}")
+
+
+def number_of(path, text):
+    return next(
+        each.number for each in analysis.diagnose(analysis.open_run(path)).causes if text in each.message
+    )
+
+
+def test_table(clustered, monkeypatch):
+    monkeypatch.chdir(clustered)
+    table, notes = jobs(".")
+    assert [re.sub(" {2,}", "|", line) for line in table.splitlines()] == [
+        "JOB|LABEL|ID|STATE|TRIES|MACHINE|MEMORY|PEAK|EXCEPTION|LOG",
+        "step_0|step|2.0|SUCCEEDED|1|node1|1024|500|-|-",
+        "step_1|step|3.0|FAILED|1|node7|1024|321|NoStars: Only 3 (+1)|jobs/step/step_1.3.out",
+        "step_2|step|4.0|FAILED|1|node1|1024|500|OSError: stale|jobs/step/step_2.4.out",
+        "step_3|step|5.0|FAILED|2|node1|2048|-|Job died of signal 9, which may mean that its 2048 MiB of..."
+        "|jobs/step/step_3.5.out",
+        "coadd_0|coadd|-|PRUNED|0|-|-|-|-|-",
+    ]
+    assert notes == ""
+    assert jobs(".", "--label", "coadd", "--state", "FAILED") == ("", "! No job matches.\n")
+
+
+def test_a_clustered_job_is_selected_by_its_failed_quanta(clustered):
+    printed, notes = jobs(clustered, "--where", "exposure=103 AND band='r'", "--format", "json")
+    result = json.loads(printed)
+    [job] = result["jobs"]
+    assert (job["name"], job["exception"], job["data_id"]) == ("step_1", "OSError: stale", {"detector": 1})
+    assert [each["data_id"]["exposure"] for each in job["quanta"]] == [103]
+    # step_2 names all that failed in it, so it is known not to match.
+    assert "could not judge 3 jobs, which are left out (step 2, coadd 1)" in notes
+    assert notes == f"! {result['notes'][0]}\n"
+
+    listed = set(re.findall(r"`(\w+)`", (MANUAL / "jobs.rst").read_text()))
+    assert {*result, *job, *job["quanta"][0]} <= listed
+
+
+def test_a_cause_and_a_data_id_must_meet_in_one_quantum(clustered):
+    stale = ["--cause", number_of(clustered, "stale"), "--format", "csv"]
+    assert len(jobs(clustered, *stale)[0].splitlines()) == 3
+    assert len(jobs(clustered, *stale, "--where", "exposure=102")[0].splitlines()) == 1
+
+
+@pytest.mark.parametrize("text", ["=cmd|'/c calc'!A1 failed", "+1 failed", "-1 failed", "@SUM(1) failed"])
+def test_no_cell_of_the_csv_is_a_formula(tmp_path, text):
+    made = MadeUpRun(tmp_path / "run")
+    made.job("isr_0", f'{text}, "so";\x1b[31m\n').start(machine=text.split()[0]).hold(13, 0, f" {text}")
+    printed, _ = jobs(write(made, {}), "--format", "csv")
+    [row] = csv.DictReader(io.StringIO(printed))
+    assert row["exception"] == f'\'{text}, "so";'
+    assert row["reason"].replace(" ", "") == f"'{text}".replace(" ", "")
+    assert not any(cell.lstrip().startswith(tuple("=+-@")) for cell in row.values())
+    assert set(row) <= set(re.findall(r"`(\w+)`", (MANUAL / "jobs.rst").read_text()))
+
+
+def test_query_for_quanta_and_for_a_job_that_named_none(clustered):
+    query, notes = jobs(clustered, "--job", "step_1", "--job", "step_2", "--format", "query")
+    assert query == (
+        "(exposure > 100) AND instrument = 'Cam' AND detector IN (1..2)"
+        " AND (detector != 1 OR exposure IN (102..103)) AND (detector != 2 OR exposure = 101)\n"
+    )
+    assert notes == ""
+
+    query, _ = jobs(clustered, "--cause", number_of(clustered, "Only 3"), "--format", "query")
+    assert query == "(exposure > 100) AND instrument = 'Cam' AND detector = 1 AND exposure = 102\n"
+
+    query, notes = jobs(clustered, "--where", "detector > 1", "--label", "step", "--format", "query")
+    assert query.endswith("instrument = 'Cam' AND ((detector = 3) OR (detector = 2 AND exposure = 101))\n")
+    assert "selects all that has the job's tags. That is so for 1 job: step_3." in notes
+    assert "different dimensions" in notes
+
+    assert jobs(clustered, "--job", "step_3", "--format", "query")[0] == (
+        "(exposure > 100) AND instrument != '' AND detector = 3\n"
+    )
+    assert jobs(clustered, "--state", "pruned", "--format", "query")[0] == (
+        "(exposure > 100) AND skymap = 'sky' AND tract = 9\n"
+    )
+
+
+def test_query_takes_the_whole_job_if_pipetask_stopped_early(tmp_path):
+    made = MadeUpRun(tmp_path / "run")
+    made.job("step_1", pipetask_log((raw(102, 1), "OSError: stale"), fail_fast=True)).start().end(1)
+    query, _ = jobs(write(made, {"step_1": "detector=1"}, ""), "--format", "query")
+    assert query == "instrument = 'Cam' AND detector = 1\n"
+
+
+def test_query_says_what_it_cannot_cover(tmp_path):
+    made = MadeUpRun(tmp_path / "run")
+    for number in range(3):
+        made.job(f"step_{number}").start().end(1)
+    made.job("step_3").start().hold(13, 0, "No input.")
+    tags = {
+        "step_0": "instrument=Cam, group=12, colour=red",
+        "step_1": "instrument=Cam, group=it's, detector=4",
+    }
+    path = write(made, tags)
+    (path / "made_config.yaml").unlink()
+    query, notes = jobs(path, "--format", "query", code=1)
+    assert query == "instrument = 'Cam' AND ((detector = 4) OR (group = '12'))\n"
+    assert (
+        "The query is incomplete. Neither tags nor output give all the unfinished quanta of 1 job: step_2."
+        in notes
+    )
+    assert "held, removed or unknown, which is 1 job: step_3." in notes
+    assert "cannot spell the values of: colour, group." in notes
+    assert "own dataQuery is not known" in notes
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["peer/all_succeeded"], "none of the selected jobs has a failed quantum"),
+        (["peer/all_succeeded", "--state", "succeeded"], "none of the selected jobs has a failed quantum"),
+        (["peer/failed_with_pruned"], "neither tags nor output give a data id"),
+    ],
+)
+def test_there_is_never_a_query_for_everything(words, message):
+    query, error = jobs(DATA / words[0], *words[1:], "--format", "query", code=1)
+    assert query == ""
+    assert message in error
+
+
+def test_several_runs_of_which_one_cannot_be_read(clustered, tmp_path):
+    runs = [clustered, DATA / "peer/failed_with_pruned", tmp_path / "gone"]
+    table, notes = jobs(*runs, "--state", "failed", code=1)
+    assert {line.split()[0] for line in table.splitlines()} == {"RUN", "made", "u_demo_failed_with_pruned"}
+    assert "gone" in notes
+    result = json.loads(jobs(*runs, "--label", "coadd", "--format", "json", code=1)[0])
+    assert result["runs"][0]["jobs"][0]["name"] == "coadd_0"
+    assert len(result["unreadable"]) == 1
+    _, error = jobs(*runs, "--label", "nowhere", code=1)
+    assert "gone" in error
+    assert "No run has the label 'nowhere'" in error
+
+
+def test_it_is_quiet_when_the_reader_has_gone(tmp_path):
+    made = MadeUpRun(tmp_path / "run")
+    for number in range(5000):
+        made.job(f"isr_{number}").start().end()
+    words = [find_script("bps-htcondor"), "jobs", made.write(0)]
+    with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        assert process.stdout.readline().startswith(b"JOB")
+        process.stdout.close()
+        assert process.stderr.read() == b""
