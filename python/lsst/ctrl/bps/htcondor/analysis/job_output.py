@@ -1,0 +1,261 @@
+"""The output of one job: its files, and what it writes while it runs."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import os
+import time
+from collections.abc import Generator, Iterator
+
+from lsst.ctrl.bps import WmsStates
+
+from ..errors import PluginError
+from ..manage.lost_jobs import find_lost_jobs
+from ..pool.job_tail import JobTail
+from ..rundir.job_records import ENDED, Outcome
+from ..rundir.reader import RunReader
+from ..rundir.run import Job, Run
+
+_PIECE_BYTES = 1 << 16
+_POLL_SECONDS = 1.0
+_SCHEDD_CHECK_SECONDS = 60.0
+# Just as a job starts or ends, condor_tail fails for a moment.
+_FAILURES_IN_A_ROW = 3
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class TryBegins:
+    """What follows is the output of a try."""
+
+    number: int
+    machine: str
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class CannotFollow:
+    """The output of the running try cannot be fetched. It comes when the try has ended."""
+
+    reason: str
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class RestIsLost:
+    """No file has the end of a try's output. It never came back, or the next try has replaced it."""
+
+    number: int
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Waiting:
+    """The job is not running, and may yet."""
+
+    job: Job
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Over:
+    """The job has ended, or its run has."""
+
+    job: Job
+
+
+Notice = TryBegins | CannotFollow | RestIsLost | Waiting | Over
+
+
+def file_stem(job: Job, job_id: str) -> str:
+    """Return the path, without an ending, of the output and log of one of the ids that a job has had."""
+    return f"{job.node.output_directory}/{job.node.node}.{job_id.partition('.')[0]}"
+
+
+def output_of_try(job: Job, index: int) -> str | None:
+    """Return the file with the output of a try that has ended, unless a later try has replaced it."""
+    this = job.tries[index]
+    if this.outcome is Outcome.RUNNING:
+        return None
+    stem = file_stem(job, this.job_id)
+    earlier_starts = sum(each.job == this.job for each in job.tries[:index])
+    if os.path.isfile(f"{stem}.{earlier_starts}.out"):
+        return f"{stem}.{earlier_starts}.out"
+    later = job.tries[index + 1 :]
+    is_replaced = any(each.job == this.job and each.outcome is not Outcome.RUNNING for each in later)
+    return f"{stem}.out" if not is_replaced and os.path.isfile(f"{stem}.out") else None
+
+
+def read_pieces(path: str, start: int = 0) -> Iterator[bytes]:
+    """Yield a file of any size in pieces."""
+    try:
+        with open(path, "rb") as stream:
+            stream.seek(start)
+            yield from iter(lambda: stream.read(_PIECE_BYTES), b"")
+    except OSError as error:
+        raise PluginError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def schedd_of(run: Run) -> str:
+    """Return the name of a run's schedd. Job ids mean nothing without it, so it is never guessed."""
+    if run.status.info is None:
+        raise PluginError(f"{run.layout.info} is missing or damaged, so the job's schedd is not known.")
+    return run.status.info.schedd
+
+
+def _version_of(path: str) -> tuple[str, int, int] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return path, status.st_size, status.st_mtime_ns
+
+
+class _TryOutput:
+    """Gives each byte of one try's output once, whether it comes from the worker or from a file."""
+
+    def __init__(self, growing_file: str | None) -> None:
+        self._growing_file = growing_file
+        self._tail: JobTail | None = None
+        self._tail_position = 0
+        self._failures = 0
+        self._size = 0
+        self._digest = hashlib.sha256()
+
+    def _given(self, piece: bytes) -> bytes:
+        self._size += len(piece)
+        self._digest.update(piece)
+        return piece
+
+    def close(self) -> None:
+        """Stop asking the worker."""
+        if self._tail:
+            self._tail.close()
+            self._tail = None
+
+    def _from_worker(self, tail: JobTail, end: float) -> Iterator[bytes]:
+        while (seconds := end - time.monotonic()) > 0:
+            piece = tail.read(seconds)
+            if piece is None:
+                self.close()
+                return
+            # A new condor_tail begins again at the beginning.
+            repeated = max(0, self._size - self._tail_position)
+            self._tail_position += len(piece)
+            if piece[repeated:]:
+                yield self._given(piece[repeated:])
+
+    def while_running(self, run: Run, job: Job, end: float) -> Iterator[bytes | Notice]:
+        """Yield what the try writes, until a time at the latest."""
+        if self._growing_file:
+            if os.path.isfile(self._growing_file):
+                yield from map(self._given, read_pieces(self._growing_file, self._size))
+            return
+        if self._tail is None and self._failures < _FAILURES_IN_A_ROW:
+            try:
+                self._tail = JobTail(schedd_of(run), job.id)
+                self._tail_position = self._failures = 0
+            except PluginError as error:
+                self._failures += 1
+                if self._failures == _FAILURES_IN_A_ROW:
+                    yield CannotFollow(error.message)
+        if self._tail:
+            yield from self._from_worker(self._tail, end)
+
+    def is_start_of(self, path: str) -> bool:
+        """Say whether a file begins with all that has been given."""
+        digest, left = hashlib.sha256(), self._size
+        for piece in read_pieces(path):
+            digest.update(piece[:left])
+            left -= min(left, len(piece))
+            if left == 0:
+                break
+        return digest.digest() == self._digest.digest()
+
+    def rest_in(self, path: str) -> Iterator[bytes]:
+        """Yield the part of the try's file that has not been given."""
+        return read_pieces(path, self._size)
+
+
+class Follower:
+    """Follows one job from its last try on.
+
+    Parameters
+    ----------
+    run : `Run`
+        The run.
+    job : `Job`
+        The job.
+    writes_in_place : `bool`
+        Whether the job writes straight to its file in the run directory.
+    """
+
+    def __init__(self, run: Run, job: Job, writes_in_place: bool) -> None:
+        self._reader = RunReader(run.path, with_tries=True)
+        self._run, self._job = run, job
+        self._writes_in_place = writes_in_place
+        self._index = max(0, len(job.tries) - 1)
+        self._output: _TryOutput | None = None
+        self._last_file: tuple[str, int, int] | None = None
+        self._schedd_checked = time.monotonic()
+
+    def _read_again(self) -> None:
+        run = self._reader.read()
+        if time.monotonic() - self._schedd_checked > _SCHEDD_CHECK_SECONDS:
+            run = find_lost_jobs(run)
+            self._schedd_checked = time.monotonic()
+        job = next((job for job in run.jobs if job.node.name == self._job.node.name), None)
+        if job is None:
+            raise PluginError(f"The job {self._job.node.name!r} is no longer in {run.path}.")
+        self._run, self._job = run, job
+
+    def _is_over(self) -> bool:
+        run, job = self._run, self._job
+        has_ended = job.state in (*ENDED, WmsStates.PRUNED) or job.node.name in run.lost_jobs
+        return has_ended or run.is_dagman_gone or not run.status.is_live
+
+    def _end_of_try(self, output: _TryOutput) -> Iterator[bytes | Notice]:
+        output.close()
+        path = output_of_try(self._job, self._index)
+        version = _version_of(path) if path else None
+        # If this try's output never came back, the file is still that of the try before.
+        if path and version != self._last_file and output.is_start_of(path):
+            yield from output.rest_in(path)
+        else:
+            yield RestIsLost(self._index + 1)
+        self._last_file = version or self._last_file
+
+    def _new_output(self, end: float) -> Iterator[bytes | Notice]:
+        """Yield the rest of each try that has ended, and then what a running one writes until a time."""
+        job = self._job
+        while self._index < len(job.tries):
+            this = job.tries[self._index]
+            if self._output is None:
+                yield TryBegins(self._index + 1, this.machine)
+                is_running = this.outcome is Outcome.RUNNING
+                self._output = _TryOutput(job.output_file() if is_running and self._writes_in_place else None)
+            if this is job.tries[-1] and this.outcome is Outcome.RUNNING and not self._is_over():
+                yield from self._output.while_running(self._run, job, end)
+                return
+            yield from self._end_of_try(self._output)
+            self._output = None
+            self._index += 1
+
+    def follow(self) -> Generator[bytes | Notice, None, None]:
+        """Yield the job's output and notices about it, until the job or its run has ended."""
+        announced = None
+        seconds = _POLL_SECONDS
+        try:
+            while True:
+                end = time.monotonic() + seconds
+                yield from self._new_output(end)
+                if self._is_over():
+                    yield Over(self._job)
+                    return
+                if self._job.state not in (announced, WmsStates.RUNNING):
+                    yield Waiting(self._job)
+                announced = self._job.state
+                time.sleep(max(0.0, end - time.monotonic()))
+                start = time.monotonic()
+                self._read_again()
+                # A large run takes long to read, and that must not keep a core busy.
+                seconds = max(_POLL_SECONDS, 5 * (time.monotonic() - start))
+        finally:
+            if self._output:
+                self._output.close()

@@ -1,0 +1,58 @@
+"""``bps-htcondor show``."""
+
+from __future__ import annotations
+
+import click
+
+from ... import analysis
+from ...analysis.job_lookup import find_jobs, unknown_job_error
+from ...analysis.job_rows import job_rows
+from ...analysis.job_submission import Submission
+from ...analysis.selection import Selected
+from .. import log_output, shell_command, show_output
+from ..notes import print_notes
+from ..options import about_a_run, json_flag, print_json
+
+
+@about_a_run
+@click.argument("name", metavar="JOB")
+@json_flag
+@click.option("--command", is_flag=True, help="Print a shell command that runs the job by hand.")
+@click.option("--log", is_flag=True, help="Print the output of its last try.")
+@click.option("--follow", is_flag=True, help="Print its output as it comes, until it has ended.")
+def show(
+    run: str, name: str, everywhere: bool, as_json: bool, command: bool, log: bool, follow: bool
+) -> None:
+    """Show one job: its tries, its requests and its files.
+
+    JOB is the job's name, or its id.
+
+    Example: bps-htcondor show 123.0 456.0 --log
+    """
+    if as_json + command + (log or follow) > 1:
+        raise click.UsageError("Give only one of --json, --command, and --log or --follow.")
+    found = analysis.open_run(run, is_global=everywhere)
+    job = find_jobs(found, [name]).get(name)
+    if job is None:
+        print_notes(found.warnings)
+        raise unknown_job_error([found], name)
+    if job.id and name not in (job.node.name, job.node.node, job.id, job.id.removesuffix(".0")):
+        print_notes([f"{name} is an earlier id of {job.node.name}, which is now job {job.id}."])
+
+    if follow:
+        log_output.follow(found, job)
+    elif log:
+        log_output.print_log(found, job)
+    elif command:
+        submission = Submission(found, job)
+        text = shell_command.shell_command(submission)
+        print_notes(shell_command.command_notes(submission))
+        click.echo(text)
+    else:
+        [row] = job_rows(Selected(found, [job], {}, []))
+        result = show_output.as_json(found, row)
+        if as_json:
+            print_json(result)
+        else:
+            print_notes(result["notes"])
+            click.echo(show_output.as_text(result))
