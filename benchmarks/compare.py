@@ -119,7 +119,7 @@ def queue_log(peer: str, size: int) -> None:
 
 
 def _run_script(name: str, *arguments: str) -> None:
-    """Run a benchmark that prints its own table, and has no use for the published plugin."""
+    """Run a benchmark that prints its own figures, and has no use for the published plugin."""
     if code := subprocess.run([sys.executable, HERE / name, *arguments]).returncode:
         raise SystemExit(code)
 
@@ -141,7 +141,7 @@ def main() -> None:
         "parts",
         nargs="*",
         help="campaign (the default), dialects, shapes, growth, labels, layer, long-text, million, commands,"
-        " pool, queue, sizing",
+        " pool, queue, failures, sizing",
     )
     options = parser.parse_args()
     peer, size = options.peer, options.jobs
@@ -158,6 +158,7 @@ def main() -> None:
         "pool": lambda: on_pool(peer, size),
         # Every job runs, and the figure is per job, so a few are enough.
         "queue": lambda: queue_log(peer, min(size, 300)),
+        "failures": lambda: _run_script("failed_outputs.py"),
         "sizing": lambda: _run_script("sizing.py", "--", *options.trace),
     }
     if unknown := set(options.parts) - set(parts):

@@ -14,14 +14,15 @@ import heapq
 import random
 import statistics
 import time
+from collections import deque
 from pathlib import Path
 from typing import NamedTuple
 
 from sizing_workloads import LIMIT, SHAPES, SPECIAL, Job, Workload, draw, read_trace
 
 from lsst.ctrl.bps.htcondor.analysis import MemoryModel
-from lsst.ctrl.bps.htcondor.memory.earlier_runs import request_from_few_jobs
-from lsst.ctrl.bps.htcondor.memory.evidence import Evidence, Observation
+from lsst.ctrl.bps.htcondor.memory.earlier_runs import model_after, starting_request
+from lsst.ctrl.bps.htcondor.memory.evidence import Evidence, Observation, evenly_mixed
 
 MULTIPLIER = 2
 SMALLEST_REQUEST = 128  # HTCondor makes no smaller slot.
@@ -39,60 +40,62 @@ class Result(NamedTuple):
 
 
 class Label:
-    """The requests of one label, from run to run."""
+    """The jobs of one label in one run. They begin from ``earlier``, as with ``learnMemoryFrom``."""
 
-    def __init__(self, request: int, learns: bool) -> None:
-        self._given = self._first_request = request
-        self._learns = learns
-        self._model = MemoryModel(request, MULTIPLIER, LIMIT)
+    def __init__(self, jobs: list[Job], earlier: Evidence, learns: bool) -> None:
+        self._jobs, self._learns = jobs, learns
+        self._model = model_after(earlier, jobs[0].request, MULTIPLIER, LIMIT)
+        self._first_request = starting_request(earlier, jobs[0].request, MULTIPLIER, LIMIT)
+        self._running: list[tuple[float, int, int]] = []  # When a try ends, its request, and its job's index.
+        self.tries: list[list[Observation]] = [[] for _ in jobs]
+        self.reserved = self.lost = 0.0
 
     def _request(self) -> int:
         request = self._model.request() if self._model.has_enough_data else self._first_request
-        return min(max(request, SMALLEST_REQUEST), LIMIT)
+        return max(request, SMALLEST_REQUEST)
 
-    def replay(self, jobs: list[Job]) -> tuple[float, float]:
-        """Run the jobs, and return the MiB-seconds that they reserved and the seconds lost to kills."""
-        running: list[tuple[float, int, Job]] = []
+    def _start(self, now: float, index: int, request: int) -> None:
+        job, request = self._jobs[index], min(request, LIMIT)
+        killed = job.peak > request
+        seconds = job.seconds / 2 if killed else job.seconds
+        self.tries[index].append(Observation(min(request, job.peak), seconds, killed))
+        self.reserved += request * seconds
+        self.lost += seconds if killed else 0
+        heapq.heappush(self._running, (now + seconds, request, index))
 
-        def start(now: float, job: Job, request: int) -> None:
-            seconds = job.seconds if job.peak <= request else job.seconds / 2
-            heapq.heappush(running, (now + seconds, request, job))
-
-        waiting = jobs[::-1]
-        while waiting and len(running) < max(4, len(jobs) // 10):
-            start(0, waiting.pop(), self._request())
-        reserved = lost = 0.0
-        observations = []
-        while running:
-            now, request, job = heapq.heappop(running)
-            killed = job.peak > request
-            ended = Observation(min(request, job.peak), job.seconds / 2 if killed else job.seconds, killed)
-            reserved += request * ended.seconds
+    def run(self) -> None:
+        """Run every job to its end."""
+        waiting = deque(range(len(self._jobs)))
+        while waiting and len(self._running) < max(4, len(self._jobs) // 10):
+            self._start(0, waiting.popleft(), self._request())
+        while self._running:
+            now, request, index = heapq.heappop(self._running)
+            ended = self.tries[index][-1]
             if self._learns:
                 self._model.observe(*ended)
-                observations.append(ended)
-            if killed:
-                lost += ended.seconds
-                start(now, job, min(request * MULTIPLIER, LIMIT))
+            if ended.killed:
+                self._start(now, index, request * MULTIPLIER)
             elif waiting:
-                start(now, waiting.pop(), self._request())
-        evidence = Evidence(tuple(observations), is_complete=True)
-        self._first_request = request_from_few_jobs(evidence, self._given, MULTIPLIER, LIMIT)
-        return reserved, lost
+                self._start(now, waiting.popleft(), self._request())
 
 
 def replay(runs: list[Workload], learns: bool) -> list[Result]:
-    """Return what each run cost, when each label carries what it has learned into the next run."""
-    labels = {name: Label(jobs[0].request, learns) for name, jobs in runs[0].items()}
+    """Return what each run cost. If they learn, each begins from the one before it."""
+    earlier: dict[str, Evidence] = {}
     results = []
     for run in runs:
-        totals = [labels[name].replay(jobs) for name, jobs in run.items()]
+        reserved = lost = 0.0
+        for name, jobs in run.items():
+            label = Label(jobs, earlier.get(name, Evidence()), learns)
+            label.run()
+            reserved += label.reserved
+            lost += label.lost
+            if learns:
+                earlier[name] = Evidence(evenly_mixed(label.tries), is_complete=True)
         every_job = [job for jobs in run.values() for job in jobs]
         needed = sum(job.peak * job.seconds for job in every_job)
         useful = sum(job.seconds for job in every_job)
-        results.append(
-            Result(sum(each[0] for each in totals) / needed, sum(each[1] for each in totals) / useful)
-        )
+        results.append(Result(reserved / needed, lost / useful))
     return results
 
 

@@ -270,8 +270,3 @@ def advise_runs(runs: Sequence[Run], method: Method) -> dict[str, Advice | TooLi
     """Return the advice for each label, from its jobs in all the runs, in the order of the pipeline."""
     by_label = earlier_runs.jobs_by_label_and_run(runs)
     return {label: _advise_label(jobs_by_run, method) for label, jobs_by_run in by_label.items()}
-
-
-def advise(run: Run) -> dict[str, Advice | TooLittleData]:
-    """Return the default advice for one run."""
-    return advise_runs([run], HighestPeak())

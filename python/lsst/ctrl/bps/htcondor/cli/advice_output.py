@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import json
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import click
@@ -102,40 +101,24 @@ def _effect(advice: Advice) -> str:
     return f"; this would have {verb} {abs(advice.saving_gib_hours):.3g} GiB-hours"
 
 
-def _saved_clusters(root: Path) -> set[str] | None:
+def _cluster_labels(run: Run) -> set[str]:
     """Return the labels that are clusters, by the configuration that bps saved in the run directory."""
-    for path in root.glob("*_config.yaml"):
+    for path in run.path.glob("*_config.yaml"):
         try:
             return set(yaml.load(path.read_bytes(), yaml.BaseLoader).get("cluster") or ())
         except (OSError, ValueError, yaml.YAMLError, AttributeError, TypeError):
             continue
-    return None
-
-
-def _cluster_labels(run: Run) -> set[str]:
-    saved = _saved_clusters(run.path)
-    if saved is not None:
-        return saved
-    # Without the configuration, a cluster shows itself by a label that is not one of the run's tasks.
+    # Without it, a cluster shows itself by a label that is not one of the run's tasks.
     tasks = unpack_counts(run.attrs.get("bps_run_quanta", ""))
     return {job.node.label for job in run.jobs if job.node.label not in tasks} if tasks else set()
 
 
 def yaml_for(runs: Sequence[Run], method: Method) -> str:
     """Return settings that a submit file can take in with ``includeConfigs``."""
-    clusters = {label for run in runs for label in _cluster_labels(run)}
-    return _yaml(clusters, advise_runs(runs, method), method)
-
-
-def as_yaml(root: Path, by_label: dict[str, Advice | TooLittleData]) -> str:
-    """Return the default advice for one run as YAML."""
-    return _yaml(_saved_clusters(root) or set(), by_label, HighestPeak())
-
-
-def _yaml(clusters: set[str], by_label: dict[str, Advice | TooLittleData], method: Method) -> str:
     lines = ["# Memory requests in MiB. A label's request in the file that includes this one wins."]
     sections: dict[str, list[str]] = {}
-    for label, advice in by_label.items():
+    clusters = {label for run in runs for label in _cluster_labels(run)}
+    for label, advice in advise_runs(runs, method).items():
         if isinstance(advice, TooLittleData):
             lines.append(f"# No advice for {printable(label)}: {_reason(advice, method)}.")
             continue
@@ -171,8 +154,3 @@ def _label_as_json(advice: Advice | TooLittleData, method: Method) -> dict[str, 
 def json_for(runs: Sequence[Run], method: Method) -> dict[str, dict[str, Any]]:
     """Return each label's advice, with the keys that the manual lists."""
     return {label: _label_as_json(advice, method) for label, advice in advise_runs(runs, method).items()}
-
-
-def as_json(advice: Advice | TooLittleData) -> dict[str, Any]:
-    """Return one label's default advice as JSON."""
-    return _label_as_json(advice, HighestPeak())

@@ -121,6 +121,14 @@ def evidence_of(jobs: Iterable[Job]) -> Evidence:
     return Evidence(tuple(observation for _, observation in timed), unmeasured, len(trusted) == len(jobs))
 
 
+def evenly_mixed(observations_by_job: Iterable[list[Observation]]) -> tuple[Observation, ...]:
+    """Return the observations in an order in which any stretch is a fair sample. A job's stay together."""
+    largest_first = sorted(observations_by_job, key=lambda own: own[::-1], reverse=True)
+    # The fractions of the multiples of the golden ratio spread evenly, and need no random numbers.
+    mixed = sorted(range(len(largest_first)), key=lambda rank: rank * _GOLDEN_RATIO % 1)
+    return tuple(observation for rank in mixed for observation in largest_first[rank])
+
+
 def evidence_for_next_run(jobs_by_run: Sequence[Sequence[Job]]) -> Evidence:
     """Return what the jobs of one label showed in whole runs, with large and small jobs evenly mixed.
 
@@ -128,8 +136,5 @@ def evidence_for_next_run(jobs_by_run: Sequence[Sequence[Job]]) -> Evidence:
     would follow a drift, and fit only the jobs that happened to end last.
     """
     trusted, unmeasured = trusted_jobs(job for jobs in jobs_by_run for job in jobs)
-    largest_first = sorted((each.observations for each in trusted), key=lambda own: own[::-1], reverse=True)
-    # The fractions of the multiples of the golden ratio spread evenly, so any stretch is a fair sample.
-    mixed = sorted(range(len(largest_first)), key=lambda rank: rank * _GOLDEN_RATIO % 1)
-    observations = tuple(observation for rank in mixed for observation in largest_first[rank])
+    observations = evenly_mixed(each.observations for each in trusted)
     return Evidence(observations, unmeasured, len(trusted) >= max(map(len, jobs_by_run), default=0))
