@@ -113,6 +113,7 @@ def test_a_class_that_is_mostly_private_documents_only_its_public_attributes(cls
         (analysis.Cause, ["finding"]),
         (analysis.CauseJob, []),
         (analysis.Diagnosis, ["overruled_ladders"]),
+        (analysis.FailedQuantum, []),
         (analysis.LabelUsage, []),
         (analysis.Spread, []),
     ],

@@ -14,7 +14,7 @@ Examples
 from ..rundir.run import Run
 from .bad_machines import BadMachine
 from .diagnosis import Cause, CauseJob, Diagnosis, diagnose
-from .findings import CauseKind
+from .findings import CauseKind, FailedQuantum
 from .label_usage import LabelUsage, Spread, usage
 from .memory_model import MemoryModel
 from .opening import open_run
@@ -25,6 +25,7 @@ __all__ = [
     "CauseJob",
     "CauseKind",
     "Diagnosis",
+    "FailedQuantum",
     "LabelUsage",
     "MemoryModel",
     "Run",
