@@ -49,10 +49,12 @@ def test_only_measured_successes_and_kills_count(made):
     )
 
 
-@pytest.mark.parametrize(("killed", "is_raised"), [(5, False), (50, True)])
-def test_kills_of_short_jobs_count_only_if_they_are_common(made, killed, is_raised):
+@pytest.mark.parametrize(
+    ("killed", "others_had", "is_raised"), [(5, 1024, False), (50, 1024, True), (5, 2048, True)]
+)
+def test_kills_of_short_jobs_count_only_if_they_are_common(made, killed, others_had, is_raised):
     for index in range(100):
-        story = made.job(f"short_{index}").start(1024)
+        story = made.job(f"short_{index}").start(1024 if index < killed else others_had)
         if index < killed:
             story.die().release().start(2048)
         story.end(peak=5, after=1)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import statistics
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -19,10 +20,7 @@ _SUCCEEDED, _OUT_OF_MEMORY = Outcome.SUCCEEDED, Outcome.OUT_OF_MEMORY  # Looking
 SECONDS_TO_BE_MEASURED = 3
 """A pool first looks at a job after two seconds. For a shorter try it logs 0, or the size at its start."""
 
-# Of the jobs that the pool did not measure, we see only those that were killed. If they are rare, counting
-# them without their siblings would raise the whole label for nothing. One in ten is common enough to matter.
 _SHARE_OF_KILLS_THAT_MATTERS = 0.1
-
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
 
@@ -89,24 +87,34 @@ def _trusted_part(job: Job) -> TrustedJob:
     return trusted
 
 
+def _kills_that_matter(unmeasured: list[TrustedJob]) -> list[TrustedJob]:
+    """Return those of the unmeasured jobs that were killed for memory, or none if such kills are rare.
+
+    We know nothing of their siblings that were not killed. So counting a few
+    kills by themselves would raise the whole label for nothing.
+    """
+    killed = [each for each in unmeasured if each.observations]
+    if not killed:
+        return []
+    # A job that began with more, because the request had been raised, does not show that kills are rare.
+    usual_kill = statistics.median_high(each.observations[0].memory for each in killed)
+    at_risk = sum((each.job.tries[0].memory or 0) <= usual_kill for each in unmeasured)
+    return killed if len(killed) >= _SHARE_OF_KILLS_THAT_MATTERS * at_risk else []
+
+
 def trusted_jobs(jobs: Iterable[Job]) -> tuple[list[TrustedJob], int]:
     """Return the jobs of one label that can be trusted, and how many succeeded without being measured."""
-    trusted, killed_and_unmeasured = [], []
-    unmeasured = 0
+    trusted, unmeasured = [], []
     for job in jobs:
         if not job.tries:
             continue
         part = _trusted_part(job)
         has_peak = part.observations and not part.observations[-1].killed
         if job.tries[-1].outcome is _SUCCEEDED and not has_peak:
-            unmeasured += 1
-            if part.observations:
-                killed_and_unmeasured.append(part)
+            unmeasured.append(part)
         elif part.observations:
             trusted.append(part)
-    if len(killed_and_unmeasured) >= _SHARE_OF_KILLS_THAT_MATTERS * unmeasured:
-        trusted += killed_and_unmeasured
-    return trusted, unmeasured
+    return trusted + _kills_that_matter(unmeasured), len(unmeasured)
 
 
 def evidence_of(jobs: Iterable[Job]) -> Evidence:
