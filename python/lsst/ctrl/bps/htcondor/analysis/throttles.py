@@ -9,6 +9,8 @@ from __future__ import annotations
 import bisect
 import dataclasses
 import functools
+import itertools
+import math
 from collections import Counter
 from collections.abc import Collection
 
@@ -43,36 +45,47 @@ class DagLimits:
 
     def __init__(self, dag: Dag, cycles: Cycles) -> None:
         self._dag = dag
+        self._tables = cycles.tables
         self._spells = sorted(cycles.spells, key=lambda spell: spell.end)
 
+    def _words_of(self, command: str) -> list[list[str]]:
+        """Return the first words of the DAG file's lines of one kind. `DagFile` leaves these out."""
+        try:
+            with open_text(self._dag.file.path) as stream:
+                return [line.split()[:3] for line in stream if line.startswith(command)]
+        except OSError:
+            return []
+
     @functools.cached_property
-    def _lines(self) -> list[list[str]]:
-        """The words of the lines that `DagFile` leaves out, and that only a limit at work makes us need."""
-        with open_text(self._dag.file.path) as stream:
-            return [line.split()[:6] for line in stream if line.startswith(("MAXJOBS ", "SCRIPT "))]
+    def _category_limits(self) -> dict[str, int]:
+        lines = self._words_of("MAXJOBS ")
+        return {words[1]: int(words[2]) for words in lines if len(words) == 3 and words[2].isdecimal()}
 
     def may_wait_for_pre(self, job: Job) -> bool:
         """Say whether a node has a PRE script, in a DAG that has ever had too many of them."""
         if not any(spell.limit is Limit.PRE for spell in self._spells):
             return False
-        return any(words[1:3] == ["PRE", job.node.node] for words in self._lines)
+        return ["SCRIPT", "PRE", job.node.node] in self._words_of("SCRIPT PRE ")
+
+    def _noticed(self, moment: float) -> float:
+        """Return by when DAGMan had read an event."""
+        index = bisect.bisect_left(self._tables, moment)
+        return self._tables[index] if index < len(self._tables) else math.inf
 
     def _max_running(self, label: str, start: float, end: float) -> int:
-        """Return a label's limit in a stretch of time, or 0 if it had none."""
-        named = [words for words in self._lines if words[:2] == ["MAXJOBS", throttle_name(label)]]
-        if not named or not named[-1][-1].isdecimal():
+        """Return a label's limit in a stretch of time, or 0 if it has none."""
+        limit = self._category_limits.get(throttle_name(label))
+        if not limit:
             return 0
-        # The limit may have been raised since. It was then the most jobs that were in the queue together.
+        # `tune` may have raised the limit since. It was then the most jobs that DAGMan knew to be queued.
         changes = []
-        for job in self._dag.jobs:
-            for record in records_of(job) if job.node.label == label else ():
-                if record.submitted <= end and end_of(record) >= start:
-                    changes += [(record.submitted, 1), (end_of(record) + 0.5, -1)]
-        most = queued = 0
-        for _, change in sorted(changes):
-            queued += change
-            most = max(most, queued)
-        return min(int(named[-1][-1]), most)
+        records = (record for job in self._dag.jobs if job.node.label == label for record in records_of(job))
+        for record in records:
+            gone = self._noticed(end_of(record))
+            if record.submitted <= end and gone >= start:
+                changes += [(record.submitted, +1), (gone + 0.5, -1)]  # In a cycle, submitting comes first.
+        queued = itertools.accumulate(change for _, change in sorted(changes))
+        return min(limit, max(queued, default=0))
 
     def _overlapping(self, start: float, end: float) -> list[Spell]:
         found = []

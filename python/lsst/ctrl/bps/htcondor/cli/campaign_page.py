@@ -108,8 +108,9 @@ def _overview(title: str, opened: OpenedRuns, diagnosis: SharedDiagnosis, entrie
     jobs: Counter[WmsStates] = Counter()
     for entry in entries:
         jobs.update(entry.diagnosis.counts)
+    by_state = {state: jobs[state] for state in WmsStates if jobs[state]}
     of_runs = ", ".join(f"{count:,} {state}" for state, count in states.most_common())
-    of_jobs = ", ".join(f"{count:,} {state.name.lower()}" for state, count in jobs.most_common())
+    of_jobs = ", ".join(f"{count:,} {state.name.lower()}" for state, count in by_state.items())
     missing = [*(each.message for each in opened.unreadable), *opened.notes]
     heading = f"<h1>{safe(title)}</h1><p><small>As of {page.now()}</small></p>"
     if not entries:
@@ -119,7 +120,7 @@ def _overview(title: str, opened: OpenedRuns, diagnosis: SharedDiagnosis, entrie
     boxes = [_cause_box(shared, by_run) for shared in why_output.causes_to_show(diagnosis.causes)]
     pieces = [
         heading,
-        page.state_bar(dict(jobs.most_common())),
+        page.state_bar(by_state),
         f"<p>{_count(len(entries), 'run')}: {of_runs}.<br>{_count(jobs.total(), 'job')}: {of_jobs}.</p>",
         markup.notes([*missing, *shared_notes(diagnosis)]),
         f'<h2>Runs</h2><ol class="rows runs">{"".join(map(_run_row, entries))}</ol>',

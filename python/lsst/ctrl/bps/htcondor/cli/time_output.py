@@ -27,6 +27,10 @@ _TITLES = {
     Part.BETWEEN_ATTEMPTS: "Between attempts",
     Part.UNKNOWN: "Not in the logs",
 }
+_AS_THEY_HAPPEN = (
+    *(Part.BETWEEN_ATTEMPTS, Part.UNKNOWN, Part.HELD, Part.DAGMAN),
+    *(Part.SLOT, Part.RETRIES, Part.RUNNING, Part.SCRIPTS),
+)
 _MAIN_PARTS = {Part.RUNNING: "Running", Part.SLOT: "Slot", Part.DAGMAN: "DAGMan", Part.RETRIES: "Retries"}
 COLUMNS = (*_MAIN_PARTS.values(), "Other")
 """The headings for `cells`."""
@@ -175,9 +179,8 @@ def as_json(spent: TimeSpent) -> dict[str, Any]:
 
 def bar(parts: Mapping[Part, int], full_width: int) -> str:
     """Return a bar of some parts, on a scale on which ``full_width`` seconds fill the width."""
-    pieces = [
-        (f"t-{part}", parts[part], f"{_TITLES[part]}: {clock(parts[part])}") for part in Part if part in parts
-    ]
+    present = [part for part in _AS_THEY_HAPPEN if part in parts]
+    pieces = [(f"t-{part}", parts[part], f"{_TITLES[part]}: {clock(parts[part])}") for part in present]
     return markup.bar(pieces, sum(parts.values()) / max(1, full_width))
 
 
