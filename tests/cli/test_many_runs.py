@@ -26,7 +26,7 @@ def paths(*given, **options):
 def stats(*words, code=0):
     result = CliRunner().invoke(main, ["stats", "--json", *map(str, words)], catch_exceptions=False)
     assert result.exit_code == code, result.output
-    return json.loads(result.stdout)
+    return json.JSONDecoder().raw_decode(result.stdout)[0]  # An older click appends standard error.
 
 
 def from_a_newer_release(path):
@@ -73,9 +73,7 @@ def test_an_unreadable_run_hides_no_other(tmp_path, verb):
     recorded("peer/restarted", tmp_path / "submit")
     from_a_newer_release(tmp_path / "submit/new")
     page = tmp_path / "page.html"
-    text = operate(
-        verb, "nothing", tmp_path / "submit", *(["-o", page] if verb == "html" else []), code=1
-    )
+    text = operate(verb, "nothing", tmp_path / "submit", *(["-o", page] if verb == "html" else []), code=1)
     shown = page.read_text() if verb == "html" else text
     assert [words in shown for words in ("u_demo_restarted", "matches nothing", "has format 99")] == [
         True
@@ -212,7 +210,9 @@ def test_a_campaign_says_what_may_be_missing(own_pool, scenario):
     os.kill(frozen, signal.SIGSTOP)
     try:
         # On a busy machine the other schedd, too, may be too slow for one question.
-        text = until(lambda: (text := operate("stats", "--campaign", "all", "--global", code=1)).count("1/1") and text)
+        text = until(
+            lambda: (text := operate("stats", "--campaign", "all", "--global", code=1)).count("1/1") and text
+        )
     finally:
         os.kill(frozen, signal.SIGCONT)
     assert "Runs may be missing. Could not reach the schedd second@localhost" in text

@@ -12,7 +12,7 @@ from lsst.ctrl.bps import WmsStates
 from ..analysis import Cause, Diagnosis, Run, diagnose, usage
 from ..analysis.shared_causes import SharedCause, SharedDiagnosis
 from ..analysis.time_spent import TimeSpent, time_spent
-from . import charts, markup, stats_output, time_output, why_output
+from . import charts, learning_output, markup, stats_output, time_output, why_output
 from .cause_sentences import describe
 from .markup import safe
 from .run_notes import run_notes
@@ -77,6 +77,7 @@ def run_body(run: Run, diagnosis: Diagnosis, spent: TimeSpent) -> str:
         charts.jobs_over_time([each for job in run.jobs for each in job.tries]),
         "<h2>Memory used against requested</h2>",
         charts.memory_by_label(labels),
+        learning_output.as_html(run),
     ]
     return "\n".join(pieces)
 

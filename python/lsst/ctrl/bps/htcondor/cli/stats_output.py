@@ -14,7 +14,7 @@ from lsst.ctrl.bps import WmsStates
 from ..analysis import LabelUsage, Run, Spread
 from ..analysis.label_usage import lacks_log
 from ..analysis.time_spent import TimeSpent
-from . import time_output
+from . import learning_output, time_output
 from .figure_table import print_table
 from .terminal import plain
 from .units import duration, jobs
@@ -111,4 +111,4 @@ def as_json(run: Run, labels: Mapping[str, LabelUsage], spent: TimeSpent) -> dic
         "labels": labels_as_json(labels),
         "time": time_output.as_json(spent),
         "notes": notes(run),
-    }
+    } | learning_output.as_json(run)

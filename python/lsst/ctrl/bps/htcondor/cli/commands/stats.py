@@ -13,7 +13,7 @@ from ...analysis.memory_advice import Method
 from ...analysis.opening import OpenedRuns, open_runs
 from ...analysis.time_spent import time_spent
 from ...text import printable
-from .. import advice_output, stats_output, time_output
+from .. import advice_output, learning_output, stats_output, time_output
 from ..options import about_runs, exit_if_unreadable, json_flag, print_json, runs_as_json
 from ..run_names import distinct_names
 
@@ -39,6 +39,7 @@ def _show_one(run: Run) -> None:
     console, spent = Console(), time_spent(run)
     _warn(time_output.doubt_sentences(spent))
     stats_output.show(console, usage(run))
+    learning_output.show(console, run)
     time_output.show(console, spent, run.status.is_live)
 
 
