@@ -86,7 +86,7 @@ def test_several_runs_count_together(tmp_path, method):
 @pytest.mark.parametrize("method", METHODS, ids=lambda words: words[0])
 @pytest.mark.parametrize("has_config", [True, False])
 def test_bps_finds_the_advice_for_tasks_and_clusters(made, tmp_path, method, has_config):
-    for label in ("visit", "coadd", "finalJob"):
+    for label in ("pipetaskInit", "visit", "coadd", "finalJob"):
         made.job(label).start(4096).end(peak=1000)
     run = made.write()
     if has_config:
@@ -102,6 +102,7 @@ def test_bps_finds_the_advice_for_tasks_and_clusters(made, tmp_path, method, has
     assert config[".cluster.visit.requestMemory"] == advised["visit"]
     assert config[".cluster.visit.pipetasks"] == "isr"
     assert config[".pipetask.coadd.requestMemory"] == advised["coadd"]
+    assert config[".pipetask.pipetaskInit.requestMemory"] == advised["pipetaskInit"]
     assert config[".finalJob.requestMemory"] == advised["finalJob"]
 
 

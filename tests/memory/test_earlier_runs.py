@@ -49,6 +49,16 @@ def test_only_measured_successes_and_kills_count(made):
     )
 
 
+def test_a_stale_request_in_the_log_gives_way_to_the_slot(made):
+    story = made.job("isr")
+    for slot in (128, 256):
+        story.start(slot)
+        story.memory = 128
+        story.evict().hold(21, 102, "Over the memory limit").release()
+    story.start(512).end(peak=400)
+    assert [each.memory for each in evidence(made).observations] == [128, 256, 400]
+
+
 @pytest.mark.parametrize(
     ("killed", "others_had", "is_raised"), [(5, 1024, False), (50, 1024, True), (5, 2048, True)]
 )

@@ -110,7 +110,9 @@ def _cluster_labels(run: Run) -> set[str]:
             continue
     # Without it, a cluster shows itself by a label that is not one of the run's tasks.
     tasks = unpack_counts(run.attrs.get("bps_run_quanta", ""))
-    return {job.node.label for job in run.jobs if job.node.label not in tasks} if tasks else set()
+    if not tasks:
+        return set()
+    return {job.node.label for job in run.jobs} - {*tasks, "pipetaskInit"}
 
 
 def yaml_for(runs: Sequence[Run], method: Method) -> str:

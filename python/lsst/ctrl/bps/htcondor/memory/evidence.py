@@ -79,6 +79,9 @@ def _trusted_part(job: Job) -> TrustedJob:
         if observation is None:
             continue
         if observation.killed:
+            if observation.memory <= killed_at:
+                # For the published plugin's jobs, the log repeats the first request on every rung.
+                observation = observation._replace(memory=max(observation.memory, each.slot_memory or 0))
             killed_at = max(killed_at, observation.memory)
         elif observation.memory <= killed_at:
             continue  # The kill proves that the pool's samples missed the peak.
