@@ -7,7 +7,9 @@ import signal
 import psutil
 import pytest
 from made_up_run import MadeUpRun
-from support import Scenario, command, finish, operate, report, service, until
+from support import Scenario, command, environment_with, finish, operate, report, service, until
+
+import lsst.ctrl.bps
 
 LADDER = {"memory_multiplier": 2, "number_of_retries": 1, "request_memory": 2048}
 LEARN = {"learnMemory": True, "learnMemoryInterval": 1}
@@ -24,6 +26,16 @@ def has_learned(scenario, label):
     """Say whether the learning job has finished a change of a label's request."""
     outputs = scenario.path.glob(f"jobs/{NODE}/*.out")
     return any(f"Jobs of {label} now begin" in output.read_text() for output in outputs)
+
+
+def published_jobs(path):
+    """Return the names of the jobs that the published plugin, run as a black box, reports for a run."""
+    ask = (
+        "import json, sys; from lsst.ctrl.bps.htcondor import HTCondorService;"
+        " (run,), _ = HTCondorService({}).report(sys.argv[1]); print(json.dumps([j.name for j in run.jobs]))"
+    )
+    python = environment_with("peer", "bps") / "bin/python"
+    return sorted(json.loads(command(str(python), "-I", "-c", ask, path).stdout))
 
 
 def earlier_run(directory, **peaks):
@@ -210,3 +222,67 @@ def test_at_a_strict_site(own_pool, scenario, tmp_path):
     assert finish(idle.path) == finish(refused.path) == "SUCCEEDED"
     for text in (str(report(refused.id).specific_info), operate("why", refused.path)):
         assert "The job that learns memory could not be submitted" in " ".join(text.split())
+
+
+@pytest.mark.slow
+def test_a_tune_wins_and_the_published_plugin_sees_no_learning_job(pool, scenario):
+    measured = [f"isr_{index}" for index in range(6)]
+    for name in measured:
+        scenario.add(name, "use:20", **LADDER)
+    scenario.add("gate", "wait")
+    scenario.add("isr_last", after=["gate", *measured], **LADDER)
+    scenario.submit(**LEARN, environmentFile=True)
+    until(lambda: has_learned(scenario, "isr"))
+    operate("tune", scenario.path, "--label", "isr", "--memory", 1500)
+    assert published_jobs(scenario.path) == sorted(scenario.states())
+    scenario.release("gate")
+    assert finish(scenario.path) == "SUCCEEDED"
+    assert scenario.memory("isr_last") == [1500]
+    until(lambda: not scenario.queue())
+    assert published_jobs(scenario.path) == sorted(scenario.states())
+
+
+SITE_RULES = {
+    "SYSTEM_PERIODIC_REMOVE_NAMES = Big\nSYSTEM_PERIODIC_REMOVE_Big = ResidentSetSize > 1e9": (2048, 2816),
+    "JOB_TRANSFORM_NAMES = Freeze\nJOB_TRANSFORM_Freeze = EVALSET RequestMemory RequestMemory": (2048, 2816),
+    "SUBMIT_REQUIREMENT_NAMES = Small\nSUBMIT_REQUIREMENT_Small = RequestMemory <= 2048": (2048, 2048),
+    "MEMORY = 2304": (128, 2304),
+}
+
+
+@pytest.mark.parametrize(
+    ("own_pool", "expected"),
+    SITE_RULES.items(),
+    indirect=["own_pool"],
+    ids=["removes", "freezes", "refuses", "small"],
+)
+def test_earlier_runs_give_no_request_that_the_site_would_punish(own_pool, scenario, tmp_path, expected):
+    scenario.add("isr", **LADDER)
+    scenario.add("coadd", **LADDER)
+    earlier = earlier_run(tmp_path, isr=100, coadd=2600)
+    assert scenario.run(learnMemoryFrom=earlier, perJobSubmitFiles=True) == "SUCCEEDED"
+    assert (*scenario.memory("isr"), *scenario.memory("coadd")) == expected
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not hasattr(lsst.ctrl.bps, "GenericWorkflowLazyGroup"), reason="bps is too old")
+def test_a_batch_submission_learns(pool, scenario):
+    scenario.workflow._name = f"{scenario.name}_ctrl"
+    job = scenario.make("maker", "wait")
+    fields = {"executable": job.executable, "arguments": job.arguments}
+    scenario.workflow.add_job(lsst.ctrl.bps.GenericWorkflowLazyGroup("maker", "maker", **fields))
+    settings = {"pipetask": {"isr": {"learnMemory": True}}, "learnMemoryInterval": 1}
+    scenario.submit(**settings)
+    until(lambda: learning_process(scenario))
+
+    # This is what the job "maker" does in a real batch submission.
+    payload = Scenario(scenario.directory)
+    payload.workflow._name = scenario.name
+    for index in range(6):
+        payload.add(f"isr_{index}", "use:20", **LADDER)
+    payload.add("isr_queued", **LADDER, profile={"condor": {"requirements": "RequestMemory < 2048"}})
+    payload.prepare(**settings)
+    scenario.release("maker")
+    assert finish(scenario.path) == "SUCCEEDED"
+    assert payload.memory("isr_queued")[0] < 2048
+    assert len(list(scenario.path.glob(f"jobs/{NODE}/*.out"))) == 1

@@ -171,6 +171,12 @@ def test_a_rung_from_before_a_restart_is_kept():
     assert play(schedd, [KILL] * 2) == ([2048, 4096], "idle")
 
 
+def test_a_request_that_is_frozen_low_gets_only_one_free_try():
+    schedd = job(RULES, 1024, 128)
+    schedd.ad["RequestMemory"] = 128
+    assert play(schedd, [KILL] * 9) == ([128] * 5, "left")
+
+
 def test_a_hold_of_a_trial_that_is_counted_twice_is_still_free():
     schedd = job(dataclasses.replace(RULES, retries=1), 1024, 128)
     schedd.start()

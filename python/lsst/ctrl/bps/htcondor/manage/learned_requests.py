@@ -54,9 +54,10 @@ def _is_about_memory(schedd: Schedd, kind: str) -> bool:
 
 def read_site_rules(schedd: Schedd) -> SiteRules:
     """Ask a schedd for those of its rules against which a job's own expressions cannot protect it."""
+    refuses = _is_about_memory(schedd, "SUBMIT_REQUIREMENT")
     removes = _is_about_memory(schedd, "SYSTEM_PERIODIC_REMOVE")
     return SiteRules(
         release_limit=schedd.release_limit(),
-        punishes_less=removes or _is_about_memory(schedd, "JOB_TRANSFORM"),
-        punishes_more=_is_about_memory(schedd, "SUBMIT_REQUIREMENT"),
+        punishes_less=refuses or removes or _is_about_memory(schedd, "JOB_TRANSFORM"),
+        punishes_more=refuses,
     )

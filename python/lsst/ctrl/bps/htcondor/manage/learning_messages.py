@@ -20,6 +20,8 @@ def describe_broken_learning(run: Run) -> list[str]:
     status = learning_status(run)
     if run.learning_job is None or status is None or not status.is_broken:
         return []
+    if run.learning_job.hold and run.learning_job.hold.is_pause:
+        return []
     output = run.learning_job.output_file()
     where = f" Its output is in {output}" if output else ""
     sentence = (

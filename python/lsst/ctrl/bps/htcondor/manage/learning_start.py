@@ -22,7 +22,7 @@ from .learned_requests import read_site_rules, set_for_future_jobs
 
 _LOG = logging.getLogger(__name__)
 
-_SECONDS_FOR_A_DAEMON = 5.0
+_SECONDS_FOR_A_DAEMON = 30.0
 
 
 @dataclasses.dataclass(frozen=True, slots=True)

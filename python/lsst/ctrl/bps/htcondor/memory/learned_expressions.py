@@ -21,7 +21,8 @@ from .sigterm_expressions import at_last_start
 FREE_FAILURES = "bps_free_failures"
 """The job attribute that holds `_free_failures`."""
 
-# A job attribute that only these expressions use.
+# Job attributes that only these expressions use.
+_IS_FRESH = "bps_is_fresh"
 _RUNG = "bps_memory_rung"
 
 _LAST_REQUEST = f"int(MATCH_EXP_{conventions.MEMORY_AT_START})"
@@ -93,8 +94,17 @@ def _request() -> str:
     otherwise = (
         f"max({{{ladder.base()}, {MEMORY_FIRST} ?: 0, {_LAST_REQUEST} ?: 0, {_climbed(ladder.STEPS)}}})"
     )
-    of_next_try = f"int(min({{{_is_fresh()} ? ({when_fresh}) : {otherwise}, {ladder.limit()}}}))"
+    of_next_try = f"int(min({{{_IS_FRESH} ? ({when_fresh}) : {otherwise}, {ladder.limit()}}}))"
     return f"isInteger({of_this_try}) ? {of_this_try} : {of_next_try}"
+
+
+def _is_trial() -> str:
+    """Return whether a try that starts now is a trial.
+
+    If ``condor_qedit`` has put a low number in the place of the request, only
+    the first try counts as one. Otherwise the job would be retried for ever.
+    """
+    return f"{_IS_FRESH} && RequestMemory < {_users_request(conventions.MEMORY_LIMIT)}"
 
 
 def _rung() -> str:
@@ -105,8 +115,7 @@ def _rung() -> str:
     users = _users_request(conventions.MEMORY_LIMIT)
     power = f"pow({conventions.MEMORY_MULTIPLIER}, {MEMORY_LEARNED}.rungs)"
     learned = f"({MEMORY_FIRST} is undefined ? 0 : {users} * {power})"
-    is_trial = f"RequestMemory < min({{{ladder.base()}, {ladder.limit()}}})"
-    return f"{is_trial} ? 0 : int(max({{{ladder.base()}, {learned}, {_climbed(ladder.STEPS)}}}))"
+    return f"{_is_trial()} ? 0 : int(max({{{ladder.base()}, {learned}, {_climbed(ladder.STEPS)}}}))"
 
 
 def was_trial() -> str:
@@ -156,16 +165,16 @@ def slot_requirement() -> str:
     by default, and so long a lower request would free no memory. A slot that
     is newly made for the job is not judged by this, however a site rounds it up.
     """
-    is_trial = f"RequestMemory < {_users_request(conventions.MEMORY_LIMIT)}"
     too_large = f"min({{2 * RequestMemory, {conventions.MEMORY_BASE}}})"
     would_waste = f"TARGET.DynamicSlot && TARGET.TotalSlotMemory >= {too_large}"
-    return f"({is_trial} && {conventions.MEMORY_TUNED} is undefined && {would_waste}) =!= true"
+    return f"({_is_trial()} && {would_waste}) =!= true"
 
 
 def learning_commands(may_lower: bool) -> dict[str, str]:
     """Return the commands that are added to those of a ladder, or replace them, for a job that learns."""
     return {
         f"My.{MEMORY_FIRST}": _first_request(conventions.MEMORY_LIMIT, may_lower),
+        f"My.{_IS_FRESH}": _is_fresh(),
         f"My.{_RUNG}": _rung(),
         f"My.{_RUNG}_at_start": ladder.remember_at_start(_RUNG),
         f"My.{FREE_FAILURES}": _free_failures(),

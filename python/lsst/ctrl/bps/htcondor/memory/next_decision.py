@@ -43,7 +43,7 @@ class SiteRules:
     """``SYSTEM_MAX_RELEASES``."""
 
     punishes_less: bool = False
-    """Whether a rule removes jobs by their memory, or may freeze their first request."""
+    """Whether a rule refuses or removes jobs by their memory, or may freeze their first request."""
 
     punishes_more: bool = False
     """Whether a rule refuses jobs by their memory."""

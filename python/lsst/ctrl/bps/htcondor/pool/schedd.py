@@ -135,7 +135,7 @@ class Schedd:
         return limit if limit is not None and limit >= 0 else None
 
     def text_setting(self, name: str) -> str:
-        """Return a setting of the schedd's own, which is empty if it has none or does not say."""
+        """Return a setting of the schedd's own, which is empty if it has none."""
         return str(self._call("text_setting", name=name))
 
     def act(self, action: str, constraint: str, reason: str) -> Ad:

@@ -204,10 +204,10 @@ def default_concurrency_limit() -> int | None:
 
 
 def text_setting(schedd: str | None, name: str) -> str:
-    """Return a text in a schedd's own configuration, which is empty if it does not say."""
+    """Return a text in a schedd's own configuration, which is empty if it has none."""
     try:
         return str(htcondor2.RemoteParam(_locate(schedd))[name])
-    except (KeyError, htcondor2.HTCondorException):
+    except KeyError:
         return ""
 
 
