@@ -9,7 +9,7 @@ from made_up_run import MadeUpRun
 from support import DATA
 
 from lsst.ctrl.bps import WmsStates
-from lsst.ctrl.bps.htcondor import BadInputError, analysis
+from lsst.ctrl.bps.htcondor import BadInputError, UnreachableError, analysis
 from lsst.ctrl.bps.htcondor.analysis import diagnosis
 from lsst.ctrl.bps.htcondor.analysis.data_id_condition import Condition
 from lsst.ctrl.bps.htcondor.analysis.selection import Selection, select, select_in_runs
@@ -137,6 +137,17 @@ def test_a_cause_has_all_its_jobs_where_why_would_sample(run, monkeypatch):
     stale = number_of(run, "stale")
     monkeypatch.setitem(diagnosis.diagnose.__kwdefaults__, "max_outputs", 1)
     assert names(run, causes=(flat, stale)) == ["isr_1", "isr_2", "coadd_r"]
+
+
+def test_a_pool_that_was_not_asked_does_not_pass_for_a_missing_cause(tmp_path, monkeypatch):
+    def explain_idle(path):
+        raise UnreachableError("The schedd is down.")
+
+    monkeypatch.setattr(diagnosis, "explain_idle", explain_idle)
+    made = MadeUpRun(tmp_path / "run")
+    made.job("isr_0")
+    with pytest.raises(BadInputError, match=r"no cause 5\..* The schedd is down"):
+        select(analysis.open_run(made.write(None)), Selection(causes=(5,)))
 
 
 def test_a_task_in_a_cluster_is_told_its_cluster(run):

@@ -154,6 +154,17 @@ def test_query_takes_the_whole_job_if_pipetask_stopped_early(tmp_path):
     assert query == "instrument = 'Cam' AND detector = 1\n"
 
 
+def test_query_does_not_take_one_runs_instrument_for_anothers(clustered, tmp_path):
+    made = MadeUpRun(tmp_path / "other")
+    made.job("step_9").start().end(1)
+    other = write(made, {"step_9": "detector=9"}, "instrument = 'Other'")
+    query, notes = jobs(clustered, other, "--job", "step_2", "--job", "step_9", "--format", "query")
+    assert query == (
+        "instrument != '' AND ((detector = 9) OR (detector = 2 AND exposure = 101 AND instrument = 'Cam'))\n"
+    )
+    assert "the runs have different ones" in notes
+
+
 def test_query_says_what_it_cannot_cover(tmp_path):
     made = MadeUpRun(tmp_path / "run")
     for number in range(3):

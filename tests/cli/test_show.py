@@ -73,6 +73,21 @@ def test_tries_requests_and_files(tmp_path):
     assert "has no job 'isr'. Give the whole name, such as 'isr_0'" in operate("show", path, "isr", code=1)
 
 
+def test_the_requests_are_those_that_were_tuned(pool, scenario):
+    scenario.add("isr_0", "exit:1", request_disk=50, request_walltime=60, priority=3, number_of_retries=0)
+    scenario.add("isr_1", "exit:1", request_disk=70, request_walltime=60, priority=3, number_of_retries=0)
+    assert scenario.run() == "FAILED"
+
+    def requests():
+        found = json.loads(operate("show", scenario.path, "isr_1", "--json"))["requests"]
+        return [found[name] for name in ("memory_mib", "disk_mib", "walltime_seconds", "priority")]
+
+    assert requests() == [128, 70, 60, 3]
+    until(lambda: not scenario.queue())
+    operate("tune", scenario.path, "--label", "isr", "--memory", 300, "--disk", 90, "--priority", 5)
+    assert requests() == [300, 90, 60, 5]
+
+
 def test_a_run_without_its_submit_files():
     run = DATA / "peer/restarted"
     job = next(job for job in analysis.open_run(run).jobs if len({each.job for each in job.tries}) > 1)

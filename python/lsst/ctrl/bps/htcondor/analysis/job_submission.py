@@ -147,7 +147,7 @@ class Submission:
         """Return a command's value for a job that has not yet started, even if it is an expression."""
         ad = classad2.ClassAd()
         for name in self._commands:
-            if name.startswith(("my.bps_memory", "my.bps_holds")):
+            if name.startswith("my."):
                 self._set(ad, name.removeprefix("my."), self._expanded(name))
         self._set(ad, "wanted", self._expanded(*names))
         value = ad.eval("wanted") if "wanted" in ad else None
@@ -162,22 +162,23 @@ class Submission:
         except (classad2.ClassAdException, ValueError):
             return
 
-    def _mebibytes(self, name: str, usual_unit: str) -> int | None:
-        size = _SIZE.fullmatch(self._expanded(name))
-        number = int(size[1]) if size else self._number(name)
+    def _mebibytes(self, *names: str, usual_unit: str) -> int | None:
+        size = _SIZE.fullmatch(self._expanded(*names))
+        number = int(size[1]) if size else self._number(*names)
         unit = (size and size[2]) or usual_unit
         return None if number is None else -(-number * _KIB_IN[unit.upper()] // _KIB_IN["M"])
 
     def requests(self) -> Requests:
         """Return what the job asks for, as its files now stand."""
+        # An attribute, such as those that tune sets, wins over the command that would set it.
         return Requests(
-            memory_mib=self._mebibytes("request_memory", "M"),
+            memory_mib=self._mebibytes("my.requestmemory", "request_memory", usual_unit="M"),
             memory_limit_mib=self._number(f"my.{conventions.MEMORY_LIMIT}"),
-            cpus=self._number("request_cpus"),
-            disk_mib=self._mebibytes("request_disk", "K"),
+            cpus=self._number("my.requestcpus", "request_cpus"),
+            disk_mib=self._mebibytes("my.requestdisk", "request_disk", usual_unit="K"),
             walltime_seconds=self._number("my.bps_walltime", "allowed_job_duration"),
             retries=self._number("my.jobmaxretries", "max_retries"),
-            priority=self._number("priority"),
+            priority=self._number("my.jobprio", "priority"),
         )
 
 

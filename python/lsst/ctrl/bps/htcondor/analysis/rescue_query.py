@@ -56,7 +56,7 @@ class _Dimensions:
     def __init__(self) -> None:
         self._universe = DimensionUniverse()
         self._types = functools.cache(self._required_types)
-        self.needed_governors: set[str] = set()
+        self._governors = functools.cache(self._needed_governors)
         self.ignored: set[str] = set()
 
     def _required_types(self, names: tuple[str, ...]) -> dict[str, type]:
@@ -64,9 +64,15 @@ class _Dimensions:
         known = [name for name in names if name in self._universe.dimensions.names]
         self.ignored.update(set(names) - set(known))
         group = self._universe.conform(known)
-        self.needed_governors.update(group.governors)
         required = [name for name in known if name in group.required]
         return {name: self._universe.dimensions[name].primaryKey.getPythonType() for name in required}
+
+    def _needed_governors(self, names: tuple[str, ...]) -> frozenset[str]:
+        return frozenset(self._universe.conform(names).governors)
+
+    def governors(self, data_id: DataId) -> frozenset[str]:
+        """Return which of "instrument" and "skymap" a result of `for_query` needs to mean one thing."""
+        return self._governors(tuple(data_id))
 
     def for_query(self, data_id: DataId) -> DataId:
         """Return the part of a data id that belongs in a query."""
@@ -114,17 +120,32 @@ def _own_query(selections: Iterable[Selected]) -> str | None:
     return query
 
 
-def _governor_conditions(data_ids: list[DataId], dimensions: _Dimensions) -> tuple[list[str], set[str]]:
+def _governor_values(data_ids: list[DataId], dimensions: _Dimensions) -> dict[str, set[int | str | None]]:
+    """Return the instruments and sky maps of one run's data ids. `None` stands for one that is not known."""
+    values: dict[str, set[int | str | None]] = {}
+    for data_id in data_ids:
+        for name in dimensions.governors(data_id):
+            values.setdefault(name, set()).add(data_id.get(name))
+    # A cluster's tags seldom have the instrument. It is that of the run's other jobs.
+    return {name: each - {None} or each for name, each in values.items()}
+
+
+def _governor_conditions(by_run: list[list[DataId]], dimensions: _Dimensions) -> tuple[list[str], set[str]]:
     """Return the conditions on the instrument and the sky map, and which of these have but one value."""
+    values: dict[str, set[int | str | None]] = {}
+    for data_ids in by_run:
+        for name, each in _governor_values(data_ids, dimensions).items():
+            values.setdefault(name, set()).update(each)
     conditions, settled = [], set()
-    for name in sorted(dimensions.needed_governors):
-        values = {data_id[name] for data_id in data_ids if name in data_id}
-        if len(values) == 1:
-            conditions.append(f"{name} = '{values.pop()}'")
-            settled.add(name)
-        elif not values:
+    for name, each in sorted(values.items()):
+        if None in each:
             # Butler refuses a query on detectors that does not mention the instrument. This holds for any.
             conditions.append(f"{name} != ''")
+        elif len(each) == 1:
+            conditions.append(f"{name} = '{each.pop()}'")
+            settled.add(name)
+        else:
+            conditions.append(f"{name} IN ({', '.join(sorted(map(repr, each)))})")
     return conditions, settled
 
 
@@ -132,8 +153,8 @@ def rescue_query(selections: Sequence[Selected], selection: Selection) -> Rescue
     """Return the query for the failed quanta of some selected jobs. Raise if there are none."""
     result = RescueQuery()
     dimensions = _Dimensions()
-    by_run = [(selected, _data_ids(selected, selection, result)) for selected in selections]
-    data_ids = [dimensions.for_query(data_id) for _, each in by_run for data_id in each]
+    by_run = [list(map(dimensions.for_query, _data_ids(each, selection, result))) for each in selections]
+    data_ids = [data_id for each in by_run for data_id in each]
     if not data_ids and result.missing_jobs:
         raise BadInputError(
             "There is no query, because neither tags nor output give a data id for any of the jobs, such as"
@@ -147,9 +168,9 @@ def rescue_query(selections: Sequence[Selected], selection: Selection) -> Rescue
             f" {', '.join(map(repr, sorted(dimensions.ignored))) or 'none'}. Select other jobs."
         )
 
-    conditions, settled = _governor_conditions(data_ids, dimensions)
+    conditions, settled = _governor_conditions(by_run, dimensions)
     data_ids = [{name: value for name, value in each.items() if name not in settled} for each in data_ids]
-    own_query = _own_query(selected for selected, each in by_run if each)
+    own_query = _own_query(selected for selected, each in zip(selections, by_run, strict=True) if each)
     query = query_for(data_ids, [f"({own_query})", *conditions] if own_query else conditions)
 
     result.text = query.text

@@ -16,7 +16,7 @@ from ..rundir.data_ids import DataId, read_tags
 from ..rundir.run import Job, Run
 from ..text import printable
 from .data_id_condition import Condition
-from .diagnosis import Cause, diagnose
+from .diagnosis import Diagnosis, diagnose
 from .findings import FailedQuantum
 from .job_lookup import find_jobs, unknown_job_error
 from .output_findings import JobErrors
@@ -26,9 +26,6 @@ from .task_clusters import unknown_label_error
 _LOG = logging.getLogger(__name__)
 
 _MOST_LISTED = 20
-
-_Quanta = dict[str, tuple[FailedQuantum, ...]]
-"""Failed quanta, by the name of their job."""
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -64,17 +61,21 @@ class Selected:
     unjudged: list[Job]
     """The jobs that match all else, and of whose data ids too little is known. They are not in `jobs`."""
 
+    cause_warnings: tuple[str, ...] = ()
+    """What could not be read or asked while the causes were worked out."""
+
     @property
     def warnings(self) -> list[str]:
         """What the user must be told, so as not to take `jobs` for all that may match."""
         if not self.unjudged:
-            return []
+            return list(self.cause_warnings)
         labels = Counter(job.node.label for job in self.unjudged)
         by_label = _listed(f"{label} {count:,}" for label, count in labels.most_common())
         count = "1 job, which is" if len(self.unjudged) == 1 else f"{len(self.unjudged):,} jobs, which are"
         return [
+            *self.cause_warnings,
             f"--where could not judge {count} left out ({by_label}). Neither tags nor failed quanta"
-            " give all the dimensions that it needs."
+            " give all the dimensions that it needs.",
         ]
 
 
@@ -131,12 +132,20 @@ def _named_jobs(runs: Sequence[Run], names: Sequence[str]) -> list[set[str]]:
     return [{job.node.name for job in jobs.values()} for jobs in found]
 
 
-def _check_causes(runs: Sequence[Run], causes: list[Cause], numbers: Sequence[int]) -> None:
+def _own_warnings(run: Run, diagnosis: Diagnosis) -> tuple[str, ...]:
+    return tuple(warning for warning in diagnosis.warnings if warning not in run.warnings)
+
+
+def _check_causes(diagnoses: Mapping[Run, Diagnosis], numbers: Sequence[int]) -> None:
+    causes = [cause for diagnosis in diagnoses.values() for cause in diagnosis.causes]
     for number in numbers:
         findings = {cause.finding for cause in causes if cause.number == number}
         if not findings:
             present = dict.fromkeys(str(cause.number) for cause in causes)
-            raise _lacking(runs, f"cause {number}", present, " 'bps-htcondor why' says what each is.")
+            # The cause may be one that only the pool could have told.
+            doubts = dict.fromkeys(each for item in diagnoses.items() for each in _own_warnings(*item))
+            hint = printable(" ".join(["", "'bps-htcondor why' says what each is.", *doubts]))
+            raise _lacking(list(diagnoses), f"cause {number}", present, hint)
         if len(findings) > 1:
             raise BadInputError(
                 f"{len(findings)} different causes have the number {number}, so it selects neither."
@@ -144,19 +153,19 @@ def _check_causes(runs: Sequence[Run], causes: list[Cause], numbers: Sequence[in
             )
 
 
-def _jobs_of_causes(runs: Sequence[Run], numbers: Sequence[int]) -> list[_Quanta]:
-    """Return the jobs of some causes in each run, with the quanta that failed for those causes."""
-    # Every output is read. In a sample, a cause would have only some of its jobs.
-    diagnoses = [diagnose(run, max_outputs=len(run.jobs) or 1) for run in runs]
-    _check_causes(runs, [cause for diagnosis in diagnoses for cause in diagnosis.causes], numbers)
-    result = []
-    for diagnosis in diagnoses:
-        quanta: _Quanta = {}
-        for cause in diagnosis.causes:
-            for job in cause.jobs if cause.number in numbers else ():
+def _of_causes(selected: Selected, diagnosis: Diagnosis, numbers: Sequence[int]) -> Selected:
+    """Return the selected jobs that have one of some causes, with the quanta that failed for those."""
+    quanta: dict[str, tuple[FailedQuantum, ...]] = {}
+    for cause in diagnosis.causes:
+        if cause.number in numbers:
+            for job in cause.jobs:
                 quanta[job.name] = quanta.get(job.name, ()) + job.quanta
-        result.append(quanta)
-    return result
+    return dataclasses.replace(
+        selected,
+        jobs=[job for job in selected.jobs if job.node.name in quanta],
+        quanta={name: each for name, each in quanta.items() if each},
+        cause_warnings=_own_warnings(selected.run, diagnosis),
+    )
 
 
 def _any_of(verdicts: Iterable[bool | None]) -> bool | None:
@@ -170,7 +179,7 @@ class _Judge:
     """Applies ``--where`` to the jobs of one run: by their tags or, failing that, by their failed quanta."""
 
     def __init__(self, run: Run, conditions: Sequence[Condition]) -> None:
-        self._run = run
+        self._jobs = run.jobs
         self._conditions = conditions
         self._tags = read_tags(run)
         self._errors: dict[str, JobErrors] = {}
@@ -186,7 +195,7 @@ class _Judge:
 
     def dimensions_in_outputs(self) -> set[str]:
         """Return the dimensions that any failed quantum has."""
-        self._read_outputs(self._run.jobs)
+        self._read_outputs(self._jobs)
         return {name for errors in self._errors.values() for each in errors.quanta for name in each.data_id}
 
     def _verdict(self, data_id: DataId) -> bool | None:
@@ -226,7 +235,7 @@ class _Judge:
                     quanta[name] = matching
                 elif matching is None:
                     unjudged.append(job)
-        return Selected(self._run, jobs, quanta, unjudged)
+        return dataclasses.replace(selected, jobs=jobs, quanta=quanta, unjudged=unjudged)
 
 
 def _check_dimensions(runs: Sequence[Run], judges: list[_Judge], conditions: list[Condition]) -> None:
@@ -256,22 +265,23 @@ def select_in_runs(runs: Sequence[Run], selection: Selection) -> list[Selected]:
     named = _named_jobs(runs, selection.jobs) if selection.jobs else None
     if selection.states:
         _check_states(runs, selection.states)
-    of_causes = _jobs_of_causes(runs, selection.causes) if selection.causes else None
 
     results = []
     for index, run in enumerate(runs):
         jobs = list(run.jobs)
-        quanta: _Quanta = {}
         if selection.states:
             jobs = [job for job in jobs if job.state in selection.states]
         if selection.labels:
             jobs = [job for job in jobs if job.node.label in selection.labels]
         if named is not None:
             jobs = [job for job in jobs if job.node.name in named[index]]
-        if of_causes is not None:
-            jobs = [job for job in jobs if job.node.name in of_causes[index]]
-            quanta = {name: each for name, each in of_causes[index].items() if each}
-        results.append(Selected(run, jobs, quanta, []))
+        results.append(Selected(run, jobs, {}, []))
+
+    if selection.causes:
+        # Every output is read. In a sample, a cause would have only some of its jobs.
+        diagnoses = {run: diagnose(run, max_outputs=len(run.jobs) or 1) for run in runs}
+        _check_causes(diagnoses, selection.causes)
+        results = [_of_causes(each, diagnoses[each.run], selection.causes) for each in results]
     if not conditions:
         return results
 

@@ -16,7 +16,7 @@ from ..analysis import job_output
 from ..analysis.job_submission import Submission
 from ..errors import BadInputError, PluginError
 from ..pool.job_tail import output_so_far
-from ..rundir.job_records import Outcome
+from ..rundir.job_records import ENDED, Outcome
 from ..rundir.run import Job, Run
 from ..text import printable
 from .notes import print_notes
@@ -94,6 +94,8 @@ def _sentence(notice: job_output.Notice) -> str:
         case job_output.Waiting(job):
             because = f" {job.hold.reason}" if job.hold and job.state is WmsStates.HELD else ""
             return f"Waiting for the job, which is {job.state.name}.{because}"
+        case job_output.Over(job) if job.state not in (*ENDED, WmsStates.PRUNED):
+            return f"The job was last {job.state.name}, but its run has stopped or has lost it."
         case job_output.Over(job):
             return f"The job is {job.state.name}."
         case _:
