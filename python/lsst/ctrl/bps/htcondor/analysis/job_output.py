@@ -22,6 +22,7 @@ _POLL_SECONDS = 1.0
 _SCHEDD_CHECK_SECONDS = 60.0
 # Just as a job starts or ends, condor_tail fails for a moment.
 _FAILURES_IN_A_ROW = 3
+_SECONDS_AFTER_FAILURES = 30.0
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -34,7 +35,7 @@ class TryBegins:
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class CannotFollow:
-    """The output of the running try cannot be fetched. It comes when the try has ended."""
+    """The output of the running try cannot be fetched. It comes when the try has ended, if not before."""
 
     reason: str
 
@@ -115,6 +116,7 @@ class _TryOutput:
         self._tail: JobTail | None = None
         self._tail_position = 0
         self._failures = 0
+        self._next_attempt = 0.0
         self._size = 0
         self._digest = hashlib.sha256()
 
@@ -147,12 +149,14 @@ class _TryOutput:
             if os.path.isfile(self._growing_file):
                 yield from map(self._given, read_pieces(self._growing_file, self._size))
             return
-        if self._tail is None and self._failures < _FAILURES_IN_A_ROW:
+        if self._tail is None and time.monotonic() >= self._next_attempt:
             try:
                 self._tail = JobTail(schedd_of(run), job.id)
                 self._tail_position = self._failures = 0
             except PluginError as error:
                 self._failures += 1
+                if self._failures >= _FAILURES_IN_A_ROW:
+                    self._next_attempt = time.monotonic() + _SECONDS_AFTER_FAILURES
                 if self._failures == _FAILURES_IN_A_ROW:
                     yield CannotFollow(error.message)
         if self._tail:
