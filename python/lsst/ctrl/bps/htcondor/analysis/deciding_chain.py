@@ -8,15 +8,15 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import itertools
 import math
 from collections.abc import Iterable
 
 from lsst.ctrl.bps import WmsStates
 
 from ..conventions import READY_PREFIX
-from ..rundir.dagfile import DagFile, Kind
+from ..rundir.dagfile import Kind
 from ..rundir.job_records import DELETED, ENDED, SUCCEEDED, JobRecord
+from ..rundir.parents import Parents
 from ..rundir.run import Dag, Job
 from .label_usage import lacks_log
 
@@ -66,30 +66,6 @@ def _latest(steps: Iterable[Step | None]) -> Step | None:
     return max(reversed([step for step in steps if step]), key=_lateness, default=None)
 
 
-class _Parents:
-    """The edges of a DAG, from child to parent.
-
-    Parents that have the same children are one *family*. So a full layer of
-    nine million edges takes little memory, and its parents are compared once.
-    """
-
-    def __init__(self, file: DagFile) -> None:
-        by_children: dict[tuple[str, ...], list[str]] = {}
-        # The published plugin writes a line for each edge.
-        for parents, edges in itertools.groupby(file.edges(), key=lambda edge: edge[0]):
-            children = tuple(itertools.chain.from_iterable(edge[1] for edge in edges))
-            by_children.setdefault(children, []).extend(parents)
-        self.families = list(by_children.values())
-        self.families_of: dict[str, list[int]] = {}
-        for index, children in enumerate(by_children):
-            for child in children:
-                self.families_of.setdefault(child, []).append(index)
-
-    def of(self, node: str) -> list[str]:
-        """Return a node's parents."""
-        return [parent for index in self.families_of.get(node, ()) for parent in self.families[index]]
-
-
 class ChainFinder:
     """Finds the chains of one DAG, which has one for each time that it ran."""
 
@@ -101,9 +77,9 @@ class ChainFinder:
         self.without_log = {job.node.node for job in payload if lacks_log(job)}
 
     @functools.cached_property
-    def parents(self) -> _Parents:
+    def parents(self) -> Parents:
         """The DAG's edges. It raises `OSError` if the file cannot be read."""
-        return _Parents(self.dag.file)
+        return Parents(self.dag.file.path)
 
     def steps(self, start: float, end: float, is_live: bool) -> dict[str, Step]:
         """Return the nodes whose jobs were submitted in a stretch of time."""
