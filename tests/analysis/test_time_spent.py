@@ -136,6 +136,17 @@ def test_a_node_that_was_submitted_again_while_the_run_was_live(tmp_path):
     ]
 
 
+def test_the_wait_for_a_skip_is_not_blamed_on_dagman(tmp_path):
+    run = TimedRun(tmp_path)
+    run.at(0, "skipped").start().end(code=1)
+    run.at(500, "child").start().end()
+    run.edges += "#AMENDED PARENT skipped CHILD child\n"
+    assert chain(run.finish(610)) == [
+        ("skipped", {"waiting_for_slot": 10, "running": 100}),
+        ("child", {"lost_to_retries": 390, "waiting_for_slot": 10, "running": 100}),
+    ]
+
+
 def test_a_live_run_counts_up_to_now_whatever_the_zone_of_its_logs(tmp_path):
     run = TimedRun(tmp_path)
     run.at(5, "job").start()

@@ -79,7 +79,7 @@ class ChainFinder:
     @functools.cached_property
     def parents(self) -> Parents:
         """The DAG's edges. It raises `OSError` if the file cannot be read."""
-        return Parents(self.dag.file.path)
+        return Parents(self.dag.file)
 
     def steps(self, start: float, end: float, is_live: bool) -> dict[str, Step]:
         """Return the nodes whose jobs were submitted in a stretch of time."""

@@ -21,7 +21,7 @@ from ..rundir.dagfile import PAYLOAD_KINDS, Kind
 from ..rundir.dagman_cycles import Cycles, Limit, read_cycles
 from ..rundir.event_log import EventLog
 from ..rundir.events import Removal, Remover
-from ..rundir.job_records import PENDING, JobRecord, Outcome, TimeOnHold, Try
+from ..rundir.job_records import DELETED, FAILED, PENDING, JobRecord, Outcome, TimeOnHold, Try
 from ..rundir.layout import attempt_file
 from ..rundir.run import Dag, Job, Run
 from .deciding_chain import ChainFinder, Step, end_of, records_of
@@ -126,6 +126,13 @@ def _part_of_try(job: Job, each: Try) -> Part:
     return Part.RETRIES if was_in_vain and (was_followed or job.state is PENDING) else Part.RUNNING
 
 
+def _waited_for_skip(parent: Step, child: Step) -> bool:
+    """Say whether a node followed one that failed, which it can only do once `skip` has let it."""
+    runs_anyway = child.job.node.kind in (Kind.FINAL, Kind.SUBDAG)  # A group may follow its gate's failure.
+    is_payload = parent.job.node.kind is Kind.PAYLOAD
+    return is_payload and not runs_anyway and parent.records[-1].state in (FAILED, DELETED)
+
+
 class _Ledger:
     """Books the run's seconds in order. A time that is already booked, or lies past the end, is ignored."""
 
@@ -193,6 +200,8 @@ class _DagmanWalk:
             # After a cancel, the final job does not wait for the others to leave the queue.
             end = following.records[0].submitted if following and following.records else self._end
             self._book_step(step, min(end, self._end))
+            if following and _waited_for_skip(step, following):
+                self._ledger.book_wait(Part.RETRIES, min(end, self._end), self._dagman)
 
         if self._chain:
             is_explained = not self._finder.without_log or self._chain[-1].job.node.is_final
