@@ -12,6 +12,7 @@ import statistics
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from ..garbage_collection import in_bulk
 from ..rundir.job_records import Outcome, Try
 from ..rundir.run import Job
 
@@ -120,6 +121,7 @@ def trusted_jobs(jobs: Iterable[Job]) -> tuple[list[TrustedJob], int]:
     return trusted + _kills_that_matter(unmeasured), len(unmeasured)
 
 
+@in_bulk()
 def evidence_of(jobs: Iterable[Job]) -> Evidence:
     """Return what the jobs of one label of a live run have shown so far, in the order in which tries ended.
 
