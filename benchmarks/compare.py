@@ -141,7 +141,7 @@ def main() -> None:
         "parts",
         nargs="*",
         help="campaign (the default), dialects, shapes, growth, labels, layer, long-text, million, commands,"
-        " pool, queue, failures, sizing",
+        " pool, queue, failures, sizing, learning",
     )
     options = parser.parse_args()
     peer, size = options.peer, options.jobs
@@ -160,6 +160,7 @@ def main() -> None:
         "queue": lambda: queue_log(peer, min(size, 300)),
         "failures": lambda: _run_script("failed_outputs.py"),
         "sizing": lambda: _run_script("sizing.py", "--", *options.trace),
+        "learning": lambda: _run_script("learning.py"),
     }
     if unknown := set(options.parts) - set(parts):
         parser.error(f"no such part: {', '.join(unknown)}")
