@@ -100,7 +100,8 @@ def test_watch_exits_as_the_worst_run(other, code, terminal):
     result = CliRunner().invoke(
         main,
         ["watch", str(DATA / "peer/restarted"), str(DATA / "peer" / other)],
-        env={"TTY_COMPATIBLE": terminal, "FORCE_COLOR": "1" if terminal == "1" else None, "TERM": "xterm"},
+        env={"TTY_COMPATIBLE": terminal, "FORCE_COLOR": "1" if terminal == "1" else None, "TERM": "xterm"}
+        | {"COLUMNS": "120"},
     )
     assert result.exit_code == code
     assert ("━" in result.output) == (terminal == "1")

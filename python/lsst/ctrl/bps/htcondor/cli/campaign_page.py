@@ -108,7 +108,7 @@ def _overview(title: str, opened: OpenedRuns, diagnosis: SharedDiagnosis, entrie
     jobs: Counter[WmsStates] = Counter()
     for entry in entries:
         jobs.update(entry.diagnosis.counts)
-    by_state = {state: jobs[state] for state in WmsStates if jobs[state]}
+    by_state = {state: jobs[state] for state in (WmsStates.SUCCEEDED, WmsStates.FAILED, *jobs) if jobs[state]}
     of_runs = ", ".join(f"{count:,} {state}" for state, count in states.most_common())
     of_jobs = ", ".join(f"{count:,} {state.name.lower()}" for state, count in by_state.items())
     missing = [*(each.message for each in opened.unreadable), *opened.notes]
@@ -135,7 +135,7 @@ def _title(runs: Sequence[Run]) -> str:
     campaigns = {run.attrs.get("bps_campaign") for run in runs}
     if len(campaigns) == 1 and (campaign := campaigns.pop()):
         return f"Campaign {campaign}"
-    return _count(len(runs), "run")
+    return "Overview of runs"
 
 
 def render(opened: OpenedRuns) -> str:

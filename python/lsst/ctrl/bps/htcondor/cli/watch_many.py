@@ -30,6 +30,7 @@ from .watch import Forecast, ScheddChecks, progress, time_left
 
 UNREADABLE_EXIT = 1
 
+_WIDTH_FOR_BARS = 110
 _WORST_FIRST = (WmsStates.FAILED, WmsStates.DELETED, WmsStates.UNKNOWN, WmsStates.UNREADY)
 _STYLES = {
     WmsStates.SUCCEEDED: "green",
@@ -115,7 +116,7 @@ def _summary(lines: Sequence[_Line]) -> str:
     return f"{len(lines)} {'run' if len(lines) == 1 else 'runs'}: {listed or 'none could be read'}"
 
 
-def _screen(lines: Sequence[_Line], notes: Sequence[str]) -> Group:
+def _screen(lines: Sequence[_Line], notes: Sequence[str], width: int) -> Group:
     """Return what a terminal shows. Runs that succeeded come last, in case not all lines fit."""
     table = Table.grid(padding=(0, 2))
     table.add_column(overflow="fold")
@@ -126,7 +127,8 @@ def _screen(lines: Sequence[_Line], notes: Sequence[str]) -> Group:
             max(1, line.counts.total()), done, 12, complete_style="blue", finished_style="green"
         )
         style = _STYLES.get(line.state, "") if line.state else "magenta"
-        table.add_row(plain(line.name), plain(line.state_name, style), bar, plain(line.words))
+        bars = [bar] if width >= _WIDTH_FOR_BARS else []
+        table.add_row(plain(line.name), plain(line.state_name, style), *bars, plain(line.words))
     all_notes = [*notes, *(f"{line.name}: {note}" for line in lines for note in line.notes)]
     return Group(plain(_summary(lines), "bold"), table, *(plain(f"! {note}", "yellow") for note in all_notes))
 
@@ -168,7 +170,7 @@ def watch(console: Console, found: FoundRuns, interval: float, linger: float) ->
             names = distinct_names({each.root: each.line.name for each in followers})
             lines = [dataclasses.replace(each.line, name=names[each.root]) for each in followers]
             if live:
-                live.update(_screen(lines, notes), refresh=True)
+                live.update(_screen(lines, notes, console.width), refresh=True)
             else:
                 _print_changes(console, lines, earlier)
             earlier = lines
