@@ -5,7 +5,8 @@ It runs as a black box, in an environment of its own, and is asked only what bps
 
 import json
 
-from support import command, environment_with, report, until
+from run_changes import ordering, reach
+from support import command, environment_with, finish, operate, report, until
 
 ASK = """
 import json, sys
@@ -78,3 +79,27 @@ def test_it_reports_on_a_failed_run_and_on_its_restart(pool, scenario, htcondor_
         "jobs": succeeded,
         "exit_codes": {},
     }
+
+
+def test_it_reports_on_a_run_that_was_retried_and_skipped(pool, scenario):
+    scenario.add("keeper", "wait")
+    scenario.add("isr_0", "exit:3,ok")
+    scenario.add("isr_1", "exit:4")
+    scenario.add("step_0", "exit:5,ok", tags={"visit": 0})
+    scenario.add("step_1", "exit:6", tags={"visit": 1})
+    scenario.add("coadd", after=["isr_0", "isr_1", "step_0", "step_1"])
+    ordering(scenario, "step", blocking=False)
+    scenario.final()
+    scenario.submit()
+    reach(scenario, isr_0="FAILED", isr_1="FAILED", step_0="FAILED", step_1="FAILED")
+    operate("retry", scenario.path, "--job", "isr_0", "--job", "step_0")
+    operate("skip", scenario.path, "--job", "isr_1", "--job", "step_1", "--run-dependants")
+    scenario.release("keeper")
+    assert finish(scenario.path) == "FAILED"
+    until(lambda: not scenario.queue())
+
+    answer = published_report(scenario.path)
+    expected = dict.fromkeys(scenario.states(), "SUCCEEDED") | {"isr_1": "FAILED", "step_1": "FAILED"}
+    assert scenario.states() == expected
+    assert {name: state for name, (_, state) in answer["jobs"].items()} == expected
+    assert answer["state"] == "FAILED"

@@ -19,7 +19,7 @@ from .. import expressions
 from ..errors import BadInputError, DeniedError, PluginError, UnreachableError
 from ..manage import constraints, job_ads, run_messages
 from ..manage.format_upgrade import cannot_recover
-from ..manage.reopening import reopen
+from ..manage.reopening import excuse_idle_count, reopen
 from ..manage.waking import end_cool_down
 from ..pool.schedd import Ad, Schedd
 from ..pool.session import Session
@@ -121,6 +121,8 @@ def keep_their_places(schedd: Schedd, layout: Layout, dagmans: str) -> None:
             reopen(layout, _dag_file(ad))
         except OSError as error:
             raise PluginError(f"DAGMan stays held, or it would run finished jobs again: {error}") from None
+        with contextlib.suppress(OSError, ValueError):  # That costs no work, so it must not keep DAGMan held.
+            excuse_idle_count(layout.root, _dag_file(ad))
 
 
 def release_dagmans(session: Session, schedd: Schedd, layout: Layout) -> int:

@@ -17,6 +17,7 @@ from ..dag import syntax
 from ..dag.model import entry_node
 from ..dag.writer import write_node_script
 from ..files import open_text, replacing
+from ..rundir.amendments import ADDED_MARK
 from ..rundir.dagfile import DagFile, Kind, read_dag
 from ..rundir.run import Dag
 from ..rundir.submitfile import read_commands, set_commands
@@ -55,7 +56,7 @@ def _add_entry_node(root: Path, path: Path, group: str) -> None:
     with open_text(path) as stream:
         lines = [line.removesuffix("\n") + "\n" for line in stream]
     # The new lines go where the nodes end, and above those that each restart replaces.
-    after_nodes = ("PARENT ", conventions.RESTART_MARK)
+    after_nodes = ("PARENT ", conventions.RESTART_MARK, ADDED_MARK)
     end = next((index for index, line in enumerate(lines) if line.startswith(after_nodes)), len(lines))
     with replacing(path) as stream:
         stream.writelines([*lines[:end], *new_lines, *lines[end:]])

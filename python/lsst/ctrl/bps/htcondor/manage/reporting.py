@@ -34,7 +34,7 @@ def _with_schedds_word(status: RunStatus, job: FoundJob) -> RunStatus:
     if not is_newest_attempt:
         return status
     status = dataclasses.replace(status, id=job_id(job.ad), global_id=job.ad["GlobalJobId"])
-    if status.is_over:
+    if status.is_over or status.is_reloading:
         return status
     state = job_ads.state_of(job.ad)
     # An idle DAGMan will start again. A removed one runs the final job while it is still in the queue.

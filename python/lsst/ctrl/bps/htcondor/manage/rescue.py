@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 from pathlib import Path
 
 from lsst.ctrl.bps import WmsStates
@@ -17,11 +17,13 @@ from .. import conventions
 from ..dag import quoting, syntax
 from ..dag.writer import write_node_script
 from ..files import open_text, replacing, write_text
+from ..rundir.amendments import Amendments
 from ..rundir.dagfile import Kind, submit_paths
 from ..rundir.layout import rescue_files
 from ..rundir.run import Dag, Job, Run
 from ..rundir.submitfile import read_commands, set_commands
 from ..rundir.tunings import Tuning
+from .amending import with_amendments, without_amendments
 from .format_upgrade import upgrade
 from .owed_posts import with_only_posts
 from .restart_memory import memory_lines, write_tuning
@@ -106,20 +108,27 @@ def _without_foreign_files(line: str, directories: dict[str, str]) -> str:
     return line
 
 
-def _rewrite_dag(run: Run, dag: Dag, additions: list[str]) -> None:
-    """Replace what an earlier restart added to a DAG file."""
+def _lines_for_restart(
+    run: Run, dag: Dag, old: Iterable[str], only_posts: Set[str], additions: list[str]
+) -> Iterator[str]:
+    """Yield the lines of a DAG file, in which what an earlier restart added is replaced."""
     with_post = [job.node for job in dag.jobs if job.node.node in dag.file.with_post]
     directories = {node.node: node.directory.removeprefix(str(run.path)).lstrip("/") for node in with_post}
+    for line in with_only_posts(without_amendments(old), only_posts):
+        if line.startswith(conventions.RESTART_MARK):
+            break
+        yield line if dag.file.is_ours else _without_foreign_files(line, directories)
+    if additions:
+        yield f"{conventions.RESTART_MARK} Each restart replaces the lines below.\n"
+        yield from additions
+
+
+def _rewrite_dag(run: Run, dag: Dag, additions: list[str], amendments: Amendments) -> None:
+    """Replace all that earlier restarts, retries and skips have changed in a DAG file."""
+    only_posts = {job.node.node for job in dag.jobs if job.owes_post} - amendments.barred.keys()
     with open_text(dag.file.path) as old, replacing(dag.file.path) as new:
-        for line in with_only_posts(old, {job.node.node for job in dag.jobs if job.owes_post}):
-            if line.startswith(conventions.RESTART_MARK):
-                break
-            if not line.endswith("\n"):
-                line += "\n"
-            new.write(line if dag.file.is_ours else _without_foreign_files(line, directories))
-        if additions:
-            new.write(f"{conventions.RESTART_MARK} Each restart replaces the lines below.\n")
-            new.writelines(additions)
+        lines = _lines_for_restart(run, dag, old, only_posts, additions)
+        new.writelines(with_amendments(lines, dag.file, amendments))
 
 
 def _write_rescue_file(dag: Dag, done: Set[str]) -> None:
@@ -147,7 +156,9 @@ def _follow_move(run: Run, jobs: list[Job]) -> list[str]:
     return [f"{len(missing)} submit files, such as {missing[0]}, are missing, so their jobs will fail."]
 
 
-def prepare_again(run: Run, dag: Dag, done: Set[str], tunings: Mapping[str, Tuning]) -> list[str]:
+def prepare_again(
+    run: Run, dag: Dag, done: Set[str], tunings: Mapping[str, Tuning], amendments: Amendments
+) -> list[str]:
     """Write a DAG's rescue file and bring its other files up to date. Return warnings.
 
     No step changes what the directory reports, and each can be repeated.
@@ -162,5 +173,6 @@ def prepare_again(run: Run, dag: Dag, done: Set[str], tunings: Mapping[str, Tuni
     to_run = [job for job in dag.jobs if job.node.kind in real_jobs and job.node.node not in done]
     for tuning in tunings.values():
         write_tuning(to_run, tuning)
-    _rewrite_dag(run, dag, [*_ordering_lines(dag, done), *memory_lines(to_run, dag.file.is_ours, tunings)])
+    additions = [*_ordering_lines(dag, done), *memory_lines(to_run, dag.file.is_ours, tunings)]
+    _rewrite_dag(run, dag, additions, amendments)
     return _follow_move(run, to_run)

@@ -10,7 +10,9 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import shlex
 import time
+from collections.abc import Mapping
 from pathlib import Path
 
 from lsst.ctrl.bps import WmsStates
@@ -22,13 +24,16 @@ from ..pool.session import Session
 from ..rundir.journal import JOURNAL
 from ..rundir.layout import RESTART_NOTE, find_layout
 from ..rundir.reader import RunReader
-from ..rundir.run import Run
+from ..rundir.run import Job, Run
 from ..rundir.run_status import RunStatus, read_status
+from ..rundir.skips import read_skips
 from ..rundir.tunings import read_tunings
 from . import constraints, job_ads, rescue, run_lookup
 from .backup import back_up, begin_backup
+from .dependants import outlook
 from .label_changes import replay_label_changes
 from .lock import locked
+from .skipping import plans_for_restart
 from .submit import send
 
 _LOG = logging.getLogger(__name__)
@@ -77,7 +82,28 @@ def _refuse_if_queued(session: Session, root: Path, status: RunStatus) -> list[s
     return [f"{name} did not answer, but the run's files show it is not running there." for name in failures]
 
 
-def _make_ready(run: Run) -> list[str]:
+def _about_skips(run: Run, skips: Mapping[str, bool]) -> list[str]:
+    """Return a warning that skipped jobs do not run, or raise if a restart would run nothing else."""
+    unfinished = [job for job in run.jobs if job.state is not WmsStates.SUCCEEDED or job.owes_post]
+    skipped = [job.node.name for job in unfinished if job.node.name in skips]
+    if not skipped:
+        return []
+    which = skipped[0] if len(skipped) == 1 else f"{len(skipped):,} jobs, such as {skipped[0]}"
+    retry = f"bps-htcondor retry {shlex.quote(str(run.path))} --job {shlex.quote(skipped[0])}"
+    others = [job for job in unfinished if job.node.name not in skips]
+    has_work = any(job.state is not WmsStates.PRUNED or job.node.is_final for job in others)
+    if has_work or outlook(run, (), skips).unasked:
+        return [f"You have skipped {which}, so the run will end as FAILED. To undo that, run: {retry}"]
+    message = f"There is nothing to restart, because all that is left was skipped: {which}."
+    if others:
+        message += (
+            f" Pruned jobs that depend on it: {len(others):,}. To let them run, repeat bps-htcondor skip with"
+            " --run-dependants."
+        )
+    raise BadInputError(f"{message} To run a skipped job after all, run: {retry}")
+
+
+def _make_ready(run: Run, only: list[Job] | None) -> list[str]:
     """Back a run up and prepare its next attempt. Return warnings."""
     if not run.top.jobs or run.missing_jobs():
         raise BadInputError(
@@ -87,17 +113,21 @@ def _make_ready(run: Run) -> list[str]:
     tunings, unreadable_lines = read_tunings(run.path)
     if unreadable_lines:
         warnings.append(f"{unreadable_lines} lines of {run.path / JOURNAL} cannot be read, and are ignored.")
+    skips = read_skips(run.path)
+    if only is None:
+        warnings += _about_skips(run, skips)
+    plans = plans_for_restart(run, skips, only)
     backup = None
     if run.state is not WmsStates.UNREADY:
         backup = begin_backup(run.layout)
         warnings += run.warnings
-    if unknown := run.totals()[WmsStates.UNKNOWN]:
+    if only is None and (unknown := run.totals()[WmsStates.UNKNOWN]):
         warnings.append(f"No file shows whether {unknown} jobs succeeded, so they run again.")
     replay_label_changes(run)
     for dag, done in rescue.unfinished(run.top):
         if backup:
             back_up(run.layout, dag, backup)
-        warnings += rescue.prepare_again(run, dag, done, tunings)
+        warnings += rescue.prepare_again(run, dag, done, tunings, plans[dag.file.path])
     return warnings
 
 
@@ -106,19 +136,28 @@ def _refuse_if_succeeded(root: Path, state: WmsStates) -> None:
         raise BadInputError(f"The run in {root} succeeded, so there is nothing to restart.")
 
 
-def _restart(session: Session, root: Path) -> tuple[str, str, list[str]]:
-    layout = find_layout(root)
-    status = read_status(layout)
+def stopped_run(session: Session, root: Path) -> tuple[Run, list[str]]:
+    """Return a run that may be restarted, and warnings. Raise for any other. Hold the run's lock."""
+    status = read_status(find_layout(root))
     _refuse_if_succeeded(root, status.state)
     warnings = _refuse_if_queued(session, root, status)
     with session.off_the_clock():
         run = RunReader(root, with_tries=True).read()  # Only now does nothing write to its files.
-        _refuse_if_succeeded(root, run.state)
-        warnings += _make_ready(run)
-    info = send(session, layout)
+    _refuse_if_succeeded(root, run.state)
+    return run, warnings
+
+
+def start_again(session: Session, run: Run, only: list[Job] | None = None) -> tuple[str, list[str]]:
+    """Submit a `stopped_run`, for all unfinished jobs or ``only`` some and their dependants.
+
+    Returns the new id, and warnings.
+    """
+    with session.off_the_clock():
+        warnings = _make_ready(run, only)
+    info = send(session, run.layout)
     with contextlib.suppress(OSError):
-        (root / RESTART_NOTE).unlink()
-    return info.id, run.name, warnings
+        (run.path / RESTART_NOTE).unlink()
+    return info.id, warnings
 
 
 def restart(given: object) -> tuple[str, str, str]:
@@ -127,11 +166,13 @@ def restart(given: object) -> tuple[str, str, str]:
         root = run_lookup.to_directory(session, "" if given is None else given)
         with locked(session, root):
             try:
-                new_id, name, warnings = _restart(session, root)
+                run, warnings = stopped_run(session, root)
+                new_id, more_warnings = start_again(session, run)
             except OSError as error:
                 raise PluginError(
                     f"Cannot prepare {root} for a restart: {error}. When that is fixed, restart it again."
                 ) from None
+    warnings += more_warnings
     for warning in warnings:  # bps does not show the message of a restart that worked.
         _LOG.warning("%s", warning)
-    return new_id, name, "\n".join(warnings)
+    return new_id, run.name, "\n".join(warnings)

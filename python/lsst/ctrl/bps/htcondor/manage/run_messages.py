@@ -88,7 +88,8 @@ def describe_dagman_failures(run: Run) -> list[str]:
         for job in dag.jobs:
             if job.failure and job.node.kind is Kind.SUBDAG and job.node.node not in dag.inner:
                 sentences.setdefault("no DAG", printable(_describe_missing_dag(job)))
-        if dag.fatal_error is None:
+        amendments = dag.file.amendments  # These make DAGMan fail on purpose.
+        if dag.fatal_error is None or amendments.barred or amendments.must_fail:
             continue
         who = "DAGMan" if dag is run.top else f"The DAGMan of {dag.file.path.name}"
         said = f"It said: {dag.fatal_error}" if dag.fatal_error else "It logged no error."

@@ -10,6 +10,8 @@ import dataclasses
 import json
 from collections.abc import Iterable, Iterator
 
+from ..conventions import CHECK_PREFIX
+
 AMENDMENTS_MARK = "#AMENDMENTS"
 REPLACED_MARK = "#AMENDED "
 """Is put before each of the DAG's own lines that is not in force."""
@@ -21,9 +23,9 @@ Edge = tuple[list[str], list[str]]
 """Some parents, and the children that wait for all of them."""
 
 
-def turn_node(group: str, number: int) -> str:
-    """Return the name of the node that runs a group's DAG once more."""
-    return f"wms_again_{number}_{group}"
+def _repetition(node: str, number: int) -> str:
+    """Return the name of a node that does once more what one of ours has done."""
+    return f"wms_again_{number}_{node}"
 
 
 @dataclasses.dataclass(slots=True)
@@ -64,6 +66,9 @@ class Amendments:
     further_turns: dict[str, int] = dataclasses.field(default_factory=dict)
     """For a group that DAGMan already counts as done, how many further nodes run its DAG."""
 
+    further_checks: dict[str, int] = dataclasses.field(default_factory=dict)
+    """For a non-blocking group whose check node has passed, how many further ones judge its later turns."""
+
     turn_edges: dict[str, list[str]] = dataclasses.field(default_factory=dict)
     """The edges that keep those nodes in order, by parent."""
 
@@ -73,10 +78,19 @@ class Amendments:
     must_fail: bool = False
     """Whether this DAG has such a group, whose success must not become the run's."""
 
+    def nodes(self) -> set[str]:
+        """Return the nodes whose events and marks no longer tell how they stand."""
+        return {*self.retries, *self.barred, *self.further_turns}
+
     def turns(self, group: str) -> list[str]:
         """Return the nodes that run a group's DAG, in their order."""
         further = range(1, self.further_turns.get(group, 0) + 1)
-        return [group, *(turn_node(group, number) for number in further)]
+        return [group, *(_repetition(group, number) for number in further)]
+
+    def checks(self, group: str) -> list[str]:
+        """Return a group's further check nodes, in their order."""
+        further = range(1, self.further_checks.get(group, 0) + 1)
+        return [_repetition(CHECK_PREFIX + group, number) for number in further]
 
     def remainder(self, edge: Edge) -> Iterator[Edge]:
         """Yield what is left of one of the DAG's own edges."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from lsst.ctrl.bps import WmsStates
 
 from . import dagman_output, job_states, nodestatus
+from .amended_states import as_skipped, decide_amended
 from .dagfile import DagFile, Kind, read_rescued
 from .dagman_output import SubmitFailure
 from .damage import Damage
@@ -19,7 +20,7 @@ from .job_records import DELETED, ENDED, IN_QUEUE, SUCCEEDED
 from .job_states import Evidence
 from .layout import Layout
 from .nodestatus import Marks, Status
-from .run import Job
+from .run import Job, Step
 
 
 def _is_settled(job: Job) -> bool:
@@ -106,8 +107,10 @@ class DagReading:
         # Most jobs of a large run have simply ended, and need no weighing of evidence.
         jobs: list[Job] = []
         undecided = []
+        amended = file.amendments.nodes()
+        plain = {node: each for node, each in records.items() if node not in amended} if amended else records
         for node in file.nodes:
-            record = records.get(node.node)
+            record = plain.get(node.node)
             if record and record.state in ENDED and node.node not in file.with_post:
                 jobs.append(Job(node, record.state, record))
             else:
@@ -115,8 +118,16 @@ class DagReading:
                 jobs.append(Job(node, WmsStates.UNKNOWN, record))
 
         evidence = self._evidence([jobs[index] for index in undecided if not _is_settled(jobs[index])])
+        logs = [*(each.jobs.by_node for each in self._earlier_logs), records] if amended else []
         for index in undecided:
-            jobs[index] = job_states.decide(jobs[index].node, jobs[index].record, evidence)
+            node = jobs[index].node
+            if node.node in amended:
+                jobs[index] = decide_amended(node, file.amendments, logs, evidence)
+                self._forget_old_submit_failure(jobs[index])
+            else:
+                jobs[index] = job_states.decide(node, jobs[index].record, evidence)
+        if file.amendments.skipped:
+            jobs = [as_skipped(job) if job.node.is_skipped else job for job in jobs]
         self.owed_posts = sum(jobs[index].owes_post for index in undecided) if file.with_post else 0
 
         if self.has_torn_log:
@@ -129,6 +140,13 @@ class DagReading:
             self._add_tries(jobs)
         return jobs
 
+    def _forget_old_submit_failure(self, job: Job) -> None:
+        """Drop a failure to submit a node that came before its retry."""
+        failure = self.submit_failures.get(job.node.node)
+        is_current = job.failure is not None and job.failure.step is Step.SUBMIT
+        if failure and not is_current and (failure.gave_up or job.record):
+            del self.submit_failures[job.node.node]
+
     @functools.cached_property
     def _earlier_logs(self) -> list[EventLog]:
         return [self._cache.log(path) for path in earlier_logs(self._layout, self._backups, self._file.path)]
@@ -140,14 +158,19 @@ class DagReading:
             if log.damage and not dagman_output.exited_without_submitting(output):
                 self.damage[log.path] = log.damage
 
-        if not self._earlier_logs and self._has_started:
+        if not self._earlier_logs and self._has_started and not self._file.amendments.nodes():
             for job in jobs:
                 job.tries = job.record.tries if job.record else ()
             return
         for job in jobs:
             records = [log.jobs.by_node.get(job.node.node) for log in (*self._earlier_logs, self._log)]
             # The job's own log may stand in for one of these, and then has the same id.
-            by_id = {record.key: record for record in (*records, job.record) if record}
+            by_id = {
+                each.key: each
+                for record in (*records, job.record)
+                if record
+                for each in record.with_earlier()
+            }
             job.tries = tuple(each for record in by_id.values() for each in record.tries)
             job.earlier_records = tuple(each for each in records if each and each is not job.record)
 
@@ -167,7 +190,10 @@ class DagReading:
 
         earlier = earlier_successes(self._file, self._earlier_logs)
         unexplained = [job for job in in_doubt if job.node.node not in earlier.done]
-        self._recover_from_job_logs(unexplained, marks, lacks_events)
+        amended = self._file.amendments.nodes()  # Their own logs may be those of jobs that no longer count.
+        self._recover_from_job_logs(
+            [job for job in unexplained if job.node.node not in amended], marks, lacks_events
+        )
         if self._has_started:
             self.submit_failures = self._find_submit_failures(unexplained, marks)
         return Evidence(

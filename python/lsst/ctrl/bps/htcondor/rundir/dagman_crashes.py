@@ -17,6 +17,8 @@ from .layout import Layout
 _SECONDS_TO_RECOVER = 300
 # Something outside kills a DAGMan now and then, and it recovers.
 _KILLS_IN_A_ROW = 3
+# With these it ends in good order, as that of a group has which is about to be run again.
+_FAILURES = (Exit(1), Exit(2))
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -42,7 +44,7 @@ def find_crashes(layout: Layout, dag: Path) -> Crashes | None:
 
     deaths = []
     for each in reversed(tries):
-        if each.outcome is not Outcome.FAILED or each.exit is None:
+        if each.outcome is not Outcome.FAILED or each.exit is None or each.exit in _FAILURES:
             break
         deaths.append(each.exit)
         if each.seconds > _SECONDS_TO_RECOVER:  # It had been working until then.

@@ -121,14 +121,15 @@ class JobRecord:
     That is a hold from which a rule of the site released it, or an eviction for a failed transfer.
     """
 
+    earlier: JobRecord | None = None
+    """The job that DAGMan submitted for the same node before, in the same log."""
+
     tries: tuple[Try, ...] = ()
     """Empty if the fold was not asked for tries. The fields below are then not filled in either."""
 
     submitted: float = 0.0
     post_ended: float = 0.0
     holds: tuple[TimeOnHold, ...] = ()
-    earlier: JobRecord | None = None
-    """The job that DAGMan submitted for the same node before, in the same log."""
 
     @property
     def id(self) -> str:
@@ -144,6 +145,13 @@ class JobRecord:
     def is_stand_in(self) -> bool:
         """Whether DAGMan only pretended to run a job, as it does for a ``NOOP`` node."""
         return self.cluster == 0
+
+    def with_earlier(self) -> list[JobRecord]:
+        """Return the records of all its node's jobs in its log up to itself, oldest first."""
+        records = [self]
+        while records[-1].earlier:
+            records.append(records[-1].earlier)
+        return records[::-1]
 
 
 def _end_try(
@@ -227,9 +235,10 @@ class Fold:
         if event.job in self.by_key:
             del self.by_key[event.job]  # Another schedd has reused the id. The order must show that.
         record = JobRecord(event.job, event.time)
+        if event.node in self.by_node and event.node:
+            record.earlier = self.by_node[event.node]
         if self._with_tries:
             record.submitted = event.time
-            record.earlier = self.by_node.get(event.node) if event.node else None
         self.by_key[event.job] = self.by_node[event.node] = record
 
     def _started(self, event: events.Started) -> None:
@@ -324,6 +333,8 @@ class Fold:
 
     def _post_ended(self, event: events.PostEnded) -> None:
         record = self.by_node.get(event.node)
+        if record and record.post_exit:  # The node was run again, and failed before it had a job.
+            record = JobRecord(event.job, state=FAILED, earlier=record)
         if record is None and event.job in self.by_key:  # Its submit event is lost.
             record = self.by_key[event.job]
         if record is None:  # DAGMan runs a POST script also for a job that it could not submit.

@@ -29,7 +29,7 @@ from .run import Job, NodeFailure, Step
 
 PRUNED, UNREADY, READY, UNKNOWN = WmsStates.PRUNED, WmsStates.UNREADY, WmsStates.READY, WmsStates.UNKNOWN
 
-_NO_MARK = Mark(Status.NOT_READY)
+NO_MARK = Mark(Status.NOT_READY)
 _EXIT_IN_MARK = re.compile(
     r"(?:Job proc \((\d+)\.\d+\.\d+\)|Job) (?:failed|exited) with (status|signal) (\d+)"
 )
@@ -67,7 +67,7 @@ class Evidence:
 
 def decide(node: Node, record: JobRecord | None, evidence: Evidence) -> Job:
     """Return a node with its state. One that has not started is `WmsStates.UNREADY`."""
-    mark = evidence.marks.get(node.node, _NO_MARK)
+    mark = evidence.marks.get(node.node, NO_MARK)
     submit_failure = evidence.submit_failures.get(node.node)
 
     owing = evidence.earlier.owing_post.get(node.node)

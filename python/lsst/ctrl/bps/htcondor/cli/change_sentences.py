@@ -1,0 +1,47 @@
+"""The sentences that ``retry`` and ``skip`` share."""
+
+from __future__ import annotations
+
+import shlex
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from lsst.ctrl.bps import WmsStates
+
+from ..manage.dependants import Outlook
+from ..rundir.run import Job, Run
+from .units import jobs
+
+ONLY_RELEASED = (
+    "An earlier command was cut short, and had left DAGMan held. It is released now. No further job matches."
+)
+
+_MOST_NAMED = 3
+_MOST_LABELS = 5
+
+
+def which(some: Sequence[Job]) -> str:
+    """Return a few jobs by name, as "2 jobs (a, b)", and many by label, as "30 jobs (28 isr, 2 coadd)"."""
+    if len(some) <= _MOST_NAMED:
+        return f"{jobs(len(some))} ({', '.join(job.node.name for job in some)})"
+    labels = Counter(job.node.label for job in some)
+    counts = [f"{count:,} {label}" for label, count in labels.most_common(_MOST_LABELS)]
+    more = ", and others" if len(labels) > _MOST_LABELS else ""
+    return f"{jobs(len(some))} ({', '.join(counts)}{more})"
+
+
+def about_dependants(outlook: Outlook, will: str, when: str = "") -> Iterator[str]:
+    """Yield what becomes of the pruned jobs behind those that were selected."""
+    if outlook.dependants:
+        yield f"Of the pruned dependants, {which(outlook.dependants)} {will} run{when}."
+    if outlook.still_pruned:
+        yield f"{jobs(outlook.still_pruned)} {will} stay pruned, for want of other jobs as well."
+
+
+def about_holds(run: Run) -> Iterator[str]:
+    """Yield why nothing happens yet, if the run is paused or someone has held its DAGMan."""
+    hold = run.status.hold
+    if hold and hold.is_pause:
+        yield f"The run stays paused. To go on, run: bps-htcondor resume {shlex.quote(str(run.path))}"
+    elif run.state is WmsStates.HELD and hold:
+        yield f"DAGMan stays held, so nothing is submitted until it is released: {hold.reason}"

@@ -1,0 +1,199 @@
+"""Giving up on jobs, in live and in stopped runs."""
+
+import math
+
+import classad2
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from run_changes import groups_in_queue, ordering, reach, starts, warnings
+from support import command, finish, operate, report, service, until
+
+from lsst.ctrl.bps.htcondor import BadInputError
+from lsst.ctrl.bps.htcondor.control.skip import _among_clusters
+from lsst.ctrl.bps.htcondor.manage import lost_jobs
+from lsst.ctrl.bps.htcondor.pool.schedd import Schedd
+
+
+def refusal_to_restart(scenario):
+    until(lambda: not scenario.queue())
+    try:
+        new_id, _, message = service.restart(str(scenario.path))
+    except BadInputError as error:
+        return error.message
+    assert not new_id
+    return message
+
+
+@given(st.sets(st.integers(1, 60), min_size=1), st.integers(1, 60))
+def test_only_the_chosen_clusters_are_removed(clusters, cluster):
+    condition = classad2.ExprTree(_among_clusters(sorted(clusters)))
+    assert condition.eval(classad2.ClassAd({"ClusterId": cluster})) is (cluster in clusters)
+
+
+def test_a_live_run_skips_jobs_in_any_state(pool, scenario):
+    scenario.add("keeper", "wait")
+    scenario.add("work_failed", "exit:3,ok", post_cmdline="/bin/true")
+    scenario.add("work_held", "wait")
+    scenario.add("work_running", "wait")
+    scenario.add("work_waiting", after=["keeper"])
+    scenario.add("hopeless", "exit:4,ok")
+    for name in ("failed", "held", "running", "waiting"):
+        scenario.add(f"after_{name}", after=[f"work_{name}"])
+    scenario.add("after_hopeless", after=["hopeless"])
+    scenario.final()
+    scenario.submit()
+    until(lambda: scenario.starts("work_held") and scenario.starts("work_running"))
+    command("condor_hold", "-constraint", scenario.constraint("work_held"))
+    reach(scenario, work_failed="FAILED", work_held="HELD", hopeless="FAILED")
+
+    assert "Select the jobs" in operate("skip", scenario.path, code=1)
+    assert "cannot be skipped" in operate("skip", scenario.path, "--job", "finalJob", code=1)
+    assert "--job or --state" in operate("skip", scenario.path, "--label", "keeper", code=1)
+    by_label = ("skip", scenario.path, "--label", "work", "--run-dependants")
+    assert "To be removed from the queue: 1 held" in operate(*by_label, "--dry-run")
+    assert not (scenario.path / "journal.jsonl").exists()
+
+    operate("skip", scenario.path, "--label", "hopeless")
+    assert "Left alone: 1 running, 1 unready" in operate(*by_label)
+    reach(scenario, after_failed="SUCCEEDED", after_held="SUCCEEDED", work_running="RUNNING")
+    operate("skip", scenario.path, "--job", "work_running", "--job", "work_waiting", "--run-dependants")
+    reach(scenario, after_running="SUCCEEDED", work_waiting="FAILED", after_waiting="UNREADY")
+    assert not scenario.starts("after_waiting")  # It still waits for what the skipped job waited for.
+
+    assert "--job work_" in operate("retry", scenario.path, "--label", "work", code=1)
+    scenario.release("keeper")
+    assert finish(scenario.path) == "FAILED"
+    down = {name: "FAILED" for name in scenario.states() if name.startswith(("work", "hopeless"))}
+    expected = dict.fromkeys(scenario.states(), "SUCCEEDED") | down | {"after_hopeless": "PRUNED"}
+    assert scenario.states() == expected
+    assert report(scenario.path).exit_code_summary["work"] == [3]
+    assert warnings(scenario) == ""
+
+    message = refusal_to_restart(scenario)
+    assert "all that is left was skipped: 5 jobs" in message
+    assert "--run-dependants" in message
+    assert scenario.states() == expected
+
+    operate("retry", scenario.path, "--job", "hopeless")
+    assert finish(scenario.path) == "FAILED"
+    assert scenario.states() == expected | dict.fromkeys(["hopeless", "after_hopeless"], "SUCCEEDED")
+    assert report(scenario.path).exit_code_summary["work"] == [3]
+    assert starts(scenario) == dict.fromkeys(expected, 1) | {"work_waiting": 0, "hopeless": 2, "finalJob": 2}
+
+
+@pytest.mark.parametrize("blocking", [True, False], ids=["blocking", "non-blocking"])
+def test_dependants_outside_a_group_run_and_the_run_still_fails(pool, scenario, blocking):
+    scenario.add("keeper", "wait")
+    scenario.add("step_0a", "exit:3,ok", tags={"visit": 0})
+    scenario.add("step_0b", after=["step_0a"], label="late", tags={"visit": 0})
+    scenario.add("step_1a", "exit:4,ok", tags={"visit": 1})
+    scenario.add("step_1b", "wait", tags={"visit": 1})
+    scenario.add("coadd", after=["step_0b", "step_1a"])
+    ordering(scenario, "step,late", blocking)
+    scenario.final()
+    scenario.submit()
+    reach(scenario, step_0a="FAILED")
+    until(lambda: any(scenario.path.glob("subdags/*/*.metrics")))
+
+    # The first group has ended, and the second is at work when its job is skipped.
+    operate("skip", scenario.path, "--job", "step_0a", "--run-dependants")
+    reach(scenario, step_1a="FAILED", step_1b="RUNNING")
+    operate("skip", scenario.path, "--job", "step_1a", "--run-dependants")
+    scenario.release("step_1b")
+    reach(scenario, coadd="SUCCEEDED")
+    until(lambda: not groups_in_queue(scenario))
+
+    # A skip can be undone after the dependants have run.
+    operate("retry", scenario.path, "--job", "step_0a")
+    scenario.release("keeper")
+    assert finish(scenario.path) == "FAILED"
+    assert scenario.states() == dict.fromkeys(scenario.states(), "SUCCEEDED") | {"step_1a": "FAILED"}
+    assert starts(scenario) == dict.fromkeys(scenario.states(), 1) | {"step_0a": 2}
+    assert report(scenario.path).exit_code_summary["step"] == [4]
+    assert warnings(scenario) == ""
+    assert "all that is left was skipped: step_1a" in refusal_to_restart(scenario)
+
+
+def test_a_skipped_job_of_a_non_blocking_group_that_fails_again_fails_the_run(pool, scenario):
+    scenario.add("keeper", "wait")
+    scenario.add("step", "exit:3,exit:4", tags={"visit": 0})
+    scenario.add("coadd", after=["step"])
+    ordering(scenario, "step", blocking=False)
+    scenario.submit()
+    reach(scenario, step="FAILED")
+    operate("skip", scenario.path, "--job", "step", "--run-dependants")
+    reach(scenario, coadd="SUCCEEDED")
+    operate("retry", scenario.path, "--job", "step")
+    scenario.release("keeper")
+    assert finish(scenario.path) == "FAILED"
+    assert starts(scenario) == {"keeper": 1, "step": 2, "coadd": 1}
+    assert report(scenario.path).exit_code_summary["step"] == [4]
+
+
+def test_a_restart_honours_the_skips_of_a_stopped_run(pool, scenario):
+    scenario.add("passed", "exit:3,ok", abort_on_value=1)
+    scenario.add("hopeless", "exit:4,ok")
+    scenario.add("mended", "exit:5,ok")
+    scenario.add("step", "exit:6,ok", tags={"visit": 0})
+    scenario.add("unwanted", after=["mended"])
+    for name in ("passed", "hopeless", "step", "unwanted"):
+        scenario.add(f"after_{name}", after=[name])
+    ordering(scenario, "step", blocking=True)
+    assert scenario.run() == "FAILED"
+    until(lambda: not scenario.queue())
+
+    said = operate("skip", scenario.path, "--job", "passed", "--job", "step", "--run-dependants")
+    assert "2 jobs (after_passed, after_step) will run at a restart" in said
+    operate("skip", scenario.path, "--job", "hopeless")
+    operate("skip", scenario.path, "--job", "unwanted", "--run-dependants")
+    assert scenario.states()["unwanted"] == "FAILED"
+
+    assert scenario.restart() == "FAILED"
+    down = dict.fromkeys(["passed", "hopeless", "step", "unwanted"], "FAILED") | {"after_hopeless": "PRUNED"}
+    assert scenario.states() == dict.fromkeys(scenario.states(), "SUCCEEDED") | down
+    codes = {label: codes for label, codes in report(scenario.path).exit_code_summary.items() if codes}
+    assert codes == {"passed": [3], "hopeless": [4], "step": [6]}
+    assert scenario.seen("after_unwanted")["time"] > scenario.starts("mended")[1]["time"]
+    assert warnings(scenario) == ""
+
+    until(lambda: not scenario.queue())
+    operate("retry", scenario.path, *(word for name in down for word in ("--job", name)))
+    assert finish(scenario.path) == "SUCCEEDED"
+    twice = dict.fromkeys(["passed", "hopeless", "mended", "step"], 2)
+    assert starts(scenario) == dict.fromkeys(scenario.states(), 1) | twice
+
+
+def test_many_jobs_take_no_more_requests_than_few(pool, scenario, monkeypatch):
+    sizes = {"few": 2, "many": 20}
+    scenario.add("keeper", "wait")
+    for label, size in sizes.items():
+        for index in range(size):
+            scenario.add(f"{label}_{index}", profile={"condor": {"hold": "true"}})
+    scenario.submit()
+    until(lambda: list(scenario.states().values()).count("HELD") == sum(sizes.values()))
+
+    # Waiting for DAGMan repeats one request for as long as it takes, so each is counted once.
+    requests = set()
+    call = Schedd._call
+
+    def noting(self, name, /, **arguments):
+        requests.add((name, repr(arguments)))
+        return call(self, name, **arguments)
+
+    def count(*words):
+        requests.clear()
+        with monkeypatch.context() as patch:
+            patch.setattr(Schedd, "_call", noting)
+            patch.setattr(lost_jobs, "QUIET_SECONDS", math.inf)
+            operate(*words)
+        return len(requests)
+
+    few, many = (count("skip", scenario.path, "--label", label, "--run-dependants") for label in sizes)
+    assert few == many
+    until(lambda: list(scenario.states().values()).count("FAILED") == sum(sizes.values()))
+    names = [[f"--job={label}_{index}" for index in range(size)] for label, size in sizes.items()]
+    few, many = (count("retry", scenario.path, *some) for some in names)
+    assert few == many
+    until(lambda: list(scenario.states().values()).count("HELD") == sum(sizes.values()))
+    command("condor_rm", "-constraint", scenario.constraint())
