@@ -1,0 +1,50 @@
+"""Time the reading of many finished runs, on one core and on all of them.
+
+    python benchmarks/many_runs.py DIRECTORY [RUNS [JOBS]]
+
+The runs are written to DIRECTORY, unless it exists. This needs Linux.
+"""
+
+from __future__ import annotations
+
+import os
+import resource
+import sys
+import time
+from pathlib import Path
+
+import dagman_files
+import workflows
+
+from lsst.ctrl.bps.htcondor import HTCondorService
+from lsst.ctrl.bps.htcondor.analysis.opening import open_runs
+
+
+def write_runs(directory: Path, runs: int = 8, jobs: int = 100_000) -> None:
+    """Write one finished run, and others whose files are hard links to its files."""
+    first = directory / "0"
+    config = workflows.make_config(first)
+    HTCondorService(config).prepare(config, workflows.campaign(jobs, first), str(first))
+    dagman_files.write_dagman_files(first, finished=True, dialect="25.14")
+    for number in range(1, runs):
+        (directory / str(number)).mkdir()
+        for path in first.glob("bench.*"):
+            (directory / str(number) / path.name).hardlink_to(path)
+
+
+def measure(directory: Path, cores: set[int]) -> None:
+    """Read the runs on some cores, and print what that took."""
+    os.sched_setaffinity(0, cores)
+    start = time.perf_counter()
+    runs = open_runs([directory]).runs
+    seconds = time.perf_counter() - start
+    own_mib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
+    print(f"{len(cores)} core(s): {len(runs)} runs in {seconds:.1f} s, at most {own_mib} MiB in this process")
+
+
+if __name__ == "__main__":
+    top, all_cores = Path(sys.argv[1]).absolute(), os.sched_getaffinity(0)
+    if not top.exists():
+        write_runs(top, *map(int, sys.argv[2:]))
+    measure(top, {min(all_cores)})
+    measure(top, all_cores)
