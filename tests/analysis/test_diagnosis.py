@@ -4,6 +4,7 @@ import dataclasses
 import json
 import pickle
 import random
+import shlex
 
 import pytest
 from made_up_run import MadeUpRun
@@ -167,6 +168,51 @@ def test_tune_is_recommended_only_where_it_works(made):
     assert "--label ours" in printed
     assert "--label flat" not in printed
     assert "raise request_memory in the jobs' submit files" in printed
+
+
+def advised(made):
+    """Return the commands that why advises for its first cause, by their names, and that cause."""
+    cause = json.loads(operate("why", made.path, "--json"))["causes"][0]
+    lines = [line.partition("run: bps-htcondor ")[2] for line in cause["advice"].splitlines()]
+    return {line.split()[0]: shlex.split(line) for line in lines if line}, cause
+
+
+def test_the_advised_commands_act_on_the_cause_also_after_a_tune(tmp_path):
+    made = MadeUpRun(tmp_path / "a run")
+    made.job("isr_1").start(4096).die().remove()
+    made.job("isr_2").start(4096).die().remove()
+    made.job("isr_other", "KeyError: 1").start().end(1)
+    made.write()
+    commands, before = advised(made)
+    assert list(commands) == ["tune", "retry", "skip", "jobs", "show"]
+    assert "from 8192 MiB" in operate(*commands["tune"])
+    after = advised(made)[1]
+    assert (after["number"], after["summary"]) == (before["number"], "Ran out of memory at the limit")
+    assert [job["name"] for job in json.loads(operate(*commands["jobs"], "--format", "json"))["jobs"]] == [
+        "isr_1",
+        "isr_2",
+    ]
+    assert "isr_1" in operate(*commands["show"])
+    assert "2 jobs" in operate(*commands["retry"], "--dry-run")
+
+
+def test_skipped_jobs_keep_their_cause_or_get_their_own(made):
+    made.job("isr_1", "KeyError: 1").start().end(1)
+    made.job("isr_2", "KeyError: 2").start().end(1)
+    made.waiting("coadd", after=["isr_1"])
+    made.write()
+    commands, before = advised(made)
+    operate("skip", made.path, "--job", "isr_1", "--job", "coadd")
+    causes = json.loads(operate("why", made.path, "--json"))["causes"]
+    assert [(cause["kind"], cause["count"], cause["skipped"]) for cause in causes] == [
+        ("exit", 2, 1),
+        ("skipped", 1, 1),
+    ]
+    assert "Skipped  1 job" in operate("why", made.path)
+    operate(*commands["skip"])
+    commands, after = advised(made)
+    assert (after["number"], after["skipped"], "skip" in commands) == (before["number"], 2, False)
+    assert "isr_1" in operate(*commands["retry"], "--dry-run")
 
 
 def test_a_removal_by_the_users_rule_is_not_blamed_on_a_hold(made):

@@ -185,6 +185,7 @@ def test_each_cause_shows_the_end_of_its_own_traceback(made, case, stack):
 def test_other_processes_may_write_between_any_two_lines(made):
     output, _ = recorded("mixed_parallel")
     noise = "INFO 2026-01-02T03:04:05 lsst.other (other:{})(other.py:1) - ValueError: none, and 0 failed\n"
+    noise *= 20
     # Python writes a message at once, with all of its lines.
     later_lines = ("\t", "(See", '  File "src', "    The box")
     lines = output.splitlines(keepends=True)
@@ -355,7 +356,8 @@ def test_an_outage_is_one_note_and_hides_no_other_cause(made):
     printed = operate("why", made.write())
     (note,) = [line for line in printed.splitlines() if "raised the same error" in line]
     assert note.startswith("! 25 tasks raised the same error in 25 jobs")
-    assert all(str(cause.number) in note for cause in diagnose(made).causes[:25])
+    selection = " ".join(f"--cause {cause.number}" for cause in diagnose(made).causes[:25])
+    assert note.endswith(f"bps-htcondor retry {made.path} {selection}")
     assert "1 job: fit raised AssertionError" in printed
     assert "7 other causes have 14 jobs" in printed
 

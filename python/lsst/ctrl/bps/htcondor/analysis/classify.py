@@ -11,7 +11,7 @@ from .. import conventions
 from ..memory.ladder import Ladder, has_our_request
 from ..rundir.events import Hold, Remover
 from ..rundir.job_records import Outcome
-from ..rundir.run import Job, Run, Step
+from ..rundir.run import Job, NodeFailure, Run, Step
 from ..rundir.submitfile import read_commands
 from ..text import without_ids
 from . import findings
@@ -42,6 +42,8 @@ class Classifier:
         """
         if job.state is WmsStates.UNKNOWN:
             return findings.StateUnknown()
+        if job.node.is_skipped and job.failure == NodeFailure(Step.OTHER):
+            return findings.Skipped()
         if job.state is WmsStates.DELETED or (job.removal and job.removal.remover is Remover.SITE_POLICY):
             return _removed(job)
         if job.removal and job.hold and job.hold.code in conventions.PERSON_HOLDS:
@@ -74,7 +76,11 @@ class Classifier:
         if job.state is WmsStates.HELD:
             return findings.OutOfMemory(LadderEnd.NOT_RELEASED, obstacle=self._run.obstacles.get(job.id))
         commands = self._commands(job.node.path)
-        ladder = Ladder.from_commands(commands)
+        # A tune raises the limit for the next try. That must not give the last one another cause.
+        untuned = {
+            name: value for name, value in commands.items() if name != f"My.{conventions.MEMORY_TUNED}"
+        }
+        ladder = Ladder.from_commands(untuned)
         if ladder is None:
             return findings.OutOfMemory(LadderEnd.NO_LADDER)
         last_request = job.tries[-1].memory if job.tries else None

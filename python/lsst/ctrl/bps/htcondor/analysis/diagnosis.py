@@ -102,6 +102,8 @@ class Cause:
         run. If two causes of a run have one number, the diagnosis has a warning.
     overlap : `int`
         How many of ``count`` have another cause as well, and count there too.
+    skipped : `int`
+        How many of ``jobs`` were given up on with ``bps-htcondor skip``.
     """
 
     kind: CauseKind
@@ -121,6 +123,7 @@ class Cause:
 
     number: int
     overlap: int
+    skipped: int
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -254,6 +257,7 @@ def _cause(finding: Finding, shares: list[Share], pruning: Pruning, data_ids: Ma
         finding=finding,
         number=number_of(finding),
         overlap=sum(share.overlap for share in shares),
+        skipped=sum(job.node.is_skipped for job in jobs),
     )
 
 

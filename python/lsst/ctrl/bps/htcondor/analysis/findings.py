@@ -49,6 +49,9 @@ class CauseKind(enum.StrEnum):
     REMOVED = enum.auto()
     """A person or a rule removed them, or they were removed with the run."""
 
+    SKIPPED = enum.auto()
+    """``bps-htcondor skip`` gave up on them before they had failed."""
+
     DAGMAN = enum.auto()
     """DAGMan could not submit them, or their PRE or POST command failed."""
 
@@ -236,6 +239,13 @@ class WasRemoved:
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
+class Skipped:
+    """A person gave up on the job, which had not failed by itself."""
+
+    kind = CauseKind.SKIPPED
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
 class StepFailed:
     """One of DAGMan's own steps for the job failed."""
 
@@ -279,6 +289,7 @@ Finding = (
     | Paused
     | OnHold
     | WasRemoved
+    | Skipped
     | StepFailed
     | Idle
     | StateUnknown

@@ -64,10 +64,12 @@ class OutputFile:
 
     def last_offset_of(self, text: str, end: int, reach: int) -> int | None:
         """Return where the last line with some text starts, within ``reach`` bytes before ``end``."""
-        start = max(0, end - reach)
-        window = os.pread(self._descriptor, end - start, start)
-        found = window.rfind(text.encode())
-        return start + window.rfind(b"\n", 0, found) + 1 if found >= 0 else None
+        for size in (_TAIL_BYTES, reach):  # It is nearly always close by.
+            start = max(0, end - size)
+            window = os.pread(self._descriptor, end - start, start)
+            if (found := window.rfind(text.encode())) >= 0:
+                return start + window.rfind(b"\n", 0, found) + 1
+        return None
 
     def lines(self, start: int, end: int) -> Iterator[str]:
         """Yield the lines between two offsets, reading no more than is asked for. Long lines are cut."""

@@ -19,7 +19,7 @@ _EMPTY_LOG = PipetaskLog(
 _LAST_LINES_SHOWN = 3
 
 # A shell reports signal N as the exit code 128 + N.
-_LOWEST_CODE_OF_A_SIGNAL = 129
+_CODES_OF_SIGNALS = range(129, 193)
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -31,6 +31,7 @@ class Evidence:
     """Where the output reports the failure of the first quantum. `None` if only its end tells."""
 
     is_of_pipetask: bool = True
+    """Whether the output is known to be pipetask's, whose last exception may be none of this finding."""
 
 
 NO_EVIDENCE = Evidence(is_of_pipetask=False)
@@ -109,7 +110,7 @@ def _of_bad_ending(ending: findings.EndedBadly, log: PipetaskLog) -> dict[Findin
         return {dataclasses.replace(ending, signature=tail.signature, message=tail.error): NO_EVIDENCE}
 
     # A signal strikes at any line, so what was printed last says nothing about the cause.
-    if not ending.by_signal and ending.code < _LOWEST_CODE_OF_A_SIGNAL:
+    if not ending.by_signal and ending.code not in _CODES_OF_SIGNALS:
         if log.has_summary:
             return {}
         error = _last_words(log.tail).error

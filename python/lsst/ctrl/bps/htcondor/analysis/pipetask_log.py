@@ -47,11 +47,8 @@ _BEFORE_LAST_EXCEPTION = "Caught an exception, details are in traceback:"
 _DEATH = re.compile(r" failed, (?:exit code=(\d{1,3})|killed by signal (\d{1,3}))")
 
 _LONGEST_MESSAGE = 1000
-_NEARBY_BYTES = 1 << 16
-"""How far apart the lines about one failure are looked for, while all outputs are being read."""
-
-_FAR_BYTES = 1 << 22
-"""The same for the one output that is shown for a cause."""
+_NEARBY_BYTES = 1 << 20
+"""How far apart the lines about one failure are looked for. Other processes may write between them."""
 
 _OWN_LINES_SHOWN = 2
 
@@ -218,11 +215,11 @@ def read_pipetask_log(output: OutputFile) -> PipetaskLog:
 def lines_of_failure(output: OutputFile, quantum: FailedQuantum, offset: int) -> list[str]:
     """Return the end of a failed quantum's traceback or, without one, the last that was said of it."""
     if quantum.exception:
-        for traceback in read_tracebacks(output.lines(offset, offset + _FAR_BYTES)):
+        for traceback in read_tracebacks(output.lines(offset, offset + _NEARBY_BYTES)):
             if traceback.exception == quantum.exception and traceback.message.startswith(quantum.message):
                 return traceback.last_lines()
     # Under --long-log, each record names the quantum that it comes from.
     assert isinstance(quantum.data_id, PrintedDataId)
     label = f"({quantum.task}:{quantum.data_id.text})"
-    own = [line for line in output.lines(max(0, offset - _FAR_BYTES), offset) if label in line]
+    own = [line for line in output.lines(max(0, offset - _NEARBY_BYTES), offset) if label in line]
     return [*own[-_OWN_LINES_SHOWN:], *itertools.islice(output.lines(offset, output.size), 1)]

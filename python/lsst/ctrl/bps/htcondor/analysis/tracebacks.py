@@ -32,7 +32,7 @@ def level_of(line: str) -> str | None:
 
 
 def without_long_prefix(line: str) -> str:
-    """Return a record as it is without ``--long-log``, whose prefix can fill a screen's width twice."""
+    """Return a record without the prefix of ``pipetask --long-log``, which can be wider than a screen."""
     prefix = _LONG_PREFIX.match(line)
     return f"{prefix[2]} {prefix[1]}: {line[prefix.end() :]}" if prefix else line
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 import dataclasses
 import shlex
 import signal
+from collections.abc import Iterator, Sequence
 from typing import assert_never
 
 from .. import conventions, expressions
-from ..analysis import Cause, Run, findings
+from ..analysis import Cause, CauseKind, Run, findings
 from ..analysis.findings import Death, LadderEnd
 from ..manage.run_messages import OBSTACLES, restart_command
 from ..rundir.events import Remover
@@ -17,6 +18,10 @@ from ..text import printable
 from . import idle_sentences
 
 _MOST_TUNE_COMMANDS = 5
+_FINAL_LABEL = "finalJob"  # bps names it so.
+
+# Jobs that fail in these ways may do so on every try, because of their data.
+_OWN_FAILURES = (CauseKind.EXIT, CauseKind.SIGNAL, CauseKind.MEMORY, CauseKind.WALLTIME)
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -31,7 +36,20 @@ class Words:
 def describe(run: Run, cause: Cause) -> Words:
     """Return what happened to the jobs of a cause, and what to do about it."""
     words = _describe(run, cause)
-    return Words(printable(words.summary), "\n".join(map(printable, words.advice.split("\n"))))
+    steps = [*words.advice.split("\n"), *_other_steps(run, cause)]
+    return Words(printable(words.summary), "\n".join(map(printable, steps)))
+
+
+def _other_steps(run: Run, cause: Cause) -> Iterator[str]:
+    """Yield the commands that help with many kinds of cause."""
+    if isinstance(cause.finding, findings.Idle | findings.Paused):
+        return
+    selection = f"{_path(run)} --cause {cause.number}"
+    can_skip = run.top.file.is_ours and cause.skipped < cause.count and list(cause.labels) != [_FINAL_LABEL]
+    if can_skip and cause.kind in _OWN_FAILURES:
+        yield f"To give up on these jobs, run: bps-htcondor skip {selection}"
+    yield f"To list them all, run: bps-htcondor jobs {selection}"
+    yield f"To look at one, run: bps-htcondor show {_path(run)} {shlex.quote(cause.jobs[0].name)}"
 
 
 def _describe(run: Run, cause: Cause) -> Words:
@@ -40,14 +58,14 @@ def _describe(run: Run, cause: Cause) -> Words:
         case findings.OutOfMemory():
             return _out_of_memory(run, cause, finding)
         case findings.EndedBadly():
-            return _ended_badly(run, finding)
+            return _ended_badly(run, cause, finding)
         case findings.QuantumRaised():
             summary = f"{finding.task} raised {finding.message}"
             if not finding.exception:
                 summary = f"{finding.task} failed, and no traceback says why"
-            return Words(summary, _restart_when(run, "the cause is fixed"))
+            return Words(summary, _retry(run, cause))
         case findings.QuantumDied():
-            return _quantum_died(run, finding)
+            return _quantum_died(run, cause, finding)
         case findings.OutOfTime():
             return Words("Ran out of time", "Raise requestWalltime, and submit the workflow again.")
         case findings.Paused():
@@ -55,9 +73,11 @@ def _describe(run: Run, cause: Cause) -> Words:
         case findings.OnHold():
             return _on_hold(run, cause, finding)
         case findings.WasRemoved():
-            return _removed(run, finding)
+            return _removed(run, cause, finding)
+        case findings.Skipped():
+            return Words("Skipped with bps-htcondor skip", _retry(run, cause))
         case findings.StepFailed():
-            return _step_failed(run, finding)
+            return _step_failed(run, cause, finding)
         case findings.Idle(verdict=None):
             return Words("Waiting for a slot or for a retry", "Look again in a minute.")
         case findings.Idle():
@@ -74,11 +94,20 @@ def _path(run: Run) -> str:
     return shlex.quote(str(run.path))
 
 
-def _restart_when(run: Run, condition: str) -> str:
-    """Return the advice to restart. A live run must end first."""
-    if run.status.is_live:
-        return f"When {condition} and the run has ended, run: {restart_command(run)}"
-    return f"When {condition}, run: {restart_command(run)}"
+def retry_command(run: Run, numbers: Sequence[int]) -> str:
+    """Return the command that runs the jobs of some causes again."""
+    return " ".join([f"bps-htcondor retry {_path(run)}", *(f"--cause {number}" for number in numbers)])
+
+
+def _retry(run: Run, cause: Cause, condition: str = "the cause is fixed") -> str:
+    """Return the advice to run the jobs of a cause again. The condition may be empty."""
+    command = retry_command(run, [cause.number])
+    if cause.skipped == cause.count:
+        command = f"bps-htcondor retry {_path(run)} --job {shlex.quote(cause.jobs[0].name)}"
+        return f"To run one of them after all, run: {command}"
+    if run.status.is_live and not run.top.file.is_ours:  # Only our own runs can be changed while live.
+        condition = " and ".join(filter(None, (condition, "the run has ended")))
+    return f"When {condition}, run: {command}" if condition else f"To go on, run: {command}"
 
 
 def _restart(run: Run) -> str:
@@ -122,10 +151,11 @@ def _remove_advice(run: Run, selection: str) -> str:
 
 def _out_of_memory(run: Run, cause: Cause, finding: findings.OutOfMemory) -> Words:
     tune = _tune_advice(run, cause, finding.is_tunable)
+    # After these steps a frozen or held job has another cause, so its number would select nothing.
     tune_and_restart = f"{tune}\n{_restart(run)}"
 
     def and_raise(setting: str | None) -> str:
-        return f"{tune_and_restart}\nFor later runs, raise requestMemory or {setting}."
+        return f"{tune}\n{_retry(run, cause, '')}\nFor later runs, raise requestMemory or {setting}."
 
     match finding.end:
         case LadderEnd.AT_LIMIT:
@@ -160,41 +190,41 @@ def _signal_name(number: int) -> str:
         return str(number)
 
 
-def _after_signal(run: Run, number: int) -> str:
-    restart = _restart_when(run, "the cause is fixed")
+def _after_signal(run: Run, cause: Cause, number: int) -> str:
+    retry = _retry(run, cause)
     if number == signal.SIGKILL:
-        return f"Signal 9 often means that memory ran out, so try a higher request.\n{restart}"
-    return restart
+        return f"Signal 9 often means that memory ran out, so try a higher request.\n{retry}"
+    return retry
 
 
-def _ended_badly(run: Run, finding: findings.EndedBadly) -> Words:
+def _ended_badly(run: Run, cause: Cause, finding: findings.EndedBadly) -> Words:
     during = f" while {finding.task} ran" if finding.task else ""
     if not finding.by_signal:
         summary = _with_message(f"Exited with code {finding.code}{during}", finding.message)
-        return Words(summary, _restart_when(run, "the cause is fixed"))
+        return Words(summary, _retry(run, cause))
     summary = _with_message(f"Killed by signal {_signal_name(finding.code)}{during}", finding.message)
-    return Words(summary, _after_signal(run, finding.code))
+    return Words(summary, _after_signal(run, cause, finding.code))
 
 
-def _quantum_died(run: Run, finding: findings.QuantumDied) -> Words:
+def _quantum_died(run: Run, cause: Cause, finding: findings.QuantumDied) -> Words:
     match finding.death:
         case Death.TIMEOUT:
-            advice = _restart_when(
-                run, "the cause is fixed, or the timeout on pipetask's command line is raised"
+            advice = _retry(
+                run, cause, "the cause is fixed, or the timeout on pipetask's command line is raised"
             )
             return Words(f"{finding.task} ran for longer than pipetask's timeout", advice)
         case Death.SIGNAL:
             assert finding.code is not None
             summary = f"The process of {finding.task} was killed by signal {_signal_name(finding.code)}"
-            return Words(summary, _after_signal(run, finding.code))
+            return Words(summary, _after_signal(run, cause, finding.code))
         case Death.EXIT:
             summary = f"The process of {finding.task} exited with code {finding.code}"
-            return Words(summary, _restart_when(run, "the cause is fixed"))
+            return Words(summary, _retry(run, cause))
 
 
 def _on_hold(run: Run, cause: Cause, finding: findings.OnHold) -> Words:
     if not finding.is_still_held:
-        return Words(f"Stopped at its last try: {finding.message}", _restart_when(run, "the cause is fixed"))
+        return Words(f"Stopped at its last try: {finding.message}", _retry(run, cause))
 
     selection = f"HoldReasonCode == {finding.code}"
     of_this_run = f"bps_run == {expressions.string(run.name)} && {selection}"
@@ -221,24 +251,24 @@ def _on_hold(run: Run, cause: Cause, finding: findings.OnHold) -> Words:
     return Words(summary, advice)
 
 
-def _removed(run: Run, finding: findings.WasRemoved) -> Words:
+def _removed(run: Run, cause: Cause, finding: findings.WasRemoved) -> Words:
     match finding.remover:
         case Remover.PERSON:
-            return Words(_with_message("Removed by a person", finding.message), _restart(run))
+            return Words(_with_message("Removed by a person", finding.message), _retry(run, cause, ""))
         case Remover.RUN:
             return Words("Removed because the run was cancelled or aborted", _restart(run))
         case Remover.OWN_POLICY:
             summary = f"Removed by the job's own rule, such as periodic_remove: {_shortened(finding.message)}"
-            return Words(summary, _restart_when(run, "the cause is fixed"))
+            return Words(summary, _retry(run, cause))
         case Remover.SITE_POLICY:
             summary = f"Removed by a rule of the site: {finding.message}"
-            return Words(summary, _restart_when(run, "the jobs meet the rule"))
+            return Words(summary, _retry(run, cause, "the jobs meet the rule"))
         case None:
             return Words("Cut short when the run ended", _restart(run))
 
 
-def _step_failed(run: Run, finding: findings.StepFailed) -> Words:
-    advice = _restart_when(run, "the cause is fixed")
+def _step_failed(run: Run, cause: Cause, finding: findings.StepFailed) -> Words:
+    advice = _retry(run, cause)
     match finding.step:
         case Step.PRE:
             return Words("Its PRE command failed", advice)

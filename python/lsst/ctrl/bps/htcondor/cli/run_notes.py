@@ -14,6 +14,7 @@ from ..manage.learning_messages import describe_broken_learning
 from ..rundir.dagfile import PAYLOAD_KINDS
 from ..rundir.provisioning_job import provisioning_status
 from ..text import printable
+from .cause_sentences import retry_command
 from .units import jobs
 
 _MOST_OF_A_KIND = 5
@@ -117,6 +118,9 @@ def own_notes(run: Run, diagnosis: Diagnosis) -> list[str]:
 
 def run_notes(run: Run, diagnosis: Diagnosis) -> list[str]:
     """Return the sentences about what is wrong with a run, apart from its causes."""
-    errors = errors_across_tasks([diagnosis.causes])
-    notes = [*map(_error_note, errors[:_MOST_OF_A_KIND]), *_overlap_notes([diagnosis])]
+    notes = []
+    for error in errors_across_tasks([diagnosis.causes])[:_MOST_OF_A_KIND]:
+        command = retry_command(run, list(error.numbers.values()))
+        notes.append(f"{_error_note(error)} When it is fixed, run: {command}")
+    notes += _overlap_notes([diagnosis])
     return [*own_notes(run, diagnosis), *map(printable, notes)]

@@ -120,6 +120,8 @@ def _detail_rows(run: Run, causes: Sequence[Cause]) -> Iterator[Row]:
             yield Row("Memory", f"{label} tried {', '.join(map(str, tried))} MiB")
     if overlap := sum(each.overlap for each in causes):
         yield Row("Overlap", f"{jobs(overlap)} with another cause as well")
+    if skipped := sum(each.skipped for each in causes):
+        yield Row("Skipped", f"{jobs(skipped)}, which no restart runs")
     if pruned := sum(each.pruned for each in causes):
         yield Row("Pruned", jobs(pruned))
     if cause.output_file and cause.last_lines:
@@ -219,6 +221,7 @@ def _cause_as_json(run: Run, cause: Cause) -> dict[str, Any]:
         "is_estimate": cause.is_estimate,
         "labels": dict(cause.labels),
         "overlap": cause.overlap,
+        "skipped": cause.skipped,
         "quantum_count": _count_quanta(cause),
         "examples": list(map(_job_as_json, cause.jobs[:_EXAMPLES])),
         "output_file": str(cause.output_file) if cause.output_file else None,
