@@ -32,12 +32,18 @@ from lsst.ctrl.bps.htcondor.sandbox.pool import PrivatePool
 
 # Memory for 8 jobs at their need, and cores for twice as many.
 POOL = "MEMORY = 2048\nNUM_CPUS = 16\n"
+# On HTCondor 25.14, the slot of a job that was held for memory can otherwise stay taken for ten minutes.
+POOL += "MachineMaxVacateTime = 1\nKILLING_TIMEOUT = 1\n"
 NEED_MIB = 240
 JOB_SECONDS = 5
 INTERVAL_SECONDS = 5
 # With Python's own 10 MiB, this comes to just under the need.
 ALLOCATED_MIB = (190, 225)
 JOB = f"import sys, time\nballast = b'x' * (int(sys.argv[1]) << 20)\ntime.sleep({JOB_SECONDS})\n"
+
+# The pool judges a job by its slot, and hands a slot on to the next job that fits. Without this, jobs that
+# ask for too little would live on in the slots of those that have climbed, with or without learning.
+OWN_SLOT = "TARGET.DynamicSlot =!= true || TARGET.TotalSlotMemory <= quantize(RequestMemory, {128})"
 
 LARGE_RUN = 100_000
 LOOKS = 4
@@ -53,6 +59,8 @@ def run(path: Path, jobs: int, request: int, learn: bool) -> dict[str, Any]:
         job = workflows.make_job("measure", request, detector=index)
         job.executable = GenericWorkflowExec("python", sys.executable)
         job.arguments = f"-IS {path / 'job.py'} {sizes.randint(*ALLOCATED_MIB)}"
+        if request < NEED_MIB:
+            job.profile = {"condor": {"requirements": OWN_SLOT}}
         workflow.add_job(job)
     config = workflows.make_config(path, learnMemory=learn, learnMemoryInterval=INTERVAL_SECONDS)
     service = HTCondorService(config)
@@ -100,7 +108,10 @@ def size(directory: Path) -> dict[str, float]:
     path = directory / "large"
     config = workflows.make_config(path, learnMemory=True, learnMemoryInterval=INTERVAL_SECONDS)
     HTCondorService(config).prepare(config, workflows.campaign(LARGE_RUN, path), str(path))
-    write_dagman_files(path, finished=False, dialect="25.14")
+    write_dagman_files(path, finished=True, dialect="25.14")
+    dagman_log = path / "bench.dag.dagman.log"
+    dagman_log.write_text(dagman_log.read_text().partition("005 (")[0])  # Without its end, the run is live.
+    (path / "bench.dag.dagman.out").write_text("")
     (path / "bench.info.json").unlink()  # It names a schedd that does not exist.
     log = path / "bench.dag.nodes.log"
     events = log.read_text().split("...\n")[:-1]

@@ -15,17 +15,18 @@ import time
 from pathlib import Path
 
 from ..errors import PluginError
-from ..manage import run_lookup
 from ..manage.learned_requests import read_site_rules, set_for_future_jobs, set_for_queued_jobs
 from ..manage.lock import locked_if_free
+from ..manage.run_lookup import FoundRun, home_schedd
 from ..memory.next_decision import Findings, SiteRules, decide, examine
-from ..pool.schedd import Schedd
 from ..pool.session import Session
-from ..rundir.job_records import ENDED
+from ..rundir.job_records import SUCCEEDED
+from ..rundir.layout import find_layout
 from ..rundir.learning_decisions import Decision, append_decision, read_decisions
 from ..rundir.learning_plan import LearningLabel, read_learning_plan
-from ..rundir.reader import RunReader
-from ..rundir.run import Job, Run
+from ..rundir.run import Job
+from ..rundir.run_status import read_status
+from ..rundir.try_follower import TryFollower
 from ..rundir.tunings import read_tunings
 
 _LOG = logging.getLogger(__name__)
@@ -69,7 +70,7 @@ class Learner:
     def __init__(self, root: Path, labels: dict[str, LearningLabel]) -> None:
         self._root = root
         self._labels = labels
-        self._reader = RunReader(root, with_tries=True)
+        self._follower = TryFollower()
         self._site: SiteRules | None = None
         self._examined: dict[str, tuple[int, int, int]] = {}
         self._latest = {each.label: each for each in read_decisions(root).changes if each.label in labels}
@@ -78,17 +79,20 @@ class Learner:
 
     def look(self) -> bool:
         """Read the run, and make the changes that are due. Return whether the run goes on."""
-        run = self._reader.read()
+        layout = find_layout(self._root)
+        run = FoundRun(layout.root, read_status(layout))
         if run.status.is_over:
             return False
         tuned, _ = read_tunings(self._root)
-        for label, jobs in run.jobs_by_label().items():
-            if label in self._labels and label not in tuned and any(job.state not in ENDED for job in jobs):
+        for label, jobs in self._follower.jobs_by_label(layout).items():
+            if label not in self._labels or label in tuned:
+                continue
+            if any(job.state is not SUCCEEDED for job in jobs):
                 with Session() as session:  # Its deadline begins now, and its worker starts only if needed.
                     self._look_at_label(session, run, label, jobs)
         return True
 
-    def _look_at_label(self, session: Session, run: Run, label: str, jobs: list[Job]) -> None:
+    def _look_at_label(self, session: Session, run: FoundRun, label: str, jobs: list[Job]) -> None:
         progress = _progress(jobs)
         decision = None
         if progress != self._examined.get(label):
@@ -99,21 +103,21 @@ class Learner:
             if not self._change_files(label, decision):
                 return  # A person's command is at work. There is time at the next look.
             memory = self._latest[label].memory
-            schedd = _schedd_of(session, run)
+            schedd = home_schedd(session, run)
             edited = set_for_queued_jobs(schedd, self._root, label, self._labels[label], memory)
             self._owed.discard(label)
             _LOG.info("Jobs of %s now begin with %d MiB. %d queued jobs were changed.", label, memory, edited)
         self._examined[label] = progress
 
     def _decide(
-        self, session: Session, run: Run, label: str, jobs: list[Job], findings: Findings
+        self, session: Session, run: FoundRun, label: str, jobs: list[Job], findings: Findings
     ) -> Decision | None:
         """Return a label's next decision. The daemons are asked only for what may change it."""
         plan, latest = self._labels[label], self._latest.get(label)
         if latest is None and findings.wanted == plan.request:
             return None
         if self._site is None:
-            self._site = read_site_rules(_schedd_of(session, run))
+            self._site = read_site_rules(home_schedd(session, run))
         if findings.wanted > max(findings.known_to_fit, plan.request):
             fits = max(findings.known_to_fit, _largest_machine(session, jobs))
             findings = dataclasses.replace(findings, known_to_fit=fits)
@@ -132,10 +136,6 @@ class Learner:
         return True
 
 
-def _schedd_of(session: Session, run: Run) -> Schedd:
-    return run_lookup.home_schedd(session, run_lookup.FoundRun(run.path, run.status))
-
-
 def follow(root: Path) -> None:
     """Learn until the run is over. DAGMan usually stops this job before that.
 
@@ -146,7 +146,7 @@ def follow(root: Path) -> None:
     """
     # In a batch submission, one of the run's own jobs writes the plan.
     while (plan := read_learning_plan(root)) is None:
-        if run_lookup.FoundRun.at(root).status.is_over:
+        if FoundRun.at(root).status.is_over:
             return
         time.sleep(_SECONDS_BETWEEN_LOOKS_FOR_A_PLAN)
 
