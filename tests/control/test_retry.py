@@ -190,8 +190,14 @@ def test_a_group_that_a_person_removed(pool, scenario):
     command("condor_rm", groups_in_queue(scenario)[0]["ClusterId"])
     until(lambda: not (groups_in_queue(scenario) or scenario.queue("step_a") or scenario.queue("step_b")))
 
-    operate("retry", scenario.path, "--job", "step_a")
+    # The schedd may log no removal for a job that DAGMan removes at the same moment.
+    is_logged = all(job.removal for job in open_run(scenario.path).jobs if job.state.name == "DELETED")
+    said = operate("retry", scenario.path, "--job", "step_a", code=0 if is_logged else 1)
     scenario.release("keeper")
+    if not is_logged:
+        assert "Wait for the run to end" in said
+        finish(scenario.path)
+        operate("retry", scenario.path, "--job", "step_a")
     assert finish(scenario.path) == "FAILED"
     assert starts(scenario) == {"keeper": 1, "step_a": 2, "step_b": 1, "step_done": 1, "child": 0}
     assert (scenario.states()["step_a"], scenario.states()["step_b"]) == ("SUCCEEDED", "DELETED")
