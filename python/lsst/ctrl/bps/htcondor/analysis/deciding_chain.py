@@ -47,11 +47,8 @@ def records_of(job: Job) -> list[JobRecord]:
     record = job.record
     if not job.earlier_records and (record is None or record.earlier is None):
         return [record] if record and record.submitted else []
-    found = {}
-    for record in (*job.earlier_records, job.record):
-        while record:
-            found[record.submitted, record.id] = record
-            record = record.earlier
+    newest = filter(None, (*job.earlier_records, record))
+    found = {(each.submitted, each.id): each for last in newest for each in last.with_earlier()}
     return [found[key] for key in sorted(found) if key[0]]
 
 
