@@ -1,0 +1,36 @@
+"""A Butler repository with one small image for each exposure and detector."""
+
+from ending_tasks import DIMENSIONS
+
+from lsst.daf.butler import Butler, DatasetType
+
+
+def make_repo(path, exposures, detector_names):
+    """Put the images into the collection ``raw``, as the dataset type ``pixels``."""
+    Butler.makeRepo(path)
+    with Butler.from_config(path, writeable=True, run="raw") as butler:
+        instrument = {"name": "Cam", "class_name": "lsst.pipe.base.tests.simpleQGraph.SimpleInstrument"}
+        butler.registry.insertDimensionData("instrument", instrument)
+        pixels = DatasetType("pixels", DIMENSIONS, "StructuredDataDict", universe=butler.dimensions)
+        butler.registry.registerDatasetType(pixels)
+
+        def add(kind, **record):
+            butler.registry.insertDimensionData(kind, {"instrument": "Cam", **record})
+
+        add("physical_filter", name="r_57", band="r")
+        add("day_obs", id=20260101)
+        add("group", name="g")
+        for detector, name in enumerate(detector_names):
+            add("detector", id=detector, full_name=name)
+        for exposure in exposures:
+            add(
+                "exposure",
+                id=exposure,
+                obs_id=str(exposure),
+                physical_filter="r_57",
+                day_obs=20260101,
+                group="g",
+            )
+            for detector in range(len(detector_names)):
+                where = {"exposure": exposure, "detector": detector}
+                butler.put(where, "pixels", instrument="Cam", **where)
