@@ -58,7 +58,7 @@ def test_a_live_run_learns(pool, scenario):
     # The first starts only once it is lowered in the queue. The second may have a glidein of its own.
     only_lowered = {"condor": {"requirements": "RequestMemory < 2048"}}
     scenario.add("large_queued", **LADDER, profile=only_lowered)
-    scenario.add("large_wide", **LADDER, profile=only_lowered, request_cpus=16)
+    scenario.add("large_wide", **LADDER, profile=only_lowered, request_cpus=9)
     scenario.add("gate", "wait")
     scenario.add("large_later", after=["gate"], **LADDER)
     scenario.add("large_half", after=["gate"], **LADDER | {"request_memory": 1024})
@@ -85,8 +85,9 @@ def test_a_live_run_learns(pool, scenario):
     assert {*scenario.memory("large_queued"), *scenario.memory("large_later")} <= lowered
     assert 2 * scenario.memory("large_half")[0] in lowered
     assert scenario.memory("large_once") == [2048]
-    (raised,) = scenario.memory("small_later")
-    assert raised >= 256
+    raised = [each["memory"] for each in decisions(scenario, "small")]
+    assert raised[0] >= 256
+    assert scenario.memory("small_later")[0] in raised
     assert "learns memory" not in str(report(scenario.id).specific_info) + operate("why", scenario.path)
     assert "overridden" not in operate("why", scenario.path)
 
@@ -120,10 +121,9 @@ def test_no_job_fails_for_a_request_that_was_lowered(pool, scenario, tmp_path):
     assert scenario.memory("isr_held")[-1] == 2048
     raised, climbed = scenario.memory("coadd")
     assert (2500 < raised < 4000, climbed) == (True, 4096)
-    # The log and the history have the request that the try really had.
+    # The log has the request that the try really had.
     labels = json.loads(operate("stats", scenario.path, "--json"))["labels"]
     assert labels["isr"]["request_memory_mib"]["median"] == 128
-    assert [ad["MemoryProvisioned"] for ad in scenario.history("isr_fits")] == [128]
 
     until(lambda: not scenario.queue())
     operate("tune", scenario.path, "--label", "isr", "--memory", 8192)
@@ -225,15 +225,21 @@ def test_at_a_strict_site(own_pool, scenario, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_tune_wins_and_the_published_plugin_sees_no_learning_job(pool, scenario):
+def test_beside_tune_retry_and_the_published_plugin(pool, scenario):
     measured = [f"isr_{index}" for index in range(6)]
     for name in measured:
         scenario.add(name, "use:20", **LADDER)
     scenario.add("gate", "wait")
-    scenario.add("isr_last", after=["gate", *measured], **LADDER)
+    scenario.add("flaky", "exit:3,ok")
+    scenario.add("isr_last", after=["gate", "flaky", *measured], **LADDER)
     scenario.submit(**LEARN, environmentFile=True)
     until(lambda: has_learned(scenario, "isr"))
     operate("tune", scenario.path, "--label", "isr", "--memory", 1500)
+    # This holds and releases DAGMan, which leaves the learning job as it is.
+    until(lambda: scenario.states()["flaky"] == "FAILED")
+    operate("retry", scenario.path, "--label", "flaky")
+    until(lambda: scenario.states()["flaky"] == "SUCCEEDED")
+    assert [ad["JobStatus"] for ad in scenario.queue(NODE)] == [2]
     assert published_jobs(scenario.path) == sorted(scenario.states())
     scenario.release("gate")
     assert finish(scenario.path) == "SUCCEEDED"

@@ -20,17 +20,14 @@ from .run import Job
 def _job(node: Node, logs: list[EventLog]) -> Job:
     """Return a job with its tries in all of its DAG's logs, which are given oldest first."""
     records: list[JobRecord] = []
-    for log in reversed(logs):
-        record = log.jobs.by_node.get(node.node)
-        while record:
-            records.append(record)
-            record = record.earlier
+    for log in logs:
+        if record := log.jobs.by_node.get(node.node):
+            records += record.with_earlier()
     if not records:
         return Job(node, WmsStates.UNREADY)
-    newest = records[0]
-    if len(records) == 1:
-        return Job(node, newest.state, newest, tries=newest.tries)
-    return Job(node, newest.state, newest, tries=tuple(each for old in records[::-1] for each in old.tries))
+    newest = records[-1]
+    tries = newest.tries if len(records) == 1 else tuple(each for record in records for each in record.tries)
+    return Job(node, newest.state, newest, tries=tries)
 
 
 class TryFollower:
