@@ -62,6 +62,8 @@ class HTCondorWorkflow(BaseWmsWorkflow):
     ) -> Self:
         """Translate a workflow of bps's. Nothing is written.
 
+        The runs in ``learnMemoryFrom`` are read now. One that cannot be read gives a warning.
+
         Parameters
         ----------
         config : `lsst.ctrl.bps.BpsConfig`
