@@ -103,3 +103,10 @@ def test_it_reports_on_a_run_that_was_retried_and_skipped(pool, scenario):
     assert scenario.states() == expected
     assert {name: state for name, (_, state) in answer["jobs"].items()} == expected
     assert answer["state"] == "FAILED"
+
+    # Now one skipped job runs and fails again, and the other is left out.
+    operate("retry", scenario.path, "--job", "isr_1")
+    assert finish(scenario.path) == "FAILED"
+    until(lambda: not scenario.queue())
+    answer = published_report(scenario.path)
+    assert {name: state for name, (_, state) in answer["jobs"].items()} == expected

@@ -45,7 +45,7 @@ def test_a_live_run_skips_jobs_in_any_state(pool, scenario):
     scenario.submit()
     until(lambda: scenario.starts("work_held") and scenario.starts("work_running"))
     command("condor_hold", "-constraint", scenario.constraint("work_held"))
-    reach(scenario, work_failed="FAILED", work_held="HELD", hopeless="FAILED")
+    reach(scenario, work_failed="FAILED", work_held="HELD", work_running="RUNNING", hopeless="FAILED")
 
     assert "Select the jobs" in operate("skip", scenario.path, code=1)
     assert "cannot be skipped" in operate("skip", scenario.path, "--job", "finalJob", code=1)
@@ -69,6 +69,8 @@ def test_a_live_run_skips_jobs_in_any_state(pool, scenario):
     assert scenario.states() == expected
     assert report(scenario.path).exit_code_summary["work"] == [3]
     assert warnings(scenario) == ""
+
+    assert operate("why", scenario.path).count("which no restart runs") == 3
 
     message = refusal_to_restart(scenario)
     assert "all that is left was skipped: 5 jobs" in message
@@ -129,6 +131,27 @@ def test_a_skipped_job_of_a_non_blocking_group_that_fails_again_fails_the_run(po
     assert finish(scenario.path) == "FAILED"
     assert starts(scenario) == {"keeper": 1, "step": 2, "coadd": 1}
     assert report(scenario.path).exit_code_summary["step"] == [4]
+
+
+def test_a_job_that_fails_again_prunes_nothing_behind_dependants_that_are_done(pool, scenario):
+    scenario.add("keeper", "wait")
+    scenario.add("first", "exit:3")
+    scenario.add("second", after=["first"])
+    scenario.add("gate", "exit:1,wait")
+    scenario.add("third", after=["second", "gate"])
+    scenario.submit()
+    reach(scenario, first="FAILED")
+    operate("skip", scenario.path, "--job", "first", "--run-dependants")
+    scenario.release("keeper")
+    assert finish(scenario.path) == "FAILED"
+    until(lambda: not scenario.queue())
+
+    operate("retry", scenario.path, "--job", "first", "--job", "gate")
+    output = scenario.path / f"{scenario.name}.dag.dagman.out"
+    until(lambda: output.exists() and "failed with status 3" in output.read_text())
+    scenario.release("gate")
+    assert finish(scenario.path) == "FAILED"
+    assert starts(scenario) == {"keeper": 1, "first": 2, "second": 1, "gate": 2, "third": 1}
 
 
 def test_a_restart_honours_the_skips_of_a_stopped_run(pool, scenario):

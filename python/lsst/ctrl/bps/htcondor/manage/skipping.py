@@ -18,7 +18,9 @@ from ..rundir.amended_states import NEVER_FAILED, standing_of
 from ..rundir.amendments import Amendments, Standing
 from ..rundir.dagfile import Kind
 from ..rundir.run import Dag, Job, Run
+from ..rundir.skips import has_let_dependants_run
 from .dependants import DOWN, outlook
+from .rescue import unfinished
 
 Plans = dict[Path, Amendments]
 """The amendments that DAGs are going to have, by the paths of their files."""
@@ -62,14 +64,14 @@ def lead_edges_around(dag: Dag, amendments: Amendments, started: Set[str]) -> No
     if not passed:
         return
 
-    unfinished = {job.node.node for job in dag.jobs if job.state is not WmsStates.SUCCEEDED or job.owes_post}
+    to_come = {job.node.node for job in dag.jobs if job.state is not WmsStates.SUCCEEDED or job.owes_post}
     parents_of: dict[str, list[str]] = {node: [] for node in passed}
     children_of: dict[str, list[str]] = {}
     for parents, children in dag.file.declared_edges():
         for parent in passed.intersection(parents):
             children_of.setdefault(parent, []).extend(children)
         for child in passed.intersection(children):
-            parents_of[child] += unfinished.intersection(parents)
+            parents_of[child] += to_come.intersection(parents)
 
     amendments.cut |= children_of
     bridges = {parent: set(children) for parent, children in amendments.bridges.items()}
@@ -93,6 +95,17 @@ def let_groups_succeed(run: Run, dag: Dag, plans: Plans) -> bool:
         return False
     amendments.succeeds_without_skipped = any(amendments.skipped.values())
     return hides_failure or amendments.succeeds_without_skipped
+
+
+def _detach_done(dag: Dag, amendments: Amendments, done: Set[str]) -> None:
+    """Cut the edges to nodes that are done from nodes that are not.
+
+    If such a parent failed, DAGMan would prune its child though that is done, and all that waits for it.
+    """
+    for parents, children in dag.file.declared_edges():
+        finished = [child for child in children if child in done]
+        for parent in set(parents) - done if finished else ():
+            amendments.cut[parent] = list(dict.fromkeys([*amendments.cut.get(parent, ()), *finished]))
 
 
 def plans_for_restart(run: Run, skips: Mapping[str, bool], only: list[Job] | None) -> Plans:
@@ -124,5 +137,8 @@ def plans_for_restart(run: Run, skips: Mapping[str, bool], only: list[Job] | Non
             elif id(job) in left:
                 amendments.barred[job.node.node] = standing_of(job)
         lead_edges_around(dag, amendments, started=set())
+    if has_let_dependants_run(run.path):
+        for dag, done in unfinished(run.top):
+            _detach_done(dag, plans[dag.file.path], done)
     let_groups_succeed(run, run.top, plans)
     return plans

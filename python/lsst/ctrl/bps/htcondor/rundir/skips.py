@@ -35,3 +35,8 @@ def read_skips(root: Path) -> dict[str, bool]:
     for change in read_changes(root, {Change.SKIP: _parse_skip, Change.RETRY: _parse_retry}).changes:
         latest |= change
     return {name: run_dependants for name, run_dependants in latest.items() if run_dependants is not None}
+
+
+def has_let_dependants_run(root: Path) -> bool:
+    """Say whether any skip, even one that was undone since, let jobs run before their parents."""
+    return any(read_changes(root, {Change.SKIP: lambda entry: entry["run_dependants"]}).changes)
