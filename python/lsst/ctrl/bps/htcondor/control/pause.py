@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 from .. import expressions
-from ..conventions import PAUSE_REASON
+from ..conventions import PAUSE_REASON, SERVICE_NODES
 from ..errors import BadInputError, DeniedError, PluginError
 from ..manage import constraints, job_ads, run_lookup
 from ..manage.waking import end_cool_down
@@ -25,6 +25,10 @@ from .dagman_reload import IS_HELD_BY_US, keep_their_places, release_dagmans
 _IS_PAUSED = f'JobStatus == {job_ads.HELD} && HoldReasonCode =?= 1 && regexp("^{PAUSE_REASON}", HoldReason)'
 # An idle job may start, and a running DAGMan may submit more.
 _MUST_BE_HELD = f"JobStatus == {job_ads.IDLE} || (JobStatus == {job_ads.RUNNING} && {constraints.IS_DAGMAN})"
+
+_IS_RUNNING_PAYLOAD = expressions.all_of(
+    f"JobStatus == {job_ads.RUNNING}", *(f'DAGNodeName =!= "{node}"' for node in SERVICE_NODES)
+)
 
 _MOST_ROUNDS_OF_HOLDING = 10
 
@@ -92,7 +96,7 @@ def pause(given: object, everywhere: bool = False) -> int:
             run.act("Hold", _MUST_BE_HELD)
             time.sleep(1)
             if not run.count(expressions.any_of(_MUST_BE_HELD, IS_HELD_BY_US)):
-                return run.count(f"JobStatus == {job_ads.RUNNING}")
+                return run.count(_IS_RUNNING_PAYLOAD)
         if run.count(IS_HELD_BY_US):
             raise PluginError("Another command is changing the run. When it has ended, pause the run again.")
         raise DeniedError(f"Some jobs of the run cannot be held on {run.schedd}. Is the run yours?")
