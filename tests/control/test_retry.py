@@ -8,7 +8,7 @@ from support import Scenario, ads, command, finish, operate, report, service, un
 
 import lsst.ctrl.bps
 from lsst.ctrl.bps.htcondor.analysis import open_run
-from lsst.ctrl.bps.htcondor.control import dagman_reload, live_change
+from lsst.ctrl.bps.htcondor.control import dagman_reload, live_change, stopping
 
 
 def test_a_live_run_retries_only_what_was_selected(pool, scenario):
@@ -20,9 +20,11 @@ def test_a_live_run_retries_only_what_was_selected(pool, scenario):
     scenario.add("both", after=["twice", "other"])
     scenario.add("removed", "wait,ok")
     scenario.add("hungry", "need:512", memory_multiplier=2, number_of_retries=1)
+    scenario.add("tuned", "kill,kill,ok", memory_multiplier=2, number_of_retries=1)
     scenario.final()
     scenario.submit()
-    until(lambda: scenario.starts("removed") and scenario.starts("keeper"))
+    until(lambda: scenario.starts("removed"))
+    reach(scenario, keeper="RUNNING", tuned="FAILED")
     command("condor_rm", "-constraint", scenario.constraint("removed"))
     reach(scenario, twice="FAILED", other="FAILED", removed="DELETED", hungry="FAILED", child="PRUNED")
 
@@ -36,10 +38,13 @@ def test_a_live_run_retries_only_what_was_selected(pool, scenario):
     assert (scenario.path / f"{scenario.name}.dag").read_text() == before
     assert not (scenario.path / "journal.jsonl").exists()
 
-    operate("retry", scenario.id, "--job", "twice", "--job", "removed", "--job", "hungry")
+    operate("tune", scenario.path, "--label", "tuned", "--memory", 128)
+    selected = ["hungry", "removed", "tuned", "twice"]
+    operate("retry", scenario.id, *(f"--job={name}" for name in selected))
     until(lambda: report(scenario.path).exit_code_summary["twice"] == [4])
-    reach(scenario, removed="SUCCEEDED", hungry="SUCCEEDED", child="PRUNED")
+    reach(scenario, removed="SUCCEEDED", hungry="SUCCEEDED", tuned="SUCCEEDED", child="PRUNED")
     assert scenario.memory("hungry") == [128, 256, 256, 512]
+    assert scenario.memory("tuned") == [128, 256, 128]
 
     # A paused run stays paused, and reports at once what will run.
     operate("pause", scenario.path)
@@ -53,10 +58,16 @@ def test_a_live_run_retries_only_what_was_selected(pool, scenario):
 
     scenario.release("keeper")
     assert finish(scenario.path) == "FAILED"
-    expected = dict.fromkeys(scenario.states(), 1) | {"twice": 3, "removed": 2, "hungry": 4, "both": 0}
+    expected = dict.fromkeys(scenario.states(), 1) | {
+        "twice": 3,
+        "removed": 2,
+        "hungry": 4,
+        "tuned": 3,
+        "both": 0,
+    }
     assert starts(scenario) == expected
     journal = [json.loads(line) for line in (scenario.path / "journal.jsonl").read_text().splitlines()]
-    assert [sorted(entry["jobs"]) for entry in journal] == [["hungry", "removed", "twice"], ["twice"]]
+    assert [sorted(entry["jobs"]) for entry in journal[1:]] == [selected, ["twice"]]
 
     until(lambda: not scenario.queue())
     assert scenario.restart() == "SUCCEEDED"
@@ -81,6 +92,8 @@ def test_failures_that_no_job_had_are_retried_only_when_selected(pool, scenario,
     files = {path: path.read_text() for path in scenario.path.rglob("unsent*.sub")}
     for path, text in files.items():
         path.write_text(text.replace("queue\n", "request_cpus = ((\nqueue\n"))
+    dag = scenario.path / f"{scenario.name}.dag"  # Only the status file shows a PRE command's failure.
+    dag.write_text(dag.read_text().replace(".node_status 60 ", ".node_status 1 "))
     service.submit(scenario.prepared)
     failed = dict.fromkeys(["pre_a", "pre_b", "post", "unsent", "unsentpost"], "FAILED")
     reach(scenario, **failed)
@@ -304,7 +317,7 @@ def test_a_run_that_moves_on_while_the_command_looks(pool, tmp_path, monkeypatch
         scenario.final("wait")
     scenario.submit()
     reach(scenario, bad="FAILED")
-    stop = live_change.dagmans_stopped
+    stop = stopping.dagmans_stopped
 
     def stop_too_late(*arguments):
         scenario.release("keeper")
@@ -312,7 +325,7 @@ def test_a_run_that_moves_on_while_the_command_looks(pool, tmp_path, monkeypatch
         return stop(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(live_change, "dagmans_stopped", stop_too_late)
+        patch.setattr(stopping, "dagmans_stopped", stop_too_late)
         said = operate("retry", scenario.path, "--job", "bad", code=int(has_final))
     if has_final:
         assert "The final job has begun" in said

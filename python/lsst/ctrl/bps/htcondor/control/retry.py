@@ -17,7 +17,8 @@ from ..pool.session import Session
 from ..rundir.run import Job, Run
 from ..rundir.skips import append_retry
 from . import choosing
-from .live_change import Request, carry_out, refuse_if_too_late, standing_still, write_failed
+from .live_change import Request, carry_out, write_failed
+from .stopping import refuse_if_too_late, standing_still
 
 
 @dataclasses.dataclass(frozen=True, slots=True)

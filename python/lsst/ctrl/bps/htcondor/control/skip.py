@@ -22,15 +22,8 @@ from ..rundir.run import Job, Run
 from ..rundir.skips import append_skip
 from . import choosing
 from .dagman_reload import release_dagmans
-from .live_change import (
-    Request,
-    add_skips,
-    carry_out,
-    dags_around,
-    refuse_if_too_late,
-    standing_still,
-    write_failed,
-)
+from .live_change import Request, add_skips, carry_out, write_failed
+from .stopping import dags_around, refuse_if_too_late, standing_still
 
 _IN_TROUBLE = (WmsStates.FAILED, WmsStates.DELETED, WmsStates.HELD)
 

@@ -23,7 +23,7 @@ Edge = tuple[list[str], list[str]]
 """Some parents, and the children that wait for all of them."""
 
 
-def _repetition(node: str, number: int) -> str:
+def repetition(node: str, number: int) -> str:
     """Return the name of a node that does once more what one of ours has done."""
     return f"wms_again_{number}_{node}"
 
@@ -58,7 +58,7 @@ class Amendments:
     """The jobs that were given up on, each with whether its dependants run all the same."""
 
     cut: dict[str, list[str]] = dataclasses.field(default_factory=dict)
-    """For such a job, the children that no longer wait for it."""
+    """By parent, the children that do not wait for it, because of such a job."""
 
     bridges: dict[str, list[str]] = dataclasses.field(default_factory=dict)
     """For a parent of such a job, the children that wait for it directly instead."""
@@ -85,12 +85,12 @@ class Amendments:
     def turns(self, group: str) -> list[str]:
         """Return the nodes that run a group's DAG, in their order."""
         further = range(1, self.further_turns.get(group, 0) + 1)
-        return [group, *(_repetition(group, number) for number in further)]
+        return [group, *(repetition(group, number) for number in further)]
 
     def checks(self, group: str) -> list[str]:
         """Return a group's further check nodes, in their order."""
         further = range(1, self.further_checks.get(group, 0) + 1)
-        return [_repetition(CHECK_PREFIX + group, number) for number in further]
+        return [repetition(CHECK_PREFIX + group, number) for number in further]
 
     def remainder(self, edge: Edge) -> Iterator[Edge]:
         """Yield what is left of one of the DAG's own edges."""

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from pathlib import Path
 
 from lsst.ctrl.bps import WmsStates
 
 from . import dagman_output, job_states, nodestatus
 from .amended_states import as_skipped, decide_amended
+from .amendments import repetition
 from .dagfile import DagFile, Kind, read_rescued
 from .dagman_output import SubmitFailure
 from .damage import Damage
@@ -16,7 +18,7 @@ from .earlier_attempts import earlier_logs, earlier_successes
 from .event_log import EventLog
 from .file_cache import FileCache
 from .job_logs import from_job_logs
-from .job_records import DELETED, ENDED, IN_QUEUE, SUCCEEDED
+from .job_records import DELETED, ENDED, IN_QUEUE, SUCCEEDED, JobRecord
 from .job_states import Evidence
 from .layout import Layout
 from .nodestatus import Marks, Status
@@ -151,6 +153,17 @@ class DagReading:
     def _earlier_logs(self) -> list[EventLog]:
         return [self._cache.log(path) for path in earlier_logs(self._layout, self._backups, self._file.path)]
 
+    def _further_turns(self, group: str) -> list[JobRecord]:
+        """Return the records of the nodes that have run a group again, in all attempts."""
+        records: list[JobRecord] = []
+        for log in (*self._earlier_logs, self._log):
+            for number in itertools.count(1):
+                record = log.jobs.by_node.get(repetition(group, number))
+                if record is None:
+                    break
+                records.append(record)
+        return records
+
     def _add_tries(self, jobs: list[Job]) -> None:
         """Give each job its tries, from before and after any restart."""
         for log in self._earlier_logs:
@@ -172,6 +185,8 @@ class DagReading:
                 for each in record.with_earlier()
             }
             job.tries = tuple(each for record in by_id.values() for each in record.tries)
+            if job.node.kind is Kind.SUBDAG:
+                records += self._further_turns(job.node.node)
             job.earlier_records = tuple(each for each in records if each and each is not job.record)
 
     def _evidence(self, in_doubt: list[Job]) -> Evidence:
