@@ -14,10 +14,10 @@ import sysconfig
 import tempfile
 from pathlib import Path
 
-from ending_tasks import DIMENSIONS, ENDINGS
+from ending_tasks import ENDINGS
+from sample_repo import make_repo
 
 from lsst.ctrl.bps.htcondor.sandbox.pipeline import find_script
-from lsst.daf.butler import Butler, DatasetType
 from lsst.pipe.base.quantum_graph import PredictedQuantumGraph
 
 TESTS = Path(__file__).resolve().parent
@@ -47,26 +47,6 @@ CASES = {
 }
 
 
-def make_repo():
-    Butler.makeRepo("repo")
-    butler = Butler.from_config("repo", writeable=True, run="raw")
-    instrument = {"name": "Cam", "class_name": "lsst.pipe.base.tests.simpleQGraph.SimpleInstrument"}
-    butler.registry.insertDimensionData("instrument", instrument)
-    pixels = DatasetType("pixels", DIMENSIONS, "StructuredDataDict", universe=butler.dimensions)
-    butler.registry.registerDatasetType(pixels)
-
-    def add(kind, **record):
-        butler.registry.insertDimensionData(kind, {"instrument": "Cam", **record})
-
-    add("physical_filter", name="r_57", band="r")
-    add("day_obs", id=20260101)
-    add("group", name="g")
-    add("exposure", id=101, obs_id="101", physical_filter="r_57", day_obs=20260101, group="g")
-    for detector, name in enumerate(ENDINGS):
-        add("detector", id=detector, full_name=name)
-        butler.put({"detector": detector}, "pixels", instrument="Cam", exposure=101, detector=detector)
-
-
 def pipetask(arguments, **variables):
     return subprocess.run(
         [find_script("pipetask"), *arguments.split()],
@@ -78,7 +58,7 @@ def pipetask(arguments, **variables):
 
 
 def record(target, cases):
-    make_repo()
+    make_repo("repo", [101], ENDINGS)
     tasks = "first: ending_tasks.First, second: ending_tasks.Second"
     Path("pipeline.yaml").write_text(f"description: endings\ntasks: {{{tasks}}}\n")
     graph_options = "-b repo -i raw -o out -p pipeline.yaml --qgraph-datastore-records -q all.qg"
