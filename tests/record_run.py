@@ -32,7 +32,8 @@ SMALLEST_SLOT = {"condor": {"requirements": "PartitionableSlot ?: Memory <= Requ
 ALLOCATE = "perl -e '$x = 1 x 1e8; sleep 6'"  # About 200 MiB.
 
 
-def build(directory):
+def shell_scenario(directory):
+    """Return a scenario with a final job, and a function that adds a job which needs only a shell."""
     scenario = Scenario(directory)
     scenario.name = scenario.workflow._name = "recorded"
     scenario.workflow.run_attrs.update(bps_run="recorded", bps_operator="operator")
@@ -41,6 +42,13 @@ def build(directory):
         job = scenario.add(name, executable=GenericWorkflowExec("sh", "/bin/sh"), **fields)
         job.arguments = f'-c "{script}"'
 
+    scenario.final(executable=GenericWorkflowExec("true", "/bin/true"))
+    scenario.workflow.get_final().arguments = ""
+    return scenario, add
+
+
+def build(directory):
+    scenario, add = shell_scenario(directory)
     add("good", "true", post_cmdline="true", tags={"visit": 1})
     add("grown", ALLOCATE, profile=SMALLEST_SLOT, **LADDER)
     add("killed", "kill -9 $$", **LADDER)
@@ -54,8 +62,6 @@ def build(directory):
     add("held", "true", request_cpus=999)
     add("idle", "true", request_cpus=999)
     add("running", "sleep 600")
-    scenario.final(executable=GenericWorkflowExec("true", "/bin/true"))
-    scenario.workflow.get_final().arguments = ""
     return scenario
 
 

@@ -1,0 +1,50 @@
+"""A run that retry, skip, tune and learning have changed opens in every later release.
+
+tests/record_changed_run.py recorded it.
+"""
+
+import json
+
+import pytest
+from support import DATA, command, finish, operate, recorded, service, states
+
+NAMES = sorted(path.name for path in DATA.glob("format*_changed"))
+
+
+def unsuccessful(run):
+    return {name: state for name, state in states(run).items() if state != "SUCCEEDED"}
+
+
+def listed(run):
+    printed = command("bps-htcondor", "jobs", run, "--format", "json")
+    return {job["name"]: job for job in json.loads(printed.stdout)["jobs"]}
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_it_is_read(tmp_path, name):
+    run = recorded(name, tmp_path)
+    assert service.get_status(str(run))[0].name == "FAILED"
+    assert unsuccessful(run) == {
+        "hopeless": "FAILED",
+        "broken": "FAILED",
+        "tuned": "PRUNED",
+        "sized_last": "PRUNED",
+    }
+    assert listed(run)["isr_0"]["tries"] == 2
+    causes = json.loads(operate("why", run, "--json"))["causes"]
+    assert {cause["examples"][0]["name"]: cause["skipped"] for cause in causes} == {
+        "hopeless": 1,
+        "broken": 0,
+    }
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_restart_keeps_every_change(pool, tmp_path, name, monkeypatch):
+    run = recorded(name, tmp_path)
+    monkeypatch.setenv("MENDED", "yes")
+    assert service.restart(str(run))[0]
+    assert finish(run) == "FAILED"
+    assert unsuccessful(run) == {"hopeless": "FAILED"}
+    jobs = listed(run)
+    assert {name for name, job in jobs.items() if job["tries"] > 1} == {"isr_0", "broken", "finalJob"}
+    assert (jobs["tuned"]["memory_mib"], jobs["sized_last"]["memory_mib"]) == (200, 128)
