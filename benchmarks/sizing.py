@@ -22,7 +22,7 @@ from sizing_workloads import LIMIT, SHAPES, SPECIAL, Job, Workload, draw, read_t
 
 from lsst.ctrl.bps.htcondor.analysis import MemoryModel
 from lsst.ctrl.bps.htcondor.memory.earlier_runs import model_after, starting_request
-from lsst.ctrl.bps.htcondor.memory.evidence import Evidence, Observation, evenly_mixed
+from lsst.ctrl.bps.htcondor.memory.evidence import MemoryEvidence, Observation, evenly_mixed
 
 MULTIPLIER = 2
 SMALLEST_REQUEST = 128  # HTCondor makes no smaller slot.
@@ -42,7 +42,7 @@ class Result(NamedTuple):
 class Label:
     """The jobs of one label in one run. They begin from ``earlier``, as with ``learnMemoryFrom``."""
 
-    def __init__(self, jobs: list[Job], earlier: Evidence, learns: bool) -> None:
+    def __init__(self, jobs: list[Job], earlier: MemoryEvidence, learns: bool) -> None:
         self._jobs, self._learns = jobs, learns
         self._model = model_after(earlier, jobs[0].request, MULTIPLIER, LIMIT)
         self._first_request = starting_request(earlier, jobs[0].request, MULTIPLIER, LIMIT)
@@ -81,17 +81,17 @@ class Label:
 
 def replay(runs: list[Workload], learns: bool) -> list[Result]:
     """Return what each run cost. If they learn, each begins from the one before it."""
-    earlier: dict[str, Evidence] = {}
+    earlier: dict[str, MemoryEvidence] = {}
     results = []
     for run in runs:
         reserved = lost = 0.0
         for name, jobs in run.items():
-            label = Label(jobs, earlier.get(name, Evidence()), learns)
+            label = Label(jobs, earlier.get(name, MemoryEvidence()), learns)
             label.run()
             reserved += label.reserved
             lost += label.lost
             if learns:
-                earlier[name] = Evidence(evenly_mixed(label.tries), is_complete=True)
+                earlier[name] = MemoryEvidence(evenly_mixed(label.tries), is_complete=True)
         every_job = [job for jobs in run.values() for job in jobs]
         needed = sum(job.peak * job.seconds for job in every_job)
         useful = sum(job.seconds for job in every_job)

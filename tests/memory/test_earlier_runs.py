@@ -6,7 +6,7 @@ from support import DATA
 
 from lsst.ctrl.bps.htcondor import analysis
 from lsst.ctrl.bps.htcondor.memory.earlier_runs import read_earlier_runs, starting_request
-from lsst.ctrl.bps.htcondor.memory.evidence import Evidence, Observation, evidence_of
+from lsst.ctrl.bps.htcondor.memory.evidence import MemoryEvidence, Observation, evidence_of
 
 
 @pytest.fixture
@@ -37,7 +37,7 @@ def test_only_measured_successes_and_kills_count(made):
     made.job("a_running").start()
     made.job("a_never_sampled").start().end(peak=0)
     made.job("a_short").start().end(peak=5, after=2)
-    assert evidence(made) == Evidence(
+    assert evidence(made) == MemoryEvidence(
         (
             Observation(300, 3, False),
             Observation(512, 360, True),

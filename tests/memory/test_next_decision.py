@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from made_up_run import MadeUpRun
 
-from lsst.ctrl.bps.htcondor.memory.evidence import Evidence
+from lsst.ctrl.bps.htcondor.memory.evidence import MemoryEvidence
 from lsst.ctrl.bps.htcondor.memory.next_decision import Findings, SiteRules, decide, examine, rounded_up
 from lsst.ctrl.bps.htcondor.rundir.learning_decisions import Reason
 from lsst.ctrl.bps.htcondor.rundir.learning_plan import LearningLabel
@@ -28,7 +28,9 @@ def decision_for(run, plan=PLAN):
 
 
 def choose(wanted, latest=None, site=ANY_SITE, plan=PLAN, fits=10**6):
-    return decide("isr", plan, Findings(wanted, Reason.MEASURED, Evidence(), known_to_fit=fits), site, latest)
+    return decide(
+        "isr", plan, Findings(wanted, Reason.MEASURED, MemoryEvidence(), known_to_fit=fits), site, latest
+    )
 
 
 def succeed(run, count, **ending):

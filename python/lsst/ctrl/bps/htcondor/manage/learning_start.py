@@ -11,7 +11,7 @@ from pathlib import Path
 from ..errors import PluginError
 from ..files import write_text
 from ..memory.earlier_runs import read_earlier_runs, starting_request
-from ..memory.evidence import Evidence
+from ..memory.evidence import MemoryEvidence
 from ..memory.next_decision import MOST_TRIES, SiteRules, decide, examine
 from ..pool.schedd import Schedd
 from ..pool.session import Session
@@ -33,7 +33,7 @@ class LearningStart:
     decisions: Sequence[Decision] = ()
 
 
-def _read_runs(runs: tuple[str, ...]) -> Mapping[str, Evidence]:
+def _read_runs(runs: tuple[str, ...]) -> Mapping[str, MemoryEvidence]:
     """Return what some runs measured, by label, and warn of those that cannot be read."""
     directories = []
     with Session() as session:
@@ -67,7 +67,7 @@ def _ask_pool() -> tuple[SiteRules, int]:
     return site, largest_slot
 
 
-def _rung_that_was_needed(plan: LearningLabel, evidence: Evidence) -> int:
+def _rung_that_was_needed(plan: LearningLabel, evidence: MemoryEvidence) -> int:
     """Return the size to which the user's ladder would take the hungriest job of earlier runs."""
     need = max(each.memory + each.killed for each in evidence.observations)
     rung = float(plan.request)
@@ -76,7 +76,7 @@ def _rung_that_was_needed(plan: LearningLabel, evidence: Evidence) -> int:
     return min(int(rung), plan.limit)
 
 
-def _with_evidence(plan: LearningLabel, evidence: Evidence, largest_slot: int) -> LearningLabel:
+def _with_evidence(plan: LearningLabel, evidence: MemoryEvidence, largest_slot: int) -> LearningLabel:
     rung = _rung_that_was_needed(plan, evidence)
     return dataclasses.replace(
         plan,

@@ -12,7 +12,7 @@ from ..errors import PluginError
 from ..garbage_collection import in_bulk
 from ..rundir.reader import RunReader
 from ..rundir.run import Job, Run
-from .evidence import Evidence, evidence_for_next_run, observation_of
+from .evidence import MemoryEvidence, evidence_for_next_run, observation_of
 from .model import MemoryModel
 
 WIDE_MARGIN = 2.0
@@ -23,7 +23,7 @@ WIDE_MARGIN = 2.0
 class EarlierRuns:
     """What the runs of ``learnMemoryFrom`` say."""
 
-    by_label: Mapping[str, Evidence]
+    by_label: Mapping[str, MemoryEvidence]
     warnings: tuple[str, ...]
     """What could not be read, and so taught nothing."""
 
@@ -61,7 +61,7 @@ def read_earlier_runs(directories: Iterable[str | os.PathLike[str]]) -> EarlierR
     return EarlierRuns({label: evidence_for_next_run(by_label[label]) for label in by_label}, tuple(warnings))
 
 
-def model_after(evidence: Evidence, request: int, multiplier: float | None, limit: int) -> MemoryModel:
+def model_after(evidence: MemoryEvidence, request: int, multiplier: float | None, limit: int) -> MemoryModel:
     """Return a model that has been told of all the observations."""
     model = MemoryModel(request, multiplier, limit)
     for observation in evidence.observations:
@@ -69,7 +69,9 @@ def model_after(evidence: Evidence, request: int, multiplier: float | None, limi
     return model
 
 
-def request_from_few_jobs(evidence: Evidence, request: int, multiplier: float | None, limit: int) -> int:
+def request_from_few_jobs(
+    evidence: MemoryEvidence, request: int, multiplier: float | None, limit: int
+) -> int:
     """Return a request in MiB from jobs that are too few for the model, as in a label of one job.
 
     It is a wide margin above the highest need. A request that is already
@@ -88,7 +90,7 @@ def request_from_few_jobs(evidence: Evidence, request: int, multiplier: float | 
     return min(request, with_margin) if is_known and has_ladder else request
 
 
-def starting_request(evidence: Evidence, request: int, multiplier: float | None, limit: int) -> int:
+def starting_request(evidence: MemoryEvidence, request: int, multiplier: float | None, limit: int) -> int:
     """Return a label's first request in MiB, given what earlier runs measured and what the user asks for."""
     model = model_after(evidence, request, multiplier, limit)
     if model.has_enough_data:

@@ -36,7 +36,7 @@ class Observation(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
-class Evidence:
+class MemoryEvidence:
     """What the tries of one label's jobs say about its memory."""
 
     observations: tuple[Observation, ...] = ()
@@ -122,7 +122,7 @@ def trusted_jobs(jobs: Iterable[Job]) -> tuple[list[TrustedJob], int]:
 
 
 @in_bulk()
-def evidence_of(jobs: Iterable[Job]) -> Evidence:
+def evidence_of(jobs: Iterable[Job]) -> MemoryEvidence:
     """Return what the jobs of one label of a live run have shown so far, in the order in which tries ended.
 
     The run must have been read with its tries.
@@ -131,7 +131,9 @@ def evidence_of(jobs: Iterable[Job]) -> Evidence:
     trusted, unmeasured = trusted_jobs(jobs)
     timed = [pair for each in trusted for pair in zip(each.end_times, each.observations, strict=True)]
     timed.sort(key=lambda pair: pair[0])
-    return Evidence(tuple(observation for _, observation in timed), unmeasured, len(trusted) == len(jobs))
+    return MemoryEvidence(
+        tuple(observation for _, observation in timed), unmeasured, len(trusted) == len(jobs)
+    )
 
 
 def evenly_mixed(observations_by_job: Iterable[list[Observation]]) -> tuple[Observation, ...]:
@@ -142,7 +144,7 @@ def evenly_mixed(observations_by_job: Iterable[list[Observation]]) -> tuple[Obse
     return tuple(observation for rank in mixed for observation in largest_first[rank])
 
 
-def evidence_for_next_run(jobs_by_run: Sequence[Sequence[Job]]) -> Evidence:
+def evidence_for_next_run(jobs_by_run: Sequence[Sequence[Job]]) -> MemoryEvidence:
     """Return what the jobs of one label showed in whole runs, with large and small jobs evenly mixed.
 
     The next run will have all kinds of job again. In the order of time, a model
@@ -150,4 +152,4 @@ def evidence_for_next_run(jobs_by_run: Sequence[Sequence[Job]]) -> Evidence:
     """
     trusted, unmeasured = trusted_jobs(job for jobs in jobs_by_run for job in jobs)
     observations = evenly_mixed(each.observations for each in trusted)
-    return Evidence(observations, unmeasured, len(trusted) >= max(map(len, jobs_by_run), default=0))
+    return MemoryEvidence(observations, unmeasured, len(trusted) >= max(map(len, jobs_by_run), default=0))

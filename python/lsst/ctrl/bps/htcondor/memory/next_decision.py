@@ -17,7 +17,7 @@ from ..rundir.learning_decisions import Decision, Reason
 from ..rundir.learning_plan import LearningLabel
 from ..rundir.run import Job
 from .earlier_runs import model_after
-from .evidence import Evidence, Observation, evidence_of
+from .evidence import MemoryEvidence, Observation, evidence_of
 
 MOST_TRIES = 4000
 """How many of a label's latest tries the model is told of. It would forget older ones anyway."""
@@ -59,7 +59,7 @@ class Findings:
     source: Reason
     """Whether that rests on the run's own jobs, or only on earlier runs."""
 
-    evidence: Evidence
+    evidence: MemoryEvidence
     floor: int = 0
     """The least that has not failed in trials."""
 
@@ -124,7 +124,7 @@ def examine(plan: LearningLabel, jobs: Sequence[Job]) -> Findings:
     started = [job for job in jobs if job.tries]
     own = evidence_of(_as_if_largest(plan, started))
     earlier = tuple(Observation(*each) for each in plan.earlier_tries)
-    evidence = Evidence((earlier + own.observations)[-MOST_TRIES:], own.unmeasured)
+    evidence = MemoryEvidence((earlier + own.observations)[-MOST_TRIES:], own.unmeasured)
 
     wanted = plan.earlier_request or plan.request
     reason = Reason.EARLIER_RUNS
