@@ -130,7 +130,7 @@ def assert_alike(one, other):
     """Compare what two probes saw, without what HTCondor, the worker, a shell or pytest sets for itself."""
     assert one["arguments"] == other["arguments"]
     assert carried_files(one) == carried_files(other)
-    others = f"{conventions.LEFT_TO_HTCONDOR}, CUBACORES, TF_LOOP_*, _, PWD, OLDPWD, SHLVL, PYTEST_CURRENT_*"
+    others = f"{conventions.LEFT_TO_HTCONDOR}, _, PWD, OLDPWD, SHLVL, PYTEST_CURRENT_*"
     different = {name for name, _ in one["env"].items() ^ other["env"].items()}
     assert {name for name in different if not is_selected(name, others)} == set()
 

@@ -38,6 +38,7 @@ AWKWARD = {
 }
 # The shell has these, and so may HTCondor or the machine.
 CONTESTED = {"TMPDIR": "/var/tmp", "OMP_NUM_THREADS": "7", "BATCH_SYSTEM": "mine", "BY_BOTH": "shell"}
+CONTESTED |= {"CUBACORES": "7", "TF_LOOP_PARALLEL_ITERATIONS": "7"}
 
 
 def parse(data):
