@@ -1,11 +1,13 @@
 """What ``stats`` and the page say about a run that has learned."""
 
 import json
+import shutil
 
 import pytest
 from made_up_run import MadeUpRun
 from support import operate
 
+from lsst.ctrl.bps.htcondor.cli import charts
 from lsst.ctrl.bps.htcondor.rundir.learning_decisions import Decision, Reason, append_decision
 from lsst.ctrl.bps.htcondor.rundir.learning_plan import LearningLabel, LearningPlan
 
@@ -46,6 +48,21 @@ def test_the_table_and_the_page(learned, tmp_path):
         assert "Learning has saved 2.90 GiB-hours." in words
         assert "4096 as configured" in words
         assert "coadd asks for 12288 MiB, and the measurements call for 15000." in words
+
+
+def test_a_chart_shows_the_last_request_and_the_peak_of_a_job_that_climbed(learned, tmp_path, monkeypatch):
+    run = MadeUpRun(tmp_path / "climbed")
+    run.job("isr_before").start(4096).end(peak=900, after=HOUR)
+    run.job("isr_killed").start(1024, after=HOUR).die().release().start(4096).end(peak=3000, after=HOUR)
+    path = run.write(exit_code=0)
+    for name in ("learning.json", "journal.jsonl"):
+        shutil.copy(learned / name, path)
+    drawn = []
+    monkeypatch.setattr(charts, "over_time", lambda first, last, lines, unit: drawn.extend(lines) or "")
+    operate("html", path, "--output", tmp_path / "page.html")
+    values = {line.caption: line.values for line in drawn}
+    assert values["First request"][0] == 4096
+    assert (values["First request"][-20:], values["Peak"][-20:]) == ([1024] * 20, [3000] * 20)
 
 
 def test_a_damaged_plan_is_said(learned):

@@ -116,15 +116,18 @@ def as_json(run: Run) -> dict[str, Any]:
 
 def _chart(result: LabelResult, jobs: list[Job]) -> str:
     """Return a chart of the largest first request and the highest peak, by the time at which jobs started."""
-    tries = [job.tries[0] for job in jobs if job.tries]
-    if not tries:
+    started = [job.tries for job in jobs if job.tries]
+    if not started:
         return "<p>No job has started.</p>"
-    first, last = min(each.start for each in tries), max(each.start for each in tries)
+    first = min(tries[0].start for tries in started)
+    # Going on to the last end leaves room to see what the last jobs asked for.
+    last = max(max(tries[0].start, tries[-1].end or 0) for tries in started)
     requests, peaks = [0] * _BINS, [0] * _BINS
-    for each in tries:
-        index = min(_BINS - 1, int((each.start - first) / max(1.0, last - first) * _BINS))
-        requests[index] = max(requests[index], each.memory or 0)
-        peaks[index] = max(peaks[index], each.peak or 0)
+    for tries in started:
+        index = min(_BINS - 1, int((tries[0].start - first) / max(1.0, last - first) * _BINS))
+        requests[index] = max(requests[index], tries[0].memory or 0)
+        # A job that was killed shows its need only in a later try.
+        peaks[index] = max(peaks[index], *(each.peak or 0 for each in tries))
     for index in range(1, _BINS):  # Where no job started, the lines stay level.
         requests[index] = requests[index] or requests[index - 1]
         peaks[index] = peaks[index] or peaks[index - 1]
