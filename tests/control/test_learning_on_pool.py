@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 
 import psutil
@@ -14,6 +15,7 @@ import lsst.ctrl.bps
 LADDER = {"memory_multiplier": 2, "number_of_retries": 1, "request_memory": 2048}
 LEARN = {"learnMemory": True, "learnMemoryInterval": 1}
 NODE = "wms_learn_memory"
+PROGRAM = "lsst.ctrl.bps.htcondor.control.learn"
 
 
 def decisions(scenario, label):
@@ -50,8 +52,9 @@ def earlier_run(directory, **peaks):
 @pytest.mark.slow
 def test_a_live_run_learns(pool, scenario):
     measured = [f"large_{index}" for index in range(8)]
+    scenario.add("start", "wait")
     for name in measured:
-        scenario.add(name, "use:20", **LADDER)
+        scenario.add(name, "use:20", after=["start"], **LADDER)
     killed = [f"small_{index}" for index in range(8)]
     for name in killed:
         scenario.add(name, "need:256", **LADDER | {"request_memory": 128, "number_of_retries": 3})
@@ -66,6 +69,8 @@ def test_a_live_run_learns(pool, scenario):
     scenario.add("small_later", "need:256", after=["gate"], **LADDER | {"request_memory": 128})
     scenario.final()
     scenario.submit(**LEARN)
+    until(lambda: scenario.queue("large_queued") and scenario.queue("large_wide"))
+    scenario.release("start")
 
     until(lambda: scenario.starts("large_queued") and has_learned(scenario, "small"))
     until(lambda: all(scenario.states()[name] == "SUCCEEDED" for name in measured + killed))
@@ -75,7 +80,7 @@ def test_a_live_run_learns(pool, scenario):
     )
     command("condor_qedit", "-const", scenario.constraint("large_wide"), "Requirements", "true")
     until(lambda: scenario.starts("large_wide"))
-    assert report(scenario.id).total_number_jobs == len(scenario.states()) == 24
+    assert report(scenario.id).total_number_jobs == len(scenario.states()) == 25
     scenario.release("gate")
     assert finish(scenario.path) == "SUCCEEDED"
     until(lambda: not scenario.queue())
@@ -131,11 +136,27 @@ def test_no_job_fails_for_a_request_that_was_lowered(pool, scenario, tmp_path):
     assert scenario.memory("isr_broken")[2:] == scenario.memory("isr_hungry")[3:] == [8192]
 
 
+# The schedd applies no job's rules, so a hold lasts. Shadows still hold the jobs that they look after.
+SLOW_SCHEDD = "SCHEDD.PERIODIC_EXPR_INTERVAL = 0\n"
+
+
+@pytest.mark.parametrize("own_pool", [SLOW_SCHEDD], indirect=True, ids=["slow_schedd"])
+def test_a_trial_that_is_held_needs_no_person(own_pool, scenario, tmp_path):
+    held_by_site = {"condor": {"periodic_hold": "JobStatus == 2"}}
+    scenario.add("isr_lowered", "wait", **LADDER, profile=held_by_site)
+    scenario.add("coadd_as_asked", "wait", **LADDER, profile=held_by_site)
+    scenario.submit(learnMemoryFrom=[earlier_run(tmp_path, isr=100)])
+    log = scenario.path / f"{scenario.name}.dag.nodes.log"
+    until(lambda: log.exists() and len(set(re.findall(r"(?m)^012 \S+", log.read_text()))) == 2)
+    until(lambda: [ad["JobStatus"] for ad in scenario.queue() if "DAGNodeName" in ad] == [5, 5])
+    assert scenario.states() == {"isr_lowered": "PENDING", "coadd_as_asked": "HELD"}
+
+
 def learning_process(scenario):
     """Return the process of a run's learning job, which works in the run's directory."""
     for process in psutil.process_iter(["cwd", "cmdline"]):
         words = process.info["cmdline"] or []
-        if process.info["cwd"] == str(scenario.path / "jobs" / NODE) and "-m" in words:
+        if process.info["cwd"] == str(scenario.path / "jobs" / NODE) and PROGRAM in words:
             return process
     return None
 
@@ -226,7 +247,7 @@ def test_at_a_strict_site(own_pool, scenario, tmp_path):
 
 @pytest.mark.slow
 def test_beside_tune_retry_and_the_published_plugin(pool, scenario):
-    measured = [f"isr_{index}" for index in range(6)]
+    measured = [f"isr_{index}" for index in range(8)]
     for name in measured:
         scenario.add(name, "use:20", **LADDER)
     scenario.add("gate", "wait")
@@ -284,7 +305,7 @@ def test_a_batch_submission_learns(pool, scenario):
     # This is what the job "maker" does in a real batch submission.
     payload = Scenario(scenario.directory)
     payload.workflow._name = scenario.name
-    for index in range(6):
+    for index in range(8):
         payload.add(f"isr_{index}", "use:20", **LADDER)
     payload.add("isr_queued", **LADDER, profile={"condor": {"requirements": "RequestMemory < 2048"}})
     payload.prepare(**settings)
