@@ -3,8 +3,11 @@
 import json
 
 import pytest
+from made_up_run import MadeUpRun
+from support import Scenario
 
 from lsst.ctrl.bps.htcondor import BadInputError
+from lsst.ctrl.bps.htcondor.rundir.learning_plan import LearningLabel, LearningPlan
 
 LADDER = {"memory_multiplier": 2, "number_of_retries": 1, "request_memory": 2048}
 
@@ -69,11 +72,24 @@ def test_jobs_that_cannot_learn_safely_do_not(scenario, caplog, fields, warning)
     assert not has_learning_job(scenario)
 
 
-def test_a_rule_that_removes_jobs_for_memory_rules_out_lowering(scenario, caplog):
-    scenario.add("isr", **LADDER, profile={"condor": {"periodic_remove": "MemoryUsage > RequestMemory"}})
+@pytest.mark.parametrize(
+    ("rule", "may_lower"),
+    [
+        ("MemoryUsage > RequestMemory", False),
+        ("NumJobStarts > 1", False),
+        ("JobStatus == 1 && numholds >= 1", False),
+        ("RemoteWallClockTime > 3600", False),
+        ("JobStatus == 5", True),  # The schedd asks a job's periodic_release first.
+        ("JobStatus == 2 && time() - EnteredCurrentStatus > 3600", True),
+    ],
+)
+def test_a_rule_that_could_remove_a_job_for_its_trial_rules_out_lowering(scenario, caplog, rule, may_lower):
+    scenario.add("isr", **LADDER, profile={"condor": {"periodic_remove": rule}})
     scenario.prepare(learnMemory=True)
-    assert "periodic_remove speaks of memory" in caplog.text
-    assert json.loads((scenario.path / "learning.json").read_text())["labels"]["isr"]["may_lower"] is False
+    assert ("periodic_remove speaks of memory or of earlier tries" in caplog.text) is not may_lower
+    assert (
+        json.loads((scenario.path / "learning.json").read_text())["labels"]["isr"]["may_lower"] is may_lower
+    )
 
 
 def test_an_earlier_run_that_cannot_be_read_is_a_warning(scenario, caplog, tmp_path):
@@ -82,3 +98,29 @@ def test_an_earlier_run_that_cannot_be_read_is_a_warning(scenario, caplog, tmp_p
     assert f"nothing is learned from {tmp_path / 'gone'}" in caplog.text
     assert not (scenario.path / "journal.jsonl").exists()
     assert not has_learning_job(scenario)
+
+
+@pytest.mark.parametrize("had_learned", [False, True])
+def test_earlier_peaks_count_in_proportion_if_a_labels_requests_differ(scenario, tmp_path, had_learned):
+    """Each job uses half of what it asks for, and one in 200 asks for four times as much as the others."""
+    earlier = MadeUpRun(tmp_path / "earlier")
+    small = {f"isr_{index}": 2048 for index in range(199)}
+    for index, name in enumerate(small):
+        earlier.job(name).start(memory=1152 if had_learned and index else 2048).end(peak=1000)
+    earlier.job("isr_large").start(memory=8192).end(peak=4000)
+    path = earlier.write(exit_code=0)
+    if had_learned:
+        label = LearningLabel("x.learned", True, 8192, small, 2.0, 20000, 1, True)
+        (path / "learning.json").write_text(LearningPlan(60, {"isr": label}).as_text())
+
+    def first_request_of_largest(run):
+        run.prepare(learnMemoryFrom=str(path))
+        return json.loads((run.path / "journal.jsonl").read_text())["memory"]
+
+    uniform = Scenario(tmp_path, "uniform")
+    uniform.add("isr_small", **LADDER)
+    assert 1000 <= first_request_of_largest(uniform) <= 1280
+
+    scenario.add("isr_small", **LADDER)
+    scenario.add("isr_large", **LADDER | {"request_memory": 8192})
+    assert 4 * 1000 <= first_request_of_largest(scenario) <= 4 * 1280

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..errors import PluginError
 from ..files import write_text
-from ..memory.earlier_runs import read_earlier_runs, starting_request
+from ..memory.earlier_runs import EarlierRuns, read_earlier_runs, starting_request
 from ..memory.evidence import MemoryEvidence
 from ..memory.next_decision import MOST_TRIES, SiteRules, decide, examine
 from ..pool.schedd import Schedd
@@ -33,8 +33,8 @@ class LearningStart:
     decisions: Sequence[Decision] = ()
 
 
-def _read_runs(runs: tuple[str, ...]) -> Mapping[str, MemoryEvidence]:
-    """Return what some runs measured, by label, and warn of those that cannot be read."""
+def _read_runs(runs: tuple[str, ...]) -> EarlierRuns:
+    """Return what some runs measured, and warn of those that cannot be read."""
     directories = []
     with Session() as session:
         for given in runs:
@@ -45,7 +45,7 @@ def _read_runs(runs: tuple[str, ...]) -> Mapping[str, MemoryEvidence]:
     earlier = read_earlier_runs(directories)
     for warning in earlier.warnings:
         _LOG.warning("%s", warning)
-    return earlier.by_label
+    return earlier
 
 
 def _ask_pool() -> tuple[SiteRules, int]:
@@ -94,7 +94,9 @@ def start_learning(plan: LearningPlan, earlier_runs: Mapping[str, tuple[str, ...
     labels = dict(plan.labels)
     decisions = []
     for label, runs in earlier_runs.items():
-        evidence = read_runs(runs).get(label)
+        earlier = read_runs(runs)
+        by_label = earlier.as_if_largest if labels[label].smaller_requests else earlier.by_label
+        evidence = by_label.get(label)
         if evidence is None or not evidence.observations:
             continue
         site, largest_slot = ask_pool()

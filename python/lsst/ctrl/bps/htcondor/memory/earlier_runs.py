@@ -10,9 +10,10 @@ from pathlib import Path
 
 from ..errors import PluginError
 from ..garbage_collection import in_bulk
+from ..rundir.learning_plan import LearningLabel, read_learning_plan
 from ..rundir.reader import RunReader
 from ..rundir.run import Job, Run
-from .evidence import MemoryEvidence, evidence_for_next_run, observation_of
+from .evidence import MemoryEvidence, evidence_for_next_run, in_proportion, observation_of
 from .model import MemoryModel
 
 WIDE_MARGIN = 2.0
@@ -24,6 +25,12 @@ class EarlierRuns:
     """What the runs of ``learnMemoryFrom`` say."""
 
     by_label: Mapping[str, MemoryEvidence]
+    as_if_largest: Mapping[str, MemoryEvidence]
+    """The same, for a label whose jobs ask for different amounts and are all changed by one factor.
+
+    A job that asked for half of its label's largest request and used 300 MiB counts as using 600.
+    """
+
     warnings: tuple[str, ...]
     """What could not be read, and so taught nothing."""
 
@@ -37,20 +44,45 @@ def jobs_by_label_and_run(runs: Iterable[Run]) -> dict[str, list[list[Job]]]:
     return by_label
 
 
+def _as_if_largest(jobs: list[Job], plan: LearningLabel | None) -> list[Job]:
+    """Return a label's jobs in one run, with their sizes in proportion to its largest request."""
+    if plan is not None:  # The label learned, so its first tries do not show what the user asked for.
+        return [in_proportion(job, plan.request / plan.request_of(job.node.node)) for job in jobs]
+    largest = max((job.tries[0].request or 0 for job in jobs if job.tries), default=0)
+    scaled = []
+    for job in jobs:
+        asked = job.tries[0].memory if job.tries else None
+        scaled.append(in_proportion(job, largest / asked) if asked and asked < largest else job)
+    return scaled
+
+
+def _evidence_as_if_largest(
+    runs: Iterable[Run], plans: Mapping[Path, Mapping[str, LearningLabel]]
+) -> dict[str, MemoryEvidence]:
+    by_label: dict[str, list[list[Job]]] = {}
+    for run in runs:
+        for label, jobs in run.jobs_by_label().items():
+            by_label.setdefault(label, []).append(_as_if_largest(jobs, plans[run.path].get(label)))
+    return {label: evidence_for_next_run(jobs_by_run) for label, jobs_by_run in by_label.items()}
+
+
 @in_bulk()
 def read_earlier_runs(directories: Iterable[str | os.PathLike[str]]) -> EarlierRuns:
     """Read run directories, in any order. One that cannot be read gives a warning, and never an error."""
     runs: dict[Path, Run] = {}  # Counting a run twice would make its few jobs look like many.
+    plans: dict[Path, Mapping[str, LearningLabel]] = {}
     warnings = []
     for directory in directories:
         try:
             run = RunReader(os.fspath(directory), with_tries=True).read()
+            plan = read_learning_plan(run.path)
         except (PluginError, OSError, ValueError) as error:
             warnings.append(f"learnMemoryFrom: nothing is learned from {directory}. {error}")
             continue
         if run.path in runs:
             continue
         runs[run.path] = run
+        plans[run.path] = plan.labels if plan else {}
         warnings += [f"learnMemoryFrom: {warning}" for warning in run.warnings]
         if not any(observation_of(each) for job in run.jobs for each in job.tries):
             warnings.append(
@@ -58,7 +90,8 @@ def read_earlier_runs(directories: Iterable[str | os.PathLike[str]]) -> EarlierR
                 " None of its jobs succeeded and ran long enough to be measured."
             )
     by_label = jobs_by_label_and_run(runs.values())
-    return EarlierRuns({label: evidence_for_next_run(by_label[label]) for label in by_label}, tuple(warnings))
+    evidence = {label: evidence_for_next_run(jobs_by_run) for label, jobs_by_run in by_label.items()}
+    return EarlierRuns(evidence, _evidence_as_if_largest(runs.values(), plans), tuple(warnings))
 
 
 def model_after(evidence: MemoryEvidence, request: int, multiplier: float | None, limit: int) -> MemoryModel:

@@ -72,6 +72,23 @@ def observation_of(one_try: Try) -> Observation | None:
     return None
 
 
+def in_proportion(job: Job, factor: float) -> Job:
+    """Return a job as if its tries had asked for and used ``factor`` times as much memory."""
+    if factor == 1:
+        return job
+
+    def scale(size: int | None) -> int | None:
+        return size and round(size * factor)
+
+    tries = tuple(
+        dataclasses.replace(
+            each, request=scale(each.memory), slot_memory=scale(each.slot_memory), peak=scale(each.peak)
+        )
+        for each in job.tries
+    )
+    return dataclasses.replace(job, tries=tries)
+
+
 def _trusted_part(job: Job) -> TrustedJob:
     trusted = TrustedJob(job, [], [])
     killed_at = 0

@@ -28,6 +28,16 @@ _RUNG = "bps_memory_rung"
 _LAST_REQUEST = f"int(MATCH_EXP_{conventions.MEMORY_AT_START})"
 _SUCCEEDED = "ExitBySignal =!= true && ExitCode =?= 0"
 _ABOUT_MEMORY = re.compile(r"memory|ResidentSetSize|ImageSize", re.IGNORECASE)
+_ABOUT_EARLIER_TRIES = re.compile(
+    r"NumJob|NumShadow|NumHolds|NumVacates|JobRunCount|LastHold|ExitCode|ExitBySignal|ExitSignal|ExitStatus"
+    r"|RemoteWallClockTime|Cumulative",
+    re.IGNORECASE,
+)
+
+
+def speaks_of_earlier_tries(rule: str) -> bool:
+    """Say whether a rule may treat a job differently after a trial, as ``NumJobStarts > 2`` does."""
+    return _ABOUT_EARLIER_TRIES.search(rule) is not None
 
 
 def speaks_of_memory(rule: str) -> bool:

@@ -12,12 +12,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from ..rundir.events import Remover
-from ..rundir.job_records import Outcome, Try
+from ..rundir.job_records import Outcome
 from ..rundir.learning_decisions import Decision, Reason
 from ..rundir.learning_plan import LearningLabel
 from ..rundir.run import Job
 from .earlier_runs import model_after
-from .evidence import MemoryEvidence, Observation, evidence_of
+from .evidence import MemoryEvidence, Observation, evidence_of, in_proportion
 
 MOST_TRIES = 4000
 """How many of a label's latest tries the model is told of. It would forget older ones anyway."""
@@ -73,25 +73,13 @@ def rounded_up(size: int) -> int:
     return step * math.ceil(size / step)
 
 
-def _scaled(one_try: Try, factor: float) -> Try:
-    def scale(size: int | None) -> int | None:
-        return size and round(size * factor)
-
-    return dataclasses.replace(one_try, request=scale(one_try.memory), peak=scale(one_try.peak))
-
-
 def _as_if_largest(plan: LearningLabel, jobs: Iterable[Job]) -> Iterator[Job]:
     """Yield jobs with their sizes in proportion to the label's largest request.
 
     For example, a job that asks for half of that and uses 300 MiB counts as using 600.
     """
     for job in jobs:
-        request = plan.request_of(job.node.node)
-        if request == plan.request:
-            yield job
-        else:
-            tries = tuple(_scaled(each, plan.request / request) for each in job.tries)
-            yield dataclasses.replace(job, tries=tries)
+        yield in_proportion(job, plan.request / plan.request_of(job.node.node))
 
 
 def _floor_from_trials(plan: LearningLabel, jobs: Iterable[Job]) -> int:

@@ -11,7 +11,7 @@ from ..conventions import CONTROL_SUFFIX
 from ..dag import names
 from ..dag.model import Description, HTCDag, HTCJob
 from ..expressions import all_of
-from ..memory.learned_expressions import slot_requirement, speaks_of_memory
+from ..memory.learned_expressions import slot_requirement, speaks_of_earlier_tries, speaks_of_memory
 from ..memory.retry_policy import Learning, RetryPolicy, policy_commands
 from ..rundir.learning_plan import LearningLabel
 from . import yaml_values
@@ -69,20 +69,22 @@ def with_learning(
         limit = min(filter(None, limits), default=yaml_values.LARGEST_INTEGER)
 
     can_climb = policy.ladder is not None and policy.retries > 0
-    is_removed_for_memory = any(map(speaks_of_memory, policy.remove_conditions))
+    may_be_removed = any(
+        speaks_of_memory(rule) or speaks_of_earlier_tries(rule) for rule in policy.remove_conditions
+    )
     if not can_climb:
         context.warn(
             "Learning never lowers the memory of jobs that lack memoryMultiplier or numberOfRetries,"
             f" such as those of {label}. Set both to let it.",
             topic="learning without a ladder",
         )
-    elif is_removed_for_memory:
+    elif may_be_removed:
         context.warn(
-            "Learning never lowers the memory of jobs whose periodic_remove speaks of memory,"
-            f" such as those of {label}.",
+            "Learning never lowers the memory of jobs whose periodic_remove speaks of memory or of earlier"
+            f" tries, such as those of {label}. A try with too little memory could get them removed.",
             topic="learning with periodic_remove",
         )
-    return dataclasses.replace(policy, learning=Learning(limit, can_climb and not is_removed_for_memory))
+    return dataclasses.replace(policy, learning=Learning(limit, can_climb and not may_be_removed))
 
 
 def requirements(policy: RetryPolicy, user_commands: Mapping[str, str]) -> dict[str, str]:
