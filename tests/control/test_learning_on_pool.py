@@ -4,6 +4,7 @@ import json
 import os
 import re
 import signal
+import sys
 
 import psutil
 import pytest
@@ -178,6 +179,10 @@ def test_a_run_outlives_its_learning_job_and_a_restart_learns_on(pool, scenario)
     assert not decisions(scenario, "isr")
 
     until(lambda: not scenario.queue())
+    # The installation that prepared the run has since been removed.
+    script = scenario.path / "helpers/learn_memory.sh"
+    assert sys.executable in script.read_text()
+    script.write_text(script.read_text().replace(sys.executable, "/gone/bin/python"))
     assert service.restart(str(scenario.path))[0]
     until(lambda: has_learned(scenario, "isr"))
     assert "learns memory" not in str(report(scenario.path).specific_info)

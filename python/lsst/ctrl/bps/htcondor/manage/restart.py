@@ -18,6 +18,7 @@ from pathlib import Path
 from lsst.ctrl.bps import WmsStates
 
 from .. import expressions
+from ..dag.learning_script import renew_learning_script
 from ..errors import BadInputError, PluginError
 from ..pool.schedd import Schedd
 from ..pool.session import Session
@@ -124,6 +125,7 @@ def _make_ready(run: Run, only: list[Job] | None) -> list[str]:
     if only is None and (unknown := run.totals()[WmsStates.UNKNOWN]):
         warnings.append(f"No file shows whether {unknown} jobs succeeded, so they run again.")
     replay_label_changes(run)
+    renew_learning_script(run.path)
     for dag, done in rescue.unfinished(run.top):
         if backup:
             back_up(run.layout, dag, backup)

@@ -2,25 +2,17 @@
 
 from __future__ import annotations
 
-import os
-import shlex
-import sys
-
 from lsst.ctrl.bps import BpsConfig
 
 from .. import conventions
 from ..conventions import LEARNING_NODE
 from ..dag import quoting
+from ..dag.learning_script import LEARNING_SCRIPT, learning_script
 from ..dag.model import Description, HTCJob, RunPlan
 from . import yaml_values
 from .config_lookup import Lookup
 
-_SCRIPT = "helpers/learn_memory.sh"
 _DEFAULT_INTERVAL = 60
-
-# What decides where Python finds this package, and where that finds its libraries.
-_SEARCH_PATHS = ("PYTHONPATH", "LD_LIBRARY_PATH")
-_OTHER_VARIABLES = ("HOME", "PYTHONHOME", "PYTHONUSERBASE")
 
 # A site may forbid "getenv = true", but no list of names. These lead to the schedd, and let the job in.
 _GETENV = (
@@ -39,21 +31,6 @@ def read_interval(config: BpsConfig) -> int:
     return yaml_values.integer(f"{name} (seconds)", Lookup(config).get(name), low=1) or _DEFAULT_INTERVAL
 
 
-def _script() -> str:
-    """Return the script that starts the job's program with the Python that is running now."""
-    variables = {name: os.environ[name] for name in _OTHER_VARIABLES if name in os.environ}
-    for name in _SEARCH_PATHS:
-        if os.environ.get(name):  # The job works in another directory.
-            variables[name] = os.pathsep.join(map(os.path.abspath, os.environ[name].split(os.pathsep)))
-    lines = [
-        "#!/bin/sh",
-        "# Starts the job that learns memory, with the Python that prepared this run.",
-        *(f"export {name}={shlex.quote(value)}" for name, value in variables.items()),
-        f'exec {shlex.quote(sys.executable)} -P -m lsst.ctrl.bps.htcondor.control.learn "$@"',
-    ]
-    return "\n".join(lines) + "\n"
-
-
 def add_learning_job(plan: RunPlan, submit_directory: str) -> None:
     """Add the service node and its script."""
     top = quoting.Macro(f"$({conventions.TOP_MACRO})")
@@ -61,7 +38,7 @@ def add_learning_job(plan: RunPlan, submit_directory: str) -> None:
         "universe": "local",
         # A shell runs the script, which then works also in a copy of the run that has lost its file modes.
         "executable": "/bin/sh",
-        "arguments": quoting.words([[top, _SCRIPT], [top]]),
+        "arguments": quoting.words([[top, LEARNING_SCRIPT], [top]]),
         "getenv": _GETENV,
         "should_transfer_files": "NO",
         "output": "$(JOB).$(Cluster).out",
@@ -76,4 +53,4 @@ def add_learning_job(plan: RunPlan, submit_directory: str) -> None:
     description = Description(f"{submit_directory}/{LEARNING_NODE}@service.sub", commands)
     name = LEARNING_NODE
     plan.dag.learning_job = HTCJob(name, name, name, description, f"jobs/{name}")
-    plan.scripts[_SCRIPT] = _script()
+    plan.scripts[LEARNING_SCRIPT] = learning_script()
