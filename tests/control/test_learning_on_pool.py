@@ -196,6 +196,20 @@ def test_a_run_outlives_its_learning_job_and_a_restart_learns_on(pool, scenario)
     assert scenario.memory("isr_last") == [decisions(scenario, "isr")[-1]["memory"]]
 
 
+def test_a_run_ends_though_its_learning_job_hangs(pool, scenario):
+    scenario.add("gate", "wait")
+    scenario.add("isr", after=["gate"], **LADDER)
+    scenario.final()
+    scenario.submit(**LEARN)
+    process = until(lambda: learning_process(scenario))
+    process.suspend()
+    operate("tune", scenario.path, "--label", "isr", "--memory", 1500)
+    scenario.release("gate")
+    assert finish(scenario.path) == "SUCCEEDED"
+    assert scenario.memory("isr") == [1500]
+    until(lambda: not scenario.queue() and not learning_process(scenario))
+
+
 STRICT_SITE = """
 SUBMIT_ALLOW_GETENV = false
 SYSTEM_MAX_RELEASES = 3

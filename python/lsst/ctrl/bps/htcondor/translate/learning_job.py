@@ -40,6 +40,8 @@ def add_learning_job(plan: RunPlan, submit_directory: str) -> None:
         "executable": "/bin/sh",
         "arguments": quoting.words([[top, LEARNING_SCRIPT], [top]]),
         "getenv": _GETENV,
+        # It has nothing to tidy up, and must not outlive the run if it hangs.
+        "remove_kill_sig": "SIGKILL",
         "should_transfer_files": "NO",
         "output": "$(JOB).$(Cluster).out",
         "error": "$(JOB).$(Cluster).out",
