@@ -22,6 +22,13 @@ from lsst.ctrl.bps.htcondor.cli.cause_sentences import describe
 
 STACKS = ["oldest", "newest"]
 
+READ_FAILURE = "Failure from formatter 'lsst.obs.Fits' for dataset 01a2-7739 ({} from file:///a/b.fits): {}"
+NO_CONNECTION = (
+    "HTTPSConnectionPool(host='s3.example.org', port=443): Max retries exceeded with url: /a (Caused by"
+    " NewConnectionError('<urllib3.connection.HTTPSConnection object at 0x7f>: Failed to establish a new"
+    " connection: [Errno 111] {}'))"
+)
+
 # By how a quantum ended, the summary of its cause.
 RAISED = {
     "raises": "first raised NoStarsError: Only 3 objects passed the cuts",
@@ -258,6 +265,11 @@ def test_an_output_too_large_to_search_is_named(made):
         ("Lost host alpha for good", "Lost host beta for good"),
         ("Missing [Ref('raw', {a: 1}), Ref('bias', {a: 2})]", "Missing [Ref('flat', {a: 1}), Ref('da"),
         ("can't fit 'a' to the star's core", "can't fit 'b' to the star's core"),
+        (READ_FAILURE.format("raw", "Stale file handle"), READ_FAILURE.format("flat", "Stale file handle")),
+        ("Unable to allocate 3.2 GiB for an array", "Unable to allocate 512. MiB for an array"),
+        ("No flat for filter HSC-R", "No flat for filter HSC-I2"),
+        ("Centroid (nan,NaN) is nan% off", "Centroid (1.5,2.5) is 3% off"),
+        ("\"No flat for band 'g'\"", "\"No flat for band 'r'\""),
     ],
 )
 def test_particulars_make_no_new_cause(first, second):
@@ -268,6 +280,13 @@ def test_particulars_make_no_new_cause(first, second):
     ("first", "second"),
     [
         ("'psf_flux'", "'coord_ra'"),
+        ("'base_CircularApertureFlux_12_0_instFlux'", "'ext_gaap_GaapFlux_1_15x_instFlux'"),
+        ("\"Field with name 'slot_Shape_xx' not found\"", "\"Field with name 'coord_ra' not found\""),
+        ("'No such amplifier'", "'Dataset type is not registered'"),
+        (r"""'Key "a" isn\'t known'""", r"""'Key "a" isn\'t unique'"""),
+        ("Value 7 is not in [0, 1) for the PSF", "Value 7 is not in [0, 1) for the WCS"),
+        (NO_CONNECTION.format("Connection refused"), NO_CONNECTION.format("Name or service not known")),
+        (READ_FAILURE.format("raw", "Stale file handle"), READ_FAILURE.format("raw", "Permission denied")),
         ("[Errno 116] Stale file handle", "[Errno 28] No space left on device"),
         ("can't fit the star's core", "can't find the star's core"),
         ("No flat for {visit: 1}: not certified", "No flat for {visit: 1}: file is damaged"),
