@@ -13,6 +13,7 @@ from lsst.ctrl.bps.htcondor import BadInputError, UnreachableError, analysis
 from lsst.ctrl.bps.htcondor.analysis import diagnosis
 from lsst.ctrl.bps.htcondor.analysis.data_id_condition import Condition
 from lsst.ctrl.bps.htcondor.analysis.selection import Selection, select, select_in_runs
+from lsst.ctrl.bps.htcondor.analysis.shared_causes import diagnose_runs
 from lsst.ctrl.bps.htcondor.analysis.task_clusters import clusters_of_task
 
 FAILED, HELD, SUCCEEDED = WmsStates.FAILED, WmsStates.HELD, WmsStates.SUCCEEDED
@@ -148,6 +149,32 @@ def test_a_pool_that_was_not_asked_does_not_pass_for_a_missing_cause(tmp_path, m
     made.job("isr_0")
     with pytest.raises(BadInputError, match=r"no cause 5\..* The schedd is down"):
         select(analysis.open_run(made.write(None)), Selection(causes=(5,)))
+
+
+def test_a_schedd_that_is_down_is_waited_for_once(tmp_path, monkeypatch):
+    asked = []
+
+    def explain_idle(path):
+        asked.append(path.name)
+        if path.name != "elsewhere":
+            raise UnreachableError("The schedd is down.")
+        return {}
+
+    monkeypatch.setattr(diagnosis, "explain_idle", explain_idle)
+    runs = []
+    for name in ("first", "second", "elsewhere"):
+        made = MadeUpRun(tmp_path / name)
+        made.job("isr_0")
+        info = made.write(None) / "made.info.json"
+        if name == "elsewhere":
+            info.write_text(info.read_text().replace("nowhere", "elsewhere"))
+        runs.append(analysis.open_run(made.path))
+
+    diagnoses = diagnose_runs(runs)
+    assert ["is down" in "".join(each.warnings) for each in diagnoses.by_run.values()] == [True, True, False]
+    selected = select_in_runs(runs, Selection(causes=(diagnoses.causes[0].number,)))
+    assert ["is down" in "".join(each.warnings) for each in selected] == [True, True, False]
+    assert asked == ["first", "elsewhere"] * 2
 
 
 def test_a_task_in_a_cluster_is_told_its_cluster(run):

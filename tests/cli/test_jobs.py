@@ -214,6 +214,20 @@ def test_several_runs_of_which_one_cannot_be_read(clustered, tmp_path):
     assert "No run has the label 'nowhere'" in error
 
 
+@pytest.mark.parametrize("where", [[], ["--where", "exposure=102"]])
+def test_a_healthy_run_has_an_empty_list_of_failed_jobs(where):
+    words = [DATA / "peer/all_succeeded", "--state", "failed", *where]
+    assert jobs(*words) == ("", "! No job matches.\n")
+    assert json.loads(jobs(*words, "--format", "json")[0])["jobs"] == []
+    assert len(jobs(*words, "--format", "csv")[0].splitlines()) == 1
+    assert jobs(*words, "--format", "query", code=1)[0] == ""
+
+
+def test_runs_that_cannot_be_read_do_not_pass_for_runs_without_a_match(tmp_path):
+    _, notes = jobs(tmp_path / "gone", tmp_path / "lost", "--state", "failed", code=1)
+    assert ["gone" in notes, "lost" in notes, "No job matches" in notes] == [True, True, False]
+
+
 def test_it_is_quiet_when_the_reader_has_gone(tmp_path):
     made = MadeUpRun(tmp_path / "run")
     for number in range(5000):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from lsst.ctrl.bps import WmsStates
 
-from ..errors import BadInputError, PluginError
+from ..errors import BadInputError, PluginError, UnreachableError
 from ..garbage_collection import in_bulk
 from ..rundir.data_ids import read_data_ids
 from ..rundir.run import Job, Run, Step
@@ -176,14 +176,33 @@ def _troubled_shares(run: Run, max_outputs: int) -> Outputs:
     return dataclasses.replace(outputs, shares=[*shares, *outputs.shares])
 
 
-def _idle_shares(run: Run, ask_pool: bool) -> tuple[list[tuple[Finding, Share]], list[str]]:
+class PoolQuestions:
+    """Asks the pool why jobs are idle. With many runs, a daemon that is down is waited for only once."""
+
+    def __init__(self) -> None:
+        self._failures: dict[str, UnreachableError] = {}
+
+    def explain_idle(self, run: Run) -> dict[str, IdleVerdict]:
+        """Return what `explain_idle` does, or raise as it did for an earlier run of the same schedd."""
+        schedd = run.status.info.schedd if run.status.info else ""
+        if schedd in self._failures:
+            raise self._failures[schedd]
+        try:
+            return explain_idle(run.path)
+        except UnreachableError as error:
+            if schedd:  # Otherwise the error may be about finding this one run.
+                self._failures[schedd] = error
+            raise
+
+
+def _idle_shares(run: Run, pool: PoolQuestions | None) -> tuple[list[tuple[Finding, Share]], list[str]]:
     """Return the idle jobs by finding and label, and warnings."""
     pending = [job for job in run.jobs if job.state is WmsStates.PENDING]
     verdicts: dict[str, IdleVerdict] = {}
     warnings = []
-    if pending and ask_pool:
+    if pending and pool:
         try:
-            verdicts = explain_idle(run.path)
+            verdicts = pool.explain_idle(run)
         except PluginError as error:
             warnings.append(f"The pool could not be asked why jobs are idle. {error.message}")
     groups: dict[tuple[IdleVerdict | None, str], list[Job]] = {}
@@ -315,10 +334,15 @@ def diagnose(run: Run, *, ask_pool: bool = True, max_outputs: int = MOST_OUTPUTS
     lsst.ctrl.bps.htcondor.BadInputError
         Raised if ``max_outputs`` is less than 1.
     """
+    return diagnose_with(run, PoolQuestions() if ask_pool else None, max_outputs)
+
+
+def diagnose_with(run: Run, pool: PoolQuestions | None, max_outputs: int) -> Diagnosis:
+    """Do as `diagnose` does, with questions to the pool that several runs may share."""
     if max_outputs < 1:
         raise BadInputError(f"max_outputs must be 1 or more, not {max_outputs}.")
     with in_bulk():
-        idle, warnings = _idle_shares(run, ask_pool)
+        idle, warnings = _idle_shares(run, pool)
         outputs = _troubled_shares(run, max_outputs)
         by_finding: dict[Finding, list[Share]] = {}
         for finding, share in (*outputs.shares, *idle):

@@ -16,7 +16,7 @@ from ..rundir.data_ids import DataId, read_tags
 from ..rundir.run import Job, Run
 from ..text import printable
 from .data_id_condition import Condition
-from .diagnosis import Diagnosis, diagnose
+from .diagnosis import Diagnosis, PoolQuestions, diagnose_with
 from .findings import FailedQuantum
 from .job_lookup import find_jobs, unknown_job_error
 from .output_findings import JobErrors
@@ -107,13 +107,13 @@ def _lacking(runs: Sequence[Run], what: str, present: Iterable[str], hint: str =
     return BadInputError(f"The runs have no {what}. They have: {_listed(present)}.{hint}")
 
 
-def _check_states(runs: Sequence[Run], states: Sequence[WmsStates]) -> None:
+def _check_states(run: Run, states: Sequence[WmsStates]) -> None:
     """Refuse states if no job is in any of them. So "failed or held" is fine in a run without holds."""
-    totals = sum((run.totals() for run in runs), Counter[WmsStates]())
+    totals = run.totals()
     if not any(totals[state] for state in states):
         wanted = " or ".join(state.name.lower() for state in states)
         present = (f"{count:,} {state.name.lower()}" for state, count in totals.items())
-        raise _lacking(runs, f"{wanted} jobs", present)
+        raise _lacking([run], f"{wanted} jobs", present)
 
 
 def _check_labels(runs: Sequence[Run], labels: Sequence[str]) -> None:
@@ -254,8 +254,7 @@ def select_in_runs(runs: Sequence[Run], selection: Selection) -> list[Selected]:
     """Return the jobs of each run that match a selection, in the run's own order.
 
     The caller must show each result's ``warnings``. `BadInputError` is raised
-    for a label, job, cause or dimension that none of the runs has, and if no
-    job is in any of the states.
+    for a label, job, cause or dimension that none of the runs has.
     """
     conditions = [Condition(text) for text in selection.where]
     if not runs:
@@ -263,8 +262,6 @@ def select_in_runs(runs: Sequence[Run], selection: Selection) -> list[Selected]:
     if selection.labels:
         _check_labels(runs, selection.labels)
     named = _named_jobs(runs, selection.jobs) if selection.jobs else None
-    if selection.states:
-        _check_states(runs, selection.states)
 
     results = []
     for index, run in enumerate(runs):
@@ -279,10 +276,12 @@ def select_in_runs(runs: Sequence[Run], selection: Selection) -> list[Selected]:
 
     if selection.causes:
         # Every output is read. In a sample, a cause would have only some of its jobs.
-        diagnoses = {run: diagnose(run, max_outputs=len(run.jobs) or 1) for run in runs}
+        pool = PoolQuestions()
+        diagnoses = {run: diagnose_with(run, pool, max_outputs=len(run.jobs) or 1) for run in runs}
         _check_causes(diagnoses, selection.causes)
         results = [_of_causes(each, diagnoses[each.run], selection.causes) for each in results]
-    if not conditions:
+    # Only failed quanta give some dimensions, so a run without the selected jobs may well lack them.
+    if not conditions or not any(each.jobs for each in results):
         return results
 
     judges = [_Judge(run, conditions) for run in runs]
@@ -291,8 +290,13 @@ def select_in_runs(runs: Sequence[Run], selection: Selection) -> list[Selected]:
 
 
 def select(run: Run, selection: Selection) -> list[Job]:
-    """Return the jobs of one run that match a selection, as `select_in_runs` does, and log its warnings."""
+    """Return the jobs of one run that a command is to change, and log the selection's warnings.
+
+    This raises as `select_in_runs` does, and also if no job is in any of the states.
+    """
     [selected] = select_in_runs([run], selection)
+    if selection.states:
+        _check_states(run, selection.states)
     for warning in selected.warnings:
         _LOG.warning("! %s", warning)
     return selected.jobs

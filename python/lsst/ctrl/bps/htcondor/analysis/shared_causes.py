@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from ..rundir.run import Run
-from .diagnosis import Cause, Diagnosis, diagnose, warnings_about_numbers
+from .diagnosis import Cause, Diagnosis, PoolQuestions, diagnose_with, warnings_about_numbers
 from .findings import CauseKind, Finding
 from .frozen_dict import FrozenDict
 from .output_reading import MOST_OUTPUTS
@@ -106,7 +106,8 @@ def diagnose_runs(
     lsst.ctrl.bps.htcondor.BadInputError
         Raised if ``max_outputs`` is less than 1.
     """
-    diagnoses = {run: diagnose(run, ask_pool=ask_pool, max_outputs=max_outputs) for run in runs}
+    pool = PoolQuestions() if ask_pool else None
+    diagnoses = {run: diagnose_with(run, pool, max_outputs) for run in runs}
     # Two different causes may have one number, so it is the findings that are compared.
     by_finding: dict[Finding, dict[Run, Cause]] = {}
     for run, diagnosis in diagnoses.items():

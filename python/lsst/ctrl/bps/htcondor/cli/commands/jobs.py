@@ -44,7 +44,7 @@ def _print_list(opened: OpenedRuns, selections: list[Selected], form: str) -> No
         pieces = jobs_output.as_csv(rows)
     elif any(rows.values()):
         pieces = jobs_output.as_table(rows, with_run=not opened.is_single)
-    else:
+    elif opened.runs:  # Without any, "no job matches" would be a guess.
         print_notes(["No job matches."])
     for piece in pieces:
         click.echo(piece, nl=False)
