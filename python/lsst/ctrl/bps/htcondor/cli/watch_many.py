@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import time
 from collections import Counter
@@ -10,29 +9,36 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rich.console import Console, Group
-from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
 from lsst.ctrl.bps import WmsStates
 
 from ..errors import PluginError
-from ..manage.run_messages import describe_standstill
 from ..manage.run_search import FoundRuns, failure
 from ..rundir.layout import find_layout
 from ..rundir.reader import RunReader
 from ..rundir.run import Run
 from ..rundir.run_status import read_status
 from ..rundir.side_by_side import read_finished_runs
+from .following import (
+    Ending,
+    Forecast,
+    ScheddChecks,
+    live_screen,
+    notes_about,
+    print_update,
+    progress,
+    time_left,
+)
 from .run_names import distinct_names
 from .terminal import plain
-from .watch import Forecast, ScheddChecks, progress, time_left
 
 UNREADABLE_EXIT = 1
 
 _WIDTH_FOR_BARS = 110
 _WORST_FIRST = (WmsStates.FAILED, WmsStates.DELETED, WmsStates.UNKNOWN, WmsStates.UNREADY)
-_STYLES = {
+_STYLES_OF_RUNS = {
     WmsStates.SUCCEEDED: "green",
     WmsStates.RUNNING: "cyan",
     WmsStates.FAILED: "red",
@@ -68,25 +74,22 @@ class _Line:
 class _Follower:
     """Follows one run. Of a run that has ended it keeps only the line, and looks only for a restart."""
 
-    def __init__(self, root: Path, finished: Run | None) -> None:
+    def __init__(self, root: Path, finished: Run | None, linger: float) -> None:
         self.root = root
         self.line = _Line(root.name)
+        self.ending = Ending(linger)
         self._reader: RunReader | None = None
         self._checks = ScheddChecks()
         self._forecast = Forecast()
-        self._is_over = self._is_live = False
-        self._last_seen_live = time.monotonic()
+        self._is_over = False
         if finished:
             self._take(finished)
 
     def _take(self, run: Run) -> None:
-        notes = (*describe_standstill(run), *run.warnings)
         left = time_left(run, self._forecast)
-        self.line = _Line(run.name, run.status.id, run.state, run.totals(), notes, left)
-        self._is_live = run.status.is_live and run.state is not WmsStates.UNKNOWN
+        self.line = _Line(run.name, run.status.id, run.state, run.totals(), notes_about(run), left)
+        self.ending.see(run)
         self._is_over = run.status.is_over
-        if self._is_live:
-            self._last_seen_live = time.monotonic()
         if self._is_over:
             self._reader = None
             self._checks = ScheddChecks()
@@ -101,13 +104,8 @@ class _Follower:
             self._take(self._checks.apply(self._reader.read(status)))
         except (PluginError, OSError) as error:
             self.line = _Line(self.line.name, notes=(failure(self.root, error).message,))
-            self._is_over = self._is_live = False
-
-    def is_done(self, linger: float) -> bool:
-        """Say whether the run has ended, and has had its time to be restarted."""
-        if self._is_live:
-            return False
-        return self.line.state is WmsStates.SUCCEEDED or time.monotonic() - self._last_seen_live >= linger
+            self._is_over = False
+            self.ending.see(None)
 
 
 def _summary(lines: Sequence[_Line]) -> str:
@@ -126,7 +124,7 @@ def _screen(lines: Sequence[_Line], notes: Sequence[str], width: int) -> Group:
         bar = ProgressBar(
             max(1, line.counts.total()), done, 12, complete_style="blue", finished_style="green"
         )
-        style = _STYLES.get(line.state, "") if line.state else "magenta"
+        style = _STYLES_OF_RUNS.get(line.state, "") if line.state else "magenta"
         bars = [bar] if width >= _WIDTH_FOR_BARS else []
         table.add_row(plain(line.name), plain(line.state_name, style), *bars, plain(line.words))
     all_notes = [*notes, *(f"{line.name}: {note}" for line in lines for note in line.notes)]
@@ -143,8 +141,7 @@ def _print_changes(console: Console, lines: Sequence[_Line], earlier: Sequence[_
                 f"! {line.name}: {note}" for note in line.notes if not before or note not in before.notes
             ]
     if texts:
-        for text in (f"{time.strftime('%H:%M:%S')} {_summary(lines)}", *texts):
-            console.print(plain(text), soft_wrap=True)
+        print_update(console, _summary(lines), texts)
 
 
 def _exit_code(lines: Sequence[_Line], found: FoundRuns) -> int:
@@ -157,11 +154,10 @@ def _exit_code(lines: Sequence[_Line], found: FoundRuns) -> int:
 def watch(console: Console, found: FoundRuns, interval: float, linger: float) -> int:
     """Show the progress of several runs until all have ended, and return the exit code."""
     finished = read_finished_runs(found.roots, with_tries=False)
-    followers = [_Follower(root, finished.pop(root, None)) for root in found.roots]
+    followers = [_Follower(root, finished.pop(root, None), linger) for root in found.roots]
     notes = [*found.notes, *(each.message for each in found.unreadable)]
     earlier: Sequence[_Line | None] = [None] * len(followers)
-    with contextlib.ExitStack() as stack:
-        live = stack.enter_context(Live(console=console, auto_refresh=False)) if console.is_terminal else None
+    with live_screen(console) as live:
         for note in () if live else notes:
             console.print(plain(f"! {note}"), soft_wrap=True)
         while True:
@@ -175,6 +171,6 @@ def watch(console: Console, found: FoundRuns, interval: float, linger: float) ->
                 _print_changes(console, lines, earlier)
             earlier = lines
 
-            if all(follower.is_done(linger) for follower in followers):
+            if all(follower.ending.has_come() for follower in followers):
                 return _exit_code(lines, found)
             time.sleep(interval)
