@@ -1,6 +1,7 @@
 """The command jobs, in each of its formats."""
 
 import csv
+import errno
 import io
 import json
 import re
@@ -13,6 +14,7 @@ from made_up_run import MadeUpRun
 from support import DATA
 
 from lsst.ctrl.bps.htcondor import analysis
+from lsst.ctrl.bps.htcondor.analysis import output_file, output_findings
 from lsst.ctrl.bps.htcondor.cli.main import main
 from lsst.ctrl.bps.htcondor.sandbox.pipeline import find_script
 
@@ -226,6 +228,30 @@ def test_a_healthy_run_has_an_empty_list_of_failed_jobs(where):
 def test_runs_that_cannot_be_read_do_not_pass_for_runs_without_a_match(tmp_path):
     _, notes = jobs(tmp_path / "gone", tmp_path / "lost", "--state", "failed", code=1)
     assert ["gone" in notes, "lost" in notes, "No job matches" in notes] == [True, True, False]
+
+
+def test_an_output_that_cannot_be_read_is_named(clustered, monkeypatch):
+    stale = number_of(clustered, "stale")
+
+    def open_output(path):
+        if "step_2" in path:
+            raise OSError(errno.EIO, "Input/output error", path)
+        return output_file.open_output(path)
+
+    monkeypatch.setattr(output_findings, "open_output", open_output)
+    note = "could not be read for 1 of the jobs, such as step_2: Input/output error."
+    table, notes = jobs(clustered, "--cause", stale)
+    assert ("step_2" in table, notes.count(note)) == (False, 1)
+    assert note in json.loads(jobs(clustered, "--format", "json")[0])["notes"][0]
+    assert note in analysis.diagnose(analysis.open_run(clustered)).warnings[0]
+
+
+def test_a_job_keeps_its_error_when_it_is_selected_by_its_cause(tmp_path):
+    made = MadeUpRun(tmp_path / "run")
+    made.job("step_1", (DATA / "pipetask/newest/exits.7.out").read_text()).start().end(7)
+    path = made.write()
+    [job] = json.loads(jobs(path, "--cause", number_of(path, "gives up"), "--format", "json")[0])["jobs"]
+    assert (job["exception"], len(job["quanta"])) == ("ERROR: the library gives up", 1)
 
 
 def test_it_is_quiet_when_the_reader_has_gone(tmp_path):

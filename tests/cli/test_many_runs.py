@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import signal
+import types
 import uuid
 
 import pytest
@@ -94,6 +95,19 @@ def test_stats_merges_the_tries_and_not_the_percentiles(tmp_path):
     assert lines == [["a", "SUCCEEDED", "39/39"], ["b", "SUCCEEDED", "1/1"]]
 
 
+def test_runs_of_one_name_are_told_apart(tmp_path):
+    for name in ("a", "b"):
+        run = MadeUpRun(tmp_path / name)
+        run.job("isr_0", "OSError: stale").start().end(1)
+        run.write()
+    assert operate("why", tmp_path).splitlines()[:2] == ["a is FAILED: 1 failed", "b is FAILED: 1 failed"]
+    assert [line[0] for line in operate("jobs", tmp_path).splitlines()[1:]] == ["a", "b"]
+    assert [line[:3] for line in operate("jobs", tmp_path, "--format", "csv").splitlines()[1:]] == [
+        '"a"',
+        '"b"',
+    ]
+
+
 @pytest.mark.parametrize("terminal", ["1", "0"])
 @pytest.mark.parametrize(("other", "code"), [("all_succeeded", 0), ("groups", 19)])
 def test_watch_exits_as_the_worst_run(other, code, terminal):
@@ -118,7 +132,8 @@ def test_watch_reads_a_finished_run_once_and_survives_one_that_vanishes(tmp_path
     monkeypatch.setattr(RunReader, "read", lambda *args: reads.append(run := read(*args)) or run)
     between_looks = [lambda: None, lambda: shutil.rmtree(tmp_path / "vanishing")]
     between_looks.append(lambda: (stories["live"].end(), runs["live"].write(0)))
-    monkeypatch.setattr(watch_many.time, "sleep", lambda _: between_looks.pop(0)())
+    # The real time.sleep stays as it is, because waiting for a child process uses it too.
+    monkeypatch.setattr(watch_many, "time", types.SimpleNamespace(sleep=lambda _: between_looks.pop(0)()))
 
     lines = [line for line in operate("watch", tmp_path, code=1).splitlines() if line.startswith("  ")]
     assert lines == [
@@ -209,11 +224,13 @@ def test_a_campaign_says_what_may_be_missing(own_pool, scenario):
     until(lambda: "second@localhost" in command("condor_status", "-schedd", "-af", "Name").stdout)
     frozen = own_pool.pid("schedd2")
     os.kill(frozen, signal.SIGSTOP)
+
+    def has_the_run_and_names_the_schedd():
+        text = operate("stats", "--campaign", "all", "--global", code=1)
+        return "1/1" in text and "Runs may be missing. Could not reach the schedd second@localhost" in text
+
     try:
-        # On a busy machine the other schedd, too, may be too slow for one question.
-        text = until(
-            lambda: (text := operate("stats", "--campaign", "all", "--global", code=1)).count("1/1") and text
-        )
+        # On a busy machine the collector or the other schedd, too, may be too slow for one question.
+        until(has_the_run_and_names_the_schedd)
     finally:
         os.kill(frozen, signal.SIGCONT)
-    assert "Runs may be missing. Could not reach the schedd second@localhost" in text

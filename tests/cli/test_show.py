@@ -98,6 +98,12 @@ def test_a_run_without_its_submit_files():
     assert f"Cannot read {job.node.path}" in operate("show", run, job.node.name, "--command", code=1)
 
 
+def test_an_error_has_no_control_code_from_a_path(tmp_path):
+    run = recorded("peer/all_succeeded", tmp_path / "a\x07b")
+    error = operate("show", run, analysis.open_run(run).jobs[0].node.name, "--command", code=1)
+    assert f"Cannot read {tmp_path}/a\ufffdb/" in error
+
+
 def test_the_command_follows_a_run_that_has_moved(scenario):
     scenario.add("job", arguments=shlex.quote(f"{scenario.path}/graph.qg"))
     scenario.prepare()

@@ -24,7 +24,7 @@ from .idle_jobs import IdleVerdict, explain_idle
 from .ladder_checks import OverruledLadder, overruled_ladders
 from .output_file import MOST_BYTES
 from .output_findings import NO_EVIDENCE, lines_to_show
-from .output_reading import MOST_OUTPUTS, Outputs, Share, read_outputs
+from .output_reading import MOST_OUTPUTS, Outputs, Share, read_outputs, warnings_about_unreadable
 from .pruning import Pruning
 
 _TROUBLED = (WmsStates.FAILED, WmsStates.HELD, WmsStates.DELETED, WmsStates.UNKNOWN)
@@ -281,6 +281,7 @@ def _cause(finding: Finding, shares: list[Share], pruning: Pruning, data_ids: Ma
 
 
 def _warnings_about_outputs(outputs: Outputs) -> Iterator[str]:
+    yield from warnings_about_unreadable(outputs.unreadable)
     if outputs.unread:
         yield (
             f"So many jobs failed that the output of {outputs.unread:,} was not read. The counts of the"

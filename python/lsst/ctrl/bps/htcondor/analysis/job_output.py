@@ -16,6 +16,7 @@ from ..pool.job_tail import JobTail
 from ..rundir.job_records import ENDED, Outcome
 from ..rundir.reader import RunReader
 from ..rundir.run import Job, Run
+from ..text import printable
 
 _PIECE_BYTES = 1 << 16
 _POLL_SECONDS = 1.0
@@ -90,7 +91,7 @@ def read_pieces(path: str, start: int = 0) -> Iterator[bytes]:
             stream.seek(start)
             yield from iter(lambda: stream.read(_PIECE_BYTES), b"")
     except OSError as error:
-        raise PluginError(f"Cannot read {path}: {error.strerror}.") from None
+        raise PluginError(printable(f"Cannot read {path}: {error.strerror}.")) from None
 
 
 def schedd_of(run: Run) -> str:

@@ -7,9 +7,8 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from ..rundir.run import Job
-from .findings import FailedQuantum
-from .output_findings import JobErrors
-from .output_reading import read_job_errors
+from .output_findings import JobErrors, error_of
+from .output_reading import read_job_errors, warnings_about_unreadable
 from .selection import Selected
 
 # The time goes in waiting for a shared file system, so there are more threads than cores.
@@ -34,19 +33,25 @@ class JobRow:
         return because.reason if because else ""
 
 
-def _error_of(quantum: FailedQuantum) -> str:
-    return ": ".join(filter(None, (quantum.exception, quantum.message)))
-
-
 def _errors_of(selected: Selected) -> list[JobErrors]:
     """Return what went wrong in each selected job, with only the quanta that the selection means."""
     jobs = selected.jobs
-    unread = iter(read_job_errors([job for job in jobs if job.node.name not in selected.quanta]))
+    # A quantum that was only running when its job ended has no error. That is then in the job's output.
+    errors = {name: error_of(quanta[0]) for name, quanta in selected.quanta.items()}
+    unread = iter(read_job_errors([job for job in jobs if not errors.get(job.node.name)]))
     result = []
     for job in jobs:
-        quanta = selected.quanta.get(job.node.name)
-        result.append(JobErrors(_error_of(quanta[0]), quanta) if quanta else next(unread))
+        error, quanta = errors.get(job.node.name), selected.quanta.get(job.node.name)
+        found = JobErrors(error) if error else next(unread)
+        result.append(dataclasses.replace(found, quanta=quanta) if quanta else found)
     return result
+
+
+def warnings_about_rows(rows: Sequence[JobRow]) -> list[str]:
+    """Return what the rows lack, because it could not be read."""
+    return warnings_about_unreadable(
+        [(row.job, row.errors.read_error) for row in rows if row.errors.read_error]
+    )
 
 
 def _output_files(jobs: Sequence[Job]) -> list[str | None]:

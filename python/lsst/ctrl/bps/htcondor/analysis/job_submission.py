@@ -13,6 +13,7 @@ from ..dag import quoting, unquoting
 from ..errors import BadInputError
 from ..rundir.run import Job, Run
 from ..rundir.submitfile import read_job_commands
+from ..text import printable
 
 _SIZE = re.compile(r"([0-9]{1,18})(?: ?([KMGT])B?)?", re.IGNORECASE)
 _KIB_IN = {"K": 1, "M": 1 << 10, "G": 1 << 20, "T": 1 << 30}
@@ -61,7 +62,7 @@ class Submission:
         try:
             commands = read_job_commands(job.node.path, self.dag, job.node.node)
         except OSError as error:
-            raise BadInputError(f"Cannot read {error.filename}: {error.strerror}.") from None
+            raise BadInputError(printable(f"Cannot read {error.filename}: {error.strerror}.")) from None
         if conventions.RUN_DIR_MACRO in commands:  # The run may have moved since it was last submitted.
             commands[conventions.RUN_DIR_MACRO] = quoting.inside_word(str(run.path))
 

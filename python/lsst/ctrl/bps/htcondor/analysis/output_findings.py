@@ -45,6 +45,9 @@ class Reading:
     is_partial: bool = False
     """Whether the output is so large that its start was not searched."""
 
+    read_error: str = ""
+    """Why the output could not be read, if it exists."""
+
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class JobErrors:
@@ -59,24 +62,32 @@ class JobErrors:
     stopped_early: bool = False
     """Whether pipetask did not reach its last quantum, so that others may not have run at all."""
 
-
-def _read_log(path: str | None) -> PipetaskLog:
-    if path:
-        with contextlib.suppress(OSError), open_output(path) as output:
-            return read_pipetask_log(output)
-    return _EMPTY_LOG
+    read_error: str = ""
+    """Why the output could not be read, if it exists."""
 
 
-def _error_of(quantum: FailedQuantum) -> str:
+def _read_log(path: str | None) -> tuple[PipetaskLog, str]:
+    """Return what an output says, and the reason if it cannot be read."""
+    if not path:
+        return _EMPTY_LOG, ""
+    try:
+        with open_output(path) as output:
+            return read_pipetask_log(output), ""
+    except OSError as error:
+        return _EMPTY_LOG, error.strerror or str(error)
+
+
+def error_of(quantum: FailedQuantum) -> str:
     """Return a quantum's exception and message, as the end of a traceback has them."""
-    return ": ".join(filter(None, (quantum.exception, quantum.message)))
+    (error,) = showable([": ".join(filter(None, (quantum.exception, quantum.message)))])
+    return error
 
 
 def _finding_of(failure: Failure) -> Finding:
     quantum = failure.quantum
     if failure.death:
         return findings.QuantumDied(quantum.task, failure.death, failure.code)
-    (message,) = showable([_error_of(quantum)])
+    message = error_of(quantum)
     return findings.QuantumRaised(quantum.task, quantum.exception, signature_of(quantum.message), message)
 
 
@@ -133,23 +144,23 @@ def read_output(path: str | None, ending: Finding) -> Reading:
     An `EndedBadly` is completed from the output, or gives way to the quanta that
     explain it. Any other ending stays, and gains the quanta that were running.
     """
-    log = _read_log(path)
+    log, read_error = _read_log(path)
     evidence = _of_failures(log.failures)
     if isinstance(ending, findings.EndedBadly):
         evidence |= _of_bad_ending(ending, log)
     else:
         evidence[ending] = Evidence(tuple(log.running), is_of_pipetask=log.has_quanta)
-    return Reading(evidence, log.is_partial)
+    return Reading(evidence, log.is_partial, read_error)
 
 
 def read_errors(path: str | None, has_ended: bool) -> JobErrors:
     """Return what an output says went wrong. Only a try that has ended leaves quanta unfinished."""
-    log = _read_log(path)
+    log, read_error = _read_log(path)
     if not log.has_quanta:
-        return JobErrors(decisive_lines(log.tail).error)
+        return JobErrors(decisive_lines(log.tail).error, read_error=read_error)
     failed = [each.quantum for each in log.failures]
     if failed:
-        (error,) = showable([_error_of(next((each for each in failed if each.exception), failed[0]))])
+        error = error_of(next((each for each in failed if each.exception), failed[0]))
     else:
         error = _last_words(log.tail).error
     return JobErrors(error, (*failed, *(log.running if has_ended else ())), not log.has_tried_all)

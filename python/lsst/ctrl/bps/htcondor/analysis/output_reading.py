@@ -50,6 +50,9 @@ class Outputs:
     too_large: list[Job] = dataclasses.field(default_factory=list)
     """The jobs of whose output only the end was searched."""
 
+    unreadable: list[tuple[Job, str]] = dataclasses.field(default_factory=list)
+    """The jobs whose output exists and could not be read, each with the reason."""
+
     with_several: int = 0
     """The number of jobs that have more than one finding."""
 
@@ -103,6 +106,17 @@ def read_job_errors(jobs: Sequence[Job]) -> list[JobErrors]:
     return [errors.get(id(job), nothing) for job in jobs]
 
 
+def warnings_about_unreadable(unreadable: Sequence[tuple[Job, str]]) -> list[str]:
+    """Return a warning if there are jobs whose output could not be read. Each comes with the reason."""
+    if not unreadable:
+        return []
+    job, reason = unreadable[0]
+    return [
+        f"The output could not be read for {len(unreadable):,} of the jobs, such as {job.node.name}:"
+        f" {reason}. So their errors and quanta are missing, and they may belong to another cause."
+    ]
+
+
 def _read(item: tuple[Finding, Job]) -> Reading:
     ending, job = item
     return read_output(job.output_file(), ending)
@@ -116,6 +130,8 @@ def _add_group(outputs: Outputs, ending: Finding, jobs: list[Job], read: list[tu
         combinations[tuple(reading.evidence)] += 1
         if reading.is_partial:
             outputs.too_large.append(job)
+        if reading.read_error:
+            outputs.unreadable.append((job, reading.read_error))
         for finding, evidence in reading.evidence.items():
             share = shares.get(finding) or shares.setdefault(
                 finding, Share(is_estimate=len(read) < len(jobs))

@@ -21,7 +21,7 @@ from ..analysis.time_spent import TimeSpent, time_spent
 from . import charts, markup, page, stats_output, time_output, why_output
 from .cause_sentences import describe
 from .markup import safe
-from .run_names import distinct_names
+from .run_names import names_of
 from .run_notes import own_notes, shared_notes
 
 _BACK = '<p class="back"><a href="#overview">← All runs</a></p>'
@@ -141,7 +141,7 @@ def _title(runs: Sequence[Run]) -> str:
 def render(opened: OpenedRuns) -> str:
     """Return the page about several runs."""
     diagnosis = diagnose_runs(opened.runs)
-    names = distinct_names({run.path: run.name for run in opened.runs})
+    names = names_of(opened.runs)
     entries = [
         _Entry(run, names[run.path], f"run-{number}", diagnosis.by_run[run], time_spent(run))
         for number, run in enumerate(opened.runs, 1)

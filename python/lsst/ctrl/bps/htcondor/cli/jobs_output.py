@@ -12,6 +12,8 @@ from ..analysis import Run
 from ..analysis.job_rows import JobRow
 from ..rundir.data_ids import DataId, read_data_ids, read_tags
 from ..text import printable
+from .run_names import names_of
+from .why_output import quantum_as_json
 
 Rows = Mapping[Run, list[JobRow]]
 
@@ -54,15 +56,7 @@ def job_as_json(row: JobRow, tags: DataId) -> dict[str, Any]:
     """Return one job with the keys that the manual lists."""
     fields = _fields(row)
     fields["data_id"] = tags
-    fields["quanta"] = [
-        {
-            "task": each.task,
-            "data_id": dict(each.data_id.items()),
-            "exception": each.exception,
-            "message": each.message,
-        }
-        for each in row.errors.quanta
-    ]
+    fields["quanta"] = list(map(quantum_as_json, row.errors.quanta))
     return fields
 
 
@@ -89,9 +83,10 @@ def _as_csv_cell(value: object) -> object:
 def as_csv(rows_by_run: Rows) -> Iterator[str]:
     """Yield CSV in large pieces, with a line of headings."""
     yield ",".join(_CSV_COLUMNS) + "\n"
+    names = names_of(rows_by_run)
     for run, rows in rows_by_run.items():
         data_ids = read_data_ids(run, [row.job for row in rows])
-        name = run.name
+        name = names[run.path]
         for start in range(0, len(rows), _LINES_PER_WRITE):
             piece = io.StringIO()
             # All text is quoted, so that a semicolon in it does not start a cell in a German spreadsheet.
@@ -155,8 +150,9 @@ def as_table(rows_by_run: Rows, with_run: bool) -> Iterator[str]:
     """Yield a table in large pieces. It is padded by hand, as rich takes minutes for a large run."""
     here = _current_directory()
     table: list[tuple[str, ...]] = [_HEADINGS]
+    names = names_of(rows_by_run)
     for run, rows in rows_by_run.items():
-        name = printable(run.name)
+        name = printable(names[run.path])
         table += [_cells(name, row, here) for row in rows]
 
     slots = []

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from ..analysis.opening import OpenedRuns
-from ..text import printable
+from .notes import print_notes
 
 json_flag = click.option(
     "--json", "as_json", is_flag=True, help="Print JSON, with the keys that the manual lists."
@@ -58,10 +58,14 @@ def runs_as_json(opened: OpenedRuns, each_run: Iterable[dict[str, Any]]) -> dict
     }
 
 
+def note_missing_runs(opened: OpenedRuns) -> None:
+    """Say on standard error which runs are or may be missing."""
+    print_notes((*opened.notes, *(each.message for each in opened.unreadable)))
+
+
 def exit_if_unreadable(opened: OpenedRuns) -> None:
-    """Say on standard error which runs are or may be missing. Exit with 1 if any could not be read."""
-    for message in (*opened.notes, *(each.message for each in opened.unreadable)):
-        click.echo(f"! {printable(message)}", err=True)
+    """Do as `note_missing_runs` does, and exit with 1 if any run could not be read."""
+    note_missing_runs(opened)
     if opened.unreadable:
         raise click.exceptions.Exit(1)
 

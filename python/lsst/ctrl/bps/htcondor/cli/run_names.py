@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+
+from ..rundir.run import Run
 
 
 def distinct_names(names: Mapping[Path, str]) -> dict[Path, str]:
@@ -17,3 +19,8 @@ def distinct_names(names: Mapping[Path, str]) -> dict[Path, str]:
         place = str(path) if str(path) == common else os.path.relpath(path, common)
         result[path] = name if uses[name] == 1 else place
     return result
+
+
+def names_of(runs: Iterable[Run]) -> dict[Path, str]:
+    """Return `distinct_names` for some runs."""
+    return distinct_names({run.path: run.name for run in runs})

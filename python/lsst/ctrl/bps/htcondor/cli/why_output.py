@@ -14,6 +14,7 @@ from ..analysis import Cause, CauseJob, CauseKind, Diagnosis, Run
 from ..analysis.findings import FailedQuantum, QuantumDied, QuantumRaised
 from ..analysis.shared_causes import SharedCause, SharedDiagnosis
 from .cause_sentences import describe
+from .run_names import names_of
 from .run_notes import own_notes, run_notes, shared_notes
 from .terminal import plain
 from .units import jobs
@@ -147,8 +148,8 @@ def shared_rows(shared: SharedCause) -> Iterator[Row]:
         yield Row("", "Do the same for the other runs. The cause has the same number in each.")
 
 
-def _run_line(run: Run, diagnosis: Diagnosis) -> Text:
-    return plain(f"{run.name} is {run.state.name}: {headline(diagnosis)}", "bold")
+def _run_line(name: str, run: Run, diagnosis: Diagnosis) -> Text:
+    return plain(f"{name} is {run.state.name}: {headline(diagnosis)}", "bold")
 
 
 def _note_lines(notes: Iterable[str]) -> list[Text]:
@@ -171,7 +172,7 @@ def _print(console: Console, lines: list[Text], diagnosis: Diagnosis | SharedDia
 
 def show(console: Console, run: Run, diagnosis: Diagnosis) -> None:
     """Print the diagnosis of one run."""
-    lines = [_run_line(run, diagnosis), *_note_lines(run_notes(run, diagnosis))]
+    lines = [_run_line(run.name, run, diagnosis), *_note_lines(run_notes(run, diagnosis))]
     for cause in causes_to_show(diagnosis.causes):
         lines += _cause_lines(cause, describe(run, cause).summary, rows(run, cause))
     _print(console, lines, diagnosis)
@@ -180,8 +181,9 @@ def show(console: Console, run: Run, diagnosis: Diagnosis) -> None:
 def show_shared(console: Console, diagnosis: SharedDiagnosis) -> None:
     """Print a line and the notes for each run, and then each cause once."""
     lines = []
+    names = names_of(diagnosis.by_run)
     for run, own in diagnosis.by_run.items():
-        lines += [_run_line(run, own), *_note_lines(own_notes(run, own))]
+        lines += [_run_line(names[run.path], run, own), *_note_lines(own_notes(run, own))]
     if notes := shared_notes(diagnosis):
         lines += [Text(), *_note_lines(notes)]
     for shared in causes_to_show(diagnosis.causes):
@@ -189,7 +191,8 @@ def show_shared(console: Console, diagnosis: SharedDiagnosis) -> None:
     _print(console, lines, diagnosis)
 
 
-def _quantum_as_json(quantum: FailedQuantum) -> dict[str, Any]:
+def quantum_as_json(quantum: FailedQuantum) -> dict[str, Any]:
+    """Return a failed quantum with the keys that the manual lists."""
     return {
         "task": quantum.task,
         "data_id": dict(quantum.data_id.items()),
@@ -199,7 +202,7 @@ def _quantum_as_json(quantum: FailedQuantum) -> dict[str, Any]:
 
 
 def _job_as_json(job: CauseJob) -> dict[str, Any]:
-    quanta = list(map(_quantum_as_json, job.quanta))
+    quanta = list(map(quantum_as_json, job.quanta))
     return {"name": job.name, "id": job.id, "data_id": job.data_id, "quanta": quanta}
 
 

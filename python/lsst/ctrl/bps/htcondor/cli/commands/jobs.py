@@ -7,7 +7,8 @@ from collections.abc import Iterable
 
 import click
 
-from ...analysis.job_rows import job_rows
+from ...analysis import Run
+from ...analysis.job_rows import JobRow, job_rows, warnings_about_rows
 from ...analysis.opening import OpenedRuns, open_runs
 from ...analysis.rescue_query import rescue_query
 from ...analysis.selection import Selected, Selection, select_in_runs
@@ -15,17 +16,27 @@ from ...errors import PluginError
 from ...garbage_collection import in_bulk
 from .. import jobs_output
 from ..notes import print_notes
-from ..options import about_runs, exit_if_unreadable, runs_as_json
+from ..options import about_runs, exit_if_unreadable, note_missing_runs, runs_as_json
 from ..query_sentences import query_notes
+from ..run_names import names_of
 from ..selection_options import selecting
 
 
-def _notes(selected: Selected) -> list[str]:
-    return [*selected.warnings, *selected.run.warnings]
+def _notes(selected: Selected, rows: list[JobRow]) -> list[str]:
+    return list(dict.fromkeys([*selected.warnings, *warnings_about_rows(rows), *selected.run.warnings]))
 
 
-def _print_query(selections: list[Selected], selection: Selection) -> bool:
+def _print_notes(opened: OpenedRuns, notes: dict[Run, list[str]]) -> None:
+    """Print the notes of each run. They come first, because a reader such as head may close the pipe."""
+    names = names_of(notes)
+    for run, texts in notes.items():
+        prefix = "" if opened.is_single else f"{names[run.path]}: "
+        print_notes(prefix + text for text in texts)
+
+
+def _print_query(opened: OpenedRuns, selections: list[Selected], selection: Selection) -> bool:
     """Print the query, and say whether it is complete."""
+    _print_notes(opened, {each.run: _notes(each, []) for each in selections})
     query = rescue_query(selections, selection)
     print_notes(query_notes(query))
     click.echo(query.text)
@@ -35,9 +46,11 @@ def _print_query(selections: list[Selected], selection: Selection) -> bool:
 @in_bulk()
 def _print_list(opened: OpenedRuns, selections: list[Selected], form: str) -> None:
     rows = {selected.run: job_rows(selected) for selected in selections}
+    notes = {each.run: _notes(each, rows[each.run]) for each in selections}
+    _print_notes(opened, notes)
     pieces: Iterable[str] = ()
     if form == "json":
-        each_run = [jobs_output.as_json(each.run, rows[each.run], _notes(each)) for each in selections]
+        each_run = [jobs_output.as_json(run, rows[run], notes[run]) for run in rows]
         # With indentation, Python takes several times as long.
         pieces = (json.dumps(each_run[0] if opened.is_single else runs_as_json(opened, each_run)), "\n")
     elif form == "csv":
@@ -72,17 +85,13 @@ def jobs(
     is_complete = True
     try:
         selections = select_in_runs(opened.runs, selection)
-        # Warnings come first, because a reader such as head may close the pipe.
-        for selected in selections:
-            prefix = "" if opened.is_single else f"{selected.run.name}: "
-            print_notes(prefix + note for note in _notes(selected))
         if form == "query":
-            is_complete = _print_query(selections, selection)
+            is_complete = _print_query(opened, selections, selection)
         else:
             _print_list(opened, selections, form)
     except PluginError:
         # What was not found may be in a run that could not be read.
-        print_notes((*opened.notes, *(each.message for each in opened.unreadable)))
+        note_missing_runs(opened)
         raise
     exit_if_unreadable(opened)
     if not is_complete:

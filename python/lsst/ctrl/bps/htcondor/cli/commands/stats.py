@@ -12,10 +12,10 @@ from ...analysis.label_usage import merged_usage
 from ...analysis.memory_advice import Method
 from ...analysis.opening import OpenedRuns, open_runs
 from ...analysis.time_spent import time_spent
-from ...text import printable
 from .. import advice_output, learning_output, stats_output, time_output
+from ..notes import print_notes
 from ..options import about_runs, exit_if_unreadable, json_flag, print_json, runs_as_json
-from ..run_names import distinct_names
+from ..run_names import names_of
 
 
 def _as_json(opened: OpenedRuns, advice: Method | None) -> dict[str, Any]:
@@ -31,8 +31,7 @@ def _as_json(opened: OpenedRuns, advice: Method | None) -> dict[str, Any]:
 
 
 def _warn(notes: list[str], prefix: str = "") -> None:
-    for note in notes:
-        click.echo(f"! {printable(prefix + note)}", err=True)
+    print_notes(prefix + note for note in notes)
 
 
 def _show_one(run: Run) -> None:
@@ -53,7 +52,7 @@ def _show_several(named_runs: list[tuple[str, Run]]) -> None:
 
 
 def _show(opened: OpenedRuns, advice: Method | None) -> None:
-    names = distinct_names({run.path: run.name for run in opened.runs})
+    names = names_of(opened.runs)
     for run in opened.runs:
         _warn(stats_output.notes(run), "" if opened.is_single else f"{names[run.path]}: ")
     if advice:
