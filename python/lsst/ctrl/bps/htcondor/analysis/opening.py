@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..errors import PluginError
-from ..manage import held_jobs, lost_jobs, run_lookup, run_search
+from ..manage import constraints, held_jobs, lost_jobs, run_lookup, run_search
 from ..manage.run_search import Unreadable
 from ..pool.session import Session
 from ..rundir.reader import RunReader
@@ -39,9 +39,34 @@ class OpenedRuns:
     is_single: bool = False
 
 
-def _read(directory: Path) -> Run:
-    run = RunReader(directory, with_tries=True).read()
-    return lost_jobs.find_lost_jobs(held_jobs.confirm_releases(run))
+class _SilentSchedds:
+    """Finds out once whether a schedd answers, so that it is not waited for again with each of its runs."""
+
+    def __init__(self) -> None:
+        self._is_silent: dict[str, bool] = {}
+
+    def would_delay(self, run: Run) -> bool:
+        """Say whether looking for a run's lost jobs means waiting for its schedd in vain."""
+        status = run.status
+        if not status.is_live or not status.info or run.quiet_seconds < lost_jobs.QUIET_SECONDS:
+            return False
+        name = status.info.schedd
+        if name not in self._is_silent:
+            try:
+                with Session() as session:
+                    schedd = run_lookup.schedd_for_a_quick_look(session, status)
+                    schedd.query(constraints.has_global_id(status.global_id), ["ClusterId"])
+                self._is_silent[name] = False
+            except PluginError:
+                self._is_silent[name] = True
+        return self._is_silent[name]
+
+
+def _read(directory: Path, silent_schedds: _SilentSchedds | None = None) -> Run:
+    run = held_jobs.confirm_releases(RunReader(directory, with_tries=True).read())
+    if silent_schedds and silent_schedds.would_delay(run):
+        return run  # As `find_lost_jobs` would, after its wait.
+    return lost_jobs.find_lost_jobs(run)
 
 
 def open_run(path_or_id: str | int | os.PathLike[str], *, is_global: bool = False) -> Run:
@@ -121,10 +146,11 @@ def open_runs(
         return OpenedRuns((_read(found.roots[0]),), is_single=True)
 
     finished = read_finished_runs(found.roots, with_tries=True)
+    silent_schedds = _SilentSchedds()
     runs = []
     for root in found.roots:
         try:
-            runs.append(finished.get(root) or _read(root))
+            runs.append(finished.get(root) or _read(root, silent_schedds))
         except (PluginError, OSError) as error:
             found.unreadable.append(run_search.failure(root, error))
     return OpenedRuns(tuple(runs), tuple(found.unreadable), tuple(found.notes))
