@@ -89,6 +89,10 @@ def test_select_logs_the_jobs_that_it_could_not_judge(run, caplog):
     assert "could not judge 2 jobs, which are left out (isr 2)" in caplog.text
 
 
+def test_a_number_of_any_length_is_compared(run):
+    assert names(run, where=(f"detector > 1.5 AND detector < {'9' * 5000}",)) == ["isr_2"]
+
+
 def test_half_a_line_of_tags_is_not_believed(run):
     (run.path / "made.dataids").write_text("isr_0\texposure=10\nisr_1\texposure=10")
     assert names(run, where=("exposure=10",)) == ["isr_0"]

@@ -71,9 +71,14 @@ def test_each_throttle_is_named_while_it_holds_a_run_back(pool, tmp_path):
             return not waiting
 
         until(all_are_named)
-        assert "maxRunning = 1 for job kept" in operate("stats", runs["maxRunning"].path)
-        operate("html", runs["maxRunning"].path, "-o", tmp_path / "page.html")
-        assert "maxRunning = 1 for job kept" in (tmp_path / "page.html").read_text()
+
+        # The run is live, so a wait that has only just become long enough may drop out for a moment.
+        def is_on_the_page():
+            operate("html", runs["maxRunning"].path, "-o", tmp_path / "page.html")
+            return "maxRunning = 1 for job kept" in (tmp_path / "page.html").read_text()
+
+        until(lambda: "maxRunning = 1 for job kept" in operate("stats", runs["maxRunning"].path))
+        until(is_on_the_page)
     finally:
         go.touch()
         for run in runs.values():

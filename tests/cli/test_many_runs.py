@@ -13,10 +13,11 @@ from click.testing import CliRunner
 from made_up_run import MadeUpRun
 from support import DATA, Scenario, command, finish, operate, recorded, service, until
 
-from lsst.ctrl.bps.htcondor import BadInputError, PluginError
+from lsst.ctrl.bps.htcondor import BadInputError, PluginError, UnreachableError
 from lsst.ctrl.bps.htcondor.analysis.opening import open_runs
 from lsst.ctrl.bps.htcondor.cli import watch_many
 from lsst.ctrl.bps.htcondor.cli.main import main
+from lsst.ctrl.bps.htcondor.pool.schedd import Schedd
 from lsst.ctrl.bps.htcondor.rundir.reader import RunReader
 
 
@@ -93,6 +94,28 @@ def test_stats_merges_the_tries_and_not_the_percentiles(tmp_path):
     # Both runs are called "made", so their directories tell them apart.
     lines = [line.split()[:3] for line in operate("stats", tmp_path).splitlines() if "SUCCEEDED" in line]
     assert lines == [["a", "SUCCEEDED", "39/39"], ["b", "SUCCEEDED", "1/1"]]
+
+
+@pytest.mark.parametrize(("answers", "questions"), [(False, 1), (True, 4)])
+def test_a_silent_schedd_is_waited_for_once_and_another_checks_each_run(
+    tmp_path, monkeypatch, answers, questions
+):
+    for name in "abc":
+        run = MadeUpRun(tmp_path / name)
+        run.job("isr_0").start()
+        for path in run.write(None).iterdir():
+            os.utime(path, (1e9, 1e9))
+    asked = []
+
+    def query(schedd, *_):
+        asked.append(schedd.name)
+        if not answers:
+            raise UnreachableError("It does not reply.")
+        return []
+
+    monkeypatch.setattr(Schedd, "query", query)
+    assert [run.is_dagman_gone for run in open_runs([tmp_path]).runs] == [answers] * 3
+    assert asked == ["nowhere"] * questions
 
 
 def test_runs_of_one_name_are_told_apart(tmp_path):
@@ -182,6 +205,12 @@ def test_the_overview_leads_to_each_run_and_keeps_text_as_text(tmp_path):
     assert overview.startswith(f"Campaign {evil}")
     assert (overview.count("Cause "), overview.count("2 jobs Exited with code 1")) == (1, 1)
     assert f'{evil}"2, as of' in page.text["run-2"]
+
+
+def test_the_name_of_a_page_need_not_be_utf8(tmp_path):
+    page = tmp_path / os.fsdecode(b"caf\xe9.html")
+    assert operate("html", DATA / "peer/groups", "-o", page) == f"Wrote {tmp_path}/caf\ufffd.html\n"
+    assert "u_demo_groups" in page.read_text()
 
 
 def test_a_campaign_on_the_pool(pool, tmp_path):

@@ -45,7 +45,10 @@ def _literal(node: butler.Node) -> _Value | None:
     if isinstance(node, butler.StringLiteral):
         return node.value
     if isinstance(node, butler.NumericLiteral):
-        return int(node.value) if node.value.lstrip("+-").isdecimal() else float(node.value)
+        try:
+            return int(node.value)
+        except ValueError:  # It has a point, an exponent, or more digits than Python converts.
+            return float(node.value)
     return None
 
 

@@ -8,6 +8,7 @@ import click
 
 from ...analysis.opening import open_runs
 from ...errors import PluginError
+from ...text import printable
 from .. import campaign_page, page
 from ..options import about_runs, exit_if_unreadable
 
@@ -30,6 +31,6 @@ def html(runs: tuple[str, ...], campaign: str | None, everywhere: bool, output: 
     try:
         output.write_text(text, encoding="utf-8")
     except OSError as error:
-        raise PluginError(f"Cannot write {output}: {error.strerror}.") from None
-    click.echo(f"Wrote {output}")
+        raise PluginError(printable(f"Cannot write {output}: {error.strerror}.")) from None
+    click.echo(printable(f"Wrote {output}"))
     exit_if_unreadable(opened)
