@@ -7,6 +7,7 @@ import shutil
 import signal
 import types
 import uuid
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -17,6 +18,7 @@ from lsst.ctrl.bps.htcondor import BadInputError, PluginError, UnreachableError
 from lsst.ctrl.bps.htcondor.analysis.opening import open_runs
 from lsst.ctrl.bps.htcondor.cli import watch_many
 from lsst.ctrl.bps.htcondor.cli.main import main
+from lsst.ctrl.bps.htcondor.cli.run_names import distinct_names
 from lsst.ctrl.bps.htcondor.pool.schedd import Schedd
 from lsst.ctrl.bps.htcondor.rundir.reader import RunReader
 
@@ -128,6 +130,13 @@ def test_runs_of_one_name_are_told_apart(tmp_path):
     assert [line[:3] for line in operate("jobs", tmp_path, "--format", "csv").splitlines()[1:]] == [
         '"a"',
         '"b"',
+    ]
+
+
+def test_runs_with_only_the_root_in_common_keep_their_whole_paths():
+    assert list(distinct_names({Path("/data/a"): "x", Path("/home/a"): "x"}).values()) == [
+        "/data/a",
+        "/home/a",
     ]
 
 

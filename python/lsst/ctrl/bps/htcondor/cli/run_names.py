@@ -16,7 +16,7 @@ def distinct_names(names: Mapping[Path, str]) -> dict[Path, str]:
     common = os.path.commonpath(list(names)) if names else ""
     result = {}
     for path, name in names.items():
-        place = str(path) if str(path) == common else os.path.relpath(path, common)
+        place = str(path) if common in (str(path), os.sep) else os.path.relpath(path, common)
         result[path] = name if uses[name] == 1 else place
     return result
 
