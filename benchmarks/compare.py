@@ -141,7 +141,7 @@ def main() -> None:
         "parts",
         nargs="*",
         help="campaign (the default), dialects, shapes, growth, labels, layer, long-text, million, commands,"
-        " pool, queue, failures, sizing, learning",
+        " pool, queue, failures, many-runs, sizing, learning",
     )
     options = parser.parse_args()
     peer, size = options.peer, options.jobs
@@ -159,6 +159,7 @@ def main() -> None:
         # Every job runs, and the figure is per job, so a few are enough.
         "queue": lambda: queue_log(peer, min(size, 300)),
         "failures": lambda: _run_script("failed_outputs.py"),
+        "many-runs": lambda: _run_script("many_runs.py"),
         "sizing": lambda: _run_script("sizing.py", "--", *options.trace),
         "learning": lambda: _run_script("learning.py"),
     }

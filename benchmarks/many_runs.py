@@ -1,15 +1,13 @@
 """Time the reading of many finished runs, on one core and on all of them.
 
-    python benchmarks/many_runs.py DIRECTORY [RUNS [JOBS]]
-
-The runs are written to DIRECTORY, unless it exists. This needs Linux.
+This needs Linux.
 """
 
 from __future__ import annotations
 
 import os
 import resource
-import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -43,8 +41,8 @@ def measure(directory: Path, cores: set[int]) -> None:
 
 
 if __name__ == "__main__":
-    top, all_cores = Path(sys.argv[1]).absolute(), os.sched_getaffinity(0)
-    if not top.exists():
-        write_runs(top, *map(int, sys.argv[2:]))
-    measure(top, {min(all_cores)})
-    measure(top, all_cores)
+    all_cores = os.sched_getaffinity(0)
+    with tempfile.TemporaryDirectory() as name:
+        write_runs(Path(name))
+        for cores in ({min(all_cores)}, all_cores) * 2:
+            measure(Path(name), cores)

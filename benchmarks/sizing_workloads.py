@@ -76,12 +76,16 @@ def read_trace(path: str) -> Workload:
     """Return the jobs in a CSV file that has a row for each job, in the order in which they started."""
     workload: Workload = {}
     try:
-        with open(path, newline="", encoding="utf-8", errors="replace") as stream:
+        with open(path, newline="", encoding="utf-8-sig", errors="replace") as stream:
             rows = csv.DictReader(stream, restval="")
-            if not set(COLUMNS) <= set(rows.fieldnames or ()):
-                raise SystemExit(f"The trace {path} must have the columns {', '.join(COLUMNS)}.")
+            rows.fieldnames = [name.strip().lower() for name in rows.fieldnames or ()]
+            if not set(COLUMNS) <= set(rows.fieldnames):
+                raise SystemExit(
+                    f"The first line of the trace {path} must have {','.join(COLUMNS)}, with commas."
+                )
             for row in rows:
-                workload.setdefault(row["label"], []).append(_job_in(row))
+                if any(row[column].strip() for column in COLUMNS):
+                    workload.setdefault(row["label"].strip(), []).append(_job_in(row))
     except OSError as error:
         raise SystemExit(f"The trace {path} cannot be read: {error.strerror}.") from None
     except (ValueError, csv.Error) as error:

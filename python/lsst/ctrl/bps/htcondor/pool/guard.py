@@ -192,7 +192,9 @@ class Guard:
         def tell_user_once() -> None:
             if not user_was_told.is_set():
                 user_was_told.set()
-                _LOG.warning("Waiting for %s, for up to %.0f s more.", daemon, end - time.monotonic())
+                _LOG.warning(
+                    "Waiting for %s, for up to %.0f s more.", daemon, max(0.0, end - time.monotonic())
+                )
 
         def note_fault(state: tenacity.RetryCallState) -> None:
             fault = state.outcome.exception() if state.outcome else None

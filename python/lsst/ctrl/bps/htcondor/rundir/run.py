@@ -183,9 +183,6 @@ class Run:
     service: Job | None
     """The provisioning job."""
 
-    learning_job: Job | None = None
-    """The job that learns memory."""
-
     warnings: tuple[str, ...] = ()
     obstacles: Mapping[str, Obstacle] = dataclasses.field(default_factory=dict)
     """By job id, why a held job is not released after all."""
@@ -201,6 +198,9 @@ class Run:
 
     quiet_seconds: float = 0.0
     """How long the logs of a live run had been still when it was read."""
+
+    learning_job: Job | None = None
+    """The job that learns memory."""
 
     def __repr__(self) -> str:
         return f"<Run {self.name!r} in {self.path}: {self.state.name}, {len(self.jobs)} jobs>"
