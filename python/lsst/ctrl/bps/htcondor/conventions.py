@@ -87,6 +87,9 @@ RETRYABLE = "bps_hold_is_retryable"
 PAUSE_REASON = "Paused by bps-htcondor"
 """Starts the reason of each hold that `pause` makes, which tells it from any other hold by a person."""
 
+THROTTLE_LIMIT_PREFIX = "bps_max_running_"
+"""Starts the name of the concurrency limit with which ``tune --max-running`` holds queued jobs back."""
+
 # Hold codes, with subcodes where those matter.
 SIGNAL_HOLD = (3, 34)
 MEMORY_HOLDS = ((34, 0), (34, 102), (21, 102), SIGNAL_HOLD)

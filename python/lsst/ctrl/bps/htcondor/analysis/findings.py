@@ -64,6 +64,9 @@ class CauseKind(enum.StrEnum):
     BUSY = enum.auto()
     """They are idle only because other jobs are using the slots."""
 
+    THROTTLED = enum.auto()
+    """They are idle, and their label has reached the limit that ``tune --max-running`` set."""
+
     IDLE = enum.auto()
     """They are idle or about to be retried, and no more is known."""
 
@@ -270,6 +273,8 @@ class Idle:
             return CauseKind.IDLE
         if self.verdict.reason in (IdleReason.NO_SLOTS, IdleReason.NO_SLOTS_IN_NODESET):
             return CauseKind.NO_SLOTS
+        if self.verdict.reason is IdleReason.THROTTLED:
+            return CauseKind.THROTTLED
         return CauseKind.BUSY if self.verdict.reason is IdleReason.BUSY else CauseKind.NO_MATCH
 
 

@@ -11,16 +11,19 @@ from __future__ import annotations
 import dataclasses
 import enum
 import re
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
 import classad2
 
 from .. import expressions
+from ..conventions import THROTTLE_LIMIT_PREFIX
 from ..manage import constraints, job_ads, run_lookup
 from ..pool import bindings
 from ..pool.schedd import Ad, Schedd, job_id
 from ..pool.session import Session
+from ..rundir.tunings import read_label_changes
 
 _PATIENCE = 5.0
 """The seconds that each daemon gets. The rest of ``why`` needs no daemon, and should not wait long."""
@@ -56,6 +59,9 @@ class IdleReason(enum.Enum):
     BUSY = enum.auto()
     """Some slots would take the job, but other jobs are using them."""
 
+    THROTTLED = enum.auto()
+    """Some slots would take the job, but its label has reached the limit that ``tune --max-running`` set."""
+
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class IdleVerdict:
@@ -77,6 +83,9 @@ class IdleVerdict:
 
     start: str | None = None
     """For ``REFUSED_BY_MACHINES``: the ``START`` of one machine that refuses the job."""
+
+    max_running: int | None = None
+    """For ``THROTTLED``: the limit."""
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -175,6 +184,21 @@ def _groups_of_alike_jobs(schedd: Schedd, root: Path, names: set[str]) -> list[l
     return sorted(groups.values(), key=len, reverse=True)
 
 
+def _throttled_jobs(schedd: Schedd, root: Path) -> dict[str, int]:
+    """Return, by job id, the limit of each job that ``tune --max-running`` is holding back right now."""
+    limits = {change.label: change.max_running for change in read_label_changes(root) if change.max_running}
+    if not limits:
+        return {}
+    has_our_limit = f'regexp("{THROTTLE_LIMIT_PREFIX}", ConcurrencyLimits) =?= true'
+    ads = schedd.query(
+        expressions.all_of(constraints.in_directory(root), has_our_limit),
+        ["ClusterId", "ProcId", "JobStatus", "bps_job_label"],
+    )
+    running = Counter(ad.get("bps_job_label") for ad in ads if ad["JobStatus"] == job_ads.RUNNING)
+    reached = {label: limit for label, limit in limits.items() if running[label] >= limit}
+    return {job_id(ad): reached[ad["bps_job_label"]] for ad in ads if ad.get("bps_job_label") in reached}
+
+
 def _job_accepts(job: classad2.ClassAd, slot: classad2.ClassAd) -> bool:
     """Say whether a job's ``Requirements`` hold for a slot."""
     return bool(slot.matches(job))
@@ -259,8 +283,8 @@ def explain_idle(root: Path) -> dict[str, IdleVerdict]:
         The verdicts by job id, such as ``"123.0"``. A job is left out if the
         slots do not explain its wait: it needs no slot, or a free one would
         take it. Such a job is about to start, or is kept back by something
-        else, such as a concurrency limit. Jobs are also left out beyond the
-        200 largest groups of alike jobs.
+        else, such as a concurrency limit that is not ours. Jobs are also left
+        out beyond the 200 largest groups of alike jobs.
 
     Raises
     ------
@@ -275,11 +299,16 @@ def explain_idle(root: Path) -> dict[str, IdleVerdict]:
         if not groups:
             return {}
         slots = _distinct_slots(session, _names_in(group[0] for group in groups))
+        throttled = _throttled_jobs(schedd, root)
 
     bindings.evaluate_as_the_daemons_do()
     verdicts = {}
     for group in groups:
         verdict = _judge(classad2.ClassAd(group[0]), slots)
-        if verdict is not None:
-            verdicts.update({job_id(ad): verdict for ad in group})
+        has_a_slot = verdict is None or verdict.reason is IdleReason.BUSY
+        for job in map(job_id, group):
+            if has_a_slot and job in throttled:
+                verdicts[job] = IdleVerdict(IdleReason.THROTTLED, max_running=throttled[job])
+            elif verdict is not None:
+                verdicts[job] = verdict
     return verdicts

@@ -52,3 +52,6 @@ def describe(verdict: IdleVerdict) -> tuple[str, str]:
         case IdleReason.BUSY:
             summary = "The pool is only busy: it has slots that are large enough"
             return summary, "Wait. Other jobs are using the slots that would take these jobs."
+        case IdleReason.THROTTLED:
+            summary = f"Their label has reached its limit, which is tune --max-running {verdict.max_running}"
+            return summary, "Wait, or give bps-htcondor tune a larger --max-running for this label."

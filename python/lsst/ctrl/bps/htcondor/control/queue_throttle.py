@@ -15,12 +15,12 @@ import hashlib
 from collections.abc import Mapping
 
 from .. import expressions
+from ..conventions import THROTTLE_LIMIT_PREFIX
 from ..errors import PluginError
 from ..pool.schedd import Schedd
 from ..pool.session import Session
 
 _ATTRIBUTE = "ConcurrencyLimits"
-_PREFIX = "bps_max_running_"
 _SECONDS_TO_ASK = 20.0
 
 
@@ -39,12 +39,12 @@ def _our_limit(session: Session, identity: str, most: int) -> str | None:
         return None
     digest = hashlib.sha256(identity.encode(errors="surrogateescape")).hexdigest()
     # The half keeps a rounding error from making room for one job more or less.
-    return f"{_PREFIX}{digest[:16]}:{size / (most + 0.5):.9f}"
+    return f"{THROTTLE_LIMIT_PREFIX}{digest[:16]}:{size / (most + 0.5):.9f}"
 
 
 def _with_limit(limits: str, ours: str | None) -> str:
     """Return a job's list of limits, with a new one of ours in the place of the old."""
-    others = [each for each in limits.replace(",", " ").split() if not each.startswith(_PREFIX)]
+    others = [each for each in limits.replace(",", " ").split() if not each.startswith(THROTTLE_LIMIT_PREFIX)]
     return ",".join([*others, ours] if ours else others)
 
 
