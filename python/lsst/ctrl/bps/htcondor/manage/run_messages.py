@@ -88,16 +88,16 @@ def describe_dagman_failures(run: Run) -> list[str]:
         for job in dag.jobs:
             if job.failure and job.node.kind is Kind.SUBDAG and job.node.node not in dag.inner:
                 sentences.setdefault("no DAG", printable(_describe_missing_dag(job)))
-        amendments = dag.file.amendments  # These make DAGMan fail on purpose.
-        if dag.fatal_error is None or amendments.barred or amendments.must_fail:
+        if dag.fatal_error is None:
             continue
         who = "DAGMan" if dag is run.top else f"The DAGMan of {dag.file.path.name}"
         said = f"It said: {dag.fatal_error}" if dag.fatal_error else "It logged no error."
         if "is in /tmp" in dag.fatal_error:
             said += ". Move the run directory out of /tmp and restart it there, or set another submitPath."
-        sentences.setdefault(
-            without_ids(said), printable(f"{who} failed, though none of its jobs did. {said}")
-        )
+        how = "though none of its jobs did"
+        if dag.file.amendments.fails_on_purpose:
+            how = "and not because of the jobs that were left out"
+        sentences.setdefault(without_ids(said), printable(f"{who} failed, {how}. {said}"))
     return list(sentences.values())[:_MOST_REASONS]
 
 

@@ -78,6 +78,11 @@ class Amendments:
     must_fail: bool = False
     """Whether this DAG has such a group, whose success must not become the run's."""
 
+    @property
+    def fails_on_purpose(self) -> bool:
+        """Whether the DAG has nodes that fail in the place of jobs that were left out."""
+        return bool(self.barred) or self.must_fail
+
     def nodes(self) -> set[str]:
         """Return the nodes whose events and marks no longer tell how they stand."""
         return {*self.retries, *self.barred, *self.further_turns}

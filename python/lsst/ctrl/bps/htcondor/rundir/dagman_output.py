@@ -21,6 +21,10 @@ _NODE_LOG_FILE = re.compile(r"Default node log file is: <([^<\n]*)>")
 _HOLD_LIMIT = re.compile(r"DAGMAN_MAX_JOB_HOLDS setting: (\d{1,10})")
 _EXIT = re.compile(r"EXITING WITH STATUS (\d+)\n$")
 
+_LIST_OF_FAILED = ("ERROR: the following job(s) failed", "ERROR: the following Node(s) failed")
+_END_OF_LIST = "\t<END>"
+_GIVES_UP = "Aborting DAG..."
+
 # An event's kind, cluster, and minute and second: as a log has them, and as DAGMan notes them when read.
 _EVENT_IN_LOG = re.compile(r"^(\d{3}) \((\d+)\.\S+ \S+ \d\d:(\d\d:\d\d)", re.MULTILINE)
 _EVENT_READ = re.compile(r"Event: (\w+) for HTCondor Node \S+ \((\d+)\.\S+ \{\S+ \d\d:(\d\d:\d\d)")
@@ -154,10 +158,21 @@ def last_line(path: Path) -> str:
     return read_tail(path, _LONGEST_COMPLAINT).strip().rpartition("\n")[2]
 
 
+def gave_up_for_failed_nodes(path: Path) -> bool:
+    """Say whether DAGMan gave up in the usual way, which is to list the nodes that have failed."""
+    before, is_aborting, _ = _last_start(path).partition(_GIVES_UP)
+    errors = [line for line in _lines(before) if line.startswith("ERROR")]
+    if not errors:  # A long list begins before the part that we read.
+        return bool(is_aborting) or _END_OF_LIST in before
+    return errors[-1].startswith(_LIST_OF_FAILED)
+
+
 def fatal_error(path: Path) -> str:
     """Return the last error that DAGMan logged, or "" if there is none."""
     lines = _lines(_last_start(path))
-    errors = [i for i, line in enumerate(lines) if line.startswith("ERROR") and "job(s) failed" not in line]
+    errors = [
+        i for i, line in enumerate(lines) if line.startswith("ERROR") and not line.startswith(_LIST_OF_FAILED)
+    ]
     if not errors:
         return ""
     last = errors[-1]

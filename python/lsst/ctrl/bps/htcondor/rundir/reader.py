@@ -162,7 +162,13 @@ class _Reading:
     def _fatal_error(self, file: DagFile, state: WmsStates, jobs: list[Job]) -> str | None:
         """Return DAGMan's last error, if it failed and no node explains that."""
         output = self._layout.output(file.path)
-        if state is not FAILED or any(job.state in (FAILED, DELETED) for job in jobs):
+        if state is not FAILED:
+            return None
+        # A barred job is reported as it stood before, which says nothing about this DAGMan.
+        barred = file.amendments.barred
+        if any(job.state in (FAILED, DELETED) and job.node.node not in barred for job in jobs):
+            return None
+        if file.amendments.fails_on_purpose and dagman_output.gave_up_for_failed_nodes(output):
             return None
         if dagman_output.exit_status(output) == 0:  # A group that was only suspected of failing.
             return None
