@@ -89,6 +89,9 @@ class Outlook:
     still_pruned: int
     """The number of pruned jobs behind those jobs that also wait for another, which will not run."""
 
+    held_up: list[Job]
+    """Those of the jobs themselves that wait for another which will not run. Only a skip leads to such."""
+
 
 def outlook(run: Run, cleared: Iterable[Job], skips: Mapping[str, bool]) -> Outlook:
     """Return what will run when some jobs run again, or let their dependants run.
@@ -114,4 +117,7 @@ def outlook(run: Run, cleared: Iterable[Job], skips: Mapping[str, bool]) -> Outl
     freed = wanted - held_up - graph.behind(unasked)
     dependants = [job for job in pruned if id(job) in freed]
     still_pruned = sum(id(job) in wanted for job in pruned) - len(dependants)
-    return Outlook(freed, set(map(id, unasked)), dependants, still_pruned)
+    # A live DAGMan does not make a job wait again once it has started.
+    may_wait = [job for job in cleared if not (run.status.is_live and job.record)]
+    stuck = [job for job in may_wait if id(job) in held_up]
+    return Outlook(freed, set(map(id, unasked)), dependants, still_pruned, stuck)

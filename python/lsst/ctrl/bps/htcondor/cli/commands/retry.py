@@ -20,7 +20,14 @@ from ..selection_options import selecting
 
 def _sentences(effect: retrying.Effect, dry_run: bool) -> Iterator[str]:
     will = "would" if dry_run else "will"
-    yield f"{which(effect.jobs)} {will} run again."
+    held_up = set(map(id, effect.outlook.held_up))
+    if to_run := [job for job in effect.jobs if id(job) not in held_up]:
+        yield f"{which(to_run)} {will} run again."
+    if held_up:
+        yield (
+            f"{which(effect.outlook.held_up)} {will} be PRUNED, and not skipped, for want of failed jobs that"
+            " were not selected."
+        )
     yield from change_sentences.about_dependants(effect.outlook, will)
     if skipped := [job for job in effect.passed_over if job.node.is_skipped]:
         yield f"{which(skipped)} {will} stay skipped. To run such a job again, name it with --job."

@@ -1,0 +1,96 @@
+"""``retry``, ``skip`` and ``tune`` beside each other, and beside what else befalls a run."""
+
+import pytest
+from run_changes import ordering, reach, starts, warnings
+from support import finish, operate, report, service, until
+
+LADDER = {"memory_multiplier": 2, "number_of_retries": 1}
+
+
+@pytest.mark.parametrize("has_final", [True, False], ids=["final job", "no final job"])
+def test_a_run_that_learns_fails_for_a_skipped_job_and_for_no_retried_one(pool, scenario, has_final):
+    """Such a run's last node goes by DAGMan's count of failed nodes, which must outlast each reload."""
+    scenario.add("keeper", "wait")
+    scenario.add("bad", "exit:3,exit:3,ok", **LADDER)
+    scenario.add("hopeless", "exit:4,ok")
+    scenario.add("child", after=["hopeless"])
+    scenario.add("later", after=["keeper"])
+    if has_final:
+        scenario.final()
+    scenario.submit(learnMemory=True, learnMemoryInterval=1)
+    reach(scenario, bad="FAILED", hopeless="FAILED")
+
+    operate("skip", scenario.path, "--job", "hopeless", "--run-dependants")
+    operate("retry", scenario.path, "--state", "failed")
+    operate("tune", scenario.path, "--label", "later", "--max-running", 1, "--priority", 4)
+    scenario.release("keeper")
+    assert finish(scenario.path) == "FAILED"
+    assert scenario.states() == dict.fromkeys(scenario.states(), "SUCCEEDED") | {"hopeless": "FAILED"}
+    assert starts(scenario) == dict.fromkeys(scenario.states(), 1) | {"bad": 3}
+    assert "DAGMan" not in warnings(scenario)
+
+    until(lambda: not scenario.queue())
+    operate("retry", scenario.path, "--job", "hopeless")
+    assert finish(scenario.path) == "SUCCEEDED"
+    assert [len(scenario.starts(name)) for name in ("hopeless", "child", "later")] == [2, 1, 1]
+
+
+def test_a_skip_outlasts_a_cancel(pool, scenario):
+    scenario.add("keeper", "wait,ok")
+    scenario.add("unwanted", after=["keeper"])
+    scenario.add("child", after=["unwanted"])
+    scenario.add("step", "exit:3,ok", tags={"visit": 0})
+    scenario.add("coadd", after=["step"])
+    ordering(scenario, "step", blocking=False)
+    scenario.final()
+    scenario.submit()
+    reach(scenario, step="FAILED")
+    until(lambda: scenario.starts("keeper"))
+    operate("skip", scenario.path, "--job", "unwanted", "--job", "step", "--run-dependants")
+    reach(scenario, coadd="SUCCEEDED")
+    service.cancel(str(scenario.path))
+    assert finish(scenario.path) == "DELETED"
+    until(lambda: not scenario.queue())
+    skipped = {"unwanted": "FAILED", "step": "FAILED"}
+    assert (skipped | {"keeper": "DELETED", "child": "PRUNED"}).items() <= scenario.states().items()
+
+    assert scenario.restart() == "FAILED"
+    assert scenario.states() == dict.fromkeys(scenario.states(), "SUCCEEDED") | skipped
+    expected = {"keeper": 2, "unwanted": 0, "child": 1, "step": 1, "coadd": 1}
+    assert expected.items() <= starts(scenario).items()
+    assert report(scenario.path).exit_code_summary["step"] == [3]
+    assert warnings(scenario) == ""
+
+
+def test_jobs_that_are_left_out_hide_no_error_of_dagman(pool, scenario):
+    scenario.add("chosen", "exit:3,ok")
+    scenario.add("left", "exit:4,ok")
+    assert scenario.run() == "FAILED"
+    until(lambda: not scenario.queue())
+    dag = scenario.path / f"{scenario.name}.dag"
+    dag.write_text(dag.read_text() + "PARENT chosen CHILD nobody\n")
+    operate("retry", scenario.path, "--job", "chosen")
+    assert finish(scenario.path) == "FAILED"
+    said = "DAGMan failed, and not because of the jobs that were left out. It said: "
+    assert said in warnings(scenario)
+    assert said in " ".join(operate("why", scenario.path).split())
+    assert starts(scenario) == {"chosen": 1, "left": 1}
+
+
+def test_undoing_the_skip_of_a_pruned_job_does_not_promise_to_run_it(pool, scenario):
+    scenario.add("keeper", "wait")
+    scenario.add("parent", "exit:3,ok")
+    scenario.add("child", after=["parent"])
+    scenario.submit()
+    reach(scenario, parent="FAILED", child="PRUNED")
+    operate("skip", scenario.path, "--job", "child")
+    both = operate("retry", scenario.path, "--job", "child", "--job", "parent", "--dry-run")
+    assert both.startswith("2 jobs (")
+    assert "PRUNED" not in both
+    assert operate("retry", scenario.path, "--job", "child").startswith("1 job (child) will be PRUNED")
+    reach(scenario, child="PRUNED")
+
+    assert "1 job (child) will run" in operate("retry", scenario.path, "--job", "parent")
+    scenario.release("keeper")
+    assert finish(scenario.path) == "SUCCEEDED"
+    assert starts(scenario) == {"keeper": 1, "parent": 2, "child": 1}
