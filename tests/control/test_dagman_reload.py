@@ -1,6 +1,7 @@
 """Making live DAGMans read their files again."""
 
 import pytest
+from run_changes import groups_in_queue, ordering, reach, starts
 from support import ads, command, finish, operate, report, service, until
 
 from lsst.ctrl.bps import WmsStates
@@ -72,3 +73,48 @@ def test_a_reload_disturbs_no_job_and_ends_only_its_own_holds(pool, scenario, mo
     assert finish(scenario.path) == "SUCCEEDED"
     assert [len(scenario.starts(name)) for name in ("first", "outer", "inner")] == [1, 1, 1]
     assert scenario.seen("last")["ad"]["changed"] == "1"
+
+
+def test_no_command_makes_the_hold_that_would_remove_a_group(pool, scenario):
+    scenario.add("step_keeper", "wait", tags={"visit": 1})
+    scenario.add("step_bad", "exit:1,exit:2,ok", tags={"visit": 1})
+    scenario.add("late", after=["step_keeper"], tags={"visit": 1})
+    ordering(scenario, "step,late", blocking=True)
+    scenario.submit(wmsConfig={"DAGMAN_MAX_JOB_HOLDS": 2})
+    reach(scenario, step_keeper="RUNNING", step_bad="FAILED")
+    operate("retry", scenario.path, "--job", "step_bad")
+    until(lambda: len(scenario.starts("step_bad")) == 2)
+    reach(scenario, step_bad="FAILED")
+
+    def files():
+        return [path.read_text() for path in (scenario.path / "journal.jsonl", *scenario.path.rglob("*.dag"))]
+
+    before = files()
+    for name, *words in (
+        ("retry", "--job", "step_bad"),
+        ("skip", "--job", "late"),
+        ("tune", "--label", "late", "--max-running", 1),
+    ):
+        for flags in ([], ["--dry-run"]):
+            said = " ".join(operate(name, scenario.path, *words, *flags, code=1).split())
+            assert "DAGMAN_MAX_JOB_HOLDS (2) would then remove it" in said
+    assert files() == before
+    assert [ad["NumHolds"] for ad in groups_in_queue(scenario)] == [1]
+
+    scenario.release("step_keeper")
+    assert finish(scenario.path) == "FAILED"
+    assert starts(scenario) == {"step_keeper": 1, "step_bad": 2, "late": 1}
+
+
+def test_a_repeated_tune_releases_dagman_though_it_has_nothing_left_to_submit(pool, scenario, monkeypatch):
+    scenario.add("job", "wait")
+    scenario.submit()
+    reach(scenario, job="RUNNING")
+    with monkeypatch.context() as patch:
+        patch.setattr(dagman_reload, "release_dagmans", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            stop_dagmans(scenario.path)
+    operate("tune", scenario.path, "--label", "job", "--priority", 1)
+    assert [ad["JobStatus"] == 5 for ad in scenario.queue()] == [False, False]
+    scenario.release("job")
+    assert finish(scenario.path) == "SUCCEEDED"

@@ -4,7 +4,8 @@ import json
 import re
 
 import pytest
-from support import command, finish, operate, recorded, until
+from run_changes import reach
+from support import command, finish, operate, recorded, service, until
 
 from lsst.ctrl.bps.htcondor import BadInputError
 from lsst.ctrl.bps.htcondor.pool.schedd import Schedd
@@ -16,8 +17,8 @@ def requests(scenario, name):
     return [int(ad[key]) for key in ("RequestCpus", "RequestDisk", "JobPrio")]
 
 
-def most_at_once(scenario, names, first, last):
-    """Return how many of some jobs were ever between two kinds of event, by the order of the logs."""
+def most_queued(scenario, names):
+    """Return how many of some jobs were ever in the queue at once, by the order of the logs."""
     most = 0
     for log in scenario.path.rglob("*.nodes.log"):
         text = log.read_text()
@@ -26,17 +27,9 @@ def most_at_once(scenario, names, first, last):
         count = 0
         for code, cluster in re.findall(r"(?m)^(\d{3}) \((\d+)\.", text):
             if cluster in clusters:
-                count += (code == first) - (code == last)
+                count += (code == "000") - (code == "005")
                 most = max(most, count)
     return most
-
-
-def most_queued(scenario, names):
-    return most_at_once(scenario, names, "000", "005")
-
-
-def most_running(scenario, names):
-    return most_at_once(scenario, names, "001", "005")
 
 
 def test_max_running_limits_one_label_also_in_groups(pool, scenario):
@@ -46,9 +39,14 @@ def test_max_running_limits_one_label_also_in_groups(pool, scenario):
     scenario.workflow.add_special_job_ordering({"order": {"labels": "isr", "dimensions": "visit"}})
     limited, free = [f"warp_{n}" for n in range(3)], [f"free_{n}" for n in range(3)]
     for name in (*limited, *free):
-        scenario.add(name)
+        scenario.add(name, "wait")
     settings = {"pipetask": {"isr": {"maxRunning": 1}}, "cluster": {"warp": {"maxRunning": 2}}}
-    assert scenario.run(**settings) == "SUCCEEDED"
+    scenario.submit(**settings)
+    until(lambda: sum(bool(scenario.starts(name)) for name in (*limited, *free)) >= 5)
+    until(lambda: all(map(scenario.starts, free)))
+    for name in (*limited, *free):
+        scenario.release(name)
+    assert finish(scenario.path) == "SUCCEEDED"
     assert [most_queued(scenario, names) for names in (grouped, limited, free)] == [1, 2, 3]
 
 
@@ -72,7 +70,10 @@ def test_requests_change_for_queued_and_future_jobs(pool, scenario):
     assert "2 jobs of job would ask for 2 CPUs" in operate(*words, "--dry-run")
     assert not (scenario.path / "journal.jsonl").exists()
     assert [ad["RequestCpus"] for ad in scenario.queue("queued")] == [999]
+    # The attributes are set one by one, and the job must not start in between.
+    command("condor_hold", "-constraint", scenario.constraint("queued"))
     operate(*words)
+    command("condor_release", "-constraint", scenario.constraint("queued"))
     assert finish(scenario.path) == "FAILED"
     assert requests(scenario, "queued") == requests(scenario, "future") == [2, 9 * 1024, -5]
     assert requests(scenario, "other") == [1, 7 * 1024, 4]
@@ -92,11 +93,12 @@ def test_max_running_holds_back_queued_and_future_jobs(pool, scenario, monkeypat
     queued, future = [f"job_{n}" for n in range(4)], [f"job_later{n}" for n in range(3)]
     scenario.add("gate", "wait")
     for name in queued:
-        scenario.add(name, "use:1", request_cpus=999, concurrency_limit="database", profile={})
+        scenario.add(name, "wait", request_cpus=999, concurrency_limit="database")
     for name in future:
-        scenario.add(name, after=["gate"])
+        scenario.add(name, "wait", after=["gate"])
+    scenario.add("marker", request_cpus=999)
     scenario.submit()
-    until(lambda: scenario.starts("gate") and all(map(scenario.queue, queued)))
+    until(lambda: scenario.starts("gate") and all(map(scenario.queue, [*queued, "marker"])))
     words = ("tune", scenario.id, "--label", "job", "--max-running")
 
     with monkeypatch.context() as patch:  # The pool's negotiator always answers.
@@ -106,13 +108,83 @@ def test_max_running_holds_back_queued_and_future_jobs(pool, scenario, monkeypat
     (limits,) = {ad["ConcurrencyLimits"] for name in queued for ad in scenario.queue(name)}
     assert re.fullmatch(r"database,bps_max_running_\w+:[\d.]+", limits)
 
+    # The negotiator counts a limit's users by their slots' ads, which come late on a busy machine. So the
+    # last two jobs become fit to run only when it has begun a cycle in which it sees the first two.
+    for name in queued[:2]:
+        command("condor_qedit", "-constraint", scenario.constraint(name), "RequestCpus", 1)
+    uses_limit = f'regexp("{limits.split(",")[1].partition(":")[0]}", ConcurrencyLimits)'
+    slots = ("condor_status", "-constraint", f'{uses_limit} && Activity == "Busy"', "-af", "Name")
+    until(lambda: len(command(*slots).stdout.split()) == 2)
+    operate("tune", scenario.id, "--label", "marker", "--cpus", 1)
+    reach(scenario, marker="SUCCEEDED", job_0="RUNNING", job_1="RUNNING")
+    assert "tune --max-running" not in operate("why", scenario.id)  # No slot has 999 CPUs.
     operate("tune", scenario.id, "--label", "job", "--cpus", 1)
-    until(lambda: all(scenario.states()[name] == "SUCCEEDED" for name in queued))
+    until(lambda: any("concurrency" in ad.get("LastRejMatchReason", "") for ad in scenario.queue()))
+    assert [scenario.states()[name] for name in queued] == ["RUNNING", "RUNNING", "PENDING", "PENDING"]
+
+    def causes_if_the_pool_answers():
+        answer = operate("why", scenario.id, "--json")
+        return "could not be asked" not in answer and json.loads(answer)["causes"]
+
+    (cause,) = until(causes_if_the_pool_answers)
+    assert (cause["kind"], cause["labels"]) == ("throttled", {"job": 2})
+    assert "tune --max-running 2" in cause["summary"]
+
+    # DAGMan counts the jobs that it had submitted before it read its file again.
     scenario.release("gate")
+    reach(scenario, gate="SUCCEEDED")
+    for name in queued:
+        scenario.release(name)
+    until(lambda: sum(bool(scenario.starts(name)) for name in future) >= 2)
+    for name in future:
+        scenario.release(name)
     assert finish(scenario.path) == "SUCCEEDED"
-    assert most_running(scenario, queued) <= 2
+    assert most_queued(scenario, [*queued, *future]) == 4
     assert most_queued(scenario, future) == 2
     assert len(scenario.starts("gate")) == 1
+
+
+def test_the_limit_is_in_place_before_a_smaller_request_lets_jobs_start(pool, scenario, monkeypatch):
+    names = ["job_1", "job_2"]
+    for name in names:
+        scenario.add(name, request_cpus=999)
+    scenario.submit()
+    until(lambda: all(map(scenario.queue, names)))
+    edited = []
+    edit = Schedd.edit
+    monkeypatch.setattr(Schedd, "edit", lambda *words: edited.append(words[2]) or edit(*words))
+    operate("tune", scenario.path, "--label", "job", "--cpus", 1, "--max-running", 1)
+    assert edited.index("ConcurrencyLimits") < edited.index("RequestCpus")
+    assert finish(scenario.path) == "SUCCEEDED"
+
+
+def test_a_reload_gives_no_failed_job_another_go(pool, scenario, tmp_path):
+    scenario.add("keeper", "wait")
+    scenario.add("later", after=["keeper"])
+    scenario.add("pre", pre_cmdline=f"/usr/bin/test -e {tmp_path / 'fixed'}")
+    scenario.add("unsent")
+    scenario.prepare(wmsConfig={"DAGMAN_MAX_SUBMIT_ATTEMPTS": 1})
+    file = scenario.path / "submit/unsent.sub"
+    text = file.read_text()
+    file.write_text(text.replace("queue\n", "request_cpus = ((\nqueue\n"))
+    service.submit(scenario.prepared)
+    # The status file does not show these failures yet, so no report does.
+    output = scenario.path / f"{scenario.name}.dag.dagman.out"
+    signs = ("pre failed with status 1", "submit failed after")
+    until(lambda: output.exists() and all(sign in output.read_text() for sign in signs))
+    (tmp_path / "fixed").touch()
+    file.write_text(text)
+
+    operate("tune", scenario.path, "--label", "later", "--priority", 1)
+    scenario.release("keeper")
+    assert finish(scenario.path) == "FAILED"
+    assert [len(scenario.starts(name)) for name in ("keeper", "later", "pre", "unsent")] == [1, 1, 0, 0]
+    assert (scenario.states()["pre"], scenario.states()["unsent"]) == ("FAILED", "FAILED")
+    said = " ".join(operate("why", scenario.path).split())
+    assert "PRE command" in said
+    assert "left out" not in said
+    until(lambda: not scenario.queue())
+    assert scenario.restart() == "SUCCEEDED"
 
 
 def test_a_job_that_is_held_for_disk_is_released_in_few_calls(pool, scenario, monkeypatch):

@@ -11,6 +11,7 @@ paused, and reads the changed files when it is resumed.
 from __future__ import annotations
 
 import contextlib
+import copy
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -18,13 +19,16 @@ from pathlib import Path
 from .. import expressions
 from ..errors import BadInputError, DeniedError, PluginError, UnreachableError
 from ..manage import constraints, job_ads, run_messages
+from ..manage.amending import write_amendments
 from ..manage.format_upgrade import cannot_recover
 from ..manage.reopening import excuse_idle_count, reopen
+from ..manage.skipping import bar_unlogged_failures
 from ..manage.waking import end_cool_down
 from ..pool.schedd import Ad, Schedd
 from ..pool.session import Session
 from ..rundir import dagman_output
 from ..rundir.layout import Layout
+from ..rundir.reader import RunReader
 from ..rundir.reloading import RELOAD_REASON, is_reload
 from ..rundir.run import Dag, Run
 from ..rundir.run_status import read_status
@@ -76,11 +80,12 @@ def _dagmans_of(run: Run, dags: Sequence[Dag]) -> str:
     )
 
 
-def _refuse_last_hold(run: Run, schedd: Schedd, dagmans: str) -> None:
+def refuse_last_hold(run: Run, schedd: Schedd, dags: Sequence[Dag]) -> None:
     """Raise if one more hold would make DAGMan remove a group, with all of its running jobs."""
     limit = dagman_output.hold_limit(run.layout.output(run.top.file.path))
-    if not limit:
+    if not limit or all(dag is run.top for dag in dags):
         return
+    dagmans = _dagmans_of(run, dags)
     is_at_limit = f"DAGManJobId isnt undefined && (NumHolds ?: 0) + 1 >= {limit}"
     for ad in schedd.query(expressions.all_of(dagmans, _IS_AT_WORK, is_at_limit), ["DAGNodeName"], limit=1):
         raise BadInputError(
@@ -169,8 +174,8 @@ def dagmans_stopped(session: Session, schedd: Schedd, run: Run, dags: Sequence[D
         Raised if a DAGMan cannot be held safely, or cannot be released.
     """
     refuse_if_unsafe(run, dags)
+    refuse_last_hold(run, schedd, dags)
     dagmans = _dagmans_of(run, dags)
-    _refuse_last_hold(run, schedd, dagmans)
     try:
         _hold(session, schedd, dagmans)
         keep_their_places(schedd, run.layout, dagmans)
@@ -184,12 +189,29 @@ def dagmans_stopped(session: Session, schedd: Schedd, run: Run, dags: Sequence[D
             ) from None
 
 
+def _keep_failures(root: Path, dags: Sequence[Dag]) -> None:
+    """See to it that the jobs that have failed in some stopped DAGs stay failed."""
+    paths = {dag.file.path for dag in dags}
+    for dag in RunReader(root).read().top.walk():  # A DAGMan brings its status file up to date as it stops.
+        if dag.file.path in paths:
+            amendments = copy.deepcopy(dag.file.amendments)
+            bar_unlogged_failures(dag, amendments)
+            write_amendments(dag.file, amendments)
+
+
 def reload_dagmans(session: Session, schedd: Schedd, run: Run, dags: Iterable[Dag]) -> None:
     """Make the changes that the caller has written to some DAG files take effect. Hold the run's lock.
 
     A DAG that has not started needs nothing, and one that has come to its final
     job is left alone. This raises as `dagmans_stopped` does, so call
-    `refuse_if_unsafe` before changing anything.
+    `refuse_if_unsafe` and `refuse_last_hold` before changing anything.
     """
-    with dagmans_stopped(session, schedd, run, [dag for dag in dags if not has_begun_final_job(run, dag)]):
-        pass
+    dags = [dag for dag in dags if not has_begun_final_job(run, dag)]
+    if not dags:  # This may be the repetition of a command that was cut short.
+        release_dagmans(session, schedd, run.layout)
+        return
+    with dagmans_stopped(session, schedd, run, dags), session.off_the_clock():
+        try:
+            _keep_failures(run.path, dags)
+        except OSError as error:
+            raise PluginError(f"A DAG file cannot be written: {error}") from None

@@ -21,16 +21,18 @@ from ..manage.reopening import forget_failures, reopen
 from ..manage.restart_memory import memory_lines
 from ..manage.skipping import (
     Plans,
+    bar_unlogged_failures,
     lead_edges_around,
     let_groups_succeed,
     standing_when_skipped,
     started_nodes,
+    would_start_again,
 )
 from ..rundir.amended_states import standing_of
 from ..rundir.amendments import Amendments
 from ..rundir.dagfile import Kind
 from ..rundir.event_log import EventLog
-from ..rundir.run import Dag, Job, Run, Step
+from ..rundir.run import Dag, Job, Run
 from ..rundir.tunings import read_tunings
 from .stopping import dags_around
 
@@ -61,11 +63,6 @@ class Request:
         return outlook(run, () if self.skip is False else self.jobs, self.skips(run))
 
 
-def _would_start_again(job: Job) -> bool:
-    """Say whether a job's failure is in no log, so that a DAGMan which starts anew would not know of it."""
-    return job.failure is not None and job.failure.step in (Step.PRE, Step.SUBMIT) and not job.node.is_final
-
-
 def _add_retries(run: Run, dag: Dag, amendments: Amendments, jobs: list[Job]) -> None:
     # A barred job's own record may be that of an earlier attempt, so ask the log.
     logged = EventLog(run.layout.node_log(dag.file.path), names_nodes=True).update().jobs.by_node
@@ -82,7 +79,7 @@ def add_skips(amendments: Amendments, jobs: list[Job], run_dependants: bool) -> 
     """Note that some jobs of a DAG are skipped, and bar those that DAGMan would start."""
     for job in jobs:
         amendments.skipped[job.node.node] = run_dependants
-        if job.record is None or _would_start_again(job) or job.node.node in amendments.barred:
+        if job.record is None or would_start_again(job) or job.node.node in amendments.barred:
             amendments.barred[job.node.node] = standing_when_skipped(job)
 
 
@@ -106,9 +103,10 @@ class _Planner:
         """Amend a DAG for its own jobs. Return whether it has new work."""
         selected = [job for job in dag.jobs if id(job) in self._selected]
         has_work = bool(selected) and self._request.skip is not False
-        for job in dag.jobs if has_stopped else ():
-            is_unasked = was_removed and id(job) in self._outlook.unasked
-            if job.node.kind is Kind.PAYLOAD and (_would_start_again(job) or is_unasked):
+        if has_stopped:
+            bar_unlogged_failures(dag, amendments)
+        for job in dag.jobs if has_stopped and was_removed else ():
+            if job.node.kind is Kind.PAYLOAD and id(job) in self._outlook.unasked:
                 amendments.barred[job.node.node] = standing_of(job)
         for job in dag.jobs if amendments.barred else ():
             if job.state is WmsStates.PRUNED and id(job) in self._outlook.freed:

@@ -18,7 +18,7 @@ from ..rundir.run import Job, Run
 from ..rundir.skips import append_retry
 from . import choosing
 from .live_change import Request, carry_out, write_failed
-from .stopping import refuse_if_too_late, standing_still
+from .stopping import refuse_without_stopping, standing_still
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -80,7 +80,7 @@ def _retry(session: Session, root: Path, selection: Selection, dry_run: bool) ->
     matched, jobs = choosing.choose(session, run, selection, narrow, dry_run)
     if dry_run:
         if run.status.is_live:
-            refuse_if_too_late(run, jobs)
+            refuse_without_stopping(choosing.home_schedd(session, run), run, jobs)
         return _effect(run, matched, jobs)
 
     if run.status.is_live:

@@ -23,7 +23,7 @@ from ..rundir.skips import append_skip
 from . import choosing
 from .dagman_reload import release_dagmans
 from .live_change import Request, add_skips, carry_out, write_failed
-from .stopping import dags_around, refuse_if_too_late, standing_still
+from .stopping import dags_around, refuse_without_stopping, standing_still
 
 _IN_TROUBLE = (WmsStates.FAILED, WmsStates.DELETED, WmsStates.HELD)
 
@@ -114,7 +114,7 @@ def _skip(session: Session, root: Path, selection: Selection, run_dependants: bo
     needs_dagman = _needs_dagman(run, jobs, run_dependants)
     if dry_run:
         if needs_dagman:
-            refuse_if_too_late(run, jobs)
+            refuse_without_stopping(choosing.home_schedd(session, run), run, jobs)
         return _effect(run, matched, jobs, run_dependants)
 
     schedd = choosing.home_schedd(session, run) if run.status.is_live else None

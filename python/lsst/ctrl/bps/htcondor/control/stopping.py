@@ -15,7 +15,7 @@ from ..pool.session import Session
 from ..rundir import dagman_output
 from ..rundir.reader import RunReader
 from ..rundir.run import Dag, Job, Run
-from .dagman_reload import dagmans_stopped, has_begun_final_job, refuse_if_unsafe
+from .dagman_reload import dagmans_stopped, has_begun_final_job, refuse_if_unsafe, refuse_last_hold
 
 _WAIT = "Wait for the run to end, and then repeat this command."
 
@@ -49,6 +49,12 @@ def refuse_if_too_late(run: Run, jobs: Sequence[Job]) -> None:
             is_end_unlogged = job.state is WmsStates.DELETED and job.record and not job.removal
             if is_end_unlogged and job.node.node not in dag.file.amendments.barred:
                 raise BadInputError(f"{job.node.name} left the queue without an event in the log. {_WAIT}")
+
+
+def refuse_without_stopping(schedd: Schedd, run: Run, jobs: Sequence[Job]) -> None:
+    """Raise what `standing_still` would raise before it stops anything. This is for a dry run."""
+    refuse_if_too_late(run, jobs)
+    refuse_last_hold(run, schedd, dags_around(run.top, jobs))
 
 
 @contextlib.contextmanager

@@ -28,7 +28,7 @@ from ..rundir.run import Dag, Job, Run
 from ..rundir.submitfile import read_commands
 from ..rundir.tunings import LabelChange, Tuning, append_tuning
 from . import queue_edits
-from .dagman_reload import refuse_if_unsafe, reload_dagmans
+from .dagman_reload import refuse_if_unsafe, refuse_last_hold, reload_dagmans
 from .queue_throttle import can_throttle, throttle_queued_jobs
 
 
@@ -182,17 +182,18 @@ def _change_files(plan: _Plan) -> None:
 def _change_queue(session: Session, schedd: Schedd, plan: _Plan) -> bool:
     """Change the queued jobs. Return whether they are held back as far as ``max_running`` asks."""
     change = plan.change
-    queue_edits.set_attributes(schedd, plan.selection, label_changes.job_attributes(change))
-    if plan.memory is not None:
-        queue_edits.set_memory(schedd, plan.selection, plan.memory, plan.files)
-    if dags := plan.dags_to_reload():
-        reload_dagmans(session, schedd, plan.run, dags)
+    if label_changes.needs_dagman(change):
+        reload_dagmans(session, schedd, plan.run, plan.dags_to_reload())
     is_throttled = True
     if change.max_running is not None:
         # Only now has DAGMan stopped submitting more than the limit.
         is_throttled = all(map(can_throttle, plan.files)) and throttle_queued_jobs(
             session, schedd, plan.selection, f"{plan.run.path}\n{change.label}", change.max_running
         )
+    # The requests come after the limit, because a smaller one may let all of the jobs start at once.
+    queue_edits.set_attributes(schedd, plan.selection, label_changes.job_attributes(change))
+    if plan.memory is not None:
+        queue_edits.set_memory(schedd, plan.selection, plan.memory, plan.files)
     schedd.act("Release", plan.to_release, "Tuned by bps-htcondor")
     return is_throttled
 
@@ -205,6 +206,7 @@ def _tune(session: Session, root: Path, change: LabelChange, memory: int | None,
     schedd = None
     if plan.run.status.is_live:
         schedd = run_lookup.home_schedd(session, run_lookup.FoundRun(root, plan.run.status))
+        refuse_last_hold(plan.run, schedd, plan.dags_to_reload())
     effect = _effect(plan, schedd)
     if dry_run:
         return effect

@@ -17,7 +17,7 @@ from lsst.ctrl.bps import WmsStates
 from ..rundir.amended_states import NEVER_FAILED, standing_of
 from ..rundir.amendments import Amendments, Standing
 from ..rundir.dagfile import Kind
-from ..rundir.run import Dag, Job, Run
+from ..rundir.run import Dag, Job, Run, Step
 from ..rundir.skips import has_let_dependants_run
 from .dependants import DOWN, outlook
 from .rescue import unfinished
@@ -31,6 +31,18 @@ def standing_when_skipped(job: Job) -> Standing:
     if job.state is WmsStates.FAILED:
         return standing_of(job)
     return standing_of(dataclasses.replace(job, state=WmsStates.FAILED, failure=NEVER_FAILED))
+
+
+def would_start_again(job: Job) -> bool:
+    """Say whether a job's failure is in no log, so that a DAGMan which starts anew would not know of it."""
+    return job.failure is not None and job.failure.step in (Step.PRE, Step.SUBMIT) and not job.node.is_final
+
+
+def bar_unlogged_failures(dag: Dag, amendments: Amendments) -> None:
+    """Keep the jobs that failed in a PRE script, or at their submission, from getting another go."""
+    for job in dag.jobs:
+        if job.node.kind is Kind.PAYLOAD and would_start_again(job):
+            amendments.barred[job.node.node] = standing_of(job)
 
 
 def started_nodes(dag: Dag) -> set[str]:
