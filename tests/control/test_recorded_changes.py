@@ -8,6 +8,8 @@ import json
 import pytest
 from support import DATA, command, finish, operate, recorded, service, states
 
+from lsst.ctrl.bps.htcondor.analysis import open_run
+
 NAMES = sorted(path.name for path in DATA.glob("format*_changed"))
 
 
@@ -48,3 +50,11 @@ def test_a_restart_keeps_every_change(pool, tmp_path, name, monkeypatch):
     jobs = listed(run)
     assert {name for name, job in jobs.items() if job["tries"] > 1} == {"isr_0", "broken", "finalJob"}
     assert (jobs["tuned"]["memory_mib"], jobs["sized_last"]["memory_mib"]) == (200, 128)
+
+
+def test_the_old_log_of_a_retried_group_is_no_sign_of_lost_events(own_pool, tmp_path, monkeypatch):
+    run = recorded("format2_changed", tmp_path)  # A new schedd gives lower ids than the group has had.
+    monkeypatch.setenv("MENDED", "yes")
+    assert service.restart(str(run))[0]
+    assert finish(run) == "FAILED"
+    assert open_run(run).warnings == ()

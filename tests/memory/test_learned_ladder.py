@@ -177,6 +177,15 @@ def test_a_request_that_is_frozen_low_gets_only_one_free_try():
     assert play(schedd, [KILL] * 9) == ([128] * 5, "left")
 
 
+@pytest.mark.parametrize(("refusals", "requests"), [(1, [128, 1024, 2048]), (10, [1024, 2048])])
+def test_a_start_that_a_machine_refuses_does_not_end_a_trial(refusals, requests):
+    schedd = job(dataclasses.replace(RULES, retries=1), 1024, 128)
+    for _ in range(refusals):
+        assert schedd.start() == 128
+        schedd.ad.update({"LastVacateTime": 1, "JobStatus": 1})
+    assert play(schedd, [KILL] * 9) == (requests, "left")
+
+
 def test_a_hold_of_a_trial_that_is_counted_twice_is_still_free():
     schedd = job(dataclasses.replace(RULES, retries=1), 1024, 128)
     schedd.start()

@@ -26,6 +26,7 @@ _IS_FRESH = "bps_is_fresh"
 _RUNG = "bps_memory_rung"
 
 _LAST_REQUEST = f"int(MATCH_EXP_{conventions.MEMORY_AT_START})"
+_MOST_REFUSALS = 10
 _SUCCEEDED = "ExitBySignal =!= true && ExitCode =?= 0"
 _ABOUT_MEMORY = re.compile(r"memory|ResidentSetSize|ImageSize", re.IGNORECASE)
 _ABOUT_EARLIER_TRIES = re.compile(
@@ -66,11 +67,14 @@ def _is_fresh() -> str:
     """Return whether nothing has gone wrong with the job yet, and no person has set its request.
 
     An eviction counts as going wrong, because some pools evict a job for its memory.
+    But the schedd also logs one when a machine refuses to start the job, as it
+    does if the schedd offers it a slot that fails `slot_requirement`. A few of those do not count.
     """
+    was_only_refused = f"(NumJobStarts ?: 0) == 0 && (NumShadowStarts ?: 0) < {_MOST_REFUSALS}"
     conditions = [
         f"{holds.holds_by_pool()} == 0",
         f"((NumJobCompletions ?: 0) == 0 || {_SUCCEEDED})",
-        "LastVacateTime is undefined",
+        f"(LastVacateTime is undefined || {was_only_refused})",
         f"{conventions.MEMORY_REACHED} is undefined",
         f"{conventions.MEMORY_TUNED} is undefined",
     ]

@@ -261,7 +261,10 @@ class DagReading:
                 own.post_exit = job.record.post_exit
             job.record = own
 
-            if own.state in ENDED and own.cluster > self._run_cluster and is_over and not log.damage:
+            # After a restart on another schedd, a job of an earlier attempt may have the higher id.
+            is_earlier = any(own.key in earlier.jobs.by_key for earlier in self._earlier_logs)
+            is_of_this_attempt = own.cluster > self._run_cluster and not is_earlier
+            if own.state in ENDED and is_of_this_attempt and is_over and not log.damage:
                 self.damage[log.path] = Damage.INCOMPLETE
 
     def _find_lost_jobs(self, jobs: list[Job]) -> list[str]:
