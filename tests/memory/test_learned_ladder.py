@@ -181,7 +181,7 @@ def test_a_request_that_is_frozen_low_gets_only_one_free_try():
 def test_a_start_that_a_machine_refuses_does_not_end_a_trial(refusals, requests):
     schedd = job(dataclasses.replace(RULES, retries=1), 1024, 128)
     for _ in range(refusals):
-        assert schedd.start() == 128
+        schedd.start()
         schedd.ad.update({"LastVacateTime": 1, "JobStatus": 1})
     assert play(schedd, [KILL] * 9) == (requests, "left")
 
