@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import sys
+from collections import Counter
 
 import psutil
 import pytest
@@ -135,6 +136,19 @@ def test_no_job_fails_for_a_request_that_was_lowered(pool, scenario, tmp_path):
     operate("tune", scenario.path, "--label", "isr", "--memory", 8192)
     assert scenario.restart() == "SUCCEEDED"
     assert scenario.memory("isr_broken")[2:] == scenario.memory("isr_hungry")[3:] == [8192]
+
+
+def test_a_live_retry_keeps_the_protection_of_a_lowered_job(pool, scenario, tmp_path):
+    scenario.add("keeper", "wait")
+    scenario.add("isr_error", "exit:1,exit:1,exit:1,ok", **LADDER, retry_unless_exit=[1])
+    scenario.add("isr_hungry", "kill,kill,kill,ok", **LADDER)
+    scenario.submit(learnMemoryFrom=[earlier_run(tmp_path, isr=100)])
+    until(lambda: Counter(scenario.states().values())["FAILED"] == 2)
+    operate("retry", scenario.id, "--label", "isr")
+    scenario.release("keeper")
+    assert finish(scenario.path) == "SUCCEEDED"
+    assert scenario.memory("isr_error") == [128, 2048, 128, 2048]
+    assert scenario.memory("isr_hungry") == [128, 2048, 4096, 4096]
 
 
 # The schedd applies no job's rules, so a hold lasts. Shadows still hold the jobs that they look after.

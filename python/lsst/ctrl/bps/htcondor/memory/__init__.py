@@ -2,8 +2,8 @@
 
 ``ladder.py`` is the memory ladder in plain Python. Start there.
 
-No process of ours runs beside the jobs, so the schedd has to apply the same
-rules. The other modules write them as ClassAd expressions for a submit file:
+The jobs must not depend on a process of ours, so the schedd has to apply the
+same rules. These modules write them as ClassAd expressions for a submit file:
 
 - ``ladder_expressions.py`` computes the memory request;
 - ``hold_expressions.py`` tells holds apart, and counts failed tries;
@@ -11,4 +11,6 @@ rules. The other modules write them as ClassAd expressions for a submit file:
 - ``retry_policy.py`` decides whether a job is retried, and puts it all together.
 
 The tests in ``tests/memory`` hold the Python and the expressions equal.
+
+The other modules learn a label's first request. Start with ``model.py``.
 """
