@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 
+from ..conventions import SIGNAL_EXITS
 from . import findings
 from .findings import FailedQuantum, Finding
 from .message_signature import signature_of
@@ -17,9 +18,6 @@ _EMPTY_LOG = PipetaskLog(
     [], [], has_quanta=False, has_summary=False, has_tried_all=False, is_partial=False, tail=""
 )
 _LAST_LINES_SHOWN = 3
-
-# A shell reports signal N as the exit code 128 + N.
-_CODES_OF_SIGNALS = range(129, 193)
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -121,7 +119,7 @@ def _of_bad_ending(ending: findings.EndedBadly, log: PipetaskLog) -> dict[Findin
         return {dataclasses.replace(ending, signature=tail.signature, message=tail.error): NO_EVIDENCE}
 
     # A signal strikes at any line, so what was printed last says nothing about the cause.
-    if not ending.by_signal and ending.code not in _CODES_OF_SIGNALS:
+    if not ending.by_signal and ending.code not in SIGNAL_EXITS:
         if log.has_summary:
             return {}
         error = _last_words(log.tail).error

@@ -33,9 +33,7 @@ from ..rundir.reloading import RELOAD_REASON, is_reload
 from ..rundir.run import Dag, Run
 from ..rundir.run_status import read_status
 
-IS_HELD_BY_US = (
-    f'JobStatus == {job_ads.HELD} && HoldReasonCode =?= 1 && regexp("^{RELOAD_REASON}", HoldReason)'
-)
+IS_HELD_BY_US = constraints.is_held_by_command(RELOAD_REASON)
 _IS_AT_WORK = f"JobStatus == {job_ads.IDLE} || JobStatus == {job_ads.RUNNING}"
 
 _SECONDS_BETWEEN_LOOKS = 0.25
@@ -94,7 +92,8 @@ def refuse_last_hold(run: Run, schedd: Schedd, dags: Sequence[Dag]) -> None:
         )
 
 
-def _act(schedd: Schedd, action: str, condition: str, reason: str) -> None:
+def act_as_owner(schedd: Schedd, action: str, condition: str, reason: str) -> None:
+    """Hold or release jobs of a run, and raise `DeniedError` if the run is someone else's."""
     if schedd.act(action, condition, reason).get("TotalPermissionDenied"):
         raise DeniedError(f"Permission denied by {schedd}: the run belongs to someone else.")
 
@@ -104,7 +103,7 @@ def _hold(session: Session, schedd: Schedd, dagmans: str) -> None:
     has_process = expressions.any_of(_IS_AT_WORK, f"JobStatus == {job_ads.HELD} && CurrentHosts > 0")
     end = time.monotonic() + session.remaining() / 2
     while True:
-        _act(schedd, "Hold", expressions.all_of(dagmans, _IS_AT_WORK), RELOAD_REASON)
+        act_as_owner(schedd, "Hold", expressions.all_of(dagmans, _IS_AT_WORK), RELOAD_REASON)
         if not schedd.query(expressions.all_of(dagmans, has_process), ["ClusterId"], limit=1):
             return
         if time.monotonic() > end:
@@ -138,7 +137,7 @@ def release_dagmans(session: Session, schedd: Schedd, layout: Layout) -> int:
         return 0
     end_cool_down(session, schedd, held)
     keep_their_places(schedd, layout, held)
-    _act(schedd, "Release", held, "Released by bps-htcondor")
+    act_as_owner(schedd, "Release", held, "Released by bps-htcondor")
     # A report that finds the hold in the log, and the run's lock free, takes the command for dead.
     end = time.monotonic() + _SECONDS_TO_LOG_A_RELEASE
     while schedd.query(held, ["ClusterId"], limit=1) or _is_logged_as_held(layout):

@@ -20,9 +20,9 @@ from ..pool.schedd import Schedd
 from ..pool.session import Session
 from ..rundir.layout import find_layout
 from ..rundir.reloading import is_locked
-from .dagman_reload import IS_HELD_BY_US, keep_their_places, release_dagmans
+from .dagman_reload import IS_HELD_BY_US, act_as_owner, keep_their_places, release_dagmans
 
-_IS_PAUSED = f'JobStatus == {job_ads.HELD} && HoldReasonCode =?= 1 && regexp("^{PAUSE_REASON}", HoldReason)'
+_IS_PAUSED = constraints.is_held_by_command(PAUSE_REASON)
 # An idle job may start, and a running DAGMan may submit more.
 _MUST_BE_HELD = f"JobStatus == {job_ads.IDLE} || (JobStatus == {job_ads.RUNNING} && {constraints.IS_DAGMAN})"
 
@@ -50,9 +50,7 @@ class _QueuedRun:
 
     def act(self, action: str, condition: str) -> None:
         """Hold or release jobs."""
-        totals = self.schedd.act(action, self.among_ours(condition), PAUSE_REASON)
-        if totals.get("TotalPermissionDenied"):
-            raise DeniedError(f"Permission denied by {self.schedd}: the run belongs to someone else.")
+        act_as_owner(self.schedd, action, self.among_ours(condition), PAUSE_REASON)
 
 
 def _find_live_run(session: Session, given: object, everywhere: bool) -> _QueuedRun:

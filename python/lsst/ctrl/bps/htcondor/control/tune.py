@@ -28,6 +28,7 @@ from ..rundir.run import Dag, Job, Run
 from ..rundir.submitfile import read_commands
 from ..rundir.tunings import LabelChange, Tuning, append_tuning
 from . import queue_edits
+from .choosing import home_schedd
 from .dagman_reload import refuse_if_unsafe, refuse_last_hold, reload_dagmans
 from .queue_throttle import can_throttle, throttle_queued_jobs
 
@@ -65,18 +66,13 @@ class _Plan:
     files: list[dict[str, str]]
     """The commands of the jobs' submit files."""
 
+    dags_to_reload: list[Dag]
+
     @property
     def selection(self) -> str:
         """The condition for the label's jobs in the queue."""
-        has_label = f"bps_job_label =?= {expressions.string(self.change.label)}"
+        has_label = constraints.has_label(self.change.label)
         return expressions.all_of(constraints.in_directory(self.run.path), has_label, constraints.IS_ALIVE)
-
-    def dags_to_reload(self) -> list[Dag]:
-        """Return the DAGs whose DAGMans have to learn of the tuning, as they have jobs still to submit."""
-        if not self.run.status.is_live or not label_changes.needs_dagman(self.change):
-            return []
-        waiting = {id(job) for job in self.jobs if job.record is None and not job.node.is_final}
-        return [dag for dag in self.run.top.walk() if any(id(job) in waiting for job in dag.jobs)]
 
     @property
     def to_release(self) -> str:
@@ -126,16 +122,24 @@ def _refuse_to_lift_other_limits(run: Run, label: str) -> None:
             )
 
 
+def _dags_to_reload(run: Run, change: LabelChange, jobs: list[Job]) -> list[Dag]:
+    """Return the DAGs whose DAGMans have to learn of a tuning, as they have jobs still to submit."""
+    if not run.status.is_live or not label_changes.needs_dagman(change):
+        return []
+    waiting = {id(job) for job in jobs if job.record is None and not job.node.is_final}
+    return [dag for dag in run.top.walk() if any(id(job) in waiting for job in dag.jobs)]
+
+
 def _plan(root: Path, change: LabelChange, memory: int | None) -> _Plan:
     run = RunReader(root, with_tries=True).read()
     jobs = _unfinished_jobs(run, change.label)
     files = _read_submit_files(jobs, run.top.file.is_ours, changes_memory=memory is not None)
     if change.max_running is not None:
         _refuse_to_lift_other_limits(run, change.label)
-    plan = _Plan(run, change, memory, jobs, files)
-    if dags := plan.dags_to_reload():
+    dags = _dags_to_reload(run, change, jobs)
+    if dags:
         refuse_if_unsafe(run, dags)
-    return plan
+    return _Plan(run, change, memory, jobs, files, dags)
 
 
 def _effect(plan: _Plan, schedd: Schedd | None) -> Effect:
@@ -183,7 +187,7 @@ def _change_queue(session: Session, schedd: Schedd, plan: _Plan) -> bool:
     """Change the queued jobs. Return whether they are held back as far as ``max_running`` asks."""
     change = plan.change
     if label_changes.needs_dagman(change):
-        reload_dagmans(session, schedd, plan.run, plan.dags_to_reload())
+        reload_dagmans(session, schedd, plan.run, plan.dags_to_reload)
     is_throttled = True
     if change.max_running is not None:
         # Only now has DAGMan stopped submitting more than the limit.
@@ -205,8 +209,8 @@ def _tune(session: Session, root: Path, change: LabelChange, memory: int | None,
     # Ask before changing anything, so that a schedd that is down leaves the run as it was.
     schedd = None
     if plan.run.status.is_live:
-        schedd = run_lookup.home_schedd(session, run_lookup.FoundRun(root, plan.run.status))
-        refuse_last_hold(plan.run, schedd, plan.dags_to_reload())
+        schedd = home_schedd(session, plan.run)
+        refuse_last_hold(plan.run, schedd, plan.dags_to_reload)
     effect = _effect(plan, schedd)
     if dry_run:
         return effect

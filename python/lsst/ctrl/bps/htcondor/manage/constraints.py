@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from .. import expressions
-from .job_ads import COMPLETED, REMOVED, SCHEDULER_UNIVERSE
+from .job_ads import COMPLETED, HELD, REMOVED, SCHEDULER_UNIVERSE
 
 IS_BPS = 'bps_isjob =?= "True"'
 IS_DAGMAN = f"JobUniverse == {SCHEDULER_UNIVERSE}"
@@ -23,6 +23,16 @@ def has_global_id(global_id: str) -> str:
 def among_dagmans(clusters: Iterable[int]) -> str:
     """Return the condition for the DAGMan jobs with these cluster numbers."""
     return f"{IS_DAGMAN} && member(ClusterId, {{{', '.join(map(str, clusters))}}})"
+
+
+def has_label(label: str) -> str:
+    """Return the condition for the jobs of a task or cluster."""
+    return f"bps_job_label =?= {expressions.string(label)}"
+
+
+def is_held_by_command(reason: str) -> str:
+    """Return the condition for the jobs that one of our commands has held, given how its reason starts."""
+    return f'JobStatus == {HELD} && HoldReasonCode =?= 1 && regexp("^{reason}", HoldReason)'
 
 
 def of_user(user: str | None) -> str | None:

@@ -36,7 +36,7 @@ def set_for_queued_jobs(schedd: Schedd, root: Path, label: str, plan: LearningLa
     """
     selection = expressions.all_of(
         constraints.in_directory(root),
-        f"bps_job_label =?= {expressions.string(label)}",
+        constraints.has_label(label),
         f"JobStatus == {job_ads.IDLE} || JobStatus == {job_ads.HELD}",
         f"{MEMORY_TUNED} is undefined",
         f"{MEMORY_LEARNED}.size =!= {memory}",
