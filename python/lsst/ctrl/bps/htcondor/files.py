@@ -4,32 +4,53 @@ from __future__ import annotations
 
 import contextlib
 import os
+import stat
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
+PRIVATE = 0o600
+"""The mode of a file that only its owner may read."""
 
-def open_text(path: Path, mode: str = "r") -> TextIO:
+_AS_THE_UMASK_ALLOWS = 0o666
+
+
+def open_text(path: Path | int, mode: str = "r") -> TextIO:
     """Open a file as UTF-8 whatever the locale, keeping any other bytes."""
     return open(path, mode, encoding="utf-8", errors="surrogateescape", newline="\n")  # type: ignore[return-value]
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[TextIO]:
-    """Write under a temporary name, and rename if the block succeeds."""
+def replacing(path: Path, mode: int | None = None) -> Iterator[TextIO]:
+    """Write under a temporary name, and rename if the block succeeds.
+
+    Without a ``mode``, a file that is already there keeps its mode and group,
+    and a symbolic link to it stays a link. At no moment can more people read
+    the new text than can read the finished file.
+    """
+    old = None
+    if mode is None and os.path.exists(path):
+        path = Path(os.path.realpath(path))
+        old = path.stat()
+        mode = PRIVATE
     temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
-        with open_text(temporary, "x") as stream:
+        descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode or _AS_THE_UMASK_ALLOWS)
+        with open_text(descriptor, "w") as stream:
+            if old:
+                with contextlib.suppress(OSError):  # Only a member of that group may.
+                    os.fchown(descriptor, -1, old.st_gid)
+                os.fchmod(descriptor, stat.S_IMODE(old.st_mode))
             yield stream
         os.replace(temporary, path)
     finally:
         temporary.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str) -> None:
-    """Replace a file's contents in one step."""
-    with replacing(path) as stream:
+def write_text(path: Path, text: str, mode: int | None = None) -> None:
+    """Replace a file's contents in one step. `replacing` explains ``mode``."""
+    with replacing(path, mode) as stream:
         stream.write(text)
 
 

@@ -1,0 +1,31 @@
+"""Replacing a file in one step."""
+
+import stat
+
+import pytest
+
+from lsst.ctrl.bps.htcondor.files import PRIVATE, replacing, write_text
+
+
+def mode_of(path):
+    return stat.S_IMODE(path.stat().st_mode)
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o640, 0o664, 0o755])
+def test_a_file_keeps_its_mode_and_its_links(tmp_path, mode):
+    file, link = tmp_path / "file", tmp_path / "link"
+    file.write_text("old")
+    file.chmod(mode)
+    link.symlink_to("file")
+    with replacing(link) as stream:
+        stream.write("new")
+        assert {mode_of(path) for path in tmp_path.iterdir()} == {mode}
+    assert (file.read_text(), mode_of(file), link.is_symlink()) == ("new", mode, True)
+
+
+def test_a_private_file_is_private_whatever_was_there(tmp_path):
+    other, file = tmp_path / "other", tmp_path / "file"
+    other.write_text("old")
+    file.symlink_to("other")
+    write_text(file, "secret", PRIVATE)
+    assert (file.read_text(), mode_of(file), other.read_text()) == ("secret", PRIVATE, "old")
