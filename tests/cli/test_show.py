@@ -290,9 +290,6 @@ def test_follow_across_a_retry(pool, scenario, request):
     first_try = "begin 0\nmiddle 0\nend 0\n"
     until(lambda: following.output() == first_try + "begin 1\n")
     until(lambda: without_tool.output() == first_try)
-    # However late a follower looks, the file keeps the first try's output until the second has ended.
-    [output] = scenario.path.glob("jobs/talker/*.out")
-    assert output.read_text() == first_try
     (scenario.records / "more1").touch()
     (scenario.records / "end1").touch()
 

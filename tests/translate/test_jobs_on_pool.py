@@ -69,9 +69,8 @@ def test_output_files(pool, scenario):
     scenario.add("over", "exit:3,ok", number_of_retries=1, tags={"visit": 7})
     scenario.final()
     templates = {"kept": "x/{band}/{nothing}/{visit:03d}"}
-    assert (
-        scenario.run(pipetask={"kept": {"overwriteJobFiles": False}}, subDirTemplate=templates) == "SUCCEEDED"
-    )
+    overwriting = {"over": {"overwriteJobFiles": True}}
+    assert scenario.run(pipetask=overwriting, subDirTemplate=templates) == "SUCCEEDED"
     outputs = {
         re.sub(r"\.\d+", ".N", str(path.relative_to(scenario.path)), count=1): path.read_text().split("\n")[0]
         for path in scenario.path.glob("jobs/**/*.[0-9]*.out")

@@ -12,8 +12,8 @@ learnMemoryFrom: []
 # An empty nodeset lets a job run on any machine.
 nodeset: ""
 
-# The files of a run. Each try of the final job keeps its own output.
-overwriteJobFiles: true
+# The files of a run. Each try keeps its own output, and the final job has its own setting for that.
+overwriteJobFiles: false
 finalJob:
   overwriteJobFiles: false
 

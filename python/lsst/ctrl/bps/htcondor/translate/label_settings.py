@@ -78,7 +78,7 @@ def read_label_settings(lookup: Lookup, label: str) -> LabelSettings:
         earlier_runs=_earlier_runs(lookup),
         machines_pattern=lookup.text("executeMachinesPattern") or ".*worker.*",
         release_condition=expressions.checked(release, "releaseExpr") if release else None,
-        overwrite_files=lookup.flag("overwriteJobFiles", default=True),
+        overwrite_files=lookup.flag("overwriteJobFiles"),
         enforce_walltime=lookup.flag("enforceWalltime"),
         use_shared=lookup.flag("bpsUseShared"),
         nodeset=lookup.text("nodeset"),
