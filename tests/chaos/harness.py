@@ -196,7 +196,7 @@ class ChaosRun:
         self.note("cancel")
         for job_id in service.list_submitted_jobs(str(self.path)):
             was_removed, message = service.cancel(job_id)
-            assert was_removed, message
+            assert was_removed or "Only the final job" in message, message
         self.finish_attempt()
         self.restart()
 

@@ -5,11 +5,53 @@ import re
 import shutil
 import signal
 
+import classad2
 import pytest
-from support import Scenario, ads, command, finish, service, until
+from support import Scenario, ads, command, finish, operate, service, until
 
+import lsst.ctrl.bps
 from lsst.ctrl.bps.cancel import cancel
 from lsst.ctrl.bps.htcondor import BadInputError
+from lsst.ctrl.bps.htcondor.manage.cancel_condition import read_condition
+
+RUN = {"bps_isjob": "True", "bps_run": "x", "bps_campaign": "DR1", "Owner": "me", "JobStatus": 2}
+NODE = RUN | {"DAGManJobId": 1, "RequestMemory": 1}
+QUEUE = {
+    "run": RUN | {"JobUniverse": 7, "RequestMemory": 1, "DAG_NodesFailed": 1},
+    "group": NODE | {"JobUniverse": 7, "DAGNodeName": "wms_group", "DAG_NodesFailed": 2},
+} | {
+    name: NODE
+    | {"JobUniverse": universe, "DAGNodeName": name, "bps_job_label": name, "RequestMemory": memory}
+    for name, universe, memory in [
+        ("isr", 5, 128),
+        ("big", 5, 1024),
+        ("provisioningJob", 12, 1),
+        ("wms_learn_memory", 12, 1),
+    ]
+}
+
+
+@pytest.mark.parametrize(
+    ("text", "selected"),
+    [
+        ("RequestMemory < 512", ["isr"]),
+        ('eval("RequestMemory") < 512', ["isr"]),
+        ('bps_job_label =!= "isr"', ["big"]),
+        ("-forcex JobStatus == 2", ["isr", "big"]),
+        ('bps_run == "x" && RequestMemory < 512', ["isr"]),
+        ('bps_run == "y" || JobUniverse == 7', []),
+        ('bps_job_label == "provisioningJob"', ["provisioningJob"]),
+        ('bps_job_label != "provisioningJob"', ["isr", "big"]),
+        ('bps_campaign == "DR1"', list(QUEUE)),
+        ('regexp("[a-z]", BPS_RUN) && Owner == "me" -forcex', list(QUEUE)),
+        ("true", list(QUEUE)),
+        ("DAG_NodesFailed > 0", ["run"]),
+        ("DAG_NodesFailed > 1", []),
+    ],
+)
+def test_what_a_condition_selects(text, selected):
+    constraint = classad2.ExprTree(read_condition(text).constraint)
+    assert [name for name, ad in QUEUE.items() if constraint.eval(classad2.ClassAd(ad)) is True] == selected
 
 
 def running(directory, run="run", **settings):
@@ -48,6 +90,25 @@ def test_only_what_is_asked_for(pool, tmp_path):
     moved = other.path.rename(tmp_path / "moved")
     cancel(service, str(moved), pass_thru="-forcex")
     until(lambda: not other.queue())
+
+
+def test_a_condition_about_jobs_leaves_the_run(pool, scenario):
+    scenario.add("small", "wait", tags={"visit": 1})
+    scenario.add("big", "wait", label="small", tags={"visit": 1}, request_memory=600)
+    scenario.add("forced", "wait", request_memory=700)
+    scenario.workflow.add_special_job_ordering({"order": {"labels": "small", "dimensions": "visit"}})
+    scenario.final()
+    scenario.submit()
+    until(lambda: all(map(scenario.starts, ("small", "big", "forced"))))
+    assert "give only its --id" in service.cancel(scenario.id, "JobUniverse == 7")[1]
+    cancel(service, pass_thru=f"{scenario.constraint()} && RequestMemory < 512")
+    assert service.cancel(scenario.id, '-forcex JobStatus == 2 && bps_job_label =!= "small"') == (True, "")
+    until(lambda: len(scenario.queue()) == 3)
+    assert [ad["JobStatus"] for ad in scenario.queue()] == [2, 2, 2]
+    assert (scenario.states()["small"], scenario.states()["big"]) == ("DELETED", "RUNNING")
+    cancel(service, pass_thru=scenario.constraint())
+    assert finish(scenario.path) == "DELETED"
+    assert scenario.states()["finalJob"] == "SUCCEEDED"
 
 
 def test_jobs_that_are_not_from_bps(pool, tmp_path):
@@ -102,3 +163,50 @@ def test_the_final_job_runs_after_a_cancel(pool, scenario):
     until(lambda: not scenario.queue())
     assert finish(scenario.path) == "DELETED"
     assert scenario.states() == {"job": "DELETED", "finalJob": "SUCCEEDED"}
+
+
+def submit_in(scenario, kind):
+    """Submit a run as it is, or as the payload of a batch submission."""
+    if kind == "plain":
+        scenario.submit()
+        return
+    if not hasattr(lsst.ctrl.bps, "GenericWorkflowLazyGroup"):
+        pytest.skip("This bps has no batch submission.")
+    scenario.prepare()
+    control = Scenario(scenario.directory)
+    control.workflow._name = f"{scenario.name}_ctrl"
+    control.workflow.run_attrs["bps_run"] = scenario.name
+    job = control.make("maker")
+    fields = {"executable": job.executable, "arguments": job.arguments}
+    control.workflow.add_job(lsst.ctrl.bps.GenericWorkflowLazyGroup("maker", "maker", **fields))
+    scenario.id = control.submit()
+
+
+@pytest.mark.parametrize("kind", ["plain", "batch"])
+def test_only_a_second_cancel_removes_the_final_job(pool, scenario, kind):
+    def final_job_is_alone():
+        return [ad["JobStatus"] for ad in scenario.queue() if ad["JobUniverse"] != 7] == [2]
+
+    def cancel_again():
+        assert service.cancel(scenario.id) == (True, "")
+        until(lambda: not scenario.queue())
+        assert (finish(scenario.path), scenario.states()["finalJob"]) == ("DELETED", "DELETED")
+
+    scenario.add("job", "wait,ok")
+    scenario.final("wait")
+    submit_in(scenario, kind)
+    until(lambda: scenario.starts("job"))
+    assert service.cancel(scenario.id) == (True, "")
+    until(lambda: scenario.starts("finalJob"))
+    until(final_job_is_alone)
+    cancel_again()
+
+    # This time the final job is there before the first cancel, and the run is paused.
+    assert service.restart(scenario.id)[0]
+    until(lambda: len(scenario.starts("finalJob")) == 2)
+    operate("pause", scenario.path)
+    was_removed, message = service.cancel(scenario.id)
+    assert (was_removed, "Only the final job" in message) == (False, True)
+    until(lambda: {ad["JobStatus"] for ad in scenario.queue()} == {2})
+    assert final_job_is_alone()
+    cancel_again()

@@ -125,13 +125,14 @@ def test_cancelling_a_paused_run_runs_the_final_job(pool, scenario, is_more_to_d
     operate("pause", scenario.id)
     scenario.release("first")
     until(lambda: not scenario.queue("first"))
-    assert service.cancel(scenario.id) == (True, "")
+    was_removed, message = service.cancel(scenario.id)
+    assert (was_removed, "Only the final job" in message) == (is_more_to_do, not is_more_to_do)
     assert finish(scenario.path) == ("DELETED" if is_more_to_do else "SUCCEEDED")
     assert [scenario.states()[name] for name in ("first", "finalJob")] == ["SUCCEEDED"] * 2
     assert [len(scenario.starts(name)) for name in ("first", "finalJob")] == [1, 1]
 
 
-def test_a_pause_survives_a_users_rule_and_a_cancel_of_held_jobs_ends_it(pool, scenario):
+def test_a_pause_survives_a_users_rule_and_a_cancel_of_held_jobs(pool, scenario):
     scenario.add("idle", profile={"condor": {"requirements": "false", "periodic_remove": "JobStatus == 5"}})
     scenario.final()
     scenario.submit()
@@ -139,7 +140,10 @@ def test_a_pause_survives_a_users_rule_and_a_cancel_of_held_jobs_ends_it(pool, s
     operate("pause", scenario.id)
     assert len(ads(f"{scenario.constraint('idle')} && JobStatus == 5 && PeriodicRemove =?= false")) == 1
     assert service.cancel(scenario.id, "JobStatus == 5") == (True, "")
-    assert finish(scenario.path) == "DELETED"
+    until(lambda: not scenario.queue("idle"))
+    assert service.get_status(scenario.id)[0].name == "HELD"
+    operate("resume", scenario.id)
+    assert finish(scenario.path) == "FAILED"
     assert len(scenario.starts("finalJob")) == 1
 
 

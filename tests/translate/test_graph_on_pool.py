@@ -136,7 +136,7 @@ def test_provisioning_after_a_cancel(own_pool, scenario, allocations, htcondor_v
     else:
         assert service.cancel(scenario.id)[0]
     until(lambda: scenario.starts("finalJob"))
-    if how == "condor_rm" and htcondor_version >= (24, 7, 3):
+    if htcondor_version >= (24, 7, 3):
         assert [ad["JobStatus"] for ad in scenario.queue("provisioningJob")] == [2]
         assert len(allocations.read_text().splitlines()) == 1
     else:

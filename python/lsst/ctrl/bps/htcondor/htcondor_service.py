@@ -169,7 +169,7 @@ class HTCondorService(BaseWmsService):
         require_bps : `bool`, optional
             Whether to leave out the jobs that bps did not submit.
         pass_thru : `str`, optional
-            A ClassAd expression that the jobs must meet.
+            A ClassAd expression that the runs or jobs must meet, as in `cancel`.
         is_global : `bool`, optional
             Whether to ask all schedds, and not only the local one.
 
@@ -189,19 +189,22 @@ class HTCondorService(BaseWmsService):
         return cancel.list_jobs(wms_id, user, require_bps, pass_thru, is_global)
 
     def cancel(self, wms_id: str | int, pass_thru: str | None = None) -> tuple[bool, str]:
-        """Remove a run or a job from the queue. DAGMan still runs a run's final job.
+        """Remove a run or a job from the queue. Only a second cancel removes a run's final job.
 
         Parameters
         ----------
         wms_id : `str` or `int`
             The id of a run or a job, or a run directory.
         pass_thru : `str`, optional
-            A ClassAd expression that the jobs must meet, ``-forcex``, or both.
+            A ClassAd expression, ``-forcex``, or both. An expression that uses
+            only the attributes of a run selects the whole run, and any other
+            only the jobs that meet it.
 
         Returns
         -------
         removed : `bool`
-            Whether any job was removed.
+            Whether any job was removed. None is in the first cancel of a run
+            that has only its final job left.
         message : `str`
             Why none was, or else "".
         """

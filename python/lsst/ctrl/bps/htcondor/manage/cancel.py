@@ -3,34 +3,25 @@
 from __future__ import annotations
 
 import logging
-import re
+import shlex
 from pathlib import Path
 
-from .. import expressions
-from ..errors import BadInputError, DeniedError, UnreachableError
+from .. import conventions, expressions
+from ..errors import DeniedError, PluginError, UnreachableError
 from ..pool.schedd import Ad, Schedd, job_id
 from ..pool.session import Answers, Session
 from . import constraints, ids, job_ads
+from .cancel_condition import Condition, read_condition
 from .cancel_scope import Scope, find_scope
-from .settling import CANCEL_REASON, remove_dagmans_gently
-from .waking import wake_dagmans
+from .final_stage import CANCEL_MARK, FinalStage, find_final_stage
+from .settling import CANCEL_REASON, hold_until_quiet, remove_dagman_first
+from .waking import RELEASE_REASON, end_cool_down, has_only_final_job_left, wait_until, wake_dagman
 
 _LOG = logging.getLogger(__name__)
-_FORCE = "-forcex"
 
-
-def _read_pass_thru(pass_thru: str | None) -> tuple[str | None, bool]:
-    """Return the constraint in ``--pass-thru``, and whether ``-forcex`` stands before or after it."""
-    text = (pass_thru or "").strip()
-    words = text.split()
-    is_forced = _FORCE in (*words[:1], *words[-1:])
-    if words and words[0] == _FORCE:
-        text = text.removeprefix(_FORCE).strip()
-    if words and words[-1] == _FORCE:
-        text = text.removesuffix(_FORCE).strip()
-    if re.fullmatch(r"[\s()\d.]+", text):  # As a condition, a number is true of every job.
-        raise BadInputError(f"--pass-thru takes a constraint, not {text}. Give a job's id with --id.")
-    return (expressions.checked(text, "--pass-thru") if text else None), is_forced
+_FORCE_REASON = f"{CANCEL_REASON}, by force"
+_SECONDS_TO_SUBMIT_FINAL_JOB = 30.0
+_ONLY_JOBS = "A condition about jobs never selects a run's DAGMan. To cancel a whole run, give only its --id."
 
 
 def _ids_for_orphans(schedd: Schedd, nodes: list[Ad], live_dagmans: set[int]) -> list[str]:
@@ -93,7 +84,8 @@ def list_jobs(
     given: object, user: str | None, require_bps: bool, pass_thru: str | None, everywhere: bool
 ) -> list[str]:
     """Return the global ids to hand to `cancel`."""
-    wanted, _ = _read_pass_thru(pass_thru)
+    condition = read_condition(pass_thru)
+    wanted = condition.constraint
     if given is None and user is None and wanted is None:
         _LOG.warning("Nothing is selected. Give --id, --user or a --pass-thru constraint.")
         return []
@@ -123,42 +115,114 @@ def list_jobs(
         raise UnreachableError("\n".join(answers.missing))
     for message in answers.missing:
         _LOG.warning("%s", message)
+    if condition.is_about_jobs and not listed:
+        _LOG.warning("%s", _ONLY_JOBS)
     return listed
 
 
-def _remove(session: Session, schedd: Schedd, constraint: str, force: bool) -> bool:
+def _denied(schedd: Schedd, ad: Ad) -> DeniedError:
+    return DeniedError(f"Permission denied by {schedd}: {job_id(ad)} is still queued. Is it yours?")
+
+
+def _submitted_so_far(schedd: Schedd, constraint: str) -> str:
+    """Return the condition that leaves out the jobs which are submitted from now on."""
+    newest = max((ad["ClusterId"] for ad in schedd.query(constraint, ["ClusterId"])), default=0)
+    return f"ClusterId <= {newest}"
+
+
+def _leave_to_end(session: Session, schedd: Schedd, stage: FinalStage) -> PluginError:
+    """Let a run that has come to its final job go on, and note the cancel. Return what to tell the user."""
+    in_run = constraints.in_directory(stage.run.path)
+    if not schedd.edit(in_run, CANCEL_MARK, "true") and (ads := schedd.query(in_run, job_ads.JOB_ATTRIBUTES)):
+        return _denied(schedd, ads[0])
+    dagmans = expressions.all_of(in_run, constraints.IS_DAGMAN)
+    end_cool_down(session, schedd, dagmans)
+    is_paused = expressions.any_of(
+        constraints.IS_DAGMAN, constraints.is_held_by_command(conventions.PAUSE_REASON)
+    )
+    schedd.act(
+        "Release", expressions.all_of(in_run, f"JobStatus == {job_ads.HELD}", is_paused), RELEASE_REASON
+    )
+    return PluginError(
+        f"Only the final job of {stage.run.name} is left. It brings the outputs into the Butler, so the run"
+        f" goes on. To remove that job too, cancel again: bps cancel --id {shlex.quote(str(stage.run.path))}"
+    )
+
+
+def _cancel_first_time(session: Session, schedd: Schedd, stage: FinalStage, constraint: str) -> str | None:
+    """Have the final job run. Return a condition for the jobs to remove, or raise if there are none."""
+    if stage.has_begun(schedd):
+        raise _leave_to_end(session, schedd, stage)
+    if not stage.is_to_come:
+        return None
+    if stage.dagman_status != job_ads.RUNNING:
+        if not wake_dagman(session, schedd, stage):
+            return _submitted_so_far(schedd, constraint)
+        if has_only_final_job_left(stage):
+            raise _leave_to_end(session, schedd, stage)
+    hold_until_quiet(session, schedd, stage)
+    # This spares the final job, which DAGMan submits as soon as it is removed.
+    before_final_job = _submitted_so_far(schedd, constraint)
+    if stage.has_begun(schedd):
+        raise _leave_to_end(session, schedd, stage)
+    remove_dagman_first(session, schedd, stage)
+    # The final job needs a glidein, so DAGMan stops the provisioning job when it sees fit.
+    provisions = f"{stage.its_jobs} && DAGNodeName =?= {expressions.string(conventions.PROVISIONING_NODE)}"
+    return expressions.all_of(before_final_job, f"!({provisions})")
+
+
+def _deal_with_final_job(session: Session, schedd: Schedd, ads: list[Ad], constraint: str) -> str | None:
+    """Spare a run's final job in a first cancel only. Return a further condition for the jobs to remove."""
+    with session.off_the_clock():
+        stage = find_final_stage(ads)
+    if stage is None:
+        return None
+    if stage.dagman_status != job_ads.REMOVED and not any(CANCEL_MARK in ad for ad in ads):
+        return _cancel_first_time(session, schedd, stage, constraint)
+    if stage.is_to_come:
+        wait_until(
+            session,
+            lambda: stage.is_queued(schedd) or not schedd.query(stage.its_dagman, ["ClusterId"]),
+            _SECONDS_TO_SUBMIT_FINAL_JOB,
+            0.5,
+        )
+    return None
+
+
+def _remove(session: Session, schedd: Schedd, scope: Scope, condition: Condition) -> bool:
     """Remove the matching jobs, and say whether there were any."""
-    before = schedd.query(constraint, job_ads.JOB_ATTRIBUTES)
-    if not before:
+    constraint = expressions.all_of(scope.constraint, condition.constraint)
+    if condition.constraint and schedd.query(
+        expressions.all_of(constraint, constraints.IS_RUN), ["ClusterId"]
+    ):
+        constraint = scope.constraint  # A run whose DAGMan meets the condition goes as a whole.
+    ads = schedd.query(constraint, (*job_ads.JOB_ATTRIBUTES, CANCEL_MARK))
+    if not ads:
         return False
-    unless_spared = None
-    newest = max(ad["ClusterId"] for ad in before)
-    if not force:
-        # Waking a DAGMan changes its ad, so a constraint such as "JobStatus == 5" may cease to match it.
-        if dagmans := [ad["ClusterId"] for ad in before if job_ads.is_dagman(ad)]:
-            constraint = expressions.any_of(constraint, constraints.among_dagmans(dagmans))
-        unless_resumed = wake_dagmans(session, schedd, before)
-        to_remove = expressions.all_of(constraint, unless_resumed)
-        unless_ending, newest = remove_dagmans_gently(session, schedd, to_remove)
-        unless_spared = expressions.all_of(unless_resumed, unless_ending)
-    # This must spare the final job, which a DAGMan submits as soon as it is removed.
-    seen = expressions.all_of(constraint, f"ClusterId <= {newest}", unless_spared)
-    schedd.act("Remove", seen, CANCEL_REASON)
-    if force:
-        schedd.act("RemoveX", constraint, f"{CANCEL_REASON}, by force")
+    is_whole_dag = not condition.is_about_jobs and (not scope.part or any(map(job_ads.is_dagman, ads)))
+    if is_whole_dag and not condition.is_forced:
+        constraint = expressions.all_of(constraint, _deal_with_final_job(session, schedd, ads, constraint))
+
+    schedd.act("Remove", constraint, _FORCE_REASON if condition.is_forced else CANCEL_REASON)
+    if condition.is_forced:
+        # A job that has been removed may no longer meet a condition such as "JobStatus == 2".
+        just_removed = expressions.all_of(scope.constraint, f'regexp("^{_FORCE_REASON}", RemoveReason)')
+        schedd.act("RemoveX", expressions.any_of(constraint, just_removed), _FORCE_REASON)
     # The schedd's totals cannot tell a failure from the repeat of a call that worked, so look.
-    if left := schedd.query(expressions.all_of(seen, constraints.IS_ALIVE), job_ads.JOB_ATTRIBUTES):
-        raise DeniedError(f"Permission denied by {schedd}: {job_id(left[0])} is still queued. Is it yours?")
+    seen = {job_id(ad) for ad in ads}
+    for ad in schedd.query(expressions.all_of(constraint, constraints.IS_ALIVE), job_ads.JOB_ATTRIBUTES):
+        if job_id(ad) in seen:
+            raise _denied(schedd, ad)
     return True
 
 
 def cancel(given: object, pass_thru: str | None) -> None:
-    """Remove the jobs of an id that meet the constraint, or raise `PluginError`."""
-    wanted, force = _read_pass_thru(pass_thru)
+    """Remove the jobs of an id that meet the constraint. Raise `PluginError` if none is removed."""
+    condition = read_condition(pass_thru)
     with Session() as session:
         scope = find_scope(session, "" if given is None else given, everywhere=False)
-        constraint = expressions.all_of(scope.constraint, wanted)
-        removed = [_remove(session, schedd, constraint, force) for schedd in scope.schedds]
+        removed = [_remove(session, schedd, scope, condition) for schedd in scope.schedds]
     if not any(removed):
-        also = " and meets the constraint" if wanted else ""
-        raise ids.NotFoundError(f"No job of {given} is in the queue{also}.")
+        also = " and meets the constraint" if condition.constraint else ""
+        hint = f" {_ONLY_JOBS}" if condition.is_about_jobs else ""
+        raise ids.NotFoundError(f"No job of {given} is in the queue{also}.{hint}")
