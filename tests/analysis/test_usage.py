@@ -42,10 +42,27 @@ def test_figures(made):
             peak_memory_mib=Spread(2, 900, 1500, 1500),
             request_memory_mib=Spread(3, 1024, 1024, 1024),
             out_of_memory_jobs=1,
-            lost_core_hours=round((360 + 100) / 3600, 4),
+            lost_core_hours=round((360 + 100 + 100) / 3600, 4),
         ),
         "coadd": LabelUsage(1, 0, 0, None, None, None, None, None, 0, 0),
     }
+
+
+@pytest.mark.parametrize(
+    ("story", "core_seconds"),
+    [
+        (lambda job: job.start().end(1), 100),
+        (lambda job: job.start().fail_and_requeue().start().end(1), 200),
+        (lambda job: job.start(cpus=8).die().remove(), 8 * 360),  # A hold does not state the request.
+        (lambda job: job.start(cpus=4).fail_and_requeue().start().end(), 4 * 100),
+        (lambda job: job.start().evict().remove(), 100),
+        (lambda job: job.start(), 0),
+    ],
+)
+def test_every_try_that_ended_without_success_is_lost(made, story, core_seconds):
+    story(made.job("isr_0"))
+    lost = analysis.usage(analysis.open_run(made.write()))["isr"].lost_core_hours
+    assert lost == round(core_seconds / 3600, 4)
 
 
 def test_a_crash_is_no_evidence_of_a_need_for_memory(made):

@@ -69,7 +69,7 @@ class LabelUsage:
         The jobs that were killed for memory at least once. A crash, such as a
         segmentation fault, does not count.
     lost_core_hours : `float`
-        Spent on tries that did not succeed and were followed by another.
+        Spent on the tries that ended without success, a job's last included.
     """
 
     jobs: int
@@ -128,7 +128,7 @@ def _measure(jobs: list[Job]) -> LabelUsage:
     every_try = [each for tries in started for each in tries]
     successes = [each for each in every_try if each.outcome is _SUCCEEDED]
     with_trouble = [tries for tries in started if len(tries) > 1 or tries[0].outcome is not _SUCCEEDED]
-    wasted = [each for tries in with_trouble for each in tries[:-1] if each.outcome is not _SUCCEEDED]
+    wasted = [each for tries in with_trouble for each in tries if each.outcome is not _SUCCEEDED]
     return LabelUsage(
         jobs=len(jobs),
         tries=len(every_try),

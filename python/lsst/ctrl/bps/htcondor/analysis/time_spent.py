@@ -121,7 +121,7 @@ def _part_of_hold(held: TimeOnHold) -> Part:
 
 
 def _part_of_try(job: Job, each: Try) -> Part:
-    was_followed = bool(job.tries) and job.tries[-1].start > each.start
+    was_followed = bool(job.tries) and job.tries[-1] != each
     was_in_vain = each.outcome not in (Outcome.SUCCEEDED, Outcome.RUNNING)
     return Part.RETRIES if was_in_vain and (was_followed or job.state is PENDING) else Part.RUNNING
 

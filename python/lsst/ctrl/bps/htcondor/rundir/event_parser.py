@@ -46,6 +46,7 @@ _SLOT = re.compile(rb"\n\tSlotName: (.+)")
 _ALIAS = re.compile(rb"alias=([^&>\n]+)")
 _ADDRESS = re.compile(rb"host: <([^?<>\n]+):\d+")
 _SLOT_MEMORY = re.compile(rb"\n\tMemory = (\d{1,10})")
+_SLOT_CPUS = re.compile(rb"\n\tCpus = ([1-9]\d{0,5})")
 _DURATION = re.compile(rb" (\d+) (\d\d):(\d\d):(\d\d)")
 
 
@@ -110,7 +111,7 @@ def _resources(text: bytes) -> Resources:
     has_share = b" Allocated" in text
     start = text.rfind(b"   Cpus ")
     if start > 0:
-        resources.cpus = _usage_and_request(text[start : start + _ROW_WIDTH], has_share)[1] or 1
+        resources.cpus = _usage_and_request(text[start : start + _ROW_WIDTH], has_share)[1]
     start = text.rfind(b"   Memory (MB)")
     if start > 0:
         peak, resources.request = _usage_and_request(text[start : start + _ROW_WIDTH], has_share)
@@ -278,12 +279,13 @@ class EventParser:
         if self._clock is None:
             return events.Started(job)
         machine = _SLOT.search(text) or _ALIAS.search(text) or _ADDRESS.search(text)
-        memory = _SLOT_MEMORY.search(text)
+        memory, cpus = _SLOT_MEMORY.search(text), _SLOT_CPUS.search(text)
         return events.Started(
             job,
             self._clock.time(text),
             _machine_name(machine[1]) if machine else "",
             int(memory[1]) if memory else None,
+            int(cpus[1]) if cpus else 1,
         )
 
     def _ended(self, job: JobKey, text: bytes) -> Event:

@@ -183,11 +183,11 @@ class Resources:
 
     request: int | None = None
     peak: int | None = None
-    cpus: int = 1
+    cpus: int | None = None
     cpu_seconds: float | None = None
 
 
-# A parser that is asked for states alone leaves out `time`, `machine`, `slot_memory` and `resources`.
+# A parser that is asked for states alone leaves out `time`, `machine`, the slot's size and `resources`.
 
 
 @dataclasses.dataclass(slots=True)
@@ -209,6 +209,7 @@ class Started:
     time: float = 0.0
     machine: str = ""
     slot_memory: int | None = None
+    slot_cpus: int = 1
 
 
 @dataclasses.dataclass(slots=True)

@@ -43,7 +43,7 @@ def _resources(event: Mapping[str, Any]) -> Resources:
     return Resources(
         request=event.get("RequestMemory"),
         peak=event.get("MemoryUsage") or None,
-        cpus=event.get("RequestCpus", 1),
+        cpus=event.get("RequestCpus"),
         cpu_seconds=cpu_seconds_in(usage.encode()) if usage else None,
     )
 
@@ -56,7 +56,8 @@ def _convert(event: Any) -> Event | None:
         return events.Submitted(job, _node(event), time)
     if kind == "EXECUTE":
         machine = event.get("SlotName", "").rpartition("@")[2]
-        return events.Started(job, time, machine, event.get("ExecuteProps", {}).get("Memory"))
+        slot = event.get("ExecuteProps", {})
+        return events.Started(job, time, machine, slot.get("Memory"), slot.get("Cpus") or 1)
     if kind == "JOB_TERMINATED":
         return events.Ended(job, ending, time, _resources(event)) if ending else events.Unreadable(job)
     if kind in _INTERRUPTIONS:

@@ -61,6 +61,8 @@ class Try:
 
     peak: int | None = None
     cpus: int = 1
+    """The CPUs that it asked for or, if the log does not say, those of its slot."""
+
     cpu_seconds: float | None = None
     hold: Hold | None = None
     """The hold that it ended in."""
@@ -167,7 +169,7 @@ def _end_try(
     if resources:
         current.request = resources.request
         current.peak = resources.peak
-        current.cpus = resources.cpus
+        current.cpus = resources.cpus or current.cpus
         current.cpu_seconds = resources.cpu_seconds
     return current
 
@@ -257,7 +259,9 @@ class Fold:
             if record.tries and record.tries[-1].hold and record.tries[-1].release is None:
                 record.tries[-1].release = Release("")  # It may also die before it has logged a release.
             queued = record.waiting_since or event.time
-            record.tries += (Try(event.job, queued, event.time, event.machine, event.slot_memory),)
+            started = Try(event.job, queued, event.time, event.machine, event.slot_memory)
+            started.cpus = event.slot_cpus
+            record.tries += (started,)
 
     def _ended(self, event: events.Ended) -> None:
         record = self._in_queue(event.job)
