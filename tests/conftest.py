@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 import hypothesis
@@ -152,3 +153,16 @@ def own_pool(_no_real_pool, daemons, tmp_path, monkeypatch, request):
 @pytest.fixture
 def scenario(tmp_path):
     return Scenario(tmp_path)
+
+
+@pytest.fixture
+def zone(monkeypatch):
+    """Return a function that moves this process, but not the pool, to another time zone."""
+
+    def move(name):
+        monkeypatch.setenv("TZ", name)
+        time.tzset()
+
+    yield move
+    monkeypatch.undo()
+    time.tzset()

@@ -149,4 +149,4 @@ def test_a_command_reads_each_log_once(made, monkeypatch, words):
 
     monkeypatch.setattr(builtins, "open", open_and_count)
     operate(words[0], made.path, *words[1:])
-    assert made.log.stat().st_size <= sum(ends) < made.log.stat().st_size + 100
+    assert made.log.stat().st_size <= sum(ends) < 1.2 * made.log.stat().st_size  # Its end is read again.

@@ -2,7 +2,6 @@
 
 import json
 import os
-import time
 
 import pytest
 from support import command, operate, until
@@ -11,19 +10,6 @@ from lsst.ctrl.bps.htcondor.errors import UnreachableError
 from lsst.ctrl.bps.htcondor.pool.schedd import Schedd
 
 LADDER = {"memory_multiplier": 2, "number_of_retries": 2}
-
-
-@pytest.fixture
-def zone(monkeypatch):
-    """Return a function that moves this process, but not the pool, to another time zone."""
-
-    def move(name):
-        monkeypatch.setenv("TZ", name)
-        time.tzset()
-
-    yield move
-    monkeypatch.undo()
-    time.tzset()
 
 
 @pytest.mark.slow

@@ -307,13 +307,15 @@ class _RunWalk:
             usual = attempt_file(dag.file.path, ".dagman.out")
             current = layout.output(dag.file.path)
             paths = [*(layout.in_backup(backup, usual) for backup in self._backups), current]
-            self._cycles[id(dag)] = read_cycles(paths, current if self._run.status.is_live else None)
+            self._cycles[id(dag)] = read_cycles(
+                paths, current if self._run.status.is_live else None, self._run.zones
+            )
         return self._cycles[id(dag)]
 
 
 def _attempts(run: Run) -> list[JobRecord]:
     """Return the DAGMan job of each attempt."""
-    log = EventLog(run.layout.dagman_log, with_tries=True, last_end_counts=True).update()
+    log = EventLog(run.layout.dagman_log, with_tries=True, last_end_counts=True, zones=run.zones).update()
     records = [record for record in log.jobs.by_key.values() if record.submitted]
     # The run may have been restarted since it was read.
     return [record for record in records if record.id in run.status.attempt_ids]
@@ -322,7 +324,7 @@ def _attempts(run: Run) -> list[JobRecord]:
 def _end_of_run(run: Run, last: JobRecord, is_live: bool) -> float:
     if run.status.is_over and end_of(last) < math.inf:
         return end_of(last)
-    # Our clock may be in another zone than the log's, so "now" is counted from the last event.
+    # The zone of the logs may be unknown, so "now" is counted from the last event.
     last_event = max(moment for record in (last, *_all_records(run)) for moment in _moments(record))
     return last_event + round(max(0.0, run.quiet_seconds)) if is_live else last_event
 

@@ -43,7 +43,7 @@ def _queued_ids(run: Run) -> set[str]:
 
 def _by_own_logs(run: Run, jobs: list[Job]) -> dict[int, Job]:
     """Judge jobs that have left the queue by their own logs. Return them by the identity of the old ones."""
-    records = from_job_logs((job.node for job in jobs), run.status.cluster, with_tries=True)
+    records = from_job_logs((job.node for job in jobs), run.status.cluster, with_tries=True, zones=run.zones)
     judged = {}
     for job in jobs:
         record = records.get(job.node.node)

@@ -250,7 +250,9 @@ class DagReading:
             return lacks_events or bool(was_awaited) or marks.has_ended(job.node.node)
 
         suspects = list(filter(may_have_lost_events, jobs))
-        own_records = from_job_logs((job.node for job in suspects), self._run_cluster, self._cache.with_tries)
+        own_records = from_job_logs(
+            (job.node for job in suspects), self._run_cluster, self._cache.with_tries, self._cache.zones
+        )
         for job in suspects:
             own = own_records.get(job.node.node)
             if own is None:

@@ -20,7 +20,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ..files import skip_hole
-from .event_times import Clock
+from .event_times import Clock, LogZones
 
 _CHUNK = 1 << 20
 
@@ -150,8 +150,8 @@ class _Scan:
             self._idle = int(count[0])
 
     def _time(self, line: re.Match[bytes]) -> float:
-        # The clock reads the time that follows the bracket in an event's heading.
-        return self._clock.time(b") " + line[0][1:])
+        # The clock reads the headings of events, and takes those of cluster 0 to be in DAGMan's zone.
+        return self._clock.time(b"000 (000.) " + line[0][1:])
 
     def _begin(self, limit: Limit, start: float) -> None:
         spell = Spell(limit, self._values.get(limit, 0), self._values.get(SCAN_INTERVAL, 0), start)
@@ -246,7 +246,7 @@ class _Scan:
             self._end_spells(self._open[0].start)
 
 
-def read_cycles(paths: Iterable[Path], live_path: Path | None) -> Cycles:
+def read_cycles(paths: Iterable[Path], live_path: Path | None, zones: LogZones) -> Cycles:
     """Return what some ``dagman.out`` files say. A file counts as far as it can be read.
 
     Parameters
@@ -255,11 +255,13 @@ def read_cycles(paths: Iterable[Path], live_path: Path | None) -> Cycles:
         The files of one DAG, oldest first.
     live_path : `pathlib.Path` or `None`
         The file that a DAGMan is still writing, if any.
+    zones : `LogZones`
+        The time zones of the run's logs.
     """
     cycles = Cycles()
     for path in paths:
         try:
-            scan = _Scan(cycles, Clock(path.stat().st_mtime))
+            scan = _Scan(cycles, Clock(path.stat().st_mtime, zones))
         except OSError:
             continue
         try:

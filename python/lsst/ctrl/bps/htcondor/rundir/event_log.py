@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
+import time
 from pathlib import Path
 
 from .damage import Damage, damage_of_error
 from .event_parser import EventParser
-from .event_times import Clock
+from .event_times import Clock, LogZones
 from .events import JobKey
 from .htcondor_reader import read_with_htcondor
 from .job_records import Fold
@@ -27,6 +28,8 @@ class EventLog:
         must say which node it is for.
     last_end_counts : `bool`, optional
         See `Fold`.
+    zones : `LogZones`, optional
+        The time zones of the log's run.
 
     Attributes
     ----------
@@ -39,6 +42,7 @@ class EventLog:
 
     jobs: Fold
     damage: Damage | None
+    _clock: Clock | None
     _parser: EventParser
     _size: int
 
@@ -49,12 +53,19 @@ class EventLog:
         with_tries: bool = False,
         names_nodes: bool = False,
         last_end_counts: bool = False,
+        zones: LogZones | None = None,
     ) -> None:
         self.path = path
         self._with_tries = with_tries
         self._names_nodes = names_nodes
         self._last_end_counts = last_end_counts
+        self._zones = zones
         self._start_over(None)
+
+    @property
+    def is_hour_in_doubt(self) -> bool:
+        """Whether some of its times could be from before or after the clocks went back."""
+        return self._clock is not None and self._clock.is_in_doubt
 
     @property
     def offset(self) -> int:
@@ -91,7 +102,8 @@ class EventLog:
     def _start_over(self, status: os.stat_result | None) -> None:
         self._inode = status.st_ino if status else None
         self._size = 0
-        self._parser = EventParser(Clock(status.st_mtime) if status and self._with_tries else None)
+        self._clock = Clock(status.st_mtime, self._zones) if status and self._with_tries else None
+        self._parser = EventParser(self._clock)
         self.jobs = Fold(self._with_tries, self._last_end_counts)
         self.damage = None
 
@@ -105,7 +117,8 @@ class EventLog:
         return parser.strange > parser.whole / 5
 
     def _ask_htcondor(self) -> Damage:
-        found = read_with_htcondor(self.path, self._parser.whole, self._names_nodes)
+        self._clock = self._clock and Clock(time.time(), self._zones)  # It starts at the first event again.
+        found = read_with_htcondor(self.path, self._parser.whole, self._names_nodes, self._clock)
         if found is None:
             return Damage.NOT_UNDERSTOOD
         self.jobs = Fold(self._with_tries, self._last_end_counts)

@@ -9,6 +9,9 @@ from pathlib import Path
 from .amendments import Edge
 from .dagfile import DagFile, read_dag
 from .event_log import EventLog
+from .event_times import LogZones
+from .layout import Layout
+from .log_zones import find_zones
 from .nodestatus import Marks, read_marks
 from .submitfile import read_commands
 
@@ -31,6 +34,7 @@ class FileCache:
 
     def __init__(self, with_tries: bool) -> None:
         self.with_tries = with_tries
+        self.zones = LogZones()
         self._logs: dict[Path, EventLog] = {}
         self._dags: dict[Path, tuple[_Version, DagFile]] = {}
         self._marks: dict[Path, tuple[_Version, Marks]] = {}
@@ -38,10 +42,23 @@ class FileCache:
         self.commands = functools.cache(read_commands)
         """Returns the commands of a submit file."""
 
+    def update_zones(self, layout: Layout) -> None:
+        """Find the time zones of the run's logs, if tries are kept. Call this before each reading."""
+        if not self.with_tries:
+            return
+        before, self.zones = self.zones, find_zones(layout)
+        if (before.schedd, before.dagman) != (self.zones.schedd, self.zones.dagman):
+            self._logs.clear()
+
+    @property
+    def is_hour_in_doubt(self) -> bool:
+        """Whether a log has times that could be from before or after the clocks went back."""
+        return any(log.is_hour_in_doubt for log in self._logs.values())
+
     def log(self, path: Path) -> EventLog:
         """Return a DAG's log of its nodes, brought up to date."""
         if path not in self._logs:
-            self._logs[path] = EventLog(path, with_tries=self.with_tries, names_nodes=True)
+            self._logs[path] = EventLog(path, with_tries=self.with_tries, names_nodes=True, zones=self.zones)
         return self._logs[path].update()
 
     def dag(self, path: Path) -> DagFile:

@@ -6,16 +6,20 @@ read the XML and JSON forms of a log.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from ..conventions import TRANSFER_HOLDS
+from ..files import read_tail
 from . import events
 from .event_parser import cpu_seconds_in
+from .event_times import Clock
 from .events import Event, Exit, Hold, Release, Removal, Resources
 
 _NOTE_PREFIX = "DAG Node: "
+_TIME_IN_UTC = re.compile(r"(?:EventTime\W.{0,20}|\) [-\d]{10}[ T])[\d:.]{8,12}Z")
 _INTERRUPTIONS = ("EXECUTABLE_ERROR", "JOB_EVICTED", "SHADOW_EXCEPTION", "JOB_RECONNECT_FAILED")
 
 
@@ -48,10 +52,17 @@ def _resources(event: Mapping[str, Any]) -> Resources:
     )
 
 
-def _convert(event: Any) -> Event | None:
+def _time(event: Any, clock: Clock | None) -> float:
+    """Return an event's time. HTCondor's reader takes every log to be in the zone of this process."""
+    if clock is None:
+        return float(event.timestamp)
+    return clock.time(f"{int(event.type):03d} ({event.cluster:03d}.) {event['EventTime']}".encode())
+
+
+def _convert(event: Any, clock: Clock | None) -> Event | None:
     """Return our form of an event, or `None` if it does not bear on a job's state or tries."""
     job = events.job_key(event.cluster, event.proc, event.get("Subproc", 0))
-    kind, time, ending = event.type.name, float(event.timestamp), _exit(event)
+    kind, time, ending = event.type.name, _time(event, clock), _exit(event)
     if kind == "SUBMIT":
         return events.Submitted(job, _node(event), time)
     if kind == "EXECUTE":
@@ -88,7 +99,9 @@ def _count_structured_events(path: Path) -> int:
         return sum(line.count(b'"EventTypeNumber"') for line in stream)
 
 
-def read_with_htcondor(path: Path, at_least: int, names_nodes: bool) -> list[Event] | None:
+def read_with_htcondor(
+    path: Path, at_least: int, names_nodes: bool, clock: Clock | None = None
+) -> list[Event] | None:
     """Return a log's events, or `None` if HTCondor's reader does not understand it either.
 
     Parameters
@@ -100,13 +113,17 @@ def read_with_htcondor(path: Path, at_least: int, names_nodes: bool) -> list[Eve
         without an error.
     names_nodes : `bool`
         Whether each submit event must name a DAG node.
+    clock : `Clock`, optional
+        The reader of the log's times, unless the log states them in UTC.
     """
     import htcondor2  # Late, because it complains on a machine without HTCondor.
 
     try:
         at_least = max(at_least, _count_structured_events(path))
+        if _TIME_IN_UTC.search(read_tail(path, 4096)):
+            clock = None
         with htcondor2.JobEventLog(str(path)) as log:
-            converted = [_convert(event) for event in log.events(stop_after=0)]
+            converted = [_convert(event, clock) for event in log.events(stop_after=0)]
     except (htcondor2.HTCondorException, OSError, ValueError):
         return None
     result = [event for event in converted if event]

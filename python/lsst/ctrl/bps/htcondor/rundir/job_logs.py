@@ -10,6 +10,7 @@ from pathlib import Path
 
 from .dagfile import Kind, Node
 from .event_log import EventLog
+from .event_times import LogZones
 from .job_records import SUCCEEDED, JobRecord
 
 _JOB_LOG = re.compile(r"(.+)\.(\d+)\.log")
@@ -27,7 +28,9 @@ def _newest_clusters(directory: str) -> dict[str, int]:
     return newest
 
 
-def from_job_logs(nodes: Iterable[Node], dagman_cluster: int, with_tries: bool) -> dict[str, JobRecord]:
+def from_job_logs(
+    nodes: Iterable[Node], dagman_cluster: int, with_tries: bool, zones: LogZones
+) -> dict[str, JobRecord]:
     """Return the records that the jobs' own logs give, by node.
 
     Parameters
@@ -39,6 +42,8 @@ def from_job_logs(nodes: Iterable[Node], dagman_cluster: int, with_tries: bool) 
         belongs to an earlier attempt.
     with_tries : `bool`
         Whether the records keep their tries.
+    zones : `LogZones`
+        The time zones of the run's logs.
     """
     newest_in = functools.cache(_newest_clusters)
     found = {}
@@ -49,7 +54,8 @@ def from_job_logs(nodes: Iterable[Node], dagman_cluster: int, with_tries: bool) 
             path = Path(node.output_directory, f"{node.node}.{cluster}.log")
         else:
             continue
-        record = next(reversed(EventLog(path, with_tries=with_tries).update().jobs.by_key.values()), None)
+        log = EventLog(path, with_tries=with_tries, zones=zones).update()
+        record = next(reversed(log.jobs.by_key.values()), None)
         if record is None:
             continue
         # Of an earlier attempt only a success still counts, and not that of the final job.

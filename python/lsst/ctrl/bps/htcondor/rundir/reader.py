@@ -19,6 +19,7 @@ from .damage import describe_damage
 from .file_cache import FileCache
 from .job_records import DELETED, FAILED, PENDING, RUNNING, SUCCEEDED
 from .layout import Layout, find_layout
+from .log_zones import doubts_about_times
 from .run import Dag, Job, Run
 from .run_status import RunStatus, damage_at_ends, read_status
 
@@ -44,6 +45,7 @@ class RunReader:
     def read(self, status: RunStatus | None = None) -> Run:
         """Return the run as it is now. Give its ``status`` if that has been read already."""
         layout = find_layout(self._path)
+        self._cache.update_zones(layout)
         return _Reading(layout, status or read_status(layout), self._cache).run()
 
 
@@ -103,6 +105,9 @@ class _Reading:
             warnings.append(f"{missing} jobs are not listed, because {layout.dag} or a sub-DAG is cut off.")
         # A log that was written while we read it does not count as still.
         quiet_seconds = run.seconds_since_last_event() - (time.monotonic() - start) if status.is_live else 0.0
+        if self._cache.with_tries:
+            tries = [each for job in run.jobs for each in job.tries]
+            warnings += doubts_about_times(self._cache.zones, tries, self._cache.is_hour_in_doubt)
         if self._owed_posts:
             warnings.append(
                 f"The POST commands of {self._owed_posts} jobs that succeeded have not run to their end."
@@ -114,6 +119,7 @@ class _Reading:
             lost_jobs=tuple(self._lost_jobs),
             has_torn_log=self._has_torn_log,
             quiet_seconds=quiet_seconds,
+            zones=self._cache.zones,
         )
 
     def _read_dag(self, path: Path, state: WmsStates, outer: tuple[Path, ...]) -> Dag | None:

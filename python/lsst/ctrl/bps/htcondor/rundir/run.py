@@ -15,6 +15,7 @@ from lsst.ctrl.bps import WmsStates
 from .dagfile import DagFile, Node, summary_counts
 from .dagman_crashes import Crashes
 from .dagman_output import SubmitFailure
+from .event_times import LogZones
 from .events import Exit, Hold, Removal, job_id
 from .job_records import IN_QUEUE, JobRecord, Try
 from .layout import Layout
@@ -201,6 +202,9 @@ class Run:
 
     learning_job: Job | None = None
     """The job that learns memory."""
+
+    zones: LogZones = dataclasses.field(default_factory=LogZones)
+    """The time zones of its logs, if the reader was asked for tries."""
 
     def __repr__(self) -> str:
         return f"<Run {self.name!r} in {self.path}: {self.state.name}, {len(self.jobs)} jobs>"

@@ -44,6 +44,7 @@ class TryFollower:
     @in_bulk()
     def jobs_by_label(self, layout: Layout) -> dict[str, list[Job]]:
         """Return the payload jobs of a run, with their tries in all attempts."""
+        self._cache.update_zones(layout)
         by_label: dict[str, list[Job]] = {}
         for job in self._jobs(layout, layout.backups(), layout.dag, set()):
             by_label.setdefault(job.node.label, []).append(job)
