@@ -27,7 +27,11 @@ def write_runs(directory: Path, runs: int = 8, jobs: int = 100_000) -> None:
     for number in range(1, runs):
         (directory / str(number)).mkdir()
         for path in first.glob("bench.*"):
-            (directory / str(number) / path.name).hardlink_to(path)
+            link = directory / str(number) / path.name
+            if path.name.endswith(".dagman.log"):  # With the same first event it would count as a copy.
+                link.write_text(path.read_text().replace("Job submitted", f"Job {number} submitted", 1))
+            else:
+                link.hardlink_to(path)
 
 
 def measure(directory: Path, cores: set[int]) -> None:

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from lsst.ctrl.bps import WmsStates
 
 from ..garbage_collection import in_bulk
+from ..rundir.copies import merge_branches
 from ..rundir.job_records import Outcome, Try
 from ..rundir.run import Job, Run
 from .frozen_dict import FrozenDict
@@ -168,7 +169,7 @@ def merged_usage(runs: Iterable[Run]) -> Mapping[str, LabelUsage]:
     """Return the figures of `usage` for several runs together, worked out from all of their tries."""
     jobs_by_label: dict[str, list[Job]] = {}
     with in_bulk():
-        for run in runs:
+        for run in merge_branches(runs):
             for label, jobs in run.jobs_by_label().items():
                 jobs_by_label.setdefault(label, []).extend(jobs)
         return FrozenDict({label: _measure(jobs) for label, jobs in jobs_by_label.items()})

@@ -23,12 +23,13 @@ class OpenedRuns:
     Attributes
     ----------
     runs : `tuple` [`Run`, ...]
-        Each run once, however often it was named or restarted.
+        Each run once, however often it was named, restarted or copied.
     unreadable : `tuple` [`tuple` [`str`, `str`], ...]
         The runs that could not be read, and the directories and schedds that
         could not be searched. Each has the attributes ``given`` and ``message``.
     notes : `tuple` [`str`, ...]
-        Why there may be more runs than these, though nothing failed.
+        Why there may be more runs than these, though nothing failed, and which
+        directories were left out as copies.
     is_single : `bool`
         Whether just one run was named, by its id or its own directory.
     """

@@ -12,6 +12,7 @@ from .. import expressions
 from ..errors import BadInputError, PluginError
 from ..pool.schedd import Schedd
 from ..pool.session import Session
+from ..rundir.copies import leave_out_copies
 from ..rundir.dagfile import read_dag
 from ..rundir.info import read_info
 from ..rundir.layout import find_layout
@@ -36,7 +37,7 @@ class FoundRuns:
     roots: list[Path] = dataclasses.field(default_factory=list)
     unreadable: list[Unreadable] = dataclasses.field(default_factory=list)
     notes: list[str] = dataclasses.field(default_factory=list)
-    """Why there may be more runs than these."""
+    """Why there may be more runs than these, and which directories are copies."""
 
     is_single: bool = False
     """Whether the user gave just the id or the directory of one run."""
@@ -173,5 +174,8 @@ def find_runs(given: Sequence[str], campaign: str | None, everywhere: bool) -> F
     found.roots = list(dict.fromkeys(found.roots))
     if given and campaign is not None:
         _keep_campaign(found, campaign)
+    if not found.is_single:
+        found.roots, about_copies = leave_out_copies(found.roots)
+        found.notes += about_copies
     found.unreadable = list(dict.fromkeys(found.unreadable))
     return found

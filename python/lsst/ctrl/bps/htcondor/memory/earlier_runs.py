@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ..errors import PluginError
 from ..garbage_collection import in_bulk
+from ..rundir.copies import leave_out_copies, merge_branches
 from ..rundir.learning_plan import LearningLabel, read_learning_plan
 from ..rundir.reader import RunReader
 from ..rundir.run import Job, Run
@@ -38,7 +39,7 @@ class EarlierRuns:
 def jobs_by_label_and_run(runs: Iterable[Run]) -> dict[str, list[list[Job]]]:
     """Return for each label, in the order of the pipeline, its jobs in each run that has it."""
     by_label: dict[str, list[list[Job]]] = {}
-    for run in runs:
+    for run in merge_branches(runs):
         for label, jobs in run.jobs_by_label().items():
             by_label.setdefault(label, []).append(jobs)
     return by_label
@@ -60,7 +61,7 @@ def _evidence_as_if_largest(
     runs: Iterable[Run], plans: Mapping[Path, Mapping[str, LearningLabel]]
 ) -> dict[str, MemoryEvidence]:
     by_label: dict[str, list[list[Job]]] = {}
-    for run in runs:
+    for run in merge_branches(runs):
         for label, jobs in run.jobs_by_label().items():
             by_label.setdefault(label, []).append(_as_if_largest(jobs, plans[run.path].get(label)))
     return {label: evidence_for_next_run(jobs_by_run) for label, jobs_by_run in by_label.items()}
@@ -89,9 +90,12 @@ def read_earlier_runs(directories: Iterable[str | os.PathLike[str]]) -> EarlierR
                 f"learnMemoryFrom: nothing is learned from {directory}."
                 " None of its jobs succeeded and ran long enough to be measured."
             )
-    by_label = jobs_by_label_and_run(runs.values())
+    roots, about_copies = leave_out_copies(list(runs))
+    warnings += [f"learnMemoryFrom: {note}" for note in about_copies]
+    distinct = [runs[root] for root in roots]
+    by_label = jobs_by_label_and_run(distinct)
     evidence = {label: evidence_for_next_run(jobs_by_run) for label, jobs_by_run in by_label.items()}
-    return EarlierRuns(evidence, _evidence_as_if_largest(runs.values(), plans), tuple(warnings))
+    return EarlierRuns(evidence, _evidence_as_if_largest(distinct, plans), tuple(warnings))
 
 
 def model_after(evidence: MemoryEvidence, request: int, multiplier: float | None, limit: int) -> MemoryModel:

@@ -94,6 +94,11 @@ def moved_node_log(path: Path, dag_directory: Path) -> Path | None:
     return dag_directory / (relative if marker else os.path.basename(logged[1]))
 
 
+def has_run_in(path: Path, directory: Path) -> bool:
+    """Say whether DAGMan named a directory as that of its files. In a copy of a run it names the original."""
+    return f"<{directory}/" in _head(path)
+
+
 def exit_status(path: Path) -> int | None:
     """Return the exit code that the file ends with, if DAGMan has exited."""
     match = _EXIT.search(read_tail(path, 200))

@@ -29,7 +29,7 @@ from ..errors import PluginError
 from ..garbage_collection import in_bulk
 from .dagfile import Node
 from .job_records import JobRecord, Try
-from .layout import find_layout, size_of
+from .layout import Layout, find_layout, size_of
 from .reader import RunReader
 from .run import Job, Run
 from .run_status import read_status
@@ -48,14 +48,18 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def size_of_node_logs(layout: Layout) -> int:
+    """Return the bytes in the event logs of all of a run's DAGs and attempts."""
+    patterns = ("*.nodes.log", "subdags/*/*.nodes.log", "backups/*/*.nodes.log")
+    logs = (log for pattern in patterns for log in layout.root.glob(pattern))
+    return sum(map(size_of, {layout.node_log(layout.dag), *logs}))
+
+
 def _bytes_if_finished(root: Path) -> int:
     """Return the size of a finished run's event logs, as a measure of the time to read it. Otherwise 0."""
     try:
         layout = find_layout(root)
-        if not read_status(layout).is_over:
-            return 0
-        others = [*root.glob("subdags/*/*.nodes.log"), *root.glob("backups/*/*.nodes.log")]
-        return sum(map(size_of, {layout.node_log(layout.dag), *root.glob("*.nodes.log"), *others}))
+        return size_of_node_logs(layout) if read_status(layout).is_over else 0
     except (PluginError, OSError):
         return 0
 
