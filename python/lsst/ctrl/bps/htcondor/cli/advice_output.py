@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-import json
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -129,7 +129,8 @@ def yaml_for(runs: Sequence[Run], method: Method) -> str:
             sections[label] = [f"  {setting}"]
         else:
             section = sections.setdefault("cluster" if label in clusters else "pipetask", [])
-            section += [f"  {json.dumps(label)}:", f"    {setting}"]
+            key = yaml.safe_dump(label, default_style='"', width=math.inf).rstrip()
+            section += [f"  {key}:", f"    {setting}"]
     for name, section in sections.items():
         lines += [f"{name}:", *section]
     if not sections:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import shlex
 import signal
 from collections.abc import Iterator, Sequence
 from typing import assert_never
@@ -14,6 +13,7 @@ from ..analysis.findings import Death, LadderEnd
 from ..manage.run_messages import OBSTACLES, restart_command
 from ..rundir.events import Remover
 from ..rundir.run import Obstacle, Step
+from ..shell_words import shell_word
 from ..text import printable
 from . import idle_sentences
 
@@ -49,7 +49,7 @@ def _other_steps(run: Run, cause: Cause) -> Iterator[str]:
     if can_skip and cause.kind in _OWN_FAILURES:
         yield f"To give up on these jobs, run: bps-htcondor skip {selection}"
     yield f"To list them all, run: bps-htcondor jobs {selection}"
-    yield f"To look at one, run: bps-htcondor show {_path(run)} {shlex.quote(cause.jobs[0].name)}"
+    yield f"To look at one, run: bps-htcondor show {_path(run)} {shell_word(cause.jobs[0].name)}"
 
 
 def _describe(run: Run, cause: Cause) -> Words:
@@ -91,7 +91,7 @@ def _describe(run: Run, cause: Cause) -> Words:
 
 
 def _path(run: Run) -> str:
-    return shlex.quote(str(run.path))
+    return shell_word(run.path)
 
 
 def retry_command(run: Run, numbers: Sequence[int]) -> str:
@@ -103,7 +103,7 @@ def _retry(run: Run, cause: Cause, condition: str = "the cause is fixed") -> str
     """Return the advice to run the jobs of a cause again. The condition may be empty."""
     command = retry_command(run, [cause.number])
     if cause.skipped == cause.count:
-        command = f"bps-htcondor retry {_path(run)} --job {shlex.quote(cause.jobs[0].name)}"
+        command = f"bps-htcondor retry {_path(run)} --job {shell_word(cause.jobs[0].name)}"
         return f"To run one of them after all, run: {command}"
     if run.status.is_live and not run.top.file.is_ours:  # Only our own runs can be changed while live.
         condition = " and ".join(filter(None, (condition, "the run has ended")))
@@ -131,7 +131,7 @@ def _tune_advice(run: Run, cause: Cause, is_tunable: bool) -> str:
     for label, requests in cause.memory_tried.items():
         if requests:
             command = (
-                f"bps-htcondor tune {_path(run)} --label {shlex.quote(label)} --memory {2 * requests[-1]}"
+                f"bps-htcondor tune {_path(run)} --label {shell_word(label)} --memory {2 * requests[-1]}"
             )
             lines.append(f"To give more memory, run: {command}")
     if not lines:
@@ -143,7 +143,7 @@ def _tune_advice(run: Run, cause: Cause, is_tunable: bool) -> str:
 
 def _remove_advice(run: Run, selection: str) -> str:
     """Return the way out for held jobs that a user cannot release."""
-    constraint = shlex.quote(f"JobStatus == 5 && {selection}")
+    constraint = shell_word(f"JobStatus == 5 && {selection}")
     return (
         f"To take what is held out of the queue, run: bps cancel --id {_path(run)} --pass-thru {constraint}"
     )
@@ -228,7 +228,7 @@ def _on_hold(run: Run, cause: Cause, finding: findings.OnHold) -> Words:
 
     selection = f"HoldReasonCode == {finding.code}"
     of_this_run = f"bps_run == {expressions.string(run.name)} && {selection}"
-    release = f"condor_release -constraint {shlex.quote(of_this_run)}"
+    release = f"condor_release -constraint {shell_word(of_this_run)}"
     if finding.code in conventions.PERSON_HOLDS:
         return Words(f"Held by a person: {finding.message}", f"To end the hold, run: {release}")
 

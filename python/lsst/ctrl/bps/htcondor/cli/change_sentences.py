@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -10,6 +9,7 @@ from lsst.ctrl.bps import WmsStates
 
 from ..manage.dependants import Outlook
 from ..rundir.run import Job, Run
+from ..shell_words import shell_word
 from .units import jobs
 
 ONLY_RELEASED = (
@@ -42,6 +42,6 @@ def about_holds(run: Run) -> Iterator[str]:
     """Yield why nothing happens yet, if the run is paused or someone has held its DAGMan."""
     hold = run.status.hold
     if hold and hold.is_pause:
-        yield f"The run stays paused. To go on, run: bps-htcondor resume {shlex.quote(str(run.path))}"
+        yield f"The run stays paused. To go on, run: bps-htcondor resume {shell_word(run.path)}"
     elif run.state is WmsStates.HELD and hold:
         yield f"DAGMan stays held, so nothing is submitted until it is released: {hold.reason}"

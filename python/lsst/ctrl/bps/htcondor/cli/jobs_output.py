@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import os
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -27,6 +28,7 @@ _CSV_COLUMNS = (
     *("exit_code", "signal", "reason", "exception", "failed_quanta", "log"),
 )
 # A spreadsheet takes a cell that starts with one of these for a formula. Some do so for the wide forms too.
+_NOT_BYTES = re.compile("[^\udc80-\udcff]+")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
 
 
@@ -76,7 +78,8 @@ def _as_csv_cell(value: object) -> object:
     """Return a value that a spreadsheet shows as it is, and does not run."""
     if not isinstance(value, str):
         return value
-    text = printable(value)
+    # The bytes of a name or a path that are not UTF-8 stay, so that it can still be found.
+    text = value if value.isprintable() else _NOT_BYTES.sub(lambda piece: printable(piece[0]), value)
     return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Collection, Iterator
 
 from ..analysis import BadMachine, Diagnosis, Run
@@ -13,6 +12,7 @@ from ..manage import run_messages
 from ..manage.learning_messages import describe_broken_learning
 from ..rundir.dagfile import PAYLOAD_KINDS
 from ..rundir.provisioning_job import provisioning_status
+from ..shell_words import shell_word
 from ..text import printable
 from .cause_sentences import retry_command
 from .units import jobs
@@ -47,7 +47,7 @@ def _dagman_notes(run: Run) -> Iterator[str]:
 
     hold = run.status.hold
     if hold and hold.is_pause:
-        yield f"The run is paused. To go on, run: bps-htcondor resume {shlex.quote(str(run.path))}"
+        yield f"The run is paused. To go on, run: bps-htcondor resume {shell_word(run.path)}"
     elif hold:
         yield f"DAGMan itself is held, so nothing is submitted: {hold.reason}"
 

@@ -7,7 +7,6 @@ all, as soon as its queued jobs are done, and those still start.
 from __future__ import annotations
 
 import dataclasses
-import shlex
 import time
 from pathlib import Path
 
@@ -20,6 +19,7 @@ from ..pool.schedd import Schedd
 from ..pool.session import Session
 from ..rundir.layout import find_layout
 from ..rundir.reloading import is_locked
+from ..shell_words import shell_word
 from .dagman_reload import IS_HELD_BY_US, act_as_owner, keep_their_places, release_dagmans
 
 _IS_PAUSED = constraints.is_held_by_command(PAUSE_REASON)
@@ -59,7 +59,7 @@ def _find_live_run(session: Session, given: object, everywhere: bool) -> _Queued
     run = _QueuedRun(run_lookup.home_schedd(session, run_lookup.FoundRun.at(root)), root)
     if not run.count(f"{constraints.IS_RUN} && {constraints.IS_ALIVE}"):
         raise BadInputError(
-            f"The run in {root} is not under way. To run it again: bps restart --id {shlex.quote(str(root))}"
+            f"The run in {root} is not under way. To run it again: bps restart --id {shell_word(root)}"
         )
     return run
 

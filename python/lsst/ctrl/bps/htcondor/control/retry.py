@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import shlex
 from pathlib import Path
 
 from lsst.ctrl.bps import WmsStates
@@ -16,6 +15,7 @@ from ..manage.dependants import Outlook
 from ..pool.session import Session
 from ..rundir.run import Job, Run
 from ..rundir.skips import append_retry
+from ..shell_words import shell_word
 from . import choosing
 from .live_change import Request, carry_out, write_failed
 from .stopping import refuse_without_stopping, standing_still
@@ -51,7 +51,7 @@ def _failed_among(run: Run, selection: Selection, matched: list[Job]) -> list[Jo
     if skipped := [job for job in matched if job.node.is_skipped and job.state is WmsStates.FAILED]:
         raise BadInputError(
             "Nothing was changed, because the failed jobs that match were skipped. To run one again, name it,"
-            f" as in: --job {shlex.quote(skipped[0].node.name)}"
+            f" as in: --job {shell_word(skipped[0].node.name)}"
         )
     raise BadInputError(
         f"Nothing was changed, because none of the jobs that match has failed: {choosing.by_state(matched)}."

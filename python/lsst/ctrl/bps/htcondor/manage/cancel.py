@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import logging
-import shlex
 from pathlib import Path
 
 from .. import conventions, expressions
 from ..errors import DeniedError, PluginError, UnreachableError
 from ..pool.schedd import Ad, Schedd, job_id
 from ..pool.session import Answers, Session
+from ..shell_words import shell_word
 from . import constraints, ids, job_ads
 from .cancel_condition import Condition, read_condition
 from .cancel_scope import Scope, find_scope
@@ -145,7 +145,7 @@ def _leave_to_end(session: Session, schedd: Schedd, stage: FinalStage) -> Plugin
     )
     return PluginError(
         f"Only the final job of {stage.run.name} is left. It brings the outputs into the Butler, so the run"
-        f" goes on. To remove that job too, cancel again: bps cancel --id {shlex.quote(str(stage.run.path))}"
+        f" goes on. To remove that job too, cancel again: bps cancel --id {shell_word(stage.run.path)}"
     )
 
 

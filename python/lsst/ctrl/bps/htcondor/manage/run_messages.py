@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
-
 from lsst.ctrl.bps import WmsStates
 
 from .. import conventions
@@ -14,6 +12,7 @@ from ..rundir.events import Remover
 from ..rundir.provisioning_job import Provisioning, ProvisioningStatus
 from ..rundir.reloading import is_locked, is_reload
 from ..rundir.run import Dag, Job, Obstacle, Run
+from ..shell_words import shell_word
 from ..text import printable, without_ids
 
 _MOST_REASONS = 5
@@ -28,7 +27,7 @@ OBSTACLES = {
 
 def restart_command(run: Run) -> str:
     """Return the command that restarts a run."""
-    return f"bps restart --id {shlex.quote(str(run.path))}"
+    return f"bps restart --id {shell_word(run.path)}"
 
 
 def describe_provisioning(status: ProvisioningStatus) -> str:
@@ -124,7 +123,7 @@ def _describe_forgotten_holds(run: Run) -> list[str]:
         printable(
             "The run cannot end by itself. A bps-htcondor command held DAGMan to change the run, and was cut"
             " short. Repeat that command to finish the change. To go on without doing so, run:"
-            f" bps-htcondor resume {shlex.quote(str(run.path))}"
+            f" bps-htcondor resume {shell_word(run.path)}"
         )
     ]
 
@@ -164,7 +163,7 @@ def describe_standstill(run: Run, with_holds: bool = True) -> list[str]:
         )
     if not sentences:
         return _describe_forgotten_holds(run) if with_holds else []
-    cancel = f"bps cancel --id {shlex.quote(str(run.path))}"
+    cancel = f"bps cancel --id {shell_word(run.path)}"
     sentences.append(f"This way out loses no finished work. When no job is running, run: {cancel}")
     sentences.append(f"When the run has then ended, run: {restart}")
     return list(map(printable, sentences))

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import shlex
-
 import click
 
 from ...control import pause as pausing
-from ...text import printable
+from ...shell_words import shell_word
 from ..options import about_a_run
 from ..units import jobs
 
@@ -22,7 +20,7 @@ def pause(run: str, everywhere: bool) -> None:
     click.echo(
         f"Paused, with {jobs(running)} still running. Those will finish, with any retries that they need."
     )
-    click.echo(f"To go on, run: bps-htcondor resume {printable(shlex.quote(run))}")
+    click.echo(f"To go on, run: bps-htcondor resume {shell_word(run)}")
 
 
 @about_a_run

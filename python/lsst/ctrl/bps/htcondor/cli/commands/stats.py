@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import click
 from rich.console import Console
 
 from ...analysis import Run, usage
@@ -12,6 +11,7 @@ from ...analysis.label_usage import merged_usage
 from ...analysis.memory_advice import Method
 from ...analysis.opening import OpenedRuns, open_runs
 from ...analysis.time_spent import time_spent
+from ...standard_streams import print_data
 from .. import advice_output, learning_output, stats_output, time_output
 from ..notes import print_notes
 from ..options import about_runs, exit_if_unreadable, json_flag, print_json, runs_as_json
@@ -56,7 +56,7 @@ def _show(opened: OpenedRuns, advice: Method | None) -> None:
     for run in opened.runs:
         _warn(stats_output.notes(run), "" if opened.is_single else f"{names[run.path]}: ")
     if advice:
-        click.echo(advice_output.yaml_for(opened.runs, advice))
+        print_data(advice_output.yaml_for(opened.runs, advice) + "\n")
     elif opened.is_single:
         _show_one(opened.runs[0])
     else:

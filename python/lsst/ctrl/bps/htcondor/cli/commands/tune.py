@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Iterator
 
 import click
 
 from ...control import tune as tuning
 from ...rundir.tunings import LabelChange
+from ...shell_words import shell_word
 from ...text import printable
 from ..options import about_a_run, dry_run_flag
 from ..units import jobs
@@ -52,9 +52,9 @@ def _what_changes(change: LabelChange, memory: int | None, effect: tuning.Effect
 
 
 def _next_step(label: str, effect: tuning.Effect) -> str:
-    root = printable(shlex.quote(str(effect.root)))
+    root = shell_word(effect.root)
     if effect.is_live:
-        selection = printable(f"--label {shlex.quote(label)}")
+        selection = f"--label {shell_word(label)}"
         return f"To run jobs again that have already failed, run: bps-htcondor retry {root} {selection}"
     return f"To go on, run: bps restart --id {root}"
 
