@@ -84,7 +84,8 @@ class HTCondorService(BaseWmsService):
         Raises
         ------
         BadInputError
-            Raised if a setting or a job is wrong. Nothing is written then.
+            Raised if a setting or a job is wrong, or the directory holds a run
+            that has been submitted. Nothing is written then.
         PluginError
             Raised if the directory cannot be written.
         """
@@ -120,6 +121,8 @@ class HTCondorService(BaseWmsService):
             Raised if the schedd refuses it.
         UnreachableError
             Raised if the schedd does not answer in time.
+        PluginError
+            Raised if a file cannot be written, as on a full disk.
         """
         if workflow is None or not workflow.submit_path:
             raise BadInputError(

@@ -15,8 +15,9 @@ from .dag.writer import write_run
 from .errors import PluginError
 from .manage.batch_submission import add_to_control_run
 from .manage.learning_start import LearningStart, start_learning, write_learning_start
+from .manage.preparing import ready_for
 from .pool.session import Session
-from .translate.workflow import check_directory, plan_run
+from .translate.workflow import plan_run
 
 
 def _largest_slot(machines_pattern: str) -> int:
@@ -107,16 +108,19 @@ class HTCondorWorkflow(BaseWmsWorkflow):
         Raises
         ------
         BadInputError
-            Raised if the path has a character that HTCondor cannot take.
+            Raised if the directory holds a run that has been submitted, if its
+            path has a character that HTCondor cannot take, or if a directory
+            of the jobs is a symbolic link. Nothing is written then.
         PluginError
-            Raised if a file cannot be written.
+            Raised if a file cannot be written, or another command is at work
+            in the directory.
         """
         root = os.path.realpath(out_prefix)
-        check_directory(root)
         try:
-            if self._learning:
-                write_learning_start(Path(root), self._learning)
-            write_run(self._plan, Path(root))
+            with ready_for(self.name, self._plan, Path(root)):
+                if self._learning:
+                    write_learning_start(Path(root), self._learning)
+                write_run(self._plan, Path(root))
         except OSError as error:
             raise PluginError(f"Cannot write the run to {root}: {error}") from None
         self.submit_path = root

@@ -1,4 +1,4 @@
-"""Batch submission: telling the control run about the payload it prepared."""
+"""Batch submission: the payload that a job of the control run prepares."""
 
 from __future__ import annotations
 
@@ -7,26 +7,46 @@ import logging
 import re
 from pathlib import Path
 
-from .. import expressions
-from ..dag import syntax
+from lsst.ctrl.bps import WmsStates
+
+from .. import conventions, expressions
+from ..dag import names, syntax
 from ..errors import BadInputError, PluginError
 from ..files import read_text, write_text
 from ..pool.schedd import Schedd
 from ..pool.session import Session
-from ..rundir.dagfile import read_dag, summary_counts
+from ..rundir.dagfile import DagFile, read_dag, summary_counts
 from ..rundir.info import read_info, write_info
 from ..rundir.layout import find_layout
+from ..rundir.reader import RunReader
 from ..summaries import pack_counts, unpack_counts
 from . import constraints
 
 _LOG = logging.getLogger(__name__)
 
 
+def _maker_name(control: DagFile) -> str:
+    """Return the name of the job that prepares the payload."""
+    return control.attrs.get("bps_lazy_mapping", "").rpartition(":")[2]
+
+
+def awaits_payload(root: Path, name: str) -> bool:
+    """Say whether a directory holds a control run that has yet to get the workflow of this name."""
+    if not (root / f"{names.file_name(name + conventions.CONTROL_SUFFIX)}.dag").exists():
+        return False
+    run = RunReader(root).read()
+    maker = _maker_name(run.top.file)
+    if any(job.node.name == maker and job.state is WmsStates.SUCCEEDED for job in run.top.jobs):
+        return False
+    # A stopped run whose logs are lost does not show that success.
+    return run.status.is_live or not run.layout.output(root / f"{names.file_name(name)}.dag").exists()
+
+
 def add_to_control_run(root: Path, payload_summary: str) -> None:
     """Put the payload's labels in the run's job summary, after their maker."""
     layout = find_layout(root)
     control = read_dag(layout.dag)
-    maker = control.attrs.get("bps_lazy_mapping", "").rpartition(":")[2]
+    maker = _maker_name(control)
     label = next((node.label for node in control.nodes if node.name == maker), None)
     if label is None:
         raise BadInputError(f"{root} has no control workflow with a lazy group to add this workflow to.")

@@ -12,16 +12,18 @@ import contextlib
 import logging
 import shlex
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from lsst.ctrl.bps import WmsStates
 
 from .. import expressions
+from ..dag.directories import check_directory, check_links
 from ..dag.learning_script import renew_learning_script
 from ..errors import BadInputError, PluginError
 from ..pool.schedd import Schedd
 from ..pool.session import Session
+from ..rundir.dagfile import submit_paths
 from ..rundir.journal import JOURNAL
 from ..rundir.layout import RESTART_NOTE, find_layout
 from ..rundir.reader import RunReader
@@ -138,14 +140,28 @@ def _refuse_if_succeeded(root: Path, state: WmsStates) -> None:
         raise BadInputError(f"The run in {root} succeeded, so there is nothing to restart.")
 
 
+def _directories_in_use(run: Run) -> Iterator[str]:
+    """Yield the directories from which a relative path must lead back to the run directory."""
+    places = {f"{run.path}/links"}
+    for dag, done in rescue.unfinished(run.top):
+        nodes = [job.node for job in dag.jobs if job.node.node not in done]
+        if not dag.file.is_ours:  # Only its POST scripts may become ours.
+            nodes = [node for node in nodes if node.node in dag.file.with_post]
+        places.update(node.directory for node in nodes)
+        places.update(str(path.parent) for path in submit_paths(nodes))
+    return (place.removeprefix(f"{run.path}/") for place in places if place.startswith(f"{run.path}/"))
+
+
 def stopped_run(session: Session, root: Path) -> tuple[Run, list[str]]:
     """Return a run that may be restarted, and warnings. Raise for any other. Hold the run's lock."""
     status = read_status(find_layout(root))
     _refuse_if_succeeded(root, status.state)
     warnings = _refuse_if_queued(session, root, status)
+    check_directory(str(root), way_out="Move the run to a path")
     with session.off_the_clock():
         run = RunReader(root, with_tries=True).read()  # Only now does nothing write to its files.
-    _refuse_if_succeeded(root, run.state)
+        _refuse_if_succeeded(root, run.state)
+        check_links(str(run.path), _directories_in_use(run))
     return run, warnings
 
 

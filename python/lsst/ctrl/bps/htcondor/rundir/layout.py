@@ -90,6 +90,11 @@ def rescue_files(dag: Path) -> list[Path]:
     return [dag.parent / name for name in sorted(os.listdir(dag.parent)) if pattern.fullmatch(name)]
 
 
+def has_dag(root: Path) -> bool:
+    """Say whether a path is a directory with a DAG file, or with what DAGMan wrote for one."""
+    return root.is_dir() and any(map(_OF_A_DAG.fullmatch, os.listdir(root)))
+
+
 def _top_dag(root: Path) -> Path:
     try:
         names = set(os.listdir(f"{root}/."))  # The dot needs the right to enter it, too.
