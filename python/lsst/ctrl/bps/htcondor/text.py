@@ -7,6 +7,40 @@ import re
 _ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 _HAS_ID = re.compile(r"[\d/@]").search
 
+MASK = "***"
+"""What stands in the place of a password."""
+
+# People do not always escape a password, so it reaches to the last "@" before a space or the next URL.
+_PASSWORD_AFTER_USER = re.compile(
+    r"""
+    (?P<before> ://
+        (?! (?: localhost | [\w-]++\.[\w.-]++ ) :\d{1,5} [/'",] )  # This is a host and its port.
+        (?! \[ ) [^\s/:]*+ :
+    )
+    (?P<password> (?: (?!://) \S )+ ) (?=@)
+    """,
+    re.VERBOSE,
+)
+_PASSWORD_IN_QUERY = re.compile(
+    r"""(?P<before>[?&](?:password|sslpassword|passwd|pwd)=)(?P<password>['"]*+[^\s&'"]++)""", re.IGNORECASE
+)
+_NAME_OF_VARIABLE = re.compile(r"""['"]*+\$\{\w++\}['"]*+""")
+
+
+def _masked(match: re.Match[str]) -> str:
+    return match[0] if _NAME_OF_VARIABLE.fullmatch(match["password"]) else match["before"] + MASK
+
+
+def mask_passwords(text: str) -> str:
+    """Return text without the passwords in its URLs. Call this before the text is cut to a length.
+
+    For example, ``postgresql://bob:secret@host/db`` gives ``postgresql://bob:***@host/db``.
+    A reference such as ``${PASSWORD}`` is no secret, and stays.
+    """
+    if "://" in text:
+        text = _PASSWORD_AFTER_USER.sub(_masked, text)
+    return _PASSWORD_IN_QUERY.sub(_masked, text) if "?" in text or "&" in text else text
+
 
 def printable(text: str) -> str:
     """Return a line with nothing in it that a terminal would act on."""

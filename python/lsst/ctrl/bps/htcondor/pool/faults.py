@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 
 from ..errors import BadInputError, DeniedError
-from ..text import printable
+from ..text import mask_passwords, printable
 
 
 class Transient(Exception):
@@ -59,7 +59,7 @@ _DAEMON_FAULTS = ("HTCondorException", "NotListed", "RuntimeError")
 
 def _one_line(text: str) -> str:
     """Return text as a line that is safe to print."""
-    return printable(" ".join(text.split()))
+    return printable(mask_passwords(" ".join(text.split())))
 
 
 def _refusal(daemon: str, text: str) -> Exception | None:

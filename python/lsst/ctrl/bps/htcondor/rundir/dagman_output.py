@@ -9,6 +9,7 @@ from collections.abc import Set
 from pathlib import Path
 
 from ..files import read_tail, skip_hole
+from ..text import mask_passwords
 
 _HEAD = 1 << 15
 _TAIL = 1 << 17
@@ -58,7 +59,8 @@ class SubmitFailure:
 
 
 def _lines(text: str) -> list[str]:
-    return _STAMP.sub("", text).splitlines()
+    """Return lines that can be quoted. DAGMan repeats parts of submit files, which may hold a password."""
+    return mask_passwords(_STAMP.sub("", text)).splitlines()
 
 
 def _last_start(path: Path) -> str:
@@ -160,7 +162,7 @@ def exited_without_submitting(path: Path) -> bool:
 
 def last_line(path: Path) -> str:
     """Return the last line of a file such as ``<dag>.lib.err``, where DAGMan's earliest errors go."""
-    return read_tail(path, _LONGEST_COMPLAINT).strip().rpartition("\n")[2]
+    return mask_passwords(read_tail(path, _TAIL).strip().rpartition("\n")[2])[-_LONGEST_COMPLAINT:]
 
 
 def gave_up_for_failed_nodes(path: Path) -> bool:

@@ -12,6 +12,7 @@ import re
 import signal
 
 from .. import conventions
+from ..text import mask_passwords
 
 JobKey = int | tuple[int, int, int]
 """A job's cluster, proc and subproc. Nearly always the last two are 0, and then it is just the cluster."""
@@ -77,6 +78,9 @@ class Hold:
     code: int
     subcode: int
     reason: str
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "reason", mask_passwords(self.reason))  # A failed transfer quotes its URL.
 
     @property
     def moves_ladder(self) -> bool:
@@ -145,6 +149,9 @@ class Removal:
     """Why a job was removed."""
 
     reason: str
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "reason", mask_passwords(self.reason))
 
     @property
     def remover(self) -> Remover:
