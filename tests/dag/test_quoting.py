@@ -58,6 +58,16 @@ def test_script_words(tmp_path_factory, words):
     assert (directory / "node.pre.out").read_text().split("\n")[1:-1] == words
 
 
+def test_each_run_of_a_script_keeps_its_own_output(tmp_path):
+    script = resources.files("lsst.ctrl.bps.htcondor") / "etc" / "node.sh"
+    for word in ("first", "second", "third"):
+        subprocess.run(
+            ["/bin/sh", str(script), "post", "a", "0", ":printf", f":{word}"], cwd=tmp_path, check=True
+        )
+    outputs = {path.name: path.read_text() for path in tmp_path.iterdir()}
+    assert outputs == {"a.post.1.out": "first", "a.post.2.out": "second", "a.post.out": "third"}
+
+
 @given(
     st.text(max_size=20) | st.sampled_from(["..", "Parent", "wms_a", "wms a", "x" * 300, "a\n"]),
     st.text(max_size=3),

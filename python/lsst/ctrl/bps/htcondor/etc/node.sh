@@ -18,6 +18,7 @@ REMOVED_RETURN=-1002
 # run_command LOG WORD...: run a user's command, if there is one.
 # A word is a mark and then text with octal escapes. The mark is ":" for plain
 # text, and "@" for a path that starts from the run directory.
+# What the command printed at earlier times is kept, as in a.pre.1.out beside a.pre.out.
 run_command() {
     log=$1
     shift
@@ -31,6 +32,11 @@ run_command() {
         shift
         set -- "$@" "$text"
     done
+    if [ -s "$log" ]; then
+        number=1
+        while [ -e "${log%.out}.$number.out" ]; do number=$((number + 1)); done
+        mv -- "$log" "${log%.out}.$number.out"
+    fi
     "$@" >> "$log" 2>&1
 }
 
