@@ -304,8 +304,9 @@ def test_follow_across_a_retry(pool, scenario, request):
 def test_follow_does_not_pass_an_earlier_try_off_as_a_later_one(tmp_path):
     made = MadeUpRun(tmp_path / "run")
     story = made.job("isr_0", "first try\n").start().fail_and_requeue()
+    (made.path / "submit/isr.sub").write_text("should_transfer_files = YES\n")
     run = analysis.open_run(made.write(None))
-    items = job_output.Follower(run, run.jobs[0], writes_in_place=False).follow()
+    items = job_output.Follower(run, run.jobs[0]).follow()
     assert [next(items), next(items)] == [job_output.TryBegins(1, "node1"), b"first try\n"]
     assert isinstance(next(items), job_output.Waiting)
     story.start().hold(34, 102, "Over the limit.").remove()

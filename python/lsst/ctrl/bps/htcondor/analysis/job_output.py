@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
+import itertools
 import os
 import time
 from collections.abc import Generator, Iterator
@@ -14,6 +15,7 @@ from ..errors import PluginError
 from ..manage.lost_jobs import find_lost_jobs
 from ..pool.job_tail import JobTail
 from ..rundir.job_records import ENDED, Outcome
+from ..rundir.output_files import ERROR, outputs_of_tries, with_error_file, written_in_place
 from ..rundir.reader import RunReader
 from ..rundir.run import Job, Run
 from ..text import printable
@@ -65,23 +67,15 @@ class Over:
 Notice = TryBegins | CannotFollow | RestIsLost | Waiting | Over
 
 
-def file_stem(job: Job, job_id: str) -> str:
-    """Return the path, without an ending, of the output and log of one of the ids that a job has had."""
-    return f"{job.node.output_directory}/{job.node.node}.{job_id.partition('.')[0]}"
+def output_of_each_try(job: Job) -> list[str | None]:
+    """Return the output file of each of a job's tries in all attempts, or `None` for one that left none."""
+    by_id = itertools.groupby(job.tries, key=lambda each: each.job)
+    return [path for _, tries in by_id for path in outputs_of_tries(job.node, list(tries))]
 
 
-def output_of_try(job: Job, index: int) -> str | None:
-    """Return the file with the output of a try that has ended, unless a later try has replaced it."""
-    this = job.tries[index]
-    if this.outcome is Outcome.RUNNING:
-        return None
-    stem = file_stem(job, this.job_id)
-    earlier_starts = sum(each.job == this.job for each in job.tries[:index])
-    if os.path.isfile(f"{stem}.{earlier_starts}.out"):
-        return f"{stem}.{earlier_starts}.out"
-    later = job.tries[index + 1 :]
-    is_replaced = any(each.job == this.job and each.outcome is not Outcome.RUNNING for each in later)
-    return f"{stem}.out" if not is_replaced and os.path.isfile(f"{stem}.out") else None
+def files_of_try(job: Job, index: int) -> dict[str, str]:
+    """Return, by their endings, those files of a try's standard output and standard error that exist."""
+    return {os.path.splitext(path)[1]: path for path in with_error_file(output_of_each_try(job)[index])}
 
 
 def read_pieces(path: str, start: int = 0) -> Iterator[bytes]:
@@ -101,19 +95,11 @@ def schedd_of(run: Run) -> str:
     return run.status.info.schedd
 
 
-def _version_of(path: str) -> tuple[str, int, int] | None:
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    return path, status.st_size, status.st_mtime_ns
+class _Stream:
+    """Gives each byte of one output file of a try once, whether it comes from the worker or from the file."""
 
-
-class _TryOutput:
-    """Gives each byte of one try's output once, whether it comes from the worker or from a file."""
-
-    def __init__(self, growing_file: str | None) -> None:
-        self._growing_file = growing_file
+    def __init__(self, is_error: bool) -> None:
+        self._is_error = is_error
         self._tail: JobTail | None = None
         self._tail_position = 0
         self._failures = 0
@@ -132,7 +118,7 @@ class _TryOutput:
             self._tail.close()
             self._tail = None
 
-    def _from_worker(self, tail: JobTail, end: float) -> Iterator[bytes]:
+    def _read_tail(self, tail: JobTail, end: float) -> Iterator[bytes]:
         while (seconds := end - time.monotonic()) > 0:
             piece = tail.read(seconds)
             if piece is None:
@@ -144,15 +130,11 @@ class _TryOutput:
             if piece[repeated:]:
                 yield self._given(piece[repeated:])
 
-    def while_running(self, run: Run, job: Job, end: float) -> Iterator[bytes | Notice]:
+    def from_worker(self, run: Run, job: Job, end: float) -> Iterator[bytes | Notice]:
         """Yield what the try writes, until a time at the latest."""
-        if self._growing_file:
-            if os.path.isfile(self._growing_file):
-                yield from map(self._given, read_pieces(self._growing_file, self._size))
-            return
         if self._tail is None and time.monotonic() >= self._next_attempt:
             try:
-                self._tail = JobTail(schedd_of(run), job.id)
+                self._tail = JobTail(schedd_of(run), job.id, self._is_error)
                 self._tail_position = self._failures = 0
             except PluginError as error:
                 self._failures += 1
@@ -161,7 +143,7 @@ class _TryOutput:
                 if self._failures == _FAILURES_IN_A_ROW:
                     yield CannotFollow(error.message)
         if self._tail:
-            yield from self._from_worker(self._tail, end)
+            yield from self._read_tail(self._tail, end)
 
     def is_start_of(self, path: str) -> bool:
         """Say whether a file begins with all that has been given."""
@@ -175,7 +157,7 @@ class _TryOutput:
 
     def rest_in(self, path: str) -> Iterator[bytes]:
         """Yield the part of the try's file that has not been given."""
-        return read_pieces(path, self._size)
+        return map(self._given, read_pieces(path, self._size))
 
 
 class Follower:
@@ -187,17 +169,14 @@ class Follower:
         The run.
     job : `Job`
         The job.
-    writes_in_place : `bool`
-        Whether the job writes straight to its file in the run directory.
     """
 
-    def __init__(self, run: Run, job: Job, writes_in_place: bool) -> None:
+    def __init__(self, run: Run, job: Job) -> None:
         self._reader = RunReader(run.path, with_tries=True)
         self._run, self._job = run, job
-        self._writes_in_place = writes_in_place
+        self._is_in_place = written_in_place(job.node)
         self._index = max(0, len(job.tries) - 1)
-        self._output: _TryOutput | None = None
-        self._last_file: tuple[str, int, int] | None = None
+        self._streams: dict[str, _Stream] = {}
         self._schedd_checked = time.monotonic()
 
     def _read_again(self) -> None:
@@ -215,31 +194,43 @@ class Follower:
         has_ended = job.state in (*ENDED, WmsStates.PRUNED) or job.node.name in run.lost_jobs
         return has_ended or run.is_dagman_gone or not run.status.is_live
 
-    def _end_of_try(self, output: _TryOutput) -> Iterator[bytes | Notice]:
-        output.close()
-        path = output_of_try(self._job, self._index)
-        version = _version_of(path) if path else None
-        # If this try's output never came back, the file is still that of the try before.
-        if path and version != self._last_file and output.is_start_of(path):
-            yield from output.rest_in(path)
-        else:
+    def _end_of_try(self) -> Iterator[bytes | Notice]:
+        files = files_of_try(self._job, self._index)
+        is_lost = False
+        for ending, stream in self._streams.items():
+            stream.close()
+            if ending in files and stream.is_start_of(files[ending]):
+                yield from stream.rest_in(files[ending])
+            else:
+                is_lost = True
+        if is_lost:
             yield RestIsLost(self._index + 1)
-        self._last_file = version or self._last_file
+
+    def _while_running(self, end: float) -> Iterator[bytes | Notice]:
+        files = files_of_try(self._job, self._index)
+        on_worker = []
+        for ending, stream in self._streams.items():
+            if not self._is_in_place[ending]:
+                on_worker.append(stream)
+            elif ending in files:
+                yield from stream.rest_in(files[ending])
+        seconds = (end - time.monotonic()) / max(1, len(on_worker))
+        for stream in on_worker:
+            yield from stream.from_worker(self._run, self._job, time.monotonic() + seconds)
 
     def _new_output(self, end: float) -> Iterator[bytes | Notice]:
         """Yield the rest of each try that has ended, and then what a running one writes until a time."""
         job = self._job
         while self._index < len(job.tries):
             this = job.tries[self._index]
-            if self._output is None:
+            if not self._streams:
                 yield TryBegins(self._index + 1, this.machine)
-                is_running = this.outcome is Outcome.RUNNING
-                self._output = _TryOutput(job.output_file() if is_running and self._writes_in_place else None)
+                self._streams = {ending: _Stream(is_error=ending == ERROR) for ending in self._is_in_place}
             if this is job.tries[-1] and this.outcome is Outcome.RUNNING and not self._is_over():
-                yield from self._output.while_running(self._run, job, end)
+                yield from self._while_running(end)
                 return
-            yield from self._end_of_try(self._output)
-            self._output = None
+            yield from self._end_of_try()
+            self._streams = {}
             self._index += 1
 
     def follow(self) -> Generator[bytes | Notice, None, None]:
@@ -262,5 +253,5 @@ class Follower:
                 # A large run takes long to read, and that must not keep a core busy.
                 seconds = max(_POLL_SECONDS, 5 * (time.monotonic() - start))
         finally:
-            if self._output:
-                self._output.close()
+            for stream in self._streams.values():
+                stream.close()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import codecs
 import contextlib
-import os
 import sys
 from typing import assert_never
 
@@ -13,10 +12,10 @@ import click
 from lsst.ctrl.bps import WmsStates
 
 from ..analysis import job_output
-from ..analysis.job_submission import Submission
 from ..errors import BadInputError, PluginError
 from ..pool.job_tail import output_so_far
-from ..rundir.job_records import ENDED, Outcome
+from ..rundir.job_records import ENDED
+from ..rundir.output_files import ERROR, OUTPUT, file_stem, with_error_file, written_in_place
 from ..rundir.run import Job, Run
 from ..text import printable
 from .notes import print_notes
@@ -37,50 +36,65 @@ class _Printer:
         else:
             click.echo(piece, nl=False)
 
-
-def _writes_in_place(run: Run, job: Job) -> bool:
-    try:
-        submission = Submission(run, job)
-    except BadInputError:  # Without its submit file, a job is taken to be like all that bps makes.
-        return False
-    return submission.flag("stream_output", default=False) or not submission.has_scratch_directory
-
-
-def _files_of_last_try(job: Job) -> list[str]:
-    path = job.output_file() or (job_output.output_of_try(job, len(job.tries) - 1) if job.tries else None)
-    if path is None and not job.tries:
-        raise PluginError(f"{job.node.name!r} has no output. It is {job.state.name}, and has not started.")
-    if path is None:
-        stem = job_output.file_stem(job, job.tries[-1].job_id)
-        raise PluginError(f"The output of {job.node.name!r} is missing: there is no {printable(stem)}.out.")
-    # Old runs of the published plugin keep standard error apart.
-    errors = path.removesuffix(".out") + ".err"
-    return [path, errors] if os.path.isfile(errors) else [path]
-
-
-def print_log(run: Run, job: Job) -> None:
-    """Print the output of a job's last try, as far as it goes."""
-    printer = _Printer()
-    if job.state is WmsStates.RUNNING and not _writes_in_place(run, job):
-        try:
-            printer.print(output_so_far(job_output.schedd_of(run), job.id))
-        except PluginError as error:
-            raise type(error)(
-                f"The job is running, so its output is on its worker until it ends. {error.message}"
-            ) from None
-        return
-    paths = _files_of_last_try(job)
-    last = job.tries[-1] if job.tries else None
-    if (
-        last
-        and last.exit is None
-        and last.outcome is not Outcome.RUNNING
-        and not (last.hold and last.hold.exit)
-    ):
-        print_notes(["The last try did not end by itself, so its output may not have come back."])
-    for path in paths:
+    def print_file(self, path: str) -> None:
+        """Print a file of any size."""
         for piece in job_output.read_pieces(path):
-            printer.print(piece)
+            self.print(piece)
+
+
+def _index_of_try(job: Job, number: int | None) -> int:
+    count = len(job.tries)
+    if count == 0:
+        raise PluginError(f"{job.node.name!r} has no output. It is {job.state.name}, and has not started.")
+    if number is not None and number > count:
+        raise BadInputError(f"{job.node.name!r} has no try {number}. Its last is try {count}.")
+    return (number or count) - 1
+
+
+def _no_output_error(job: Job, index: int) -> PluginError:
+    this = job.tries[index]
+    if this.exit:
+        why = f"Its file, {file_stem(job.node, this.job)}*{OUTPUT}, is missing or was overwritten."
+    else:
+        why = "It did not end by itself, and HTCondor then does not bring the output back."
+    others = [number for number, path in enumerate(job_output.output_of_each_try(job), start=1) if path]
+    hint = f" For the last try that has output, add --try {others[-1]}." if others else ""
+    return PluginError(printable(f"There is no output of try {index + 1} of {job.node.name!r}. {why}{hint}"))
+
+
+def _output_on_worker(run: Run, job: Job, ending: str) -> bytes:
+    try:
+        return output_so_far(job_output.schedd_of(run), job.id, is_error=ending == ERROR)
+    except PluginError as error:
+        raise type(error)(
+            f"The job is running, so its output is on its worker until it ends. {error.message}"
+        ) from None
+
+
+def print_log(run: Run, job: Job, number: int | None) -> None:
+    """Print the output of one try as far as it goes, and then any standard error that is kept apart.
+
+    Tries are numbered from 1. Without a number, it is the last.
+    """
+    printer = _Printer()
+    if not job.tries and (paths := with_error_file(job.output_file())):  # A damaged log has lost its starts.
+        for path in paths:
+            printer.print_file(path)
+        return
+    index = _index_of_try(job, number)
+    files = job_output.files_of_try(job, index)
+    is_running = job.state is WmsStates.RUNNING and index == len(job.tries) - 1
+    if not files and not is_running:
+        raise _no_output_error(job, index)
+    is_in_place = written_in_place(job.node)
+    if not is_running and job.tries[index].exit is None and not all(is_in_place.values()):
+        print_notes([f"Try {index + 1} did not end by itself, so some of its output may not have come back."])
+
+    for ending in (OUTPUT, ERROR):
+        if is_running and not is_in_place.get(ending, True):
+            printer.print(_output_on_worker(run, job, ending))
+        elif ending in files:
+            printer.print_file(files[ending])
 
 
 def _sentence(notice: job_output.Notice) -> str:
@@ -105,7 +119,7 @@ def _sentence(notice: job_output.Notice) -> str:
 def follow(run: Run, job: Job) -> None:
     """Print a job's output as it comes, until the job has ended."""
     printer = _Printer()
-    follower = job_output.Follower(run, job, _writes_in_place(run, job))
+    follower = job_output.Follower(run, job)
     with contextlib.closing(follower.follow()) as items:
         for item in items:
             if isinstance(item, bytes):

@@ -7,15 +7,16 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ..analysis.job_output import file_stem, output_of_try
+from ..analysis.job_output import output_of_each_try
 from ..analysis.job_rows import JobRow
 from ..analysis.job_submission import Submission
 from ..dag.unquoting import VARIABLE_MARK
 from ..errors import BadInputError
 from ..rundir.data_ids import read_tags
-from ..rundir.job_records import Outcome
+from ..rundir.job_records import Outcome, Try
+from ..rundir.output_files import error_file_beside, file_stem
 from ..rundir.run import Job, Run
-from ..text import printable
+from ..text import mask_passwords, printable
 from .jobs_output import job_as_json
 from .shell_command import quoted
 from .units import duration
@@ -48,8 +49,7 @@ _FILES = {
 _MOST_QUANTA = 20
 
 
-def _try_as_json(job: Job, index: int) -> dict[str, Any]:
-    each = job.tries[index]
+def _try_as_json(each: Try, log: str | None) -> dict[str, Any]:
     ending = each.exit or (each.hold.exit if each.hold else None)
     has_ended = each.outcome is not Outcome.RUNNING
     return {
@@ -64,7 +64,8 @@ def _try_as_json(job: Job, index: int) -> dict[str, Any]:
         "exit_code": ending.code if ending and not ending.by_signal else None,
         "signal": ending.code if ending and ending.by_signal else None,
         "reason": each.hold.reason if each.hold else None,
-        "log": output_of_try(job, index),
+        "log": log,
+        "error_log": error_file_beside(log) if log else None,
     }
 
 
@@ -77,10 +78,10 @@ def _files(job: Job, submission: Submission | None) -> dict[str, Any]:
     return {
         "submit_file": _if_exists(str(job.node.path)),
         "dag_file": str(submission.dag) if submission else None,
-        "event_log": _if_exists(f"{file_stem(job, job.id)}.log") if job.id else None,
+        "event_log": _if_exists(f"{file_stem(job.node, job.record.key)}.log") if job.record else None,
         "pre_output": _if_exists(f"{job.node.directory}/{job.node.node}.pre.out"),
         "post_output": _if_exists(f"{job.node.directory}/{job.node.node}.post.out"),
-        "inputs": [quoted(path) if VARIABLE_MARK in path else path for path in inputs],
+        "inputs": [mask_passwords(quoted(path) if VARIABLE_MARK in path else path) for path in inputs],
         "outputs": submission.outputs() if submission else [],
     }
 
@@ -98,7 +99,7 @@ def as_json(run: Run, row: JobRow) -> dict[str, Any]:
         "run": run.name,
         "path": str(run.path),
         **job_as_json(row, read_tags(run).get(job.node.node, {})),
-        "history": [_try_as_json(job, index) for index in range(len(job.tries))],
+        "history": list(map(_try_as_json, job.tries, output_of_each_try(job))),
         "requests": dataclasses.asdict(submission.requests()) if submission else None,
         "files": _files(job, submission),
         "notes": notes,
@@ -136,7 +137,8 @@ def _rows(job: dict[str, Any]) -> Iterator[tuple[str, str | None]]:
     for number, each in enumerate(job["history"], start=1):
         yield f"Try {number}", _try_text(each)
         yield "", each["reason"] if each["reason"] != job["reason"] else None
-        yield "", each["log"] if each["log"] != job["log"] else None
+        if each["log"] != job["log"]:
+            yield from (("", each["log"]), ("", each["error_log"]))
     yield "Reason", job["reason"]
     for quantum in job["quanta"][:_MOST_QUANTA]:
         yield "Failed", f"{quantum['task']} ({_data_id_text(quantum['data_id'])})"
@@ -145,6 +147,7 @@ def _rows(job: dict[str, Any]) -> Iterator[tuple[str, str | None]]:
         yield "Failed", f"{len(others):,} more quanta, which --json lists"
     yield "Error", None if job["quanta"] else job["exception"]
     yield "Output", job["log"]
+    yield "", job["log"] and error_file_beside(job["log"])
     for name, heading in _FILES.items():
         paths = job["files"][name]
         for index, path in enumerate(paths if isinstance(paths, list) else [paths]):

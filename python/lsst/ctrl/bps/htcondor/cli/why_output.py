@@ -13,6 +13,7 @@ from rich.text import Text
 from ..analysis import Cause, CauseJob, CauseKind, Diagnosis, Run
 from ..analysis.findings import FailedQuantum, QuantumDied, QuantumRaised
 from ..analysis.shared_causes import SharedCause, SharedDiagnosis
+from ..rundir.output_files import error_file_beside
 from .cause_sentences import describe
 from .run_names import names_of
 from .run_notes import own_notes, run_notes, shared_notes
@@ -127,6 +128,8 @@ def _detail_rows(run: Run, causes: Sequence[Cause]) -> Iterator[Row]:
         yield Row("Pruned", jobs(pruned))
     if cause.output_file and cause.last_lines:
         yield Row("Output", str(cause.output_file))
+        if errors := error_file_beside(str(cause.output_file)):
+            yield Row("", errors)
         yield from (Row("", f"| {line}", is_quoted=True) for line in cause.last_lines)
     elif cause.kind in (CauseKind.EXIT, CauseKind.SIGNAL):
         yield Row("Output", "It is missing or empty, or you may not read it.")

@@ -1,6 +1,7 @@
 """The output of a running job, which is on its worker until it ends.
 
-The bindings cannot fetch it, so this runs HTCondor's ``condor_tail``.
+The bindings cannot fetch it, so this runs HTCondor's ``condor_tail``. That
+hangs if it is asked for a stream that the job writes straight to the run directory.
 """
 
 from __future__ import annotations
@@ -20,11 +21,12 @@ _LONGEST_PROBE_SECONDS = 20.0
 _PIECE_BYTES = 1 << 16
 
 
-def _command(schedd: str, job_id: str, most_bytes: int) -> list[str]:
+def _command(schedd: str, job_id: str, is_error: bool, most_bytes: int) -> list[str]:
     program = shutil.which("condor_tail")
     if program is None:
         raise PluginError("HTCondor's condor_tail is not on PATH.")
-    return [program, "-name", schedd, "-maxbytes", str(most_bytes), job_id]
+    stream = ["-no-stdout", "-stderr"] if is_error else []
+    return [program, "-name", schedd, *stream, "-maxbytes", str(most_bytes), job_id]
 
 
 def _fetch(command: list[str], seconds: float) -> bytes:
@@ -40,9 +42,9 @@ def _fetch(command: list[str], seconds: float) -> bytes:
     return result.stdout
 
 
-def output_so_far(schedd: str, job_id: str) -> bytes:
-    """Return what a running job has written, or raise `PluginError`."""
-    return _fetch(_command(schedd, job_id, _ALL_BYTES), deadline_seconds())
+def output_so_far(schedd: str, job_id: str, is_error: bool) -> bytes:
+    """Return what a running job has written to its standard output or error, or raise `PluginError`."""
+    return _fetch(_command(schedd, job_id, is_error, _ALL_BYTES), deadline_seconds())
 
 
 class JobTail:
@@ -54,6 +56,8 @@ class JobTail:
         The name of the job's schedd.
     job_id : `str`
         The job.
+    is_error : `bool`
+        Whether to give its standard error, and not its standard output.
 
     Raises
     ------
@@ -61,11 +65,11 @@ class JobTail:
         Raised if the job's worker cannot be reached.
     """
 
-    def __init__(self, schedd: str, job_id: str) -> None:
+    def __init__(self, schedd: str, job_id: str, is_error: bool) -> None:
         # Once it follows, a condor_tail that hangs looks like a job that is quiet. So it is tried first.
-        _fetch(_command(schedd, job_id, 1), min(_LONGEST_PROBE_SECONDS, deadline_seconds()))
+        _fetch(_command(schedd, job_id, is_error, 1), min(_LONGEST_PROBE_SECONDS, deadline_seconds()))
         self._process = subprocess.Popen(
-            [*_command(schedd, job_id, _ALL_BYTES), "-follow"],
+            [*_command(schedd, job_id, is_error, _ALL_BYTES), "-follow"],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import enum
-import os
 import time
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -19,10 +18,8 @@ from .event_times import LogZones
 from .events import Exit, Hold, Removal, job_id
 from .job_records import IN_QUEUE, JobRecord, Try
 from .layout import Layout
+from .output_files import newest_output, outputs_of_tries
 from .run_status import RunStatus
-
-# A try may leave no output file, so the search for the last one goes on past a gap of this many.
-_WIDEST_GAP = 8
 
 
 class Step(enum.Enum):
@@ -107,20 +104,12 @@ class Job:
         return is_real_job and self.state in IN_QUEUE
 
     def output_file(self) -> str | None:
-        """Return the path of its last try's output, or `None` if there is no such file."""
+        """Return the path of its last try's output, or `None` if that try has left none."""
         if self.record is None:
             return None
-        stem = f"{self.node.output_directory}/{self.node.node}.{self.record.cluster}"
-        if os.path.isfile(f"{stem}.out"):
-            return f"{stem}.out"
-        # Then each try has a file of its own. Listing the directory could take minutes.
-        newest, start, gap = None, 0, 0
-        while gap < _WIDEST_GAP:
-            gap += 1
-            if os.path.isfile(f"{stem}.{start}.out"):
-                newest, gap = f"{stem}.{start}.out", 0
-            start += 1
-        return newest
+        if not self.record.tries:
+            return newest_output(self.node, self.record.key)
+        return outputs_of_tries(self.node, self.record.tries)[-1]
 
 
 @dataclasses.dataclass(frozen=True, slots=True)

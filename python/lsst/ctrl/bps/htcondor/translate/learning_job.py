@@ -11,6 +11,7 @@ from ..dag.learning_script import LEARNING_SCRIPT, learning_script
 from ..dag.model import Description, HTCJob, RunPlan
 from . import yaml_values
 from .config_lookup import Lookup
+from .output_commands import output_commands
 
 _DEFAULT_INTERVAL = 60
 
@@ -43,9 +44,7 @@ def add_learning_job(plan: RunPlan, submit_directory: str) -> None:
         # It has nothing to tidy up, and must not outlive the run if it hangs.
         "remove_kill_sig": "SIGKILL",
         "should_transfer_files": "NO",
-        "output": "$(JOB).$(Cluster).out",
-        "error": "$(JOB).$(Cluster).out",
-        "log": "$(JOB).$(Cluster).log",
+        **output_commands(),
         "My.bps_job_name": quoting.attribute(LEARNING_NODE),
         "My.bps_job_label": quoting.attribute(LEARNING_NODE),
         "My.bps_job_quanta": '""',

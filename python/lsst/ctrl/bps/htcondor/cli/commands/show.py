@@ -9,9 +9,23 @@ from ...analysis.job_lookup import find_jobs, unknown_job_error
 from ...analysis.job_rows import job_rows
 from ...analysis.job_submission import Submission
 from ...analysis.selection import Selected
+from ...text import MASK, mask_passwords
 from .. import log_output, shell_command, show_output
 from ..notes import print_notes
 from ..options import about_a_run, json_flag, print_json
+
+
+def _print_command(submission: Submission) -> None:
+    text = shell_command.shell_command(submission)
+    notes = list(map(mask_passwords, shell_command.command_notes(submission)))
+    masked = mask_passwords(text)
+    if masked != text:
+        notes.append(
+            f"The password in a URL is shown as {MASK}. Put it in that place before you run the command,"
+            " quoted for the shell."
+        )
+    print_notes(notes)
+    click.echo(masked)
 
 
 @about_a_run
@@ -19,9 +33,19 @@ from ..options import about_a_run, json_flag, print_json
 @json_flag
 @click.option("--command", is_flag=True, help="Print a shell command that runs the job by hand.")
 @click.option("--log", is_flag=True, help="Print the output of its last try.")
+@click.option(
+    "--try", "try_number", type=click.IntRange(min=1), metavar="N", help="With --log, print that of try N."
+)
 @click.option("--follow", is_flag=True, help="Print its output as it comes, until it has ended.")
 def show(
-    run: str, name: str, everywhere: bool, as_json: bool, command: bool, log: bool, follow: bool
+    run: str,
+    name: str,
+    everywhere: bool,
+    as_json: bool,
+    command: bool,
+    log: bool,
+    try_number: int | None,
+    follow: bool,
 ) -> None:
     """Show one job: its tries, its requests and its files.
 
@@ -31,6 +55,8 @@ def show(
     """
     if as_json + command + (log or follow) > 1:
         raise click.UsageError("Give only one of --json, --command, and --log or --follow.")
+    if try_number and (follow or not log):
+        raise click.UsageError("Give --try with --log, and without --follow.")
     found = analysis.open_run(run, is_global=everywhere)
     job = find_jobs(found, [name]).get(name)
     if job is None:
@@ -42,12 +68,9 @@ def show(
     if follow:
         log_output.follow(found, job)
     elif log:
-        log_output.print_log(found, job)
+        log_output.print_log(found, job, try_number)
     elif command:
-        submission = Submission(found, job)
-        text = shell_command.shell_command(submission)
-        print_notes(shell_command.command_notes(submission))
-        click.echo(text)
+        _print_command(Submission(found, job))
     else:
         [row] = job_rows(Selected(found, [job], {}, []))
         result = show_output.as_json(found, row)
