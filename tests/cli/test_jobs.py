@@ -32,14 +32,14 @@ def jobs(*words, code=0):
     return result.stdout, result.stderr
 
 
-def pipetask_log(*failures, fail_fast=False):
+def pipetask_log(*failures):
     """Return the output of a job in which some quanta failed. Each is a data id and an exception."""
     lines = [
         "lsst.pipe.base.single_quantum_executor ERROR: Execution of task 'isr' on quantum"
         f" {{{data_id}}} failed. Exception {exception}"
         for data_id, exception in failures
     ]
-    summary = "Task failed, exit code=1" if fail_fast else "One or more tasks failed during execution."
+    summary = "One or more tasks failed during execution."
     lines.append(f"lsst.pipe.base.mp_graph_executor.MPGraphExecutorError: {summary}")
     return "\n".join(lines) + "\n"
 
@@ -125,79 +125,25 @@ def test_no_cell_of_the_csv_is_a_formula(tmp_path, text):
     assert set(row) <= set(re.findall(r"`(\w+)`", (MANUAL / "jobs.rst").read_text()))
 
 
-def test_query_for_quanta_and_for_a_job_that_named_none(clustered):
-    query, notes = jobs(clustered, "--job", "step_1", "--job", "step_2", "--format", "query")
-    assert query == (
-        "(exposure > 100) AND instrument = 'Cam' AND detector IN (1..2)"
-        " AND (detector != 1 OR exposure IN (102..103)) AND (detector != 2 OR exposure = 101)\n"
-    )
-    assert notes == ""
+def test_without_a_quantum_graph_the_query_is_the_runs_own(clustered, tmp_path):
+    query, notes = jobs(clustered, "--job", "step_1", "--format", "query")
+    assert query == "exposure > 100\n"
+    assert "has no quantum graphs" in notes
 
-    query, _ = jobs(clustered, "--cause", number_of(clustered, "Only 3"), "--format", "query")
-    assert query == "(exposure > 100) AND instrument = 'Cam' AND detector = 1 AND exposure = 102\n"
-
-    query, notes = jobs(clustered, "--where", "detector > 1", "--label", "step", "--format", "query")
-    assert query.endswith("instrument = 'Cam' AND ((detector = 3) OR (detector = 2 AND exposure = 101))\n")
-    assert "selects all that has the job's tags. That is so for 1 job: step_3." in notes
-    assert "different dimensions" in notes
-
-    assert jobs(clustered, "--job", "step_3", "--format", "query")[0] == (
-        "(exposure > 100) AND instrument != '' AND detector = 3\n"
-    )
-    assert jobs(clustered, "--state", "pruned", "--format", "query")[0] == (
-        "(exposure > 100) AND skymap = 'sky' AND tract = 9\n"
-    )
-
-
-def test_query_takes_the_whole_job_if_pipetask_stopped_early(tmp_path):
-    made = MadeUpRun(tmp_path / "run")
-    made.job("step_1", pipetask_log((raw(102, 1), "OSError: stale"), fail_fast=True)).start().end(1)
-    query, _ = jobs(write(made, {"step_1": "detector=1"}, ""), "--format", "query")
-    assert query == "instrument = 'Cam' AND detector = 1\n"
-
-
-def test_query_does_not_take_one_runs_instrument_for_anothers(clustered, tmp_path):
-    made = MadeUpRun(tmp_path / "other")
-    made.job("step_9").start().end(1)
-    other = write(made, {"step_9": "detector=9"}, "instrument = 'Other'")
-    query, notes = jobs(clustered, other, "--job", "step_2", "--job", "step_9", "--format", "query")
-    assert query == (
-        "instrument != '' AND ((detector = 9) OR (detector = 2 AND exposure = 101 AND instrument = 'Cam'))\n"
-    )
-    assert "the runs have different ones" in notes
-
-
-def test_query_says_what_it_cannot_cover(tmp_path):
-    made = MadeUpRun(tmp_path / "run")
-    for number in range(3):
-        made.job(f"step_{number}").start().end(1)
-    made.job("step_3").start().hold(13, 0, "No input.")
-    tags = {
-        "step_0": "instrument=Cam, group=12, colour=red",
-        "step_1": "instrument=Cam, group=it's, detector=4",
-    }
-    path = write(made, tags)
-    (path / "made_config.yaml").unlink()
-    query, notes = jobs(path, "--format", "query", code=1)
-    assert query == "instrument = 'Cam' AND ((detector = 4) OR (group = '12'))\n"
-    assert (
-        "The query is incomplete. Neither tags nor output give all the unfinished quanta of 1 job: step_2."
-        in notes
-    )
-    assert "held, removed or unknown, which is 1 job: step_3." in notes
-    assert "cannot spell the values of: colour, group." in notes
-    assert "own dataQuery is not known" in notes
+    query, error = jobs(clustered, tmp_path / "gone", "--format", "query", code=1)
+    assert query == ""
+    assert "gone" in error
 
 
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["peer/all_succeeded"], "none of the selected jobs has a failed quantum"),
-        (["peer/all_succeeded", "--state", "succeeded"], "none of the selected jobs has a failed quantum"),
-        (["peer/failed_with_pruned"], "neither tags nor output give a data id"),
+        (["peer/all_succeeded"], "none of the selected jobs has an unfinished quantum"),
+        (["peer/failed_with_pruned", "--state", "succeeded"], "none of the selected jobs has an unfinished"),
+        (["peer/failed_with_pruned"], "nor its own data query are known"),
     ],
 )
-def test_there_is_never_a_query_for_everything(words, message):
+def test_there_is_no_query_without_work_or_without_knowing_the_data(words, message):
     query, error = jobs(DATA / words[0], *words[1:], "--format", "query", code=1)
     assert query == ""
     assert message in error

@@ -16,7 +16,7 @@ CLUSTERS = {
 
 
 @pytest.mark.slow
-def test_a_rescue_run_does_just_the_failed_quantum(pool, tmp_path, monkeypatch):
+def test_a_rescue_run_gathers_all_that_the_first_run_selected(pool, tmp_path, monkeypatch):
     cause = tmp_path / "cause"
     cause.touch()
     repo = pipeline.create_repo(tmp_path)
@@ -35,13 +35,16 @@ def test_a_rescue_run_does_just_the_failed_quantum(pool, tmp_path, monkeypatch):
     [job] = json.loads(operate("jobs", first, *where))["jobs"]
     assert (job["label"], job["exception"]) == ("step1", f"RuntimeError: Failing because {cause} exists.")
     query = command("bps-htcondor", "jobs", first, "--format", "query")
-    assert query.stderr == ""
-    assert "detector > 0" in query.stdout
+    assert "need all of the data" in query.stderr
+    assert query.stdout.split() == ["instrument", "=", "'INSTRU'", "AND", "detector", ">", "0"]
 
     cause.unlink()
     rescue, state = run("rescue", {"dataQuery": query.stdout.strip(), "output": "rescue"})
     assert state == "SUCCEEDED"
-    assert report(rescue).run_summary == "pipetaskInit:1;measure:1;combine:1;finalJob:1"
+    detectors = list(range(1, pipeline.DETECTORS))
+    assert report(rescue).run_summary == report(first).run_summary.replace(
+        "step1:1", f"measure:{len(detectors)}"
+    )
     with Butler.from_config(repo) as butler:
         made = butler.query_datasets("flux", collections="rescue")
-        assert [each.dataId["detector"] for each in made] == [pipeline.ODD_DETECTOR]
+        assert sorted(each.dataId["detector"] for each in made) == detectors

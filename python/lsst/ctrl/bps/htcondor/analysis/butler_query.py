@@ -18,8 +18,10 @@ import itertools
 import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from ..errors import PluginError
+from lsst.daf.butler.queries.expressions import parser as butler
+
 from ..rundir.data_ids import DataId
+from .data_id_condition import operands
 
 # SQLite refuses an expression that is deeper than 1,000, and each AND and OR adds one to the depth.
 _MOST_CLAUSES = 600
@@ -59,13 +61,10 @@ class _Clause:
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class _Part:
-    """The clauses for all of the data ids that have the same dimensions."""
+    """The clauses for some data ids that have the same dimensions."""
 
     clauses: list[_Clause]
     is_exact: bool
-
-    def __str__(self) -> str:
-        return " AND ".join(map(str, self.clauses))
 
     @property
     def copies(self) -> int:
@@ -172,62 +171,81 @@ def _ever_coarser(dimensions: Sequence[str], rows: set[_Row]) -> Iterator[_Part]
         matches = len(projected) * math.prod(len(values[name]) for name in apart)
         yield _Part([*clauses, *_nested(together, projected)], is_exact=matches == len(rows))
 
-    # Then the lists become ranges, and at last the dimensions with the fewest values are given up.
-    steps = [(most, 0) for most in (3000, 1000, _LONGEST_LIST, 40, 10)]
-    for most, dropped in [*steps, *((10, count) for count in range(1, len(order)))]:
-        lists = (_one_of(name, _with_gaps_closed(spans[name], most)) for name in order[dropped:])
+    # Then the lists become ranges.
+    for most in (3000, 1000, _LONGEST_LIST, 40, 10):
+        lists = (_one_of(name, _with_gaps_closed(spans[name], most)) for name in order)
         yield _Part(list(itertools.chain.from_iterable(lists)), is_exact=False)
 
 
-def _rows_by_dimensions(data_ids: Iterable[DataId]) -> dict[tuple[str, ...], set[_Row]]:
-    """Group data ids by their dimensions, and leave out those that an id with fewer dimensions covers."""
-    groups: dict[tuple[str, ...], set[_Row]] = {}
-    for data_id in data_ids:
-        names = tuple(sorted(data_id))
-        groups.setdefault(names, set()).add(tuple(data_id[name] for name in names))
-    for coarse, fine in itertools.permutations(groups, 2):
-        if set(coarse) < set(fine):
-            columns = [fine.index(name) for name in coarse]
-            groups[fine] = {
-                row for row in groups[fine] if tuple(row[i] for i in columns) not in groups[coarse]
-            }
-    return {names: rows for names, rows in sorted(groups.items()) if rows}
+def _count_clauses(node: butler.Node | None, is_negated: bool = False) -> int:
+    """Return how many clauses Butler makes of a parsed query."""
+    if isinstance(node, butler.Parens):
+        return _count_clauses(node.expr, is_negated)
+    if isinstance(node, butler.UnaryOp) and node.op == "NOT":
+        return _count_clauses(node.operand, not is_negated)
+    if isinstance(node, butler.IsIn) and node.not_in != is_negated:
+        return len(node.values)
+    if isinstance(node, butler.BinaryOp) and node.op in ("AND", "OR"):
+        counts = [_count_clauses(part, is_negated) for part in operands(node, node.op)]
+        return sum(counts) if (node.op == "AND") != is_negated else math.prod(counts)
+    return 1
 
 
-def _fits(parts: Sequence[_Part], beside: str) -> bool:
-    """Say whether Butler can take the OR of some parts, together with another condition."""
-    copies = math.prod(part.copies for part in parts)
-    comparisons = sum(part.comparisons * copies // part.copies for part in parts)
-    width = sum(max(clause.width for clause in part.clauses) for part in parts)
+def _has_room(query: str, parts: Sequence[_Part] = ()) -> bool:
+    """Say whether Butler can take a query together with some parts."""
+    clauses = [clause for part in parts for clause in part.clauses]
     return (
-        copies + beside.upper().count(" AND ") <= _MOST_CLAUSES
-        and width <= _WIDEST_CLAUSE
-        and comparisons <= _MOST_COMPARISONS
-        and sum(len(str(part)) for part in parts) + len(beside) <= _MOST_CHARACTERS
+        _count_clauses(butler.parse_expression(query)) + sum(part.copies for part in parts) <= _MOST_CLAUSES
+        and all(clause.width <= _WIDEST_CLAUSE for clause in clauses)
+        and sum(part.comparisons for part in parts) <= _MOST_COMPARISONS
+        and len(" AND ".join([query, *map(str, clauses)])) <= _MOST_CHARACTERS
     )
 
 
-def query_for(data_ids: Iterable[DataId], conditions: Sequence[str] = ()) -> Query:
-    """Return a query that matches each of some data ids, if it meets some further conditions.
+def either_query(queries: Sequence[str]) -> str | None:
+    """Return a query for all that any of some queries selects, or `None` if Butler could not take it.
 
-    There must be at least one data id. All values must pass `can_be_spelled`,
-    and those of one dimension must be of one type. The text is empty only if a
-    data id is, and there are no conditions.
+    What they have in common is written once: ``a AND b`` and ``a AND c`` give ``a AND ((b) OR (c))``.
     """
-    beside = " AND ".join(conditions)
-    groups = _rows_by_dimensions(data_ids)
-    if () in groups:
-        return Query(beside, is_exact=True)
+    trees = map(butler.parse_expression, queries)
+    conditions = [list(map(str, operands(tree, "AND"))) if tree else [] for tree in trees]
+    shared = [each for each in conditions[0] if all(each in others for others in conditions)]
+    rests = [" AND ".join(each for each in own if each not in shared) for own in conditions]
+    either = " OR ".join(f"({rest})" for rest in rests) if all(rests) else ""
+    text = " AND ".join([*shared, f"({either})"] if either else shared)
+    is_narrow = either.count(",") + either.count(" OR ") < _WIDEST_CLAUSE
+    return text if is_narrow and _has_room(text) else None
 
-    steps = [_ever_coarser(names, rows) for names, rows in groups.items()]
+
+def query_for(lists: Iterable[Sequence[DataId]], within: str = "") -> Query | None:
+    """Return a query for the data that matches one data id of each of some lists.
+
+    Parameters
+    ----------
+    lists : `~collections.abc.Iterable` [`~collections.abc.Sequence` [`dict`]]
+        Each has at least one data id, and all in it have the same dimensions.
+        All values must pass `can_be_spelled`.
+    within : `str`, optional
+        A query that the data must match as well.
+
+    Returns
+    -------
+    query : `Query` or `None`
+        It is `None` if even the coarsest would be too large for Butler.
+    """
+    steps = []
+    for data_ids in lists:
+        names = sorted(data_ids[0])
+        steps.append(_ever_coarser(names, {tuple(each[name] for name in names) for each in data_ids}))
     parts = [next(each) for each in steps]
-    while not _fits(parts, beside):
+    while not _has_room(within, parts):
         for index in sorted(range(len(parts)), key=lambda index: -parts[index].comparisons):
             if coarser := next(steps[index], None):
                 parts[index] = coarser
                 break
         else:
-            raise PluginError("Butler could not take a query for so many quanta. Select fewer jobs.")
+            return None
 
-    text = str(parts[0]) if len(parts) == 1 else "(" + " OR ".join(f"({part})" for part in parts) + ")"
-    return Query(" AND ".join([*conditions, text]), all(part.is_exact for part in parts))
+    clauses = dict.fromkeys(str(clause) for part in parts for clause in part.clauses)
+    text = " AND ".join([f"({within})", *clauses] if within else clauses)
+    return Query(text, all(part.is_exact for part in parts))

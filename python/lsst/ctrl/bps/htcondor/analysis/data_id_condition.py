@@ -52,7 +52,7 @@ def _literal(node: butler.Node) -> _Value | None:
     return None
 
 
-def _operands(node: butler.Node, word: str) -> list[butler.Node]:
+def operands(node: butler.Node, word: str) -> list[butler.Node]:
     """Return the parts of a chain such as ``a OR b OR c``, which may be too long for recursion."""
     found = []
     waiting = [node]
@@ -179,7 +179,7 @@ class Condition:
             test = _membership(self._dimension(node.lhs), node.values)
             return _negated(test) if node.not_in else test
         if isinstance(node, butler.BinaryOp) and node.op in ("AND", "OR"):
-            return _joined([self._compile(part) for part in _operands(node, node.op)], node.op == "OR")
+            return _joined([self._compile(part) for part in operands(node, node.op)], node.op == "OR")
         if isinstance(node, butler.BinaryOp) and node.op in _COMPARISONS:
             for name, sign, other in (
                 (node.lhs, node.op, node.rhs),

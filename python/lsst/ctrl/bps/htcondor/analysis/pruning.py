@@ -1,8 +1,8 @@
-"""How many jobs a failure kept from running."""
+"""Which jobs a failure kept from running."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from lsst.ctrl.bps import WmsStates
 
@@ -11,28 +11,36 @@ from ..rundir.dagfile import PAYLOAD_KINDS, Kind
 from ..rundir.run import Dag, Job, Run
 
 
-def _is_lost(job: Job) -> bool:
-    """Say whether a node did not run because another failed."""
-    # A check node fails in the place of its group.
-    is_failed_check = job.node.kind is Kind.PLUMBING and job.state is WmsStates.FAILED
-    return job.state is WmsStates.PRUNED or is_failed_check
-
-
 class Pruning:
-    """Counts each pruned job once, for the first failures that are asked about and lead to it."""
+    """Gives each job that did not run once, for the first failures that are asked about and lead to it.
 
-    def __init__(self, run: Run) -> None:
+    Parameters
+    ----------
+    run : `Run`
+        The run.
+    states : `~collections.abc.Collection` [`lsst.ctrl.bps.WmsStates`], optional
+        The states of the jobs that count as kept from running.
+    """
+
+    def __init__(self, run: Run, states: Collection[WmsStates] = (WmsStates.PRUNED,)) -> None:
+        self._states = states
         # Jobs are keyed by identity, because a node's name is unique only within its DAG.
         self._lost_after: dict[int, list[list[Job]]] = {}
         self._group_of: dict[int, Job] = {}
         self._counted: set[int] = set()
-        if any(job.state is WmsStates.PRUNED for job in run.jobs):
+        if any(job.state in states for job in run.jobs):
             for dag in run.top.walk():
                 self._add_edges(dag)
                 self._add_groups(dag)
 
+    def _is_lost(self, job: Job) -> bool:
+        """Say whether a node did not run because of another."""
+        # A check node fails in the place of its group.
+        is_failed_check = job.node.kind is Kind.PLUMBING and job.state is WmsStates.FAILED
+        return job.state in self._states or is_failed_check
+
     def _add_edges(self, dag: Dag) -> None:
-        lost = {job.node.node: job for job in dag.jobs if _is_lost(job)}
+        lost = {job.node.node: job for job in dag.jobs if self._is_lost(job)}
         if not lost:
             return
         # A non-blocking group succeeds whatever became of its jobs.
@@ -53,14 +61,18 @@ class Pruning:
         for group in [job for job in dag.jobs if job.node.node in dag.inner]:
             members = dag.inner[group.node.node].jobs
             self._group_of |= {id(job): group for job in members}
-            if group.state is WmsStates.PRUNED:
-                self._lost_after.setdefault(id(group), []).append(list(filter(_is_lost, members)))
+            if group.state in self._states:
+                self._lost_after.setdefault(id(group), []).append(list(filter(self._is_lost, members)))
 
     def count(self, failed: Iterable[Job]) -> int:
-        """Return how many pruned payload jobs lie behind these, and have not been counted yet."""
+        """Return how many jobs `jobs_behind` gives."""
+        return len(self.jobs_behind(failed))
+
+    def jobs_behind(self, failed: Iterable[Job]) -> list[Job]:
+        """Return the payload jobs that these kept from running, and that have not been given yet."""
         if not self._lost_after:
-            return 0
-        total = 0
+            return []
+        found = []
         to_visit = list(failed)
         while to_visit:
             job = to_visit.pop()
@@ -73,6 +85,6 @@ class Pruning:
             for other in reached:
                 if id(other) not in self._counted:
                     self._counted.add(id(other))
-                    total += other.node.kind in PAYLOAD_KINDS
+                    found.append(other)
                     to_visit.append(other)
-        return total
+        return [job for job in found if job.node.kind in PAYLOAD_KINDS]

@@ -1,182 +1,189 @@
-"""The data query for a rescue run: which data ids it needs for the selected jobs that failed."""
+"""The data query for a rescue run: it selects the unfinished quanta, and leaves no task short of inputs."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Sequence
+import operator
+from collections.abc import Collection, Sequence
 
 from lsst.ctrl.bps import WmsStates
-from lsst.daf.butler import DimensionUniverse
-from lsst.daf.butler.queries.expressions import parser as butler
+from lsst.daf.butler import DimensionGroup
 
-from ..errors import BadInputError
-from ..rundir.data_ids import DataId, read_tags
-from ..rundir.run import Job
+from ..errors import BadInputError, PluginError
+from ..garbage_collection import in_bulk
+from ..rundir.run import Run
 from ..rundir.saved_config import read_data_query
-from .butler_query import can_be_spelled, query_for
-from .output_reading import read_job_errors
-from .selection import Selected, Selection, names_all_failures, runs_quanta
-
-# With these a job is stuck as well, but a query takes it only if the selection asks for it.
-_STUCK = (WmsStates.HELD, WmsStates.DELETED, WmsStates.UNKNOWN)
+from .butler_query import can_be_spelled, either_query, query_for
+from .data_id_condition import Condition
+from .run_quanta import read_quantum_graph, unfinished_quanta
+from .selection import Selected
+from .whole_inputs import Table, key_values, read_tables
 
 
 @dataclasses.dataclass(slots=True)
 class RescueQuery:
-    """A data query, and the ways in which it selects more or less than the failed quanta."""
+    """A data query, and the ways in which it selects more than it must."""
 
-    text: str = ""
-    whole_jobs: list[Job] = dataclasses.field(default_factory=list)
-    """The jobs that it takes by their tags, as their output may not name all that they left undone."""
+    text: str
+    runs: list[Run]
+    """The runs whose work it selects."""
 
-    missing_jobs: list[Job] = dataclasses.field(default_factory=list)
-    """The jobs of which it may miss quanta, as they have no tags to be taken by."""
+    doubts: list[str] = dataclasses.field(default_factory=list)
+    """The errors that kept us from knowing which quanta are left. With any, it narrows nothing."""
 
-    stuck_jobs: list[Job] = dataclasses.field(default_factory=list)
-    """The jobs that it leaves out, as they have not failed, though they are held, removed or unknown."""
+    joins_own_queries: bool = False
+    """Whether the runs were made with different queries."""
 
-    ignored_dimensions: set[str] = dataclasses.field(default_factory=set)
-    """The dimensions that Butler does not know, or of which a value cannot be written in a query."""
+    dimensions: list[str] = dataclasses.field(default_factory=list)
+    """The dimensions by which it narrows the runs' own query."""
 
     is_coarse: bool = False
-    """Whether the exact query would have been too large."""
-
-    has_mixed_dimensions: bool = False
-    is_unbounded: bool = False
-    """Whether a data id has nothing but an instrument or a sky map, so that the query narrows nothing."""
-
-    has_own_query: bool = False
-    """Whether it includes the data query that the runs were made with."""
+    """Whether a narrower query was given up, as it was not sure to be safe, or Butler would not take it."""
 
 
-class _Dimensions:
-    """What Butler's usual dimensions say of a data id."""
+@dataclasses.dataclass(slots=True)
+class _Work:
+    """What one run has left undone. It has either tables or a doubt."""
 
-    def __init__(self) -> None:
-        self._universe = DimensionUniverse()
-        self._types = functools.cache(self._required_types)
-        self._governors = functools.cache(self._needed_governors)
-        self.ignored: set[str] = set()
-
-    def _required_types(self, names: tuple[str, ...]) -> dict[str, type]:
-        """Return the types of those of some dimensions that the others do not imply."""
-        known = [name for name in names if name in self._universe.dimensions.names]
-        self.ignored.update(set(names) - set(known))
-        group = self._universe.conform(known)
-        required = [name for name in known if name in group.required]
-        return {name: self._universe.dimensions[name].primaryKey.getPythonType() for name in required}
-
-    def _needed_governors(self, names: tuple[str, ...]) -> frozenset[str]:
-        return frozenset(self._universe.conform(names).governors)
-
-    def governors(self, data_id: DataId) -> frozenset[str]:
-        """Return which of "instrument" and "skymap" a result of `for_query` needs to mean one thing."""
-        return self._governors(tuple(data_id))
-
-    def for_query(self, data_id: DataId) -> DataId:
-        """Return the part of a data id that belongs in a query."""
-        result = {}
-        for name, kind in self._types(tuple(data_id)).items():
-            value = str(data_id[name]) if kind is str else data_id[name]
-            if isinstance(value, kind) and can_be_spelled(value):
-                result[name] = value
-            else:
-                self.ignored.add(name)
-        return result
+    run: Run
+    own_query: str | None = None
+    tables: list[Table] = dataclasses.field(default_factory=list)
+    doubt: str = ""
 
 
-def _data_ids(selected: Selected, selection: Selection, result: RescueQuery) -> list[DataId]:
-    """Return the data ids for one run, and note in ``result`` the jobs that they do not match exactly."""
-    unfinished = [job for job in selected.jobs if job.state is not WmsStates.SUCCEEDED and runs_quanta(job)]
-    jobs = unfinished
-    if not selection.states and not selection.causes:
-        jobs = [job for job in unfinished if job.state is WmsStates.FAILED]
-        result.stuck_jobs += [job for job in unfinished if job.state in _STUCK]
-
-    tags = read_tags(selected.run)
-    data_ids: list[DataId] = []
-    for job, errors in zip(jobs, read_job_errors(jobs), strict=True):
-        # Where tags cover these anyway, they still tell the instrument and the sky map.
-        data_ids += [dict(each.data_id.items()) for each in selected.quanta.get(job.node.name, errors.quanta)]
-        if names_all_failures(job, errors):
-            continue
-        if own_tags := tags.get(job.node.node):
-            data_ids.append(own_tags)
-            result.whole_jobs.append(job)
-        else:
-            result.missing_jobs.append(job)
-    return data_ids
+def _check_jobs_tell_what_is_left(selected: Selected) -> None:
+    run = selected.run
+    if run.missing_jobs():
+        raise PluginError(f"The DAG files in {run.path} lack some of the run's jobs.")
+    for job in selected.jobs:
+        if job.node.is_final and job.state is not WmsStates.SUCCEEDED and not run.status.is_live:
+            raise PluginError(
+                f"The final job of {run.name} has not succeeded, so the Butler may lack any job's outputs."
+            )
 
 
-def _own_query(selections: Iterable[Selected]) -> str | None:
-    """Return the data query that some runs were made with, if it is known and the same for all."""
-    queries = {read_data_query(selected.run.path) for selected in selections}
-    query = queries.pop() if len(queries) == 1 else None
-    try:
-        butler.parse_expression(query or "")
-    except (butler.ParserYaccError, butler.ParserLexError, ValueError, TypeError):
+def _work_left(selected: Selected) -> _Work | None:
+    """Return what the selected jobs of a run have left undone, if anything."""
+    if all(job.state is WmsStates.SUCCEEDED for job in selected.jobs):
         return None
+    work = _Work(selected.run)
+    try:
+        graph = read_quantum_graph(selected.run)
+        work.own_query = graph.header.metadata.get("data_query")
+        if work.own_query is None:
+            raise PluginError(f"The quantum graph of {selected.run.name} records no data query.")
+        _check_jobs_tell_what_is_left(selected)
+        quanta = unfinished_quanta(selected, graph)
+        if not quanta:
+            return None
+        work.tables = list(read_tables(graph, quanta))
+    except PluginError as error:
+        work.doubt = error.message
+    if work.own_query is None:
+        work.own_query = read_data_query(selected.run.path)
+    return work
+
+
+def _own_query(works: Sequence[_Work]) -> tuple[str, bool]:
+    """Return a query for all the data that the runs were made with, and whether it joins several."""
+    queries = []
+    for work in works:
+        if work.own_query is None:
+            raise BadInputError(
+                f"There is no query, because neither the unfinished quanta of {work.run.name} nor its own"
+                f" data query are known. {work.doubt} Use 'bps restart' to finish the run."
+            )
+        queries.append(work.own_query.replace("\n", " ").strip())
+    distinct = list(dict.fromkeys(queries))
+    if len(distinct) == 1:
+        return distinct[0], False
+    if _name_no_further_dimensions(works, queries) and (text := either_query(distinct)) is not None:
+        return text, True
+    raise BadInputError(
+        "There is no query, because the runs were made with different data queries, and these cannot be"
+        " joined into one that is sure to select the same data. Ask for one run at a time."
+    )
+
+
+def _name_no_further_dimensions(works: Sequence[_Work], queries: Sequence[str]) -> bool:
+    """Say whether each run's tables have the dimensions of all queries. Another would filter their rows."""
+    try:
+        named = [
+            {name.partition(".")[0] for name in Condition(each).dimensions} if each else set()
+            for each in queries
+        ]
+    except BadInputError:  # It does more than to compare dimensions with values.
+        return False
+    every = set().union(*named)
+    for work, own in zip(works, named, strict=True):
+        tables = [set(table.dimensions.names) for table in work.tables] or [set()]
+        if not all(every <= own | names for names in tables):
+            return False
+    return True
+
+
+def _unusable_dimensions(tables: Collection[Table], groups: Collection[DimensionGroup]) -> set[str]:
+    """Return which of some dimensions cannot be in a query: sky pixels, and those with odd values."""
+    names = {name for group in groups for name in group.names}
+    rows = (row for table in tables for each in table.rows.values() for row in each)
+    values = {(name, row[name]) for row in rows for name in names.intersection(row.dimensions.names)}
+    pixels = {name for group in groups for name in group.skypix}
+    return pixels | {name for name, value in values if not can_be_spelled(value)}
+
+
+def _without(group: DimensionGroup, names: Collection[str]) -> DimensionGroup:
+    """Return a group without some dimensions, and without those that mean nothing without them."""
+    universe = group.universe
+    return universe.conform([each for each in group.names if universe[each].required.names.isdisjoint(names)])
+
+
+def _smallest(groups: Collection[DimensionGroup]) -> list[DimensionGroup]:
+    return sorted(
+        {group for group in groups if not any(other != group and other <= group for other in groups)}, key=str
+    )
+
+
+def _narrow(query: RescueQuery, tables: Sequence[Table]) -> None:
+    """Add to a query the narrowest conditions that are safe, if there are any."""
+    gathering = {group for table in tables for group in table.gathering}
+    wanted = {data_id.dimensions for table in tables for data_id in table.wanted}
+    unusable = _unusable_dimensions(tables, gathering | wanted)
+    shared = functools.reduce(operator.and_, [*gathering, *wanted, *(table.dimensions for table in tables)])
+    # A quantum has one value of the dimensions that all share, so these serve where finer keys do not.
+    for groups in filter(None, [gathering, {shared}]):
+        keys = _smallest([_without(group, unusable) for group in groups])
+        query.is_coarse |= keys != _smallest(groups)
+        if found := key_values(tables, keys):
+            if found.is_everything:
+                return
+            data_ids = [[dict(each.required) for each in found.values[key]] for key in keys]
+            narrower = query_for(data_ids, query.text)
+            if narrower and (narrower.is_exact or found.may_widen):
+                query.text = narrower.text
+                query.dimensions = sorted({name for key in keys for name in key.required})
+                query.is_coarse |= not narrower.is_exact
+                return
+        query.is_coarse = True
+
+
+@in_bulk()
+def rescue_query(selections: Sequence[Selected]) -> RescueQuery:
+    """Return the query for all that some selected jobs, and those that wait for them, have left undone.
+
+    With it, the runs' submit file gives each quantum the inputs that it had.
+
+    Raises
+    ------
+    lsst.ctrl.bps.htcondor.BadInputError
+        Raised if nothing is left, or if no query is sure to do that.
+    """
+    works = list(filter(None, map(_work_left, selections)))
+    if not works:
+        raise BadInputError("There is no query, because none of the selected jobs has an unfinished quantum.")
+    text, is_joined = _own_query(works)
+    doubts = [work.doubt for work in works if work.doubt]
+    query = RescueQuery(text, [work.run for work in works], doubts, is_joined)
+    if not doubts:
+        _narrow(query, [table for work in works for table in work.tables])
     return query
-
-
-def _governor_values(data_ids: list[DataId], dimensions: _Dimensions) -> dict[str, set[int | str | None]]:
-    """Return the instruments and sky maps of one run's data ids. `None` stands for one that is not known."""
-    values: dict[str, set[int | str | None]] = {}
-    for data_id in data_ids:
-        for name in dimensions.governors(data_id):
-            values.setdefault(name, set()).add(data_id.get(name))
-    # A cluster's tags seldom have the instrument. It is that of the run's other jobs.
-    return {name: each - {None} or each for name, each in values.items()}
-
-
-def _governor_conditions(by_run: list[list[DataId]], dimensions: _Dimensions) -> tuple[list[str], set[str]]:
-    """Return the conditions on the instrument and the sky map, and which of these have but one value."""
-    values: dict[str, set[int | str | None]] = {}
-    for data_ids in by_run:
-        for name, each in _governor_values(data_ids, dimensions).items():
-            values.setdefault(name, set()).update(each)
-    conditions, settled = [], set()
-    for name, each in sorted(values.items()):
-        if None in each:
-            # Butler refuses a query on detectors that does not mention the instrument. This holds for any.
-            conditions.append(f"{name} != ''")
-        elif len(each) == 1:
-            conditions.append(f"{name} = '{each.pop()}'")
-            settled.add(name)
-        else:
-            conditions.append(f"{name} IN ({', '.join(sorted(map(repr, each)))})")
-    return conditions, settled
-
-
-def rescue_query(selections: Sequence[Selected], selection: Selection) -> RescueQuery:
-    """Return the query for the failed quanta of some selected jobs. Raise if there are none."""
-    result = RescueQuery()
-    dimensions = _Dimensions()
-    by_run = [list(map(dimensions.for_query, _data_ids(each, selection, result))) for each in selections]
-    data_ids = [data_id for each in by_run for data_id in each]
-    if not data_ids and result.missing_jobs:
-        raise BadInputError(
-            "There is no query, because neither tags nor output give a data id for any of the jobs, such as"
-            f" {result.missing_jobs[0].node.name!r}. Use 'bps restart' to run them again."
-        )
-    if not data_ids:
-        raise BadInputError("There is no query, because none of the selected jobs has a failed quantum.")
-    if not all(data_ids):
-        raise BadInputError(
-            "There is no query, because a job has no dimension that can be written in one. It has:"
-            f" {', '.join(map(repr, sorted(dimensions.ignored))) or 'none'}. Select other jobs."
-        )
-
-    conditions, settled = _governor_conditions(by_run, dimensions)
-    data_ids = [{name: value for name, value in each.items() if name not in settled} for each in data_ids]
-    own_query = _own_query(selected for selected, each in zip(selections, by_run, strict=True) if each)
-    query = query_for(data_ids, [f"({own_query})", *conditions] if own_query else conditions)
-
-    result.text = query.text
-    result.ignored_dimensions = dimensions.ignored
-    result.is_coarse = not query.is_exact
-    result.has_mixed_dimensions = len({frozenset(each) for each in data_ids}) > 1
-    result.is_unbounded = not all(data_ids)
-    result.has_own_query = own_query is not None
-    return result

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -29,25 +30,40 @@ def _variables(text: str) -> Iterator[tuple[str, str]]:
         position = match.end()
 
 
-def read_job_commands(path: Path, dag: Path, node: str) -> dict[str, str]:
-    """Return the commands of one job, unexpanded, with their names in lower case.
+def read_commands_of_jobs(dag: Path, paths: Mapping[str, Path]) -> Iterator[tuple[str, dict[str, str]]]:
+    """Yield some nodes of a DAG, each with its commands, unexpanded and with their names in lower case.
 
-    They are those of its submit file and of its ``VARS`` lines in a DAG file.
-    `OSError` is raised if either file cannot be read.
+    They are those of its submit file, which ``paths`` gives, and of its ``VARS``
+    lines. `OSError` is raised if a file cannot be read.
     """
-    text = read_text(path).replace("\\\n", "")  # A backslash continues a line.
-    commands = {name.lower(): value.rstrip(" \t\r") for name, value in _COMMAND.findall(text)}
-    defaults: dict[str, str] = {}
-    starts = (f"VARS {node} ", "VARS ALL_NODES ")
+    lines: dict[str, list[str]] = {node: [] for node in paths}
     with open_text(dag) as stream:
         for line in stream:
-            if line.startswith(starts):
-                rest = line.split(" ", 2)[2]
-                if rest.startswith("APPEND "):
-                    commands.update(_variables(rest.removeprefix("APPEND ")))
-                else:  # The submit file comes after these, and so wins.
-                    defaults.update(_variables(rest.removeprefix("PREPEND ")))
-    return defaults | commands
+            if line.startswith("VARS "):
+                node, _, rest = line.removeprefix("VARS ").partition(" ")
+                for each in lines if node == "ALL_NODES" else lines.keys() & {node}:
+                    lines[each].append(rest)
+
+    in_file = functools.lru_cache(_lower_case_commands)
+    for node, path in paths.items():
+        commands = dict(in_file(path))
+        defaults: dict[str, str] = {}
+        for rest in lines[node]:
+            if rest.startswith("APPEND "):
+                commands.update(_variables(rest.removeprefix("APPEND ")))
+            else:  # The submit file comes after these, and so wins.
+                defaults.update(_variables(rest.removeprefix("PREPEND ")))
+        yield node, defaults | commands
+
+
+def _lower_case_commands(path: Path) -> dict[str, str]:
+    text = read_text(path).replace("\\\n", "")  # A backslash continues a line.
+    return {name.lower(): value.rstrip(" \t\r") for name, value in _COMMAND.findall(text)}
+
+
+def read_job_commands(path: Path, dag: Path, node: str) -> dict[str, str]:
+    """Return the commands of one job, as `read_commands_of_jobs` does."""
+    return dict(read_commands_of_jobs(dag, {node: path}))[node]
 
 
 def with_commands(text: str, commands: Mapping[str, str]) -> str:

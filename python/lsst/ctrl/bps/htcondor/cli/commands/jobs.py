@@ -34,13 +34,13 @@ def _print_notes(opened: OpenedRuns, notes: dict[Run, list[str]]) -> None:
         print_notes(prefix + text for text in texts)
 
 
-def _print_query(opened: OpenedRuns, selections: list[Selected], selection: Selection) -> bool:
-    """Print the query, and say whether it is complete."""
+def _print_query(opened: OpenedRuns, selections: list[Selected]) -> None:
     _print_notes(opened, {each.run: _notes(each, []) for each in selections})
-    query = rescue_query(selections, selection)
+    if opened.unreadable:
+        raise PluginError("There is no query, because it would leave out the runs that cannot be read.")
+    query = rescue_query(selections)
     print_notes(query_notes(query))
     click.echo(query.text)
-    return not query.missing_jobs
 
 
 @in_bulk()
@@ -70,7 +70,7 @@ def _print_list(opened: OpenedRuns, selections: list[Selected], form: str) -> No
     "form",
     type=click.Choice(["table", "csv", "json", "query"]),
     default="table",
-    help="How to print them. 'query' is a Butler data query for their failed quanta.",
+    help="How to print them. 'query' is a Butler data query for the work that they left undone.",
 )
 def jobs(
     runs: tuple[str, ...], campaign: str | None, everywhere: bool, selection: Selection, form: str
@@ -82,11 +82,10 @@ def jobs(
     Example: bps-htcondor jobs 123.0 --state failed --where "detector=2"
     """
     opened = open_runs(runs, campaign=campaign, is_global=everywhere)
-    is_complete = True
     try:
         selections = select_in_runs(opened.runs, selection)
         if form == "query":
-            is_complete = _print_query(opened, selections, selection)
+            _print_query(opened, selections)
         else:
             _print_list(opened, selections, form)
     except PluginError:
@@ -94,5 +93,3 @@ def jobs(
         note_missing_runs(opened)
         raise
     exit_if_unreadable(opened)
-    if not is_complete:
-        raise click.exceptions.Exit(1)
