@@ -4,7 +4,7 @@ import stat
 
 import pytest
 
-from lsst.ctrl.bps.htcondor.files import PRIVATE, replacing, write_text
+from lsst.ctrl.bps.htcondor.files import PRIVATE, replacing, write_bytes
 
 
 def mode_of(path):
@@ -27,5 +27,5 @@ def test_a_private_file_is_private_whatever_was_there(tmp_path):
     other, file = tmp_path / "other", tmp_path / "file"
     other.write_text("old")
     file.symlink_to("other")
-    write_text(file, "secret", PRIVATE)
+    write_bytes(file, b"secret", PRIVATE)
     assert (file.read_text(), mode_of(file), other.read_text()) == ("secret", PRIVATE, "old")

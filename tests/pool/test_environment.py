@@ -45,7 +45,7 @@ def test_variables_reach_every_job_or_are_named(pool, scenario, monkeypatch, cap
         program = GenericWorkflowExec("record", str(script))
         scenario.add(job, tags=tags, executable=program).arguments = str(scenario.directory / job)
     scenario.workflow.add_special_job_ordering({"order": {"labels": "inner", "dimensions": "visit"}})
-    assert scenario.run(wmsConfig={"DAGMAN_MAX_PRE_SCRIPTS": 3}) == "FAILED"
+    assert scenario.run(environmentFile=False, wmsConfig={"DAGMAN_MAX_PRE_SCRIPTS": 3}) == "FAILED"
     [warning] = [message for message in caplog.messages if "variables of your shell" in message]
     assert {name for name in CARRIED | LEFT_OUT if f" {name} (" in warning} == set(LEFT_OUT)
 
@@ -71,7 +71,7 @@ def test_text_that_is_not_utf8_breaks_no_query(own_pool, scenario, monkeypatch):
     name = os.fsdecode(b"Ren\xe9e")
     monkeypatch.setenv("FULL_NAME", name)
     scenario.add("job", request_cpus=999)
-    scenario.submit()
+    scenario.submit(environmentFile=False)
     until(lambda: scenario.queue("job"))
     for attribute, value in {"bps_operator": f'"{name}"', "Names": f'{{"a", "{name}"}}'}.items():
         command("condor_qedit", "-constraint", scenario.constraint(), attribute, value, errors="replace")

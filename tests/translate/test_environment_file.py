@@ -1,4 +1,4 @@
-"""The setting environmentFile, and the launcher that it starts jobs with."""
+"""The environment file, and the launcher that starts jobs with it."""
 
 import os
 import re
@@ -84,6 +84,20 @@ VARIABLES = st.dictionaries(NAMES, TEXT, max_size=6)
 def test_the_file_wins_over_all_but_the_kept_names(tmp_path, in_file, of_machine, own):
     result = launch(tmp_path, in_file, of_machine | own, kept=b"=".join([b"", *own, b""]))
     assert parse(result.stdout) == of_machine | in_file | own
+
+
+@settings(max_examples=60)
+@given(values=st.fixed_dictionaries({b"A": TEXT | st.just(b"<ENV:B>&\\1"), b"B": TEXT}), text=TEXT)
+def test_values_are_put_in_once_and_only_where_they_belong(tmp_path, values, text):
+    (tmp_path / "values").write_bytes(b"".join(b"%s=%s\0" % entry for entry in values.items()))
+    written = text + b"<ENV:A><ENV:B>/<ENV:OTHER><ENV:A>"
+    filled = text + values[b"A"] + values[b"B"] + b"/<ENV:OTHER>" + values[b"A"]
+    start = ["/bin/bash", "-p", LAUNCHER, "--values", tmp_path / "values", "/dev/null", "=OWN="]
+    inherited = {b"OWN": written, b"OF_MACHINE": written}
+    printed = subprocess.check_output([*start, "/usr/bin/env", "-0"], env=inherited)
+    assert parse(printed) == {b"OWN": filled, b"OF_MACHINE": written}
+    printed = subprocess.check_output([*start, "/usr/bin/printf", r"%s\0", b"", written], env={})
+    assert printed == b"\0" + filled + b"\0"
 
 
 def test_the_program_takes_the_place_of_the_launcher(tmp_path):
@@ -182,15 +196,14 @@ def test_a_whole_run_that_is_moved_and_restarted(pool, tmp_path, monkeypatch, ca
     add_recorder(scenario, "listed", profile={"condor": {"getenv": "MARK, FROM_*"}})
     scenario.final()
     scenario.workflow.add_special_job_ordering({"order": {"labels": "inner", "dimensions": "visit"}})
-    assert scenario.run(environmentFile=True) == "FAILED"
+    assert scenario.run() == "FAILED"
     assert scenario.memory("ladder") == [128, 256]
     assert report(scenario.path).exit_code_summary["inner"] == [42]
     assert scenario.seen("inner")["env"].items() >= ONLY_IN_A_FILE.items()
     assert variables_in(scenario.record("post"))["MARK"] == "first"
     assert variables_in(scenario.record("carried"))["MARK"] == "first"
     assert variables_in(scenario.record("listed")).keys() & {"MARK", "PYTEST_CURRENT_TEST"} == {"MARK"}
-    [of_profile, of_variables] = caplog.messages
-    assert "environmentFile does not apply to jobs that have profile.condor.getenv" in of_profile
+    [of_variables] = caplog.messages
     assert "without them: TOO_LONG (is longer than 128 KiB)." in of_variables
 
     until(lambda: not scenario.queue())
@@ -215,7 +228,7 @@ def test_the_provisioning_job_is_launched_too(pool, scenario, monkeypatch):
         "provisioningScriptConfig": "",
     }
     scenario.add("job", request_cpus=999)
-    scenario.submit(environmentFile=True, provisionResources=True, provisioning=provisioning)
+    scenario.submit(provisionResources=True, provisioning=provisioning)
     until(record.exists)
     assert variables_in(record)["FROM_WINDOWS"] == ONLY_IN_A_FILE["FROM_WINDOWS"]
     assert service.cancel(scenario.id)[0]
@@ -227,7 +240,7 @@ def test_a_list_for_dagman_still_limits_the_variables(pool, scenario, monkeypatc
         monkeypatch.setenv(name, "1")
     add_recorder(scenario, "job")
     settings = {"DAGMAN_MANAGER_JOB_APPEND_GETENV": "WANTED"}
-    assert scenario.run(environmentFile=True, wmsConfig=settings) == "SUCCEEDED"
+    assert scenario.run(wmsConfig=settings) == "SUCCEEDED"
     seen = variables_in(scenario.record("job"))
     assert [name for name in seen if "WANTED" in name] == ["WANTED"]
     assert seen["PATH"] == os.environ["PATH"]
@@ -236,8 +249,8 @@ def test_a_list_for_dagman_still_limits_the_variables(pool, scenario, monkeypatc
 def test_it_is_no_way_round_a_site_that_forbids_getenv(pool, scenario, monkeypatch):
     monkeypatch.setenv("_CONDOR_SUBMIT_ALLOW_GETENV", "false")
     scenario.add("job")
-    with pytest.raises(BadInputError, match=r"SUBMIT_ALLOW_GETENV is false.*Turn environmentFile off"):
-        scenario.submit(environmentFile=True, wmsConfig={"DAGMAN_MANAGER_JOB_APPEND_GETENV": "*"})
+    with pytest.raises(BadInputError, match=r"SUBMIT_ALLOW_GETENV is false.*submit/job.sub would"):
+        scenario.submit(wmsConfig={"DAGMAN_MANAGER_JOB_APPEND_GETENV": "*"})
     assert not scenario.queue()
 
 
@@ -250,9 +263,7 @@ def test_batch_submission(pool, tmp_path, monkeypatch):
     monkeypatch.setenv("MARK", "in no ad")
     repo = pipeline.create_repo(tmp_path)
     small = {label: {"requestMemory": 1024} for label in ("buildQuantumGraph", "preparePayloadWorkflow")}
-    submit_yaml = pipeline.write_submit_yaml(
-        tmp_path, repo, bpsBatchSubmission=True, environmentFile=True, **small
-    )
+    submit_yaml = pipeline.write_submit_yaml(tmp_path, repo, bpsBatchSubmission=True, **small)
     command("bps", "submit", submit_yaml, cwd=tmp_path)
     (run,) = (tmp_path / "submit").iterdir()
     assert finish(run) == "SUCCEEDED"
@@ -260,22 +271,3 @@ def test_batch_submission(pool, tmp_path, monkeypatch):
     in_run = f'substr(Iwd, 0, {len(str(run))}) == "{run}"'
     until(lambda: len(ads(in_run, condor_history)) == 9 + 2)
     assert not any("MARK=" in ad["Environment"] for ad in ads(in_run, condor_history))
-
-
-@pytest.mark.parametrize(
-    ("jobs", "settings", "warnings"),
-    [
-        (220, {}, 1),
-        (180, {}, 0),
-        (220, {"environmentFile": True}, 0),
-        (220, {"profile": {"condor": {"getenv": "PATH"}}}, 0),
-        (220, {"wmsConfig": {"DAGMAN_MANAGER_JOB_APPEND_GETENV": "PATH"}}, 0),
-    ],
-)
-def test_prepare_names_the_setting_above_a_gigabyte(scenario, monkeypatch, caplog, jobs, settings, warnings):
-    for number in range(50):
-        monkeypatch.setenv(f"LARGE{number}", "x" * 100_000)
-    for number in range(jobs):
-        scenario.add(f"job_{number}")
-    scenario.prepare(**settings)
-    assert sum("environmentFile: true" in message for message in caplog.messages) == warnings

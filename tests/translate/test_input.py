@@ -139,7 +139,11 @@ def test_one_warning_per_run(scenario, caplog):
     for index in range(4):
         missing = GenericWorkflowExec("gone", "not-on-path")
         scenario.add(
-            f"job{index}", queue="q", preemptible=False, executable=missing, arguments="<ENV:NOT_SET>"
+            f"job{index}",
+            queue="q",
+            preemptible=False,
+            executable=missing,
+            environment={"A": "<ENV:NOT_SET>"},
         )
     HTCondorService(scenario.config(**SHELL)).run_submission_checks()
     scenario.prepare(wmsConfig={"DAGMAN_FROM_THE_FUTURE": 1})
@@ -181,7 +185,7 @@ def test_references_in_settings(tmp_path, monkeypatch):
         '"pay-mine"',
         "$(Cluster)",
         '"pay"',
-        "\"pay '$$([NumJobStarts?:0])'\"",
+        "\"-p bps_launch.sh bps_environment = ./true pay '$$([NumJobStarts?:0])'\"",
     ]
     shutil.rmtree(tmp_path / "run")
     # Without a control DAG, nothing else would provision.
@@ -199,7 +203,7 @@ def test_references_that_bps_leaves_in_a_job(scenario, monkeypatch):
     job.request_memory, job.arguments, job.cmdvals = "{big}", "a {blank}", {"blank": None}
     job.pre_cmdline = "cat <FILE:in> {big}"
     scenario.workflow.add_job_inputs("job", [GenericWorkflowFile("in", "/data/in", True)])
-    scenario.prepare(campaign="c", big=4096)
+    scenario.prepare(campaign="c", big=4096, environmentFile=False)
     found = read_commands(scenario.path / "submit/job.sub")
     keys = ("notify_user", "accounting_group", "My.bps_memory", "arguments", "environment")
     assert [found[key] for key in keys] == ["me@x.org", "g.c", "4096", '"a"', "\"A=/tmp 'B=^a'$'|b'\""]

@@ -59,7 +59,8 @@ def test_fields_reach_the_ad(pool, scenario, monkeypatch):
     assert {key: seen["full_1"].get(key) for key in expected} == expected
     assert (seen["full_2"]["RequestMemory"], seen["full_2"]["RequestDisk"]) == ("300", "4096")
     assert seen["full_3"]["bps_job_quanta"] == '"a:2;b:1"'
-    assert (seen["bare"]["AccountingGroup"], seen["bare"]["Cmd"]) == ('"all.me"', f'"{sys.executable}"')
+    assert seen["bare"]["AccountingGroup"] == '"all.me"'
+    assert f" {sys.executable} " in seen["bare"]["Arguments"]
     assert (seen["wins"]["RequestCpus"], seen["wins"]["Own"], seen["bare"]["Own"]) == ("1", '"job"', '"site"')
     assert sorted(os.listdir(scenario.path / "submit")) == ["bare.sub", "full.sub", "wins.sub"]
 

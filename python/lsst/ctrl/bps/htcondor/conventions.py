@@ -29,10 +29,11 @@ POST scripts and of nodes without a job in that form, fail to read them back,
 and wait for ever.
 """
 
-# The setting environmentFile. A run has the launcher only if the setting is on.
-# Both files are carried to each job, so their names must be unlike any input's.
+# The launcher, and the two private files that it reads. translate/launcher.py explains them.
+# They are carried to jobs, so their names must be unlike any input's.
 LAUNCHER = "helpers/bps_launch.sh"
 ENVIRONMENT_FILE = "helpers/bps_environment"
+VALUES_FILE = "bps_values"  # It lies beside the submit files, as a batch submission has two sets of those.
 LAUNCHER_SHELL = ("/bin/bash", "-p")
 LEFT_TO_HTCONDOR = (
     "_CONDOR_*, CONDOR_*, _CHIRP_*, BATCH_SYSTEM, HOME, USER, TMPDIR, TMP, TEMP, *_THREADS, OMP_*,"

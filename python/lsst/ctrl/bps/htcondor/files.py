@@ -6,7 +6,7 @@ import contextlib
 import os
 import stat
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
@@ -48,10 +48,22 @@ def replacing(path: Path, mode: int | None = None) -> Iterator[TextIO]:
         temporary.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str, mode: int | None = None) -> None:
+def write_text(path: Path, text: str) -> None:
+    """Replace a file's contents in one step."""
+    with replacing(path) as stream:
+        stream.write(text)
+
+
+def write_bytes(path: Path, data: bytes, mode: int | None = None) -> None:
     """Replace a file's contents in one step. `replacing` explains ``mode``."""
     with replacing(path, mode) as stream:
-        stream.write(text)
+        stream.buffer.write(data)
+
+
+def write_variables(path: Path, names: Iterable[str]) -> None:
+    """Write variables of this process to a private file, as ``etc/launch.sh`` reads them."""
+    entries = [os.fsencode(f"{name}={os.environ[name]}\0") for name in names]
+    write_bytes(path, b"".join(entries), PRIVATE)
 
 
 def read_text(path: Path) -> str:

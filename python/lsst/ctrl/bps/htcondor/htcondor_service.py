@@ -16,6 +16,7 @@ from .garbage_collection import in_bulk
 from .htcondor_workflow import HTCondorWorkflow
 from .manage import cancel, ping, reporting, restart, submit
 from .pool.bindings import check_version
+from .rundir.private_files import hide_record_when_written
 from .translate.workflow import check_settings
 
 HTC_DEFAULTS_URI = ResourcePath("resource://lsst.ctrl.bps.htcondor/etc/htcondor_defaults.yaml")
@@ -59,6 +60,7 @@ class HTCondorService(BaseWmsService):
         check_version()
         if isinstance(self.config, BpsConfig):
             check_settings(self.config)
+            hide_record_when_written(self.config)
         else:
             check_settings(BpsConfig(self.config, defaults=self.defaults))
 

@@ -16,7 +16,10 @@ from .errors import PluginError
 from .manage.batch_submission import add_to_control_run
 from .manage.learning_start import LearningStart, start_learning, write_learning_start
 from .manage.preparing import ready_for
+from .pool import environment_file
 from .pool.session import Session
+from .pool.submission import GETENV_SETTING
+from .rundir.private_files import hide_records
 from .translate.workflow import plan_run
 
 
@@ -61,7 +64,7 @@ class HTCondorWorkflow(BaseWmsWorkflow):
     def from_generic_workflow(
         cls, config: BpsConfig, generic_workflow: GenericWorkflow, out_prefix: str, service_class: str
     ) -> Self:
-        """Translate a workflow of bps's. Nothing is written.
+        """Translate a workflow of bps's. Nothing is written, but ``<run>.env.info.yaml`` is made private.
 
         The runs in ``learnMemoryFrom`` are read now. One that cannot be read gives a warning.
 
@@ -89,6 +92,7 @@ class HTCondorWorkflow(BaseWmsWorkflow):
             Raised if ``memoryLimit`` is set to nothing, and the pool cannot be
             asked for its largest slot.
         """
+        hide_records(Path(out_prefix))
         workflow = cls(generic_workflow.name, config)
         workflow.service_class = service_class
         attrs = {"bps_wms_service": service_class, "bps_wms_workflow": f"{cls.__module__}.{cls.__qualname__}"}
@@ -121,6 +125,7 @@ class HTCondorWorkflow(BaseWmsWorkflow):
                 if self._learning:
                     write_learning_start(Path(root), self._learning)
                 write_run(self._plan, Path(root))
+                environment_file.write_if_missing(Path(root), self._plan.config.get(GETENV_SETTING, "TRUE"))
         except OSError as error:
             raise PluginError(f"Cannot write the run to {root}: {error}") from None
         self.submit_path = root

@@ -216,6 +216,12 @@ class RunPlan:
     scripts: dict[str, str] = dataclasses.field(default_factory=dict)
     """Executable files to write, by path."""
 
+    values: set[str] = dataclasses.field(default_factory=set)
+    """The names of the shell's variables that commands refer to as ``<ENV:name>``."""
+
+    values_file: str = ""
+    """Where their values go, relative to the run directory."""
+
     links: dict[str, str] = dataclasses.field(default_factory=dict)
     """Symbolic links to make, with their targets."""
 

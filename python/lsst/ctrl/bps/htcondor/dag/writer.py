@@ -11,6 +11,7 @@ from pathlib import Path
 from .. import conventions
 from ..files import open_text, replacing, write_text
 from ..garbage_collection import in_bulk
+from ..rundir.private_files import write_values
 from . import quoting, syntax
 from .model import Description, HTCDag, HTCJob, RunPlan
 
@@ -92,6 +93,8 @@ def _write_what_jobs_need(plan: RunPlan, root: Path) -> None:
     for name, text in plan.scripts.items():
         write_text(root / name, text)
         (root / name).chmod(0o755)
+    if plan.values:
+        write_values(root / plan.values_file, plan.values)
     for name, target in plan.links.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         with contextlib.suppress(FileExistsError):

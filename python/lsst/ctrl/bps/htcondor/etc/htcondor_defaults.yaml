@@ -17,7 +17,7 @@ overwriteJobFiles: false
 finalJob:
   overwriteJobFiles: false
 
-environmentFile: false
+environmentFile: true
 perJobSubmitFiles: false
 saveHTCdot: false
 

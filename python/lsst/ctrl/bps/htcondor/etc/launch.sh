@@ -1,10 +1,13 @@
 # Starts a program with the variables in a run's environment file:
 #
-#     /bin/bash -p launch.sh FILE KEPT PROGRAM ARGUMENT...
+#     /bin/bash -p launch.sh [--values VALUES] FILE KEPT PROGRAM ARGUMENT...
 #
 # FILE holds entries NAME=value, each ended by a zero byte. They replace the
 # variables that this script is started with, apart from those named in KEPT.
 # KEPT has "=" around each name, as in "=A=B=", because no name can hold one.
+#
+# VALUES has entries of the same form. Each replaces the text <ENV:NAME> in the
+# arguments, and in the variables that KEPT names.
 #
 # The program takes the place of this process, so HTCondor sees its own exit
 # code, signal and memory. With -p, bash runs no start-up file, and takes no
@@ -12,6 +15,40 @@
 
 # Bash then treats all text as bytes. Any earlier value is put back below.
 LC_ALL=C
+
+# need FILE: end the job unless it can read a file.
+need() {
+    [ -r "$1" ] && return
+    echo "Error: cannot read $1, which has variables of the shell that submitted the run." >&2
+    exit 126
+}
+
+# fill TEXT: set _bps_entry to the text, with the values put in. A value is not searched in its turn.
+fill() {
+    _bps_rest=$1 _bps_entry=
+    while [[ $_bps_rest =~ $_bps_reference ]]; do
+        _bps_before=${_bps_rest%%"${BASH_REMATCH[0]}"*}
+        _bps_entry+=$_bps_before${_bps_values[${BASH_REMATCH[1]}]-${BASH_REMATCH[0]}}
+        _bps_rest=${_bps_rest:${#_bps_before}+${#BASH_REMATCH[0]}}
+    done
+    _bps_entry+=$_bps_rest
+}
+
+_bps_reference='<ENV:([A-Za-z0-9_]+)>'
+declare -A _bps_values=()
+if [ "$1" = --values ]; then
+    need "$2"
+    while IFS= read -r -d '' _bps_entry; do
+        _bps_values[${_bps_entry%%=*}]=${_bps_entry#*=}
+    done < "$2"
+    shift 2
+    _bps_words=()
+    for _bps_entry; do
+        fill "$_bps_entry"
+        _bps_words+=("$_bps_entry")
+    done
+    set -- "${_bps_words[@]}"
+fi
 
 _bps_file=$1
 _bps_kept=$2
@@ -40,16 +77,16 @@ give() {
 # The kernel still has the variables as they were before bash changed any.
 if [ -r /proc/$$/environ ]; then
     while IFS= read -r -d '' _bps_entry; do
+        case $_bps_kept in
+        *"=${_bps_entry%%=*}="*) fill "$_bps_entry" ;;
+        esac
         case $_bps_entry in
         [!=]*=*) give "$_bps_entry" ;;
         esac
     done < /proc/$$/environ
 fi
 
-if [ ! -r "$_bps_file" ]; then
-    echo "Error: cannot read $_bps_file, which has the variables of the shell that submitted the run." >&2
-    exit 126
-fi
+need "$_bps_file"
 while IFS= read -r -d '' _bps_entry; do
     case $_bps_kept in
     *"=${_bps_entry%%=*}="*) ;;

@@ -26,6 +26,7 @@ from ..pool.session import Session
 from ..rundir.dagfile import submit_paths
 from ..rundir.journal import JOURNAL
 from ..rundir.layout import RESTART_NOTE, find_layout
+from ..rundir.private_files import reserve_record
 from ..rundir.reader import RunReader
 from ..rundir.run import Job, Run
 from ..rundir.run_status import RunStatus, read_status
@@ -173,6 +174,7 @@ def start_again(session: Session, run: Run, only: list[Job] | None = None) -> tu
     with session.off_the_clock():
         warnings = _make_ready(run, only)
     info = send(session, run.layout)
+    reserve_record(run.path, run.name)
     with contextlib.suppress(OSError):
         (run.path / RESTART_NOTE).unlink()
     return info.id, warnings

@@ -16,6 +16,7 @@ FAILURES = "bps_failures"
 FAILURES_COUNTED = "bps_failures_counted"
 """The job attribute that holds `failures_counted`."""
 
+_LOCAL_UNIVERSE = 12
 _IS_HELD = "JobStatus =?= 5"
 _IS_IDLE_OR_RUNNING = "(JobStatus =?= 1 || JobStatus =?= 2)"
 _WAS_IDLE = "LastJobStatus =?= 1"
@@ -100,8 +101,12 @@ def _exits_and_holds() -> str:
     is one ending, so holds by the job's policy are taken off. For example, it
     is 2 after an exit with code 3 and a death by signal 9. Exits that came
     with the end of a glidein are left out.
+
+    The schedd counts no exits in the local universe. Nothing evicts a job
+    there, so each of its starts is taken for an exit.
     """
-    exits = f"(NumJobCompletions ?: 0) - {excused_exits()}"
+    counted = f"(JobUniverse =?= {_LOCAL_UNIVERSE} ? NumShadowStarts : NumJobCompletions)"
+    exits = f"({counted} ?: 0) - {excused_exits()}"
     return f"{exits} + {holds_by_pool()} - {count_of_holds('JobPolicy')}"
 
 

@@ -1,9 +1,8 @@
 """Writing the shell's variables to a run's environment file, and giving them to its DAGMans.
 
-With the setting ``environmentFile``, no ad holds the shell's variables. Each
-job is started by ``etc/launch.sh``, which reads them from the file. So is each
-DAGMan, as a run may have thousands of groups, and as PRE and POST commands
-inherit from it.
+No ad holds the shell's variables, because anyone can read an ad. Each job is
+started by ``etc/launch.sh``, which reads them from the file. So is each DAGMan,
+because PRE and POST commands inherit from it.
 """
 
 from __future__ import annotations
@@ -12,12 +11,12 @@ import os
 import shlex
 import shutil
 import subprocess
-import uuid
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from .. import conventions
-from ..files import read_text
+from ..errors import BadInputError
+from ..files import read_text, write_bytes, write_variables
 from . import environment
 from .guard import deadline_seconds
 
@@ -34,19 +33,8 @@ _ALWAYS_GIVEN_TO_DAGMAN = (
 
 
 def is_used(root: Path) -> bool:
-    """Say whether a run was prepared with ``environmentFile``."""
+    """Say whether a run was prepared with the launcher."""
     return (root / conventions.LAUNCHER).exists()
-
-
-def _write_private(path: Path, data: bytes, mode: int) -> None:
-    """Replace a file in one step. It has its mode from the moment that it exists."""
-    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as stream:
-            stream.write(data)
-        os.replace(temporary, path)
-    finally:
-        temporary.unlink(missing_ok=True)
 
 
 def _wanted_variables(getenv: str) -> dict[str, str]:
@@ -65,21 +53,16 @@ def _fits_in_file(name: str, value: str) -> bool:
     return bool(name) and not environment.is_too_long(name, value)
 
 
-def _earlier_commands(root: Path, settings: Mapping[str, str]) -> str | None:
-    """Return the lines that the user or the site adds to each DAGMan job, or `None` if we cannot ask."""
+def _earlier_commands(root: Path, settings: Mapping[str, str]) -> str:
+    """Return the lines that the user or the site adds to each DAGMan job."""
     name = settings.get(_INSERT_SETTING)
     if name is None:
-        if not shutil.which("condor_config_val"):
-            return None
         variables = {
             key: value for key, value in os.environ.items() if not environment.is_too_long(key, value)
         }
         # It prints nothing to stdout if the setting has no value.
         command = ["condor_config_val", _INSERT_SETTING]
-        try:
-            answer = subprocess.run(command, capture_output=True, env=variables, timeout=deadline_seconds())
-        except subprocess.TimeoutExpired:  # Its configuration may come from a script, or a stalled disk.
-            return None
+        answer = subprocess.run(command, capture_output=True, env=variables, timeout=deadline_seconds())
         name = os.fsdecode(answer.stdout).strip()
     return read_text(root / name) if name else ""
 
@@ -94,33 +77,47 @@ def _write_dagman_starter(root: Path, dagman: str, withheld: Iterable[str]) -> P
         os.path.abspath(dagman),
     ]
     path = root / _DAGMAN_STARTER
-    _write_private(path, os.fsencode(f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n'), 0o700)
+    write_bytes(path, os.fsencode(f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n'), 0o700)
+    if not os.access(path, os.X_OK):
+        raise BadInputError(
+            f"Nothing was submitted. The file system of {root} lets no program run, so DAGMan cannot get your"
+            " shell's variables in private. Move the directory to another, and run bps restart on it."
+        )
     return path
 
 
 def _settings_for_dagman(
     root: Path, settings: Mapping[str, str], in_file: Mapping[str, str], in_ad: Iterable[str]
 ) -> dict[str, str]:
-    """Return the settings that have the launcher start each DAGMan of a run.
-
-    Where that cannot be done there are none, and each DAGMan's ad has the
-    variables, as it does without the file.
-    """
+    """Return the settings that have the launcher start each DAGMan of a run."""
     dagman = shutil.which("condor_dagman")
-    earlier_commands = _earlier_commands(root, settings)
-    if dagman is None or earlier_commands is None:
+    if dagman is None:  # The submission is refused for that.
         return {}
     # A job with a getenv of its own still takes DAGMan's variables, and some would keep it from starting.
     starter = _write_dagman_starter(root, dagman, withheld=environment.obstacles(in_file))
-    if not os.access(starter, os.X_OK):  # The file system lets no program run.
-        return {}
 
     executable = str(starter).replace("$", "$(DOLLAR)")
     names = [name for name in in_ad if name.isascii() and name.isidentifier()]
     getenv = ", ".join(["CONDOR_CONFIG", "_CONDOR_*", *names])
-    commands = f"executable = {executable}\ngetenv = {getenv}\n{earlier_commands}"
-    _write_private(root / _DAGMAN_COMMANDS, commands.encode(errors="surrogateescape"), 0o600)
+    commands = f"executable = {executable}\ngetenv = {getenv}\n{_earlier_commands(root, settings)}"
+    write_bytes(root / _DAGMAN_COMMANDS, commands.encode(errors="surrogateescape"))
     return {_INSERT_SETTING: _DAGMAN_COMMANDS}
+
+
+def _write(root: Path, getenv: str) -> dict[str, str]:
+    """Write the variables that ``getenv`` selects to a run's environment file, and return them."""
+    in_file = {name: value for name, value in _wanted_variables(getenv).items() if _fits_in_file(name, value)}
+    write_variables(root / conventions.ENVIRONMENT_FILE, in_file)
+    return in_file
+
+
+def write_if_missing(root: Path, getenv: str) -> None:
+    """Give a prepared run its environment file, so that its jobs can be run by hand.
+
+    The payload of a batch submission keeps the file of its control run.
+    """
+    if is_used(root) and not (root / conventions.ENVIRONMENT_FILE).exists():
+        _write(root, getenv)
 
 
 def refresh(root: Path, settings: Mapping[str, str], getenv: str) -> tuple[set[str], dict[str, str]]:
@@ -142,9 +139,6 @@ def refresh(root: Path, settings: Mapping[str, str], getenv: str) -> tuple[set[s
     settings : `dict` [`str`, `str`]
         Further settings with which to submit the DAG.
     """
-    wanted = _wanted_variables(getenv)
-    in_file = {name: value for name, value in wanted.items() if _fits_in_file(name, value)}
-    entries = "".join(f"{name}={value}\0" for name, value in in_file.items())
-    _write_private(root / conventions.ENVIRONMENT_FILE, os.fsencode(entries), 0o600)
-    in_ad = [name for name in wanted if name not in in_file]
+    in_file = _write(root, getenv)
+    in_ad = [name for name in _wanted_variables(getenv) if name not in in_file]
     return set(in_file), _settings_for_dagman(root, settings, in_file, in_ad)

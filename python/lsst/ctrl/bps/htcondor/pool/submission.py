@@ -10,6 +10,7 @@ from __future__ import annotations
 import logging
 import os
 import shlex
+import subprocess
 import time
 import uuid
 from collections.abc import Mapping
@@ -125,9 +126,9 @@ def _refresh_environment_file(root: Path, settings: Mapping[str, str]) -> tuple[
     """Call `environment_file.refresh`, and turn its failure into a message."""
     try:
         return environment_file.refresh(root, settings, settings.get(GETENV_SETTING, ""))
-    except OSError as error:
+    except (OSError, subprocess.TimeoutExpired) as error:
         raise PluginError(
-            f"Nothing was submitted, as your shell's variables could not be saved in {root}: {error}."
+            f"Nothing was submitted, as your shell's variables could not be set up in {root}: {error}."
             f" When that is fixed, run: bps restart --id {shlex.quote(str(root))}"
         ) from None
 

@@ -13,7 +13,7 @@ from ..conventions import RUN_DIR_MACRO
 from ..dag import names, quoting
 from ..dag.quoting import Macro
 from ..errors import BadInputError
-from . import launcher, shell_mode, start_limits, yaml_values
+from . import launcher, shell_mode, shell_variables, start_limits, yaml_values
 from .file_transfer import Transfers, local_path, submit_path
 from .label_settings import LabelSettings
 from .placeholders import EARLIER_STARTS, Expander, Piece, Variable
@@ -21,16 +21,12 @@ from .run_context import Context
 
 _RUN_DIR = Macro(f"$({RUN_DIR_MACRO})")
 _EXECUTABLE_MACRO = "bps.executable"
+_WHOLE_PATH = Macro(f"$Ff({_EXECUTABLE_MACRO})")
 
 
-def _environment_value(name: str) -> str | None:
-    """Return a variable of the submitting shell, or `None` if it is not set.
-
-    Our files are written as UTF-8, with any other bytes kept. The value is
-    decoded in that same way, so the job gets the same bytes in any locale.
-    """
-    value = os.environb.get(name.encode())
-    return None if value is None else value.decode("utf-8", errors="surrogateescape")
+def _has_variables(words: Iterable[Iterable[Piece]]) -> bool:
+    """Say whether any word refers to a variable of the shell."""
+    return any(isinstance(piece, Variable) for word in words for piece in word)
 
 
 def commands_to_keep_semicolons(commands: Mapping[str, str]) -> dict[str, str]:
@@ -51,10 +47,17 @@ class CommandLine:
     """Turns one job's command and files into submit commands."""
 
     def __init__(
-        self, context: Context, settings: LabelSettings, job: GenericWorkflowJob, transfers: Transfers
+        self,
+        context: Context,
+        settings: LabelSettings,
+        start: launcher.Start,
+        job: GenericWorkflowJob,
+        transfers: Transfers,
     ) -> None:
         self._context = context
         self._settings = settings
+        self._start = start
+        self._of_user = start.taken_over
         self._job = job
         self._transfers = transfers
         self._expander = Expander(transfers.location_in_job, settings.lookup.get)
@@ -64,63 +67,93 @@ class CommandLine:
         self.longest_safe_value = 0
         """How long the value of each macro may be, with the job sure to start. `submit_commands` sets it."""
 
-    def submit_commands(self, job_values: Mapping[str, object], use_launcher: bool) -> dict[str, str]:
+    def submit_commands(self, job_values: Mapping[str, object]) -> dict[str, str]:
         """Return the submit commands, given the values of each ``{name}``.
 
-        With ``use_launcher``, a job that inherits the shell's variables gets
-        them from the run's environment file.
+        The user's own commands for the program, its arguments, its variables
+        and its inputs are among them, in place of ours.
         """
         arguments = self._expander.words(yaml_values.text("arguments", self._job.arguments), job_values)
-        environment = self._environment()
+        variables = self._environment()
         template = self._settings.shell_template
-
         if template is None:
-            if environment and not self._settings.htcondor_sets_environment:
+            if variables and not self._settings.htcondor_sets_environment:
                 self._context.warn(
                     "bpsUseHTCEnvironment: false needs bpsMakeCommand: false, so it is ignored."
                 )
-            if use_launcher:
-                commands = self._run_by_launcher(arguments, own_variables=environment)
-            else:
-                commands = self._run_directly(arguments)
-        elif self._settings.htcondor_sets_environment:
-            commands = self._run_in_shell(template, arguments, exports={})
+            program, transfer = self._program()
+            path = self._find_program(program, transfer)
         else:
-            commands = self._run_in_shell(template, arguments, exports=environment)
-            environment = {}
+            exports = {} if self._settings.htcondor_sets_environment else variables
+            arguments = [["-c"], [*self._script(template, arguments, exports)]]
+            path, transfer = "/bin/bash", False
+            variables = {} if exports else variables
 
-        assignments = {name: self._filled([f"{name}=", *value]) for name, value in environment.items()}
+        if "transfer_executable" in self._of_user:
+            transfer = launcher.is_true(self._of_user["transfer_executable"]) and self._start.carries_files
+        arguments = [] if "arguments" in self._of_user else list(map(shell_variables.in_argument, arguments))
+        assignments = {
+            name: shell_variables.in_environment(self._context, [f"{name}=", *value])
+            for name, value in variables.items()
+            if "environment" not in self._of_user
+        }
+        has_values = _has_variables([*arguments, *assignments.values()])
+        if self._start.from_file or has_values:
+            commands = self._run_by_launcher(path, transfer, arguments, assignments, has_values)
+        else:
+            commands = self._run_directly(path, transfer, arguments)
         self._check_size(assignments)
-        if assignments:
-            commands["environment"] = self._spell_words(assignments.values())
+
+        if assignments or "environment" in self._of_user:
+            commands["environment"] = self._of_user.get(
+                "environment", self._spell_words(assignments.values())
+            )
+        if self._start.from_file:
+            commands["getenv"] = launcher.GETENV
+        elif template is None or "getenv" in self._of_user:
+            commands["getenv"] = self._of_user.get("getenv", "true")
         # This comes last, because each <FILE:name> above may have added a file.
         return commands | self._transfers.submit_commands()
 
     def node_script_words(self, setting: str, line: object) -> str:
         """Spell ``preCmdline`` or ``postCmdline`` as arguments of the node script."""
+        context = self._context
         expander = Expander(self._transfers.location_on_submit_machine, self._settings.lookup.get)
         words = expander.words(yaml_values.text(setting, line), self._job.cmdvals)
-        texts = [self._as_text(word) for word in words]
-        if texts and "/" in texts[0]:
-            texts[0] = os.path.abspath(texts[0])
+        if not words:
+            return ""
+        program = shell_variables.in_path(words[0])
+        texts = [os.path.abspath(program) if "/" in program else program]
+        arguments = list(map(shell_variables.in_argument, words[1:]))
+        for word in arguments:
+            texts.append(
+                shell_variables.in_path(shell_variables.for_launcher(context, piece) for piece in word)
+            )
+        if _has_variables(arguments):
+            launcher.add_script(context.plan)
+            script, values = (
+                f"{context.root}/{name}" for name in (conventions.LAUNCHER, context.plan.values_file)
+            )
+            texts = [conventions.LAUNCHER_SHELL[0], *launcher.words(script, None, values, ()), *texts]
 
         spelled = []
         for text in texts:
-            relative = self._context.relative_to_run(text)
+            relative = context.relative_to_run(text)
             if relative is None:
                 spelled.append(quoting.script_word(text))
             else:
                 spelled.append(quoting.script_path_in_run(relative))
-        if spelled:
-            start_limits.check_script(setting, spelled, self._context.inherited_size)
+        start_limits.check_script(setting, spelled, context.inherited_size)
         return " ".join(spelled)
 
-    def _size_of(self, word: Iterable[str | Macro]) -> int:
+    def _size_of(self, word: Iterable[Piece]) -> int:
         """Return the bytes of a word. The macro of a ``{name}`` is counted, but not measured."""
         size = 0
         for piece in word:
             if isinstance(piece, str):
                 size += start_limits.size_of(piece)
+            elif isinstance(piece, Variable):
+                size += start_limits.size_of(shell_variables.value_of(piece.name) or "")
             elif piece == EARLIER_STARTS:
                 size += 1
             else:
@@ -129,7 +162,7 @@ class CommandLine:
                     size += len(names.node_name(self._job.name))
         return size
 
-    def _check_size(self, assignments: Mapping[str, list[str | Macro]]) -> None:
+    def _check_size(self, assignments: Mapping[str, list[Piece]]) -> None:
         """Refuse the job if its arguments and its variables are too large to start it with."""
         in_shell = self._settings.shell_template is not None
         inherited = 0 if in_shell else self._context.inherited_size
@@ -137,75 +170,77 @@ class CommandLine:
         spare = start_limits.check_job(self._argument_sizes, variable_sizes, inherited, in_shell)
         self.longest_safe_value = spare // max(1, self._varying_macros)
 
-    def _run_directly(self, arguments: list[list[Piece]]) -> dict[str, str]:
+    def _run_directly(self, path: str, transfer: bool, arguments: list[list[Piece]]) -> dict[str, str]:
         """Return the commands with which HTCondor starts the job's own program."""
-        program, transfer = self._program()
-        path = self._find_program(program, transfer)
-        if "/" not in path:
+        first_words: list[list[Piece]] = []
+        if "executable" in self._of_user:
+            commands = {"executable": self._of_user["executable"]}
+        elif "/" not in path:
             # HTCondor does not search the worker's PATH, but env does.
-            arguments = [[path], *arguments]
-            path = "/usr/bin/env"
-            transfer = False
-        return self._executable_commands(path, transfer) | {
-            "arguments": self._spell_arguments(arguments),
-            "getenv": "true",
+            first_words, transfer = [[path]], False
+            commands = {"executable": "/usr/bin/env"}
+        elif transfer or self._context.relative_to_run(path) is None:
+            commands = {"executable": self._transfers.submit_path(path)}
+        else:
+            # The path is relative, so that the run can move. But the worker would
+            # look for it in the job's scratch directory. $Ff() makes it absolute
+            # at the moment when the job is submitted.
+            commands = {_EXECUTABLE_MACRO: submit_path(self._context, path), "executable": _WHOLE_PATH.text}
+        return commands | {
+            "transfer_executable": str(transfer).lower(),
+            "arguments": self._spell_arguments([*first_words, *arguments]),
         }
 
-    def _run_by_launcher(self, arguments: list[list[Piece]], own_variables: Iterable[str]) -> dict[str, str]:
-        """Return the commands with which HTCondor starts the launcher, which runs the program."""
-        program, transfer = self._program()
-        path = self._find_program(program, transfer)
-        if transfer and "/" in path:
-            path = "./" + self._transfers.add_input(path)
-        # These are carried even if the file system is shared, as the job may run under another account.
-        script = self._transfers.add_input(f"{self._context.root}/{conventions.LAUNCHER}")
-        file = self._transfers.add_input(f"{self._context.root}/{conventions.ENVIRONMENT_FILE}")
-        first_words: list[list[Piece]] = [[word] for word in launcher.words(script, file, own_variables)]
-        relative = self._context.relative_to_run(path)
-        if relative is not None:
-            # Spelled like this, it follows the run directory when that is moved.
-            path = f"{self._context.root}/{relative}"
-        return {
-            "executable": conventions.LAUNCHER_SHELL[0],
-            "transfer_executable": "false",
-            "arguments": self._spell_arguments([*first_words, [path], *arguments]),
-            "getenv": launcher.GETENV,
-        }
-
-    def _executable_commands(self, path: str, transfer: bool) -> dict[str, str]:
-        """Return the commands that name the program to HTCondor."""
-        spelled = submit_path(self._context, path)
-        if transfer:
-            return {"executable": spelled, "transfer_executable": "true"}
-        if self._context.relative_to_run(path) is None:
-            return {"executable": spelled, "transfer_executable": "false"}
-        # The path is relative, so that the run can move. But the worker would
-        # look for it in the job's scratch directory. $Ff() makes it absolute
-        # at the moment when the job is submitted.
-        return {
-            _EXECUTABLE_MACRO: spelled,
-            "executable": f"$Ff({_EXECUTABLE_MACRO})",
-            "transfer_executable": "false",
-        }
-
-    def _run_in_shell(
-        self, template: str, arguments: list[list[Piece]], exports: Mapping[str, list[Piece]]
+    def _run_by_launcher(
+        self, path: str, transfer: bool, arguments: list[list[Piece]], own: Iterable[str], has_values: bool
     ) -> dict[str, str]:
-        """Return the commands with which HTCondor starts bash, which runs the program."""
+        """Return the commands with which HTCondor starts the launcher, which runs the program."""
+        context, transfers = self._context, self._transfers
+        self._start.check_launcher_fits()
+        launcher.add_script(context.plan)
+        commands = {"executable": conventions.LAUNCHER_SHELL[0], "transfer_executable": "false"}
+
+        program: list[Piece]
+        if "executable" in self._of_user:  # It may have macros, which only HTCondor can expand.
+            commands[_EXECUTABLE_MACRO] = self._of_user["executable"]
+            program = [_WHOLE_PATH]
+            if transfer:
+                transfers.add_spelled_input(self._of_user["executable"])
+                program = ["./", Macro(f"$Fnx({_EXECUTABLE_MACRO})")]
+        elif transfer and "/" in path:
+            program = ["./" + transfers.add_input(path)]
+        else:
+            # Spelled from the root, a path follows the run directory when that is moved.
+            relative = context.relative_to_run(path)
+            program = [path if relative is None else f"{context.root}/{relative}"]
+
+        def in_job(name: str) -> str:
+            # They are carried even if the file system is shared, as the job may run under another account.
+            return transfers.add_input(f"{context.root}/{name}")
+
+        if "environment" in self._of_user:
+            own = launcher.variable_names(self._of_user["environment"])
+        first_words = launcher.words(
+            in_job(conventions.LAUNCHER),
+            in_job(conventions.ENVIRONMENT_FILE) if self._start.from_file else None,
+            in_job(context.plan.values_file) if has_values else None,
+            own,
+        )
+        words: list[list[Piece]] = [[word] for word in first_words]
+        return commands | {"arguments": self._spell_arguments([*words, program, *arguments])}
+
+    def _script(
+        self, template: str, arguments: list[list[Piece]], exports: Mapping[str, list[Piece]]
+    ) -> list[str | Macro]:
+        """Return the script with which bash runs the program in shell mode."""
         program, transfer = self._program()
         is_plain_path = len(program) == 1 and "/" in str(program[0])
         if transfer:
-            name_in_scratch = self._transfers.add_input(self._find_program(program, transfer))
-            program = [f"./{name_in_scratch}"]
+            program = ["./" + self._transfers.add_input(self._find_program(program, transfer))]
         elif is_plain_path:
             uri = str(program[0])
             program = [local_path(uri) or uri]
-        script = shell_mode.job_script(template, self._expander, [program, *arguments], exports)
-        return {
-            "executable": "/bin/bash",
-            "transfer_executable": "false",
-            "arguments": self._spell_arguments([["-c"], script]),
-        }
+        return shell_mode.job_script(template, self._expander, [program, *arguments], exports)
 
     def _program(self) -> tuple[list[Piece], bool]:
         """Return the job's program, and whether HTCondor carries it to the worker."""
@@ -213,11 +248,13 @@ class CommandLine:
         if executable is None or not (executable.src_uri or executable.name):
             raise BadInputError("It has no executable. Give it a command to run.")
         program = self._expander.text(str(executable.src_uri or executable.name))
+        if executable.transfer_executable and not self._start.carries_files:
+            return [self._find_program(program, transfer=True)], False
         return program, executable.transfer_executable
 
     def _find_program(self, program: list[Piece], transfer: bool) -> str:
         """Return the program's absolute path, or its name if this machine lacks it."""
-        uri = self._as_text(program)
+        uri = shell_variables.in_path(program)
         is_file_to_carry = transfer and os.path.isfile(uri)
         if "/" in uri or is_file_to_carry:
             path = local_path(uri) or uri
@@ -240,32 +277,6 @@ class CommandLine:
             variables[name] = self._expander.text(quoting.one_line(text))
         return variables
 
-    def _fill_variable(self, piece: Piece) -> str | Macro:
-        """Replace a variable by its value in the submitting shell. Other pieces stay."""
-        if not isinstance(piece, Variable):
-            return piece
-        value = _environment_value(piece.name)
-        if piece.default is not None:
-            return value or piece.default
-        if value is None:
-            self._context.warn(
-                f"The environment variable {piece.name} is not set, so jobs get empty text for it."
-            )
-        return value or ""
-
-    def _filled(self, word: Iterable[Piece]) -> list[str | Macro]:
-        """Return a word with its variables replaced."""
-        return [self._fill_variable(piece) for piece in word]
-
-    def _as_text(self, word: Iterable[Piece]) -> str:
-        """Return a word whose whole value has to be known now."""
-        texts = []
-        for piece in self._filled(word):
-            if isinstance(piece, Macro):
-                raise BadInputError("<WMS:attemptNum> is known only in arguments and environment. Remove it.")
-            texts.append(piece)
-        return "".join(texts)
-
     def _with_run_dir_macro(self, text: str) -> list[str | Macro]:
         """Replace the run directory by a macro, which a restart updates if the run has moved."""
         before, *paths_in_run = text.split(self._context.root + "/")
@@ -274,18 +285,25 @@ class CommandLine:
             pieces += [_RUN_DIR, "/" + path]
         return pieces
 
-    def _spell_arguments(self, words: Iterable[Iterable[Piece]]) -> str:
+    def _spell_arguments(self, words: list[list[Piece]]) -> str:
         """Spell the value of the submit command ``arguments``, and note their sizes."""
-        filled_words = [self._filled(word) for word in words]
-        self._argument_sizes = [self._size_of(word) for word in filled_words]
-        return self._spell_words(filled_words)
+        self._argument_sizes = [self._size_of(word) for word in words]
+        of_user = self._of_user.get("arguments")
+        if of_user is None:
+            return self._spell_words(words)
+        if not words:
+            return of_user
+        return f'{self._spell_words(words)[:-1]} {launcher.as_further_words(of_user)}"'
 
-    def _spell_words(self, words: Iterable[Iterable[str | Macro]]) -> str:
+    def _spell_words(self, words: Iterable[Iterable[Piece]]) -> str:
         """Spell the value of the submit command ``arguments`` or ``environment``."""
         movable_words = []
         for word in words:
             pieces: list[str | Macro] = []
             for piece in word:
-                pieces += self._with_run_dir_macro(piece) if isinstance(piece, str) else [piece]
+                if isinstance(piece, str):
+                    pieces += self._with_run_dir_macro(piece)
+                else:
+                    pieces.append(shell_variables.for_launcher(self._context, piece))
             movable_words.append(pieces)
         return quoting.words(movable_words)

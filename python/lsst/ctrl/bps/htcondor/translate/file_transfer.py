@@ -12,8 +12,12 @@ from lsst.ctrl.bps import GenericWorkflowFile
 from ..conventions import TOP_MACRO
 from ..dag import names, quoting
 from ..errors import BadInputError
+from . import shell_variables
+from .launcher import Start
+from .placeholders import variables_in
 from .run_context import Context
 
+_TOP = f"$({TOP_MACRO})"
 _URL = re.compile(r"[A-Za-z][\w+.-]*://")
 # HTCondor's lists of files have no quoting, so an item cannot hold a comma, a
 # dollar, a backslash or a double quote, and cannot end in a space.
@@ -34,14 +38,15 @@ def submit_path(context: Context, path: str) -> str:
     relative = context.relative_to_run(path)
     if relative is None:
         return quoting.literal(path)
-    return f"$({TOP_MACRO}){quoting.literal(relative)}"
+    return _TOP + quoting.literal(relative)
 
 
 def _source(file: GenericWorkflowFile) -> str:
     """Return where a file is, or where an output is to go."""
     if not file.src_uri:
         raise BadInputError(f"The file {file.name!r} has no location. Give it a src_uri.")
-    return str(file.src_uri)
+    uri = str(file.src_uri)
+    return shell_variables.in_path(variables_in(uri)) if "<ENV:" in uri else uri
 
 
 def _name_for_list(name: str) -> str:
@@ -65,15 +70,19 @@ class Transfers:
         self,
         context: Context,
         use_shared: bool,
+        start: Start,
         inputs: Sequence[GenericWorkflowFile],
         outputs: Sequence[GenericWorkflowFile],
     ) -> None:
         self._context = context
         self._use_shared = use_shared
+        self._start = start
         self._files = {file.name: file for file in (*inputs, *outputs)}
         # From a name in the scratch directory to the location, as a submit file spells it.
         self._inputs: dict[str, str] = {}
         self._outputs: dict[str, str] = {}
+        # The inputs that the user's own commands name.
+        self._spelled_inputs = [start.user_commands.get("transfer_input_files", "")]
         # From bps's name of a file to its name in the scratch directory.
         self._scratch_names: dict[str, str] = {}
 
@@ -89,6 +98,29 @@ class Transfers:
         is_used_in_place = self._use_shared and file.job_shared
         return bool(file.wms_transfer and not is_used_in_place)
 
+    def submit_path(self, path: str) -> str:
+        """Spell a path for a command that HTCondor reads from the job's ``initialdir``."""
+        spelled = submit_path(self._context, path)
+        if not (self._start.needs_whole_paths and spelled.startswith(_TOP)):
+            return spelled
+        if not _LIST_ITEM.fullmatch(self._context.root):
+            raise BadInputError(
+                f"With initialdir or preserve_relative_paths in profile.condor, HTCondor cannot carry files"
+                f" from {self._context.root!r}. Set a submitPath with no ',' or '$'."
+            )
+        return f"$Ff({TOP_MACRO})/{spelled.removeprefix(_TOP)}"
+
+    def _in_place(self, uri: str) -> str:
+        """Return where a job finds a file that HTCondor is meant to carry, and cannot."""
+        path = local_path(uri)
+        if path is None:
+            raise BadInputError(
+                "HTCondor carries no files for it, as profile.condor has 'universe: local' or"
+                f" 'should_transfer_files: NO'. Give the path of {os.path.basename(urlsplit(uri).path)!r},"
+                " and not a URL."
+            )
+        return path
+
     def _link_to(self, path: str) -> str:
         """Plan a link with a harmless name to a file, and return the link's path."""
         # A stand-in name ends in a hash, which keeps files of one base name apart.
@@ -99,7 +131,9 @@ class Transfers:
         return f"{self._context.root}/{link}"
 
     def add_input(self, uri: str) -> str:
-        """Have a file carried to the job, and return its name in the scratch directory."""
+        """Have a file carried to the job, and return where the job finds it."""
+        if not self._start.carries_files:
+            return self._in_place(uri)
         path = local_path(uri)
         if path is None:
             name = os.path.basename(uri.rstrip("/"))
@@ -108,19 +142,23 @@ class Transfers:
             if not _LIST_ITEM.fullmatch(self._context.relative_to_run(path) or path):
                 path = self._link_to(path)
             name = os.path.basename(path)
-            location = submit_path(self._context, path)
+            location = self.submit_path(path)
         _reserve(self._inputs, name, location)
         return name
 
+    def add_spelled_input(self, location: str) -> None:
+        """Have a file carried to the job, given as a submit file spells it."""
+        self._spelled_inputs.append(location)
+
     def _add_output(self, uri: str) -> str:
-        """Have a file carried back, and return its name in the scratch directory."""
+        """Have a file carried back, and return where the job writes it."""
         path = local_path(uri)
-        name = _name_for_list(os.path.basename(path or uri))
         if path:
             self._context.plan.directories.add(os.path.dirname(path))
-            location = submit_path(self._context, path)
-        else:
-            location = quoting.literal(uri)
+        if not self._start.carries_files:
+            return self._in_place(uri)
+        name = _name_for_list(os.path.basename(path or uri))
+        location = self.submit_path(path) if path else quoting.literal(uri)
         _reserve(self._outputs, name, location)
         return name
 
@@ -162,7 +200,14 @@ class Transfers:
 
     def submit_commands(self) -> dict[str, str]:
         """Return the submit commands that move the files."""
-        commands = {"transfer_input_files": ",".join(self._inputs.values())}
+        if not self._start.carries_files:
+            return {"should_transfer_files": "NO"}
+        inputs = filter(None, [*self._inputs.values(), *self._spelled_inputs])
+        commands = {
+            "should_transfer_files": "YES",
+            "when_to_transfer_output": "ON_EXIT_OR_EVICT",
+            "transfer_input_files": ",".join(inputs),
+        }
         if not self._outputs:
             # Without an empty list, HTCondor brings back every new file.
             return commands | {"transfer_output_files": '""'}

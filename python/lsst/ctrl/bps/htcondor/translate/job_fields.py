@@ -135,8 +135,6 @@ def field_commands(job: GenericWorkflowJob, settings: LabelSettings) -> dict[str
     commands = {
         "universe": "vanilla",
         **_output_commands(settings),
-        "should_transfer_files": "YES",
-        "when_to_transfer_output": "ON_EXIT_OR_EVICT",
         "My.bps_job_name": '"$(JOB)"',
         "My.bps_job_label": quoting.attribute(summary_label(job.label)),
         **_optional_commands(job, settings),

@@ -74,7 +74,7 @@ class _Kind:
     user_commands: dict[str, str]
     """The user's own commands, which no job overrides."""
 
-    uses_launcher: bool
+    start: launcher.Start
     description: Description
     options: NodeOptions
 
@@ -168,7 +168,7 @@ class JobTranslator:
         options = kind.options
         if job.pre_cmdline or job.post_cmdline or options.pre or options.post:
             filled = job_fields.with_references_filled(job, kind.settings)
-            command_line = self._command_line(job, files, kind.settings)
+            command_line = self._command_line(job, files, kind.settings, kind.start)
             options = job_fields.node_options(filled, kind.settings, command_line)
 
         self.job_counts[kind.label] += 1
@@ -187,8 +187,8 @@ class JobTranslator:
         overrides = _macro_overrides(job, files, kind)
         if overrides is None or len(node) > kind.longest_safe_value:
             overrides = []
-            command_line = self._command_line(job, files, kind.settings)
-            own_commands |= command_line.submit_commands(job.cmdvals, kind.uses_launcher)
+            command_line = self._command_line(job, files, kind.settings, kind.start)
+            own_commands |= command_line.submit_commands(job.cmdvals)
         if (
             job.request_memory != first_job.request_memory
             or job.request_disk != first_job.request_disk
@@ -235,13 +235,10 @@ class JobTranslator:
         policy = learning.with_learning(context, job, policy, settings, user_commands)
         user_commands |= learning.requirements(policy, user_commands)
 
-        inherits_variables = settings.shell_template is None
-        uses_launcher = (
-            context.environment_file and inherits_variables and launcher.can_start(context, user_commands)
-        )
-        if uses_launcher:
-            # It can only be "true", which is what the launcher stands in for.
-            user_commands.pop("getenv", None)
+        in_shell = settings.shell_template is not None
+        start = launcher.Start.read(user_commands, context.environment_file, in_shell)
+        for key in start.taken_over:
+            del user_commands[key]
 
         # The macros are defined first, and the command line then refers to them.
         commands: dict[str, str] = {}
@@ -252,11 +249,11 @@ class JobTranslator:
                 commands[argument.macro] = str(argument.first_value)
                 job_values[argument.name] = quoting.Macro(f"$({argument.macro})")
 
-        command_line = self._command_line(job, files, settings)
+        command_line = self._command_line(job, files, settings, start)
         requests = resource_requests.request_commands(context, job, settings, policy.ladder)
         has_memory = resource_requests.MEMORY_BASE_COMMAND in requests
         commands |= job_fields.field_commands(job, settings)
-        commands |= command_line.submit_commands(job_values, uses_launcher)
+        commands |= command_line.submit_commands(job_values)
         longest_safe_value = command_line.longest_safe_value
         if any(value.macro and len(str(value.first_value)) > longest_safe_value for value in argument_values):
             # Even this job may be too large, and so may any that has its values.
@@ -279,7 +276,7 @@ class JobTranslator:
             settings=settings,
             ladder=policy.ladder,
             user_commands=user_commands,
-            uses_launcher=uses_launcher,
+            start=start,
             description=description,
             options=job_fields.node_options(job, settings, command_line),
         )
@@ -291,10 +288,12 @@ class JobTranslator:
             self._settings[key] = read_label_settings(Lookup(self._context.config, *key), job.label)
         return self._settings[key]
 
-    def _command_line(self, job: GenericWorkflowJob, files: _Files, settings: LabelSettings) -> CommandLine:
+    def _command_line(
+        self, job: GenericWorkflowJob, files: _Files, settings: LabelSettings, start: launcher.Start
+    ) -> CommandLine:
         inputs, outputs = files
-        transfers = Transfers(self._context, settings.use_shared, inputs, outputs)
-        return CommandLine(self._context, settings, job, transfers)
+        transfers = Transfers(self._context, settings.use_shared, start, inputs, outputs)
+        return CommandLine(self._context, settings, start, job, transfers)
 
     def _new_submit_path(self, label: object) -> str:
         """Return the path of a label's next submit file: ``isr.sub``, then ``isr@2.sub``."""

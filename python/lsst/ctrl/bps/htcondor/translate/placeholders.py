@@ -179,3 +179,8 @@ class Expander:
                 )
             words.append(self._put_back(_without_quotes(match[0])))
         return words
+
+
+def variables_in(path: str) -> list[Piece]:
+    """Return the pieces of a file's location, which may refer to variables but to no other file."""
+    return Expander(lambda name: f"<FILE:{name}>", lambda name: None).text(path)

@@ -40,12 +40,15 @@ def read_template(lookup: Lookup) -> str:
     return template.strip()
 
 
-def _quoted(word: Iterable[Piece]) -> list[Piece]:
+def _quoted(word: Iterable[Piece], may_be_unset: bool) -> list[Piece]:
     """Quote a word so that bash expands its variables, and nothing else."""
     pieces: list[Piece] = []
     for piece in word:
         if isinstance(piece, Variable):
-            pieces.append(f'"{piece}"')
+            # With a question mark, bash ends the job at a variable that is not set, and names it.
+            pieces.append(
+                f'"{piece}"' if may_be_unset or piece.default is not None else f'"${{{piece.name}?}}"'
+            )
         elif isinstance(piece, Macro):
             pieces.append(piece)
         elif piece:
@@ -59,7 +62,7 @@ def _command_text(words: Iterable[list[Piece]]) -> list[Piece]:
     for word in words:
         if pieces:
             pieces.append(" ")
-        pieces += _quoted(word)
+        pieces += _quoted(word, may_be_unset=False)
     return pieces
 
 
@@ -67,7 +70,7 @@ def _exports_text(variables: Mapping[str, list[Piece]]) -> list[Piece]:
     """Return the statements that set variables, such as ``export A='a b';``."""
     pieces: list[Piece] = []
     for name, value in variables.items():
-        pieces += [f"export {name}=", *_quoted(value), "; "]
+        pieces += [f"export {name}=", *_quoted(value, may_be_unset=True), "; "]
     return pieces
 
 

@@ -143,7 +143,7 @@ def _add_provisioning(context: Context, provisioning: Provisioning, submit_direc
     service = context.plan.dag.service
     if service is None:
         return
-    if context.environment_file and (getenv or "true").lower() == "true":
+    if context.environment_file and launcher.is_true(getenv or "true"):
         service.description.commands |= launcher.local_commands(PROVISIONING_SCRIPT)
     elif getenv is not None:
         service.description.commands["getenv"] = getenv
@@ -189,7 +189,7 @@ def plan_run(
     )
 
     plan.config = dagman_config(lookup, context.warn)
-    context.environment_file = lookup.flag(launcher.SETTING)
+    context.environment_file = lookup.flag(launcher.SETTING, default=True)
     if context.environment_file:
         launcher.add_script(plan)
     provisioning = None
@@ -202,13 +202,12 @@ def plan_run(
 
     # A control workflow shares the directory with the one that it prepares.
     submit_directory = "submit/ctrl" if workflow.name.endswith(conventions.CONTROL_SUFFIX) else "submit"
+    plan.values_file = f"{submit_directory}/{conventions.VALUES_FILE}"
     translator = JobTranslator(context, submit_directory)
     graph.add_nodes(dag, workflow, translator)
     dag.final = graph.final_job(workflow, translator)
     if not translator.job_counts:
         raise BadInputError(f"The workflow {workflow.name!r} has no jobs, so there is nothing to submit.")
-    if not context.environment_file:
-        launcher.warn_of_large_queue_log(context, dag, translator.job_counts.total())
 
     dag.attrs = {**workflow.run_attrs, **attrs, **_run_attributes(dag, workflow, translator)}
     for name, value in dag.attrs.items():
