@@ -23,7 +23,7 @@ from .output_reading import read_job_errors
 from .pruning import Pruning
 from .selection import Selected, names_all_failures, runs_quanta
 
-_QUANTUM_ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_QUANTUM_ID = re.compile(r"[0-9a-f-]+")
 
 
 def read_quantum_graph(run: Run) -> PredictedQuantumGraph:
