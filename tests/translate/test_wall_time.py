@@ -35,44 +35,62 @@ def section(written):
 
 
 @pytest.mark.parametrize(
-    "written", ['"10:00:00"', "'30:00'", '"3600"', "1-00:00:00", "2-12", "01:00:00", "45", "UNLIMITED"]
+    "written",
+    [
+        '"10:00:00"',
+        "'30:00'",
+        "2-12",
+        "UNLIMITED",
+        "10:00:00",
+        "1:00:00",
+        "30:00",
+        "0600",
+        "3600",
+        "600",
+        "45",
+    ],
 )
-def test_a_time_with_one_meaning_is_passed_on_in_silence(prepare, written):
+def test_a_time_reaches_slurm_as_it_was_written(prepare, written):
     assert prepare(section(written)) == (written.strip("\"'"), [])
 
 
-@pytest.mark.parametrize(
-    ("written", "number"), [("10:00:00", 36000), ("1:00:00", 3600), ("30:00", 1800), ("0600", 384)]
-)
-def test_an_unquoted_time_reaches_slurm_as_it_was_written(prepare, written, number):
-    time, (warning,) = prepare(section(written))
-    assert time == written
-    assert f"YAML read it as the number {number}. Slurm gets {written}," in warning
-
-
-def test_a_bare_number_is_passed_on_with_what_slurm_makes_of_it(prepare):
-    time, (warning,) = prepare(section("3600"))
-    assert time == "3600"
-    assert "Slurm reads as 3600 minutes" in warning
-    assert '"3600" or "1:00:00"' in warning
-
-
+@pytest.mark.parametrize("written", ["1:00:00", "3600"])
 @pytest.mark.parametrize(
     "lines",
     [
-        "includeConfigs: [{included}]\n",
-        "hours: 10:00:00\n" + section('"{{hours}}"'),
-        "hours: &hours 10:00:00\n" + section("*hours"),
-        section("36000") + "site: {{unused: {{provisioning: {{provisioningMaxWallTime: 10:00:00}}}}}}\n",
+        "includeConfigs: [DIRECTORY/included.yaml]\n",
+        "includeConfigs: [other.yaml, included.yaml]\n",
+        "includeConfigs: ${HOME}/other.yaml\n" + section("TIME"),
+        "provisioning: {includeConfigs: inner.yaml}\n",
+        "provisioning: !include inner.yaml\n",
+        "hours: TIME\nlong: '{.hours}'\n" + section('"{long}"'),
+        "hours: &hours TIME\n" + section("*hours"),
+        "usual: &usual {provisioningMaxWallTime: TIME}\nprovisioning: {<<: *usual}\n",
+        section("TIME") + "site: {unused: {provisioning: {provisioningMaxWallTime: 60:00}}}\n",
     ],
-    ids=["included", "reference", "alias", "two spellings"],
 )
-def test_a_time_whose_text_is_lost_is_announced(prepare, tmp_path, lines):
-    (tmp_path / "included.yaml").write_text(section("10:00:00"))
-    time, (warning,) = prepare(lines.format(included=tmp_path / "included.yaml"))
-    assert time == "36000"
-    assert "Slurm reads as 36000 minutes" in warning
-    assert '"36000" or "10:00:00"' in warning
+def test_the_text_is_found_wherever_it_was_written(prepare, tmp_path, lines, written):
+    (tmp_path / "included.yaml").write_text(section(written))
+    (tmp_path / "inner.yaml").write_text(f"provisioningMaxWallTime: {written}")
+    (tmp_path / "other.yaml").write_text(section("60:00"))
+    assert prepare(lines.replace("TIME", written).replace("DIRECTORY", str(tmp_path))) == (written, [])
+
+
+@pytest.mark.parametrize("written", [36000, "{hours}"])
+def test_a_doubtful_number_from_a_program_is_refused(scenario, written):
+    scenario.add("job")
+    with pytest.raises(BadInputError, match='"36000" or "10:00:00"'):
+        scenario.prepare(
+            provisionResources=True, provisioning={"provisioningMaxWallTime": written}, hours=36000
+        )
+
+
+def test_the_number_of_cm_service_is_passed_on_from_a_program_too(scenario, caplog):
+    scenario.add("job")
+    provisioning = {"provisioningMaxWallTime": 3600, "provisioningScriptConfig": ""}
+    scenario.prepare(provisionResources=True, provisioning=provisioning)
+    assert "--maximum-wall-clock 3600 " in (scenario.path / "provisioningJob.bash").read_text()
+    assert "Slurm reads as 3600 minutes" in caplog.text
 
 
 @pytest.mark.parametrize("written", ["1.5", "3600.0", "10:00:00.5", "-5", "yes", "10h", "[1]", "1:2:3:x"])

@@ -17,7 +17,7 @@ from .htcondor_workflow import HTCondorWorkflow
 from .manage import cancel, ping, reporting, restart, submit
 from .pool.bindings import check_version
 from .rundir.private_files import hide_record_when_written
-from .translate.workflow import check_settings
+from .translate.early_checks import check_settings
 
 HTC_DEFAULTS_URI = ResourcePath("resource://lsst.ctrl.bps.htcondor/etc/htcondor_defaults.yaml")
 """The plugin's default settings (`lsst.resources.ResourcePath`)."""
@@ -49,6 +49,10 @@ class HTCondorService(BaseWmsService):
 
     def run_submission_checks(self) -> None:
         """Check the settings, before bps spends hours on a quantum graph.
+
+        This changes a `~lsst.ctrl.bps.BpsConfig` that the service was given.
+        It applies ``bpsGenerateConfig``, puts back text that YAML has misread,
+        and turns the requests of clustered tasks into numbers.
 
         Raises
         ------

@@ -43,17 +43,41 @@ SHARED_FIELDS = (
 """The single values in which the jobs of a label must agree to share a submit file."""
 
 
+def _setting_of(field: str) -> str:
+    """Return the setting that a job's field comes from, such as ``mailTo`` for ``mail_to``."""
+    first, *others = field.split("_")
+    return first + "".join(map(str.capitalize, others))
+
+
+def needs_evaluation(job: GenericWorkflowJob) -> bool:
+    """Say whether `with_commands_evaluated` may change a job. This is called for each job."""
+    lines = str(job.arguments)
+    if job.pre_cmdline or job.post_cmdline:
+        lines += f" {job.pre_cmdline} {job.post_cmdline}"
+    return "{." in lines or "bpsEval(" in lines
+
+
+def with_commands_evaluated(job: GenericWorkflowJob, settings: LabelSettings) -> GenericWorkflowJob:
+    """Return a copy of a job without the dotted references and ``bpsEval(...)`` in its command lines."""
+    evaluated = copy.copy(job)
+    for field in ("arguments", "pre_cmdline", "post_cmdline"):
+        line = settings.lookup.evaluate_in_command(_setting_of(field), getattr(job, field), job.cmdvals)
+        setattr(evaluated, field, line)
+    return evaluated
+
+
 def with_references_filled(job: GenericWorkflowJob, settings: LabelSettings) -> GenericWorkflowJob:
     """Return a copy of a job without the ``{name}`` and ``<ENV:name>`` that bps leaves in it."""
     fill = settings.lookup.fill
     filled = copy.copy(job)
     for field in (*SHARED_FIELDS, "request_memory", "retry_unless_exit"):
-        setattr(filled, field, fill(getattr(job, field)))
+        setattr(filled, field, fill(getattr(job, field), _setting_of(field)))
 
     # These two are sections of the configuration if bps set them, and dicts if a program did.
     attrs: object = job.attrs
     if isinstance(attrs, Config):
-        filled.attrs = {name: fill(value) for name, value in yaml_values.mapping("attrs", attrs).items()}
+        written = yaml_values.mapping("attrs", attrs)
+        filled.attrs = {name: fill(value, f"attrs.{name}", is_code=True) for name, value in written.items()}
     profile: object = job.profile
     if isinstance(profile, Config):
         # The label's settings already have the "condor" part, merged from all levels.

@@ -32,10 +32,11 @@ from . import (
     resource_requests,
     yaml_values,
 )
+from .cluster_requests import ClusterRequests
 from .command_line import CommandLine, commands_to_keep_semicolons
 from .config_lookup import Lookup
 from .file_transfer import Transfers
-from .label_settings import LabelSettings, read_label_settings
+from .label_settings import LabelSettings, read_label_settings, tasks_of_cluster
 from .resource_requests import is_no_request
 from .run_context import Context
 
@@ -147,6 +148,7 @@ class JobTranslator:
         self._submit_directory = submit_directory
         self._kinds: dict[object, _Kind] = {}
         self._settings: dict[tuple[str, str | None, str | None], LabelSettings] = {}
+        self._cluster_requests = ClusterRequests(context.config)
         self._files_by_stem: Counter[str] = Counter()
         self.learners = learning.Learners(submit_directory)
         self.job_counts: Counter[str] = Counter()
@@ -161,6 +163,9 @@ class JobTranslator:
             raise BadInputError(f"Job {job.name!r} (label {job.label!r}): {error.message}") from None
 
     def _translate(self, job: GenericWorkflowJob, files: _Files) -> HTCJob:
+        job = self._cluster_requests.corrected(job)
+        if job_fields.needs_evaluation(job):
+            job = job_fields.with_commands_evaluated(job, self._settings_of(job))
         kind = self._kind_of(job, files)
         node = names.node_name(job.name)
         overrides = self._overrides(job, files, node, kind)
@@ -285,7 +290,9 @@ class JobTranslator:
         """Return the settings of a job's label at its site, which are read once."""
         key = (job.label, job.compute_site, job.compute_cloud)
         if key not in self._settings:
-            self._settings[key] = read_label_settings(Lookup(self._context.config, *key), job.label)
+            config = self._context.config
+            tasks = tasks_of_cluster(config, self._context.workflow, job)
+            self._settings[key] = read_label_settings(Lookup(config, *key, tasks), job.label)
         return self._settings[key]
 
     def _command_line(

@@ -6,8 +6,12 @@ import dataclasses
 import os
 from typing import Any
 
+from lsst.ctrl.bps import BpsConfig, GenericWorkflowJob
+from lsst.daf.butler import Config
+
 from .. import expressions
 from . import shell_mode, yaml_values
+from .condor_profile import usual_spelling
 from .config_lookup import Lookup
 from .job_directories import JobDirectories
 
@@ -62,21 +66,37 @@ def _earlier_runs(lookup: Lookup) -> tuple[str, ...]:
         is_id_or_path = isinstance(run, str | int | float | os.PathLike) and not isinstance(run, bool)
         if not is_id_or_path or yaml_values.is_unset(run):
             yaml_values.refuse("learnMemoryFrom", written, "a list of run directories or ids")
-    return tuple(lookup.fill(str(run), ("learnMemoryFrom",)) for run in runs)
+    return tuple(lookup.fill(str(run), "learnMemoryFrom") for run in runs)
+
+
+def _command_spelling(key: str) -> str:
+    """Return one name for all the ways to write a line of ``profile.condor``."""
+    return usual_spelling("My." + key[1:] if key.startswith("+") else key)
+
+
+def tasks_of_cluster(config: BpsConfig, workflow: Any, job: GenericWorkflowJob) -> list[str]:
+    """Return the tasks of a job's cluster, or none if its label is no cluster."""
+    tasks = set(job.quanta_counts)
+    # This is much quicker than bps's search.
+    has_section = Config.__contains__(config, ("cluster", job.label))
+    if tasks <= {job.label} and not has_section:
+        return []
+    # One job of a cluster may lack a task that the others have.
+    return sorted(tasks.union(*(other.quanta_counts for other in workflow.get_jobs_by_label(job.label))))
 
 
 def read_label_settings(lookup: Lookup, label: str) -> LabelSettings:
     """Return a label's settings, or raise `BadInputError` for the one that is wrong."""
     make_command = lookup.flag("bpsMakeCommand", default=True)
-    release = lookup.text("releaseExpr")
+    release = lookup.text("releaseExpr", is_code=True)
     return LabelSettings(
         lookup=lookup,
         site=yaml_values.text("computeSite", lookup.site),
-        memory_limit=yaml_values.integer("memoryLimit", lookup.get("memoryLimit"), low=1),
-        max_running=yaml_values.integer("maxRunning", lookup.get("maxRunning"), low=1),
+        memory_limit=yaml_values.integer("memoryLimit", lookup.value("memoryLimit"), low=1),
+        max_running=yaml_values.integer("maxRunning", lookup.value("maxRunning"), low=1),
         learn_memory=lookup.flag("learnMemory"),
         earlier_runs=_earlier_runs(lookup),
-        machines_pattern=lookup.text("executeMachinesPattern") or ".*worker.*",
+        machines_pattern=lookup.text("executeMachinesPattern", is_code=True) or ".*worker.*",
         release_condition=expressions.checked(release, "releaseExpr") if release else None,
         overwrite_files=lookup.flag("overwriteJobFiles"),
         enforce_walltime=lookup.flag("enforceWalltime"),
@@ -85,7 +105,7 @@ def read_label_settings(lookup: Lookup, label: str) -> LabelSettings:
         accounting_group=lookup.text("accountingGroup"),
         accounting_user=lookup.text("accountingUser"),
         directories=JobDirectories(_directory_template(lookup, label), label),
-        profile=lookup.merged("profile", "condor"),
+        profile=lookup.merged("profile", "condor", spelling=_command_spelling),
         htcondor_sets_environment=lookup.flag("bpsUseHTCEnvironment", default=make_command),
         shell_template=None if make_command else shell_mode.read_template(lookup),
     )

@@ -29,7 +29,7 @@ _GIVE_WAY = "JobStatus != 2 && time() - EnteredCurrentStatus > 60"
 def read_interval(config: BpsConfig) -> int:
     """Return ``learnMemoryInterval``, in seconds."""
     name = "learnMemoryInterval"
-    return yaml_values.integer(f"{name} (seconds)", Lookup(config).get(name), low=1) or _DEFAULT_INTERVAL
+    return yaml_values.integer(f"{name} (seconds)", Lookup(config).value(name), low=1) or _DEFAULT_INTERVAL
 
 
 def add_learning_job(plan: RunPlan, submit_directory: str) -> None:

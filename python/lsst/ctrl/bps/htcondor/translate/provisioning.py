@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import getpass
 import os
 import re
 import shlex
@@ -58,7 +59,7 @@ def read_provisioning(config: BpsConfig, warn: Callable[[str], None]) -> Provisi
             warn(f"{key} is ignored outside the 'provisioning' section. Move it there.")
 
     nodeset = lookup.text("timestamp")
-    counts = {key: yaml_values.integer(key, lookup.get(key)) for key in _COUNTS}
+    counts = {key: yaml_values.integer(key, lookup.value(key)) for key in _COUNTS}
     words = {key: lookup.text(key) for key in _WORDS}
     words[WALL_TIME] = read_wall_time(lookup, warn)
     words["nodeset"] = nodeset
@@ -68,7 +69,7 @@ def read_provisioning(config: BpsConfig, warn: Callable[[str], None]) -> Provisi
     placeholders: dict[str, object] = dict(counts)
     for key, word in words.items():
         placeholders[key] = shlex.quote(word) if word else None
-    placeholders[_EXTRA_OPTIONS] = " ".join(lookup.text(_EXTRA_OPTIONS).splitlines())
+    placeholders[_EXTRA_OPTIONS] = " ".join(lookup.text(_EXTRA_OPTIONS, is_code=True).splitlines())
     script = lookup.script("provisioningScript", placeholders)
 
     return Provisioning(
@@ -82,7 +83,10 @@ def read_provisioning(config: BpsConfig, warn: Callable[[str], None]) -> Provisi
 
 def _seed_files(lookup: Lookup) -> dict[str, str]:
     """Return the configuration of allocateNodes.py by its path, unless the user wants none."""
-    text = lookup.text("provisioningScriptConfig")
+    # The default text needs these two, which cron and containers may not set.
+    user = os.environ.get("USER") or getpass.getuser()
+    lookup.variables = {**os.environ, "USER": user, "HOME": os.path.expanduser("~")}
+    text = lookup.text("provisioningScriptConfig", is_code=True)
     path = lookup.text("provisioningScriptConfigPath")
     if not text or not path:
         return {}

@@ -17,7 +17,7 @@ from .run_context import Context
 MEMORY_BASE_COMMAND = f"My.{MEMORY_BASE}"
 """The submit command that holds ``requestMemory``."""
 
-_CLOCK_TIME = re.compile(r"(\d+):([0-5]\d):([0-5]\d)")
+_CLOCK_TIME = re.compile(r"(\d+):([0-5]\d)(?::([0-5]\d))?")
 # The characters of the ways to write zero, such as "0.0", "0e0" and "0:00:00".
 _CHARACTERS_OF_ZERO = "0.:+eE "
 
@@ -29,12 +29,12 @@ def is_no_request(size: object) -> bool:
     return not size
 
 
-def _walltime_seconds(value: object) -> int | None:
-    """Return a wall time that is given in seconds, or as hours:minutes:seconds."""
-    clock = _CLOCK_TIME.fullmatch(str(value))
+def walltime_seconds(name: str, value: object) -> int | None:
+    """Return a wall time that is given in seconds, as minutes:seconds or as hours:minutes:seconds."""
+    clock = _CLOCK_TIME.fullmatch(value) if isinstance(value, str) else None
     if clock is None:
-        return yaml_values.integer("requestWalltime (seconds)", value)
-    hours, minutes, seconds = map(int, clock.groups())
+        return yaml_values.integer(f"{name} (seconds)", value)
+    hours, minutes, seconds = map(int, clock.groups() if clock[3] else ("0", clock[1], clock[2]))
     return hours * 3600 + minutes * 60 + seconds
 
 
@@ -45,7 +45,7 @@ def request_commands(
     fill = settings.lookup.fill
     commands = {}
 
-    memory = yaml_values.integer("requestMemory (MiB)", fill(job.request_memory))
+    memory = yaml_values.integer("requestMemory (MiB)", fill(job.request_memory, "requestMemory"))
     if memory:
         commands[MEMORY_BASE_COMMAND] = str(memory)
         if ladder is not None and memory > ladder.limit:
@@ -54,11 +54,11 @@ def request_commands(
                 f" {ladder.limit_setting}. Raise that setting to give it more."
             )
 
-    disk = yaml_values.integer("requestDisk (MB)", fill(job.request_disk))
+    disk = yaml_values.integer("requestDisk (MB)", fill(job.request_disk, "requestDisk"))
     if disk:
         commands["request_disk"] = f"{disk}M"
 
-    seconds = None if job.request_walltime is None else _walltime_seconds(fill(job.request_walltime))
+    seconds = walltime_seconds("requestWalltime", fill(job.request_walltime, "requestWalltime"))
     if seconds:
         # With the name "RequestWalltime", HTCondor would look for a machine that has some.
         commands["My.bps_walltime"] = str(seconds)

@@ -23,9 +23,9 @@ from . import condor_profile, graph, launcher, learning_job, service_nodes, yaml
 from .config_lookup import Lookup
 from .dagman_config import dagman_config
 from .jobs import JobTranslator
-from .label_settings import read_label_settings
 from .provisioning import PROVISIONING_SCRIPT, Provisioning, add_provisioning_job, read_provisioning
 from .run_context import Context, LargestSlot
+from .written_text import restore_written_text
 
 # A line break, a double quote, a backslash, or the start of one of HTCondor's macros.
 _UNFIT_FOR_RUN_DIRECTORY = re.compile(r'[\n\r"\\]|\$\w*\(|\$\$')
@@ -37,36 +37,6 @@ def check_directory(path: str) -> None:
         raise BadInputError(
             f"HTCondor cannot run in {path!r}. Set a submitPath with no newline, '\"', '\\', '$(' or '$$'."
         )
-
-
-def _check_label(config: BpsConfig, label: str) -> None:
-    """Read all of a label's settings, for the sake of the errors that this raises."""
-    settings = read_label_settings(Lookup(config, label), label)
-    condor_profile.profile_commands(settings.profile)
-
-
-def _ignore_warning(message: str) -> None:
-    """Drop a warning that `plan_run` will give later."""
-
-
-def check_settings(config: BpsConfig) -> None:
-    """Refuse bad settings early, before bps spends hours on a graph."""
-    lookup = Lookup(config)
-    dagman_config(lookup, _ignore_warning)
-    lookup.flag(launcher.SETTING)
-    learning_job.read_interval(config)
-    if lookup.flag("provisionResources"):
-        read_provisioning(config, _ignore_warning)
-
-    # A label without a section of its own sees the site's settings and the top level's.
-    _check_label(config, "any label")
-    top_level = yaml_values.mapping("The configuration", config)
-    for section in ("pipetask", "cluster"):
-        for label in yaml_values.mapping(section, top_level.get(section)):
-            try:
-                _check_label(config, label)
-            except BadInputError as error:
-                raise BadInputError(f"Label {label!r}: {error.message}") from None
 
 
 def _pipeline_order(workflow: Any) -> list[str]:
@@ -158,7 +128,8 @@ def plan_run(
     Parameters
     ----------
     config : `lsst.ctrl.bps.BpsConfig`
-        The submission's configuration. The memory limit is recorded in it.
+        The submission's configuration. The memory limit is recorded in it,
+        and text that YAML has misread is put back.
     workflow : `lsst.ctrl.bps.GenericWorkflow`
         The workflow.
     out_prefix : `str`
@@ -181,6 +152,7 @@ def plan_run(
     """
     root = os.path.realpath(out_prefix)
     check_directory(root)
+    restore_written_text(config, jobs_are_made=True)
     lookup = Lookup(config)
     dag = HTCDag(names.file_name(workflow.name))
     plan = RunPlan(dag, per_job_files=lookup.flag("perJobSubmitFiles"), dot=lookup.flag("saveHTCdot"))
@@ -196,7 +168,7 @@ def plan_run(
     if lookup.flag("provisionResources"):
         provisioning = read_provisioning(config, context.warn)
         context.nodeset = provisioning.nodeset
-    memory_limit = yaml_values.integer("memoryLimit", lookup.get("memoryLimit"), low=1)
+    memory_limit = yaml_values.integer("memoryLimit", lookup.value("memoryLimit"), low=1)
     if memory_limit:
         config[".bps_defined.memory_limit"] = memory_limit
 

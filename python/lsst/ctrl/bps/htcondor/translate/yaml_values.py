@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from decimal import Decimal
 from typing import Any, NoReturn
 
 from lsst.daf.butler import Config
@@ -94,6 +95,14 @@ def text(name: str, value: object) -> str:
     return "" if is_unset(value) else str(value)
 
 
+def comparable(value: object) -> str:
+    """Return text that is equal for values that mean the same, such as 2, 2.0 and "2"."""
+    written = "" if is_unset(value) else str(value).strip()
+    if _NUMBER.fullmatch(written):
+        return str(Decimal(written).normalize())
+    return written.lower() if written.lower() in ("true", "false") else written
+
+
 def exit_code(name: str, value: object) -> int | None:
     """Return an exit code, or `None` if it is unset."""
     return integer(name, value, high=255)
@@ -121,3 +130,12 @@ def mapping(name: str, value: object) -> dict[str, Any]:
     if not isinstance(value, Mapping):
         refuse(name, value, "a section of 'name: value' lines")
     return dict(value)
+
+
+def leaves(section: Mapping[Any, Any]) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    """Yield each value in a section and its subsections, after the keys that lead to it."""
+    for key, value in section.items():
+        if isinstance(value, Mapping):
+            yield from (((key, *path), leaf) for path, leaf in leaves(value))
+        else:
+            yield (key,), value
