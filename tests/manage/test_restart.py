@@ -1,16 +1,19 @@
 """Restart runs what did not finish, once, whatever happened before."""
 
+import contextlib
 import itertools
 import os
 import re
+import resource
 import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import DATA, finish, recorded, report, service, states, until
+from support import DATA, finish, operate, recorded, report, service, states, until
 
 from lsst.ctrl.bps import GenericWorkflowFile
+from lsst.ctrl.bps.htcondor import PluginError
 
 
 def failed_run(scenario):
@@ -96,6 +99,62 @@ def test_a_moved_run_that_was_never_submitted(pool, scenario):
     scenario.path = scenario.path.rename(scenario.directory / "moved")
     assert scenario.restart() == "SUCCEEDED"
     assert scenario.seen("inner")["arguments"] == [f"{scenario.path}/file"]
+
+
+def test_a_place_where_every_job_would_fail_is_refused(pool, scenario):
+    scenario.add("inner", "exit:1,ok", tags={"visit": 1})
+    scenario.workflow.add_special_job_ordering({"order": {"labels": "inner", "dimensions": "visit"}})
+    failed_run(scenario)
+    elsewhere = scenario.directory / "other" / "disk"
+    elsewhere.parent.mkdir()
+
+    def assert_refused(run, words):
+        before = {path: path.stat().st_mtime_ns for path in run.iterdir()}
+        assert words in service.restart(str(run))[2]
+        assert words in operate("retry", run, "--state", "failed", code=1)
+        assert {path: path.stat().st_mtime_ns for path in run.iterdir()} == before
+
+    moved = scenario.path.rename(scenario.directory / "d$(x)")
+    assert_refused(moved, "Move the run to a path")
+    moved.rename(scenario.path)
+    for name in ("jobs", "jobs/child", "jobs/inner", "jobs/finalJob", "subdags", "submit"):
+        folder = scenario.path / name
+        folder.symlink_to(folder.rename(elsewhere))
+        assert_refused(scenario.path, f"{folder} is a symbolic link")
+        folder.unlink()
+        elsewhere.rename(folder)
+
+    # No job that has to run is behind this link.
+    (scenario.path / "jobs/good").symlink_to((scenario.path / "jobs/good").rename(elsewhere))
+    assert scenario.restart() == "SUCCEEDED"
+
+
+@contextlib.contextmanager
+def files_limited_to(size):
+    """Make a write fail once its file has this size, as on a full disk."""
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+def test_a_file_that_was_cut_off_is_not_submitted(pool, scenario):
+    # This makes DAGMan's submit file the largest one that a submission writes.
+    scenario.workflow.run_attrs.update({f"note{number}": "x" * 1000 for number in range(200)})
+    scenario.add("job")
+    workflow = scenario.prepare()
+    for size, words in [
+        (64, "bps restart --id"),
+        (150_000, r"condor.sub was cut off(?s:.*)bps restart --id"),
+    ]:
+        with pytest.raises(PluginError, match=words), files_limited_to(size):
+            service.submit(workflow)
+    with files_limited_to(size):
+        assert "bps restart --id" in service.restart(str(scenario.path))[2]
+    assert (service.get_status(str(scenario.path))[0].name, scenario.queue()) == ("UNREADY", [])
+    assert scenario.restart() == "SUCCEEDED"
 
 
 class Killed(BaseException):

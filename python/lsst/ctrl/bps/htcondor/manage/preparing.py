@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -19,6 +18,7 @@ from ..pool.session import Session
 from ..rundir.dagfile import is_our_dag
 from ..rundir.layout import attempt_file, find_layout, has_dag, rescue_files
 from ..rundir.run_status import read_status
+from ..shell_words import shell_word
 from .batch_submission import awaits_payload
 from .lock import locked
 
@@ -45,7 +45,7 @@ def _refuse_if_submitted(root: Path) -> None:
         raise BadInputError(
             f"{root} holds a run that has been submitted, and preparing would overwrite it. Nothing was"
             " changed. Set another submitPath. To run the unfinished jobs of that run, once it has stopped:"
-            f" bps restart --id {shlex.quote(str(root))}"
+            f" bps restart --id {shell_word(root)}"
         )
 
 

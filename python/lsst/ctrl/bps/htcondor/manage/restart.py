@@ -32,6 +32,7 @@ from ..rundir.run import Job, Run
 from ..rundir.run_status import RunStatus, read_status
 from ..rundir.skips import read_skips
 from ..rundir.tunings import read_tunings
+from ..shell_words import shell_word
 from . import constraints, job_ads, rescue, run_lookup
 from .backup import back_up, begin_backup
 from .dependants import outlook
@@ -190,7 +191,8 @@ def restart(given: object) -> tuple[str, str, str]:
                 new_id, more_warnings = start_again(session, run)
             except OSError as error:
                 raise PluginError(
-                    f"Cannot prepare {root} for a restart: {error}. When that is fixed, restart it again."
+                    f"Cannot prepare {root} for a restart: {error}. When that is fixed, run:"
+                    f" bps restart --id {shell_word(root)}"
                 ) from None
     warnings += more_warnings
     for warning in warnings:  # bps does not show the message of a restart that worked.

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import logging
-import shlex
 from pathlib import Path
 
 from lsst.ctrl.bps import WmsStates
 
 from .. import conventions
-from ..errors import BadInputError, UnreachableError
-from ..pool.faults import RefusedForNow
+from ..errors import BadInputError, PluginError, UnreachableError
+from ..pool.faults import CannotWrite, RefusedForNow
 from ..pool.schedd import Ad, job_id
 from ..pool.session import Session
 from ..pool.submission import GETENV_SETTING, submit_dag
@@ -19,6 +18,7 @@ from ..rundir.layout import Layout, find_layout
 from ..rundir.private_files import hide_records, replace_unreadable_values
 from ..rundir.run_status import read_status
 from ..rundir.submitfile import read_commands
+from ..shell_words import shell_word
 from .getenv_rule import refuse_getenv
 from .lock import locked
 
@@ -48,7 +48,13 @@ def send(session: Session, layout: Layout) -> Info:
     replace_unreadable_values(layout.root)
 
     schedd = session.local()
-    info = _info_of(submit_dag(schedd, layout.dag, settings), schedd.name)
+    try:
+        info = _info_of(submit_dag(schedd, layout.dag, settings), schedd.name)
+    except CannotWrite as error:
+        raise CannotWrite(
+            f"Nothing was submitted. {error.message} When that is fixed, run:"
+            f" bps restart --id {shell_word(layout.root)}"
+        ) from None
     try:
         write_info(layout.info, info)
     except OSError as error:
@@ -60,7 +66,7 @@ def send(session: Session, layout: Layout) -> Info:
 def submit(root: Path) -> Info:
     """Submit a run that has been prepared, and return the record of its job."""
     layout = find_layout(root)
-    restart = f"bps restart --id {shlex.quote(str(root))}"
+    restart = f"bps restart --id {shell_word(root)}"
     with Session() as session, locked(session, layout.root):
         status = read_status(layout)
         if status.state is not WmsStates.UNREADY:
@@ -72,5 +78,10 @@ def submit(root: Path) -> Info:
         except UnreachableError as error:
             advice = f"This command submits the prepared run, unless it did arrive: {restart}"
             raise UnreachableError(f"{error.message}\n{advice}") from None
+        except OSError as error:
+            raise PluginError(
+                f"Cannot submit {root}: {error}. When that is fixed, this command submits the prepared run,"
+                f" unless it did arrive: {restart}"
+            ) from None
         except RefusedForNow as error:
             raise RefusedForNow(f"{error.message}\nThen submit the prepared run with: {restart}") from None

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 
-from ..errors import BadInputError, DeniedError
+from ..errors import BadInputError, DeniedError, PluginError
 from ..text import mask_passwords, printable
 
 
@@ -22,6 +22,10 @@ class QueueFull(Transient):
 
 class RefusedForNow(DeniedError):
     """A refusal that is not about the run, so that the same run can be submitted later."""
+
+
+class CannotWrite(PluginError):
+    """The worker could not write a file that a submission needs, and so did not call the schedd."""
 
 
 # The schedd's own answer to a submission. All that follows the code is the site's text.
@@ -99,7 +103,10 @@ def classify(daemon: str, kind: str, text: str, printed: str = "") -> Exception:
     error : `Exception`
         A `Transient` if the call should be repeated, and otherwise a `PluginError`.
     """
-    # This comes first, because a site's reason may contain any of the words that we look for below.
+    if kind == CannotWrite.__name__:
+        return CannotWrite(_one_line(text))
+
+    # This comes next, because a site's reason may contain any of the words that we look for below.
     refusal = _refusal(daemon, _one_line(text))
     if refusal:
         return refusal

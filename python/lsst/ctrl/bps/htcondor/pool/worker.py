@@ -50,6 +50,10 @@ class NotListed(Exception):
     """The collector does not list a schedd; just after a start it lists few."""
 
 
+class CannotWrite(Exception):
+    """A file that a submission needs could not be written, so nothing was sent."""
+
+
 def _is_set(name: str, default: bool) -> bool:
     """Return a true-or-false setting of this machine's configuration."""
     value = htcondor2.param.get(name, default)
@@ -237,6 +241,19 @@ def ping(schedd: str | None) -> None:
         htcondor2.Schedd(location).query("false", ["ClusterId"])
 
 
+def _write(path: Path, data: bytes) -> None:
+    try:
+        path.write_bytes(data)
+    except OSError as error:
+        raise CannotWrite(f"{path} could not be written: {error.strerror}.") from None
+
+
+def _check_is_whole(submit_file: Path) -> None:
+    """Raise unless a submit file has its last line. HTCondor does not notice when a write fails."""
+    if not submit_file.read_bytes().endswith(b"\nqueue\n"):
+        raise CannotWrite(f"{submit_file} was cut off. The disk or your quota may be full.")
+
+
 def _describe_dagman_job(dag: Path, settings: dict[str, str]) -> Any:
     """Have HTCondor write the submit file of a DAG's DAGMan job, and return it."""
     for name in _SETTINGS_OF_THE_SUBMIT_FILE:
@@ -244,11 +261,16 @@ def _describe_dagman_job(dag: Path, settings: dict[str, str]) -> Any:
             htcondor2.param[name] = settings[name]
     if not shutil.which("condor_dagman"):
         raise ValueError("condor_dagman is not on PATH. Submit from a machine that has HTCondor.")
+    submit_file = Path(f"{dag}.condor.sub")
+    _write(submit_file, b"")
     try:
         description = htcondor2.Submit.from_dag(dag.name, {"UpdateSubmit": True})
-    except htcondor2.HTCondorException as error:
+    except (htcondor2.HTCondorException, ValueError) as error:
+        if submit_file.stat().st_size:  # The bindings read back what they wrote, and may fail on half a line.
+            _check_is_whole(submit_file)
         # No daemon is involved, so repeating the call would not help.
         raise ValueError(str(error)) from None
+    _check_is_whole(submit_file)
     description.update(_KEEP_SEMICOLONS)
     return description
 
@@ -276,7 +298,7 @@ def _pass_on_to_subdags(dag: Path, description: Any, settings: dict[str, str]) -
         text += Path(their_file).read_bytes()
 
     our_file = dag.with_name(_SUBDAG_COMMANDS_FILE)
-    our_file.write_bytes(text)
+    _write(our_file, text)
     os.environ["_CONDOR_DAGMAN_INSERT_SUB_FILE"] = str(our_file).replace("$", "$(DOLLAR)")
 
 
