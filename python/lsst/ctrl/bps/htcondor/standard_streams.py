@@ -60,12 +60,13 @@ def print_data(text: str) -> None:
     click.echo(text.encode("utf-8", "surrogateescape"), nl=False)
 
 
-def let_bps_print_any_text() -> None:
-    """If the ``bps`` command is the caller, have it escape what the terminal cannot show.
-
-    bps prints our names and paths itself. They stay as they are, because other callers use them as data.
-    """
+def is_bps_command() -> bool:
+    """Say whether the caller is the ``bps`` command, which only prints our results."""
     context = click.get_current_context(silent=True)
-    is_bps = context is not None and type(context.find_root().command).__name__ == "BpsCli"
-    if is_bps and isinstance(sys.stdout, io.TextIOWrapper):
+    return context is not None and type(context.find_root().command).__name__ == "BpsCli"
+
+
+def let_bps_print_any_text() -> None:
+    """If the ``bps`` command is the caller, have it escape what the terminal cannot show."""
+    if is_bps_command() and isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors=_ESCAPE)

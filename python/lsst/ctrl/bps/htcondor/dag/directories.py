@@ -11,6 +11,8 @@ from .syntax import way_up
 
 # A line break, a double quote, a backslash, or the start of one of HTCondor's macros.
 _UNFIT_FOR_RUN_DIRECTORY = re.compile(r'[\n\r"\\]|\$\w*\(|\$\$')
+# Python's stand-ins for the bytes of a path that it cannot decode, which the bindings fail on.
+_NOT_UTF8 = re.compile("[\udc80-\udcff]")
 
 
 def check_directory(path: str, way_out: str = "Set a submitPath") -> None:
@@ -19,6 +21,8 @@ def check_directory(path: str, way_out: str = "Set a submitPath") -> None:
         raise BadInputError(
             f"HTCondor cannot run in {path!r}. {way_out} with no newline, '\"', '\\', '$(' or '$$'."
         )
+    if _NOT_UTF8.search(path):
+        raise BadInputError(f"HTCondor cannot run in {path!r}. {way_out} that is valid UTF-8.")
 
 
 def check_links(root: str, directories: Iterable[str]) -> None:

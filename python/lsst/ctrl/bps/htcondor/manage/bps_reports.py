@@ -14,6 +14,7 @@ from ..rundir.dagfile import summary_counts
 from ..rundir.events import Remover
 from ..rundir.provisioning_job import provisioning_status
 from ..rundir.run import Job, Run
+from ..standard_streams import is_bps_command
 from ..summaries import pack_counts
 from ..text import printable, without_ids
 from . import job_ads, run_messages
@@ -34,6 +35,26 @@ def _outline(attrs: Mapping[str, Any], name: str) -> WmsRunReport:
     )
     if _HAS_SITE:
         report.site = attrs.get("bps_runsite", "")
+    return report
+
+
+def _in_ascii(text: str) -> str:
+    return text.encode("ascii", "backslashreplace").decode()
+
+
+def _fit_for_tables(report: WmsRunReport) -> WmsRunReport:
+    """Escape the names that ``bps report`` puts into its tables, which fail on anything but ASCII.
+
+    Other callers use the names as data, and get them as they are.
+    """
+    if not is_bps_command():
+        return report
+    for field in ("run", "operator", "project", "campaign", "site", "payload", "run_summary"):
+        if text := getattr(report, field, None):
+            setattr(report, field, _in_ascii(str(text)))
+    for field in ("job_summary", "exit_code_summary"):
+        if by_label := getattr(report, field):
+            setattr(report, field, {_in_ascii(label): value for label, value in by_label.items()})
     return report
 
 
@@ -112,7 +133,7 @@ def from_run(run: Run, detailed: bool) -> WmsRunReport:
     report.job_state_counts = {state: sum(each[state] for each in counts.values()) for state in WmsStates}
     report.run_summary = pack_counts({label: sum(each.values()) for label, each in counts.items()})
     if not detailed:
-        return report
+        return _fit_for_tables(report)
 
     report.jobs = [WmsJobReport(job.id, job.node.name, job.node.label, job.state) for job in run.jobs]
     failed_or_held = (WmsStates.FAILED, WmsStates.HELD)
@@ -122,7 +143,7 @@ def from_run(run: Run, detailed: bool) -> WmsRunReport:
         if job.state is WmsStates.FAILED and job.exit and job.exit.code:
             report.exit_code_summary[job.node.label].append(job.exit.code)
     report.specific_info = _specific_info(run, troubled)
-    return report
+    return _fit_for_tables(report)
 
 
 def from_ad(ad: Ad, queued: Iterable[WmsStates]) -> WmsRunReport:
@@ -155,4 +176,4 @@ def from_ad(ad: Ad, queued: Iterable[WmsStates]) -> WmsRunReport:
     for state, count in claimed.items():
         report.job_state_counts[state] = min(count, left)
         left -= report.job_state_counts[state]
-    return report
+    return _fit_for_tables(report)

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import logging
 import os
-import shlex
 import subprocess
 import time
 import uuid
@@ -17,6 +16,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ..errors import PluginError, UnreachableError
+from ..shell_words import shell_word
 from ..text import printable
 from . import environment, environment_file
 from .faults import QueueFull, Transient
@@ -129,7 +129,7 @@ def _refresh_environment_file(root: Path, settings: Mapping[str, str]) -> tuple[
     except (OSError, subprocess.TimeoutExpired) as error:
         raise PluginError(
             f"Nothing was submitted, as your shell's variables could not be set up in {root}: {error}."
-            f" When that is fixed, run: bps restart --id {shlex.quote(str(root))}"
+            f" When that is fixed, run: bps restart --id {shell_word(root)}"
         ) from None
 
 

@@ -14,6 +14,7 @@ from ...analysis.rescue_query import rescue_query
 from ...analysis.selection import Selected, Selection, select_in_runs
 from ...errors import PluginError
 from ...garbage_collection import in_bulk
+from ...standard_streams import print_data
 from .. import jobs_output
 from ..notes import print_notes
 from ..options import about_runs, exit_if_unreadable, note_missing_runs, runs_as_json
@@ -40,7 +41,7 @@ def _print_query(opened: OpenedRuns, selections: list[Selected]) -> None:
         raise PluginError("There is no query, because it would leave out the runs that cannot be read.")
     query = rescue_query(selections)
     print_notes(query_notes(query))
-    click.echo(query.text)
+    print_data(query.text + "\n")
 
 
 @in_bulk()
@@ -60,7 +61,10 @@ def _print_list(opened: OpenedRuns, selections: list[Selected], form: str) -> No
     elif opened.runs:  # Without any, "no job matches" would be a guess.
         print_notes(["No job matches."])
     for piece in pieces:
-        click.echo(piece, nl=False)
+        if form == "table":
+            click.echo(piece, nl=False)
+        else:
+            print_data(piece)
 
 
 @about_runs

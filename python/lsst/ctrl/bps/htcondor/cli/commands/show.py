@@ -9,6 +9,7 @@ from ...analysis.job_lookup import find_jobs, unknown_job_error
 from ...analysis.job_rows import job_rows
 from ...analysis.job_submission import Submission
 from ...analysis.selection import Selected
+from ...standard_streams import print_data
 from ...text import MASK, mask_passwords
 from .. import log_output, shell_command, show_output
 from ..notes import print_notes
@@ -25,7 +26,7 @@ def _print_command(submission: Submission) -> None:
             " quoted for the shell."
         )
     print_notes(notes)
-    click.echo(masked)
+    print_data(masked + "\n")
 
 
 @about_a_run
