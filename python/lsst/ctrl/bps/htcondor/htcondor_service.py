@@ -17,6 +17,7 @@ from .htcondor_workflow import HTCondorWorkflow
 from .manage import cancel, ping, reporting, restart, submit
 from .pool.bindings import check_version
 from .rundir.private_files import hide_record_when_written
+from .standard_streams import let_bps_print_any_text
 from .translate.early_checks import check_settings
 
 HTC_DEFAULTS_URI = ResourcePath("resource://lsst.ctrl.bps.htcondor/etc/htcondor_defaults.yaml")
@@ -36,6 +37,10 @@ class HTCondorService(BaseWmsService):
         The submission's configuration. Only `run_submission_checks` reads it,
         so ``{}`` will do for all else.
     """
+
+    def __init__(self, config: BpsConfig | dict[str, Any]) -> None:
+        super().__init__(config)
+        let_bps_print_any_text()
 
     @property
     def defaults(self) -> Config:
