@@ -1,8 +1,10 @@
 """What jobs print: which file is which try's, the two streams, and passwords."""
 
 import json
+import re
 from pathlib import Path
 
+import classad2
 import pytest
 from made_up_run import MadeUpRun
 from support import operate, report
@@ -57,6 +59,23 @@ def test_each_try_is_shown_only_its_own_file(tmp_path, tries, commands, expected
     paths = [name and f"{path}/jobs/isr/isr_0.2.{name}" for name in expected]
     assert [each["log"] for each in shown["history"]] == paths
     assert shown["log"] == paths[-1]
+
+
+@pytest.mark.parametrize(
+    ("counts", "number"),
+    [
+        ({}, 0),
+        ({"NumJobStarts": 2, "NumJobCompletions": 1}, 2),
+        ({"NumJobStarts": 0, "NumJobCompletions": 1}, 1),  # The schedd was restarted during the first try.
+    ],
+)
+def test_the_number_in_the_name_of_the_next_output(scenario, counts, number):
+    scenario.add("isr")
+    scenario.prepare()
+    [expression] = re.findall(
+        r"(?m)^output = .*\$\$\(\[(.*)\]\)", (scenario.path / "submit/isr.sub").read_text()
+    )
+    assert classad2.ExprTree(expression).eval(classad2.ClassAd(counts)) == number
 
 
 def test_the_log_of_any_try(tmp_path):

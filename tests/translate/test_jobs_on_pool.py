@@ -6,7 +6,7 @@ import sys
 from collections import Counter
 
 import pytest
-from support import ads, command, finish, report, service, until
+from support import ads, command, finish, operate, report, service, until
 
 from lsst.ctrl.bps import GenericWorkflowExec
 from lsst.ctrl.bps.htcondor import condor_history
@@ -68,6 +68,8 @@ def test_fields_reach_the_ad(pool, scenario, monkeypatch):
 def test_output_files(pool, scenario):
     scenario.add("kept", "exit:3,ok", number_of_retries=1, tags={"visit": 7, "band": "r"})
     scenario.add("over", "exit:3,ok", number_of_retries=1, tags={"visit": 7})
+    scenario.add("streamed", "exit:3,ok", number_of_retries=1, profile={"condor": {"stream_error": True}})
+    scenario.add("local", "exit:3,ok", number_of_retries=1, profile={"condor": {"universe": "local"}})
     scenario.final()
     templates = {"kept": "x/{band}/{nothing}/{visit:03d}"}
     overwriting = {"over": {"overwriteJobFiles": True}}
@@ -80,8 +82,16 @@ def test_output_files(pool, scenario):
         "jobs/x/r/007/kept.N.0.out": "start 0",
         "jobs/x/r/007/kept.N.1.out": "start 1",
         "jobs/over/over.N.out": "start 1",
+        "jobs/streamed/streamed.N.0.out": "start 0",
+        "jobs/streamed/streamed.N.1.out": "start 1",
+        "jobs/local/local.N.0.out": "start 0",
+        "jobs/local/local.N.1.out": "start 1",
         "jobs/finalJob/finalJob.N.0.out": "start 0",
     }
+    assert {path.name.partition(".")[0] for path in scenario.path.glob("jobs/**/*.err")} == {"streamed"}
+    for name in ("kept", "streamed", "local"):
+        first_try = operate("show", scenario.path, name, "--log", "--try", 1)
+        assert first_try.startswith("start 0\nRuntimeError: planned failure")
 
 
 def test_pre_and_post_commands(pool, scenario):

@@ -15,7 +15,6 @@ from ..summaries import pack_counts, summary_label
 from . import condor_profile, policy_overrides, yaml_values
 from .command_line import CommandLine
 from .label_settings import LabelSettings
-from .placeholders import EARLIER_STARTS
 from .run_context import Context
 
 SUBMIT_SITE = "BPS_SUBMIT"
@@ -111,13 +110,6 @@ def warn_of_unsupported(context: Context, job: GenericWorkflowJob, settings: Lab
         )
 
 
-def _output_commands(settings: LabelSettings) -> dict[str, str]:
-    """Return the commands that name a job's output file and its log."""
-    stem = "$(JOB).$(Cluster)"
-    output = f"{stem}.out" if settings.overwrite_files else f"{stem}.{EARLIER_STARTS.text}.out"
-    return {"output": output, "error": output, "log": f"{stem}.log"}
-
-
 def _accounting_name(setting: str, own: object, fallback: str) -> str:
     """Return the job's accounting group or user, or else that of the settings."""
     name = yaml_values.text(setting, own) or fallback
@@ -158,7 +150,6 @@ def field_commands(job: GenericWorkflowJob, settings: LabelSettings) -> dict[str
     """Return the commands that all jobs have, and those for `SHARED_FIELDS` and ``attrs``."""
     commands = {
         "universe": "vanilla",
-        **_output_commands(settings),
         "My.bps_job_name": '"$(JOB)"',
         "My.bps_job_label": quoting.attribute(summary_label(job.label)),
         **_optional_commands(job, settings),

@@ -37,6 +37,7 @@ from .command_line import CommandLine, commands_to_keep_semicolons
 from .config_lookup import Lookup
 from .file_transfer import Transfers
 from .label_settings import LabelSettings, read_label_settings, tasks_of_cluster
+from .output_commands import output_commands
 from .resource_requests import is_no_request
 from .run_context import Context
 
@@ -258,6 +259,7 @@ class JobTranslator:
         requests = resource_requests.request_commands(context, job, settings, policy.ladder)
         has_memory = resource_requests.MEMORY_BASE_COMMAND in requests
         commands |= job_fields.field_commands(job, settings)
+        commands |= output_commands(commands | user_commands, settings.overwrite_files)
         commands |= command_line.submit_commands(job_values)
         longest_safe_value = command_line.longest_safe_value
         if any(value.macro and len(str(value.first_value)) > longest_safe_value for value in argument_values):

@@ -44,7 +44,7 @@ def add_learning_job(plan: RunPlan, submit_directory: str) -> None:
         # It has nothing to tidy up, and must not outlive the run if it hangs.
         "remove_kill_sig": "SIGKILL",
         "should_transfer_files": "NO",
-        **output_commands(),
+        **output_commands({}),
         "My.bps_job_name": quoting.attribute(LEARNING_NODE),
         "My.bps_job_label": quoting.attribute(LEARNING_NODE),
         "My.bps_job_quanta": '""',

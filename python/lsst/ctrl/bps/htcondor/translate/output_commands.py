@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-from ..rundir.output_files import ERROR, OUTPUT
+from collections.abc import Mapping
+
+from ..rundir.output_files import ERROR, OUTPUT, streamed_endings
 
 # A schedd that is restarted forgets the starts of the last few minutes, but it still counts their exits.
 # With the count of starts alone, the next try would overwrite the output of such a try.
 _EARLIER_TRIES = "$$([max({NumJobStarts?:0,NumJobCompletions?:0})])"
 
 
-def output_commands(*, overwrite: bool = False, is_streamed: bool = False) -> dict[str, str]:
+def output_commands(others: Mapping[str, str], overwrite: bool = False) -> dict[str, str]:
     """Return the submit commands ``output``, ``error`` and ``log``.
 
     Parameters
     ----------
+    others : `~collections.abc.Mapping` [`str`, `str`]
+        The job's other commands. If they have HTCondor stream standard output
+        or standard error, each gets a file, or they would overwrite each other.
     overwrite : `bool`, optional
         Whether all tries write to one file.
-    is_streamed : `bool`, optional
-        Whether HTCondor streams standard output or standard error. In one
-        file, the two would then overwrite each other.
 
     Returns
     -------
@@ -27,4 +29,5 @@ def output_commands(*, overwrite: bool = False, is_streamed: bool = False) -> di
     """
     job = "$(JOB).$(Cluster)"
     stem = job if overwrite else f"{job}.{_EARLIER_TRIES}"
-    return {"output": stem + OUTPUT, "error": stem + (ERROR if is_streamed else OUTPUT), "log": f"{job}.log"}
+    error_ending = ERROR if streamed_endings(others) else OUTPUT
+    return {"output": stem + OUTPUT, "error": stem + error_ending, "log": f"{job}.log"}

@@ -16,6 +16,7 @@ from ..dag import quoting
 from ..dag.model import Description, HTCJob, RunPlan
 from . import yaml_values
 from .config_lookup import Lookup
+from .output_commands import output_commands
 from .wall_time import WALL_TIME, read_wall_time
 
 PROVISIONING_SCRIPT = f"{PROVISIONING_NODE}.bash"
@@ -100,9 +101,7 @@ def add_provisioning_job(plan: RunPlan, provisioning: Provisioning, submit_direc
         "executable": f"$({TOP_MACRO}){PROVISIONING_SCRIPT}",
         "getenv": "true",
         "should_transfer_files": "NO",
-        "output": "$(JOB).$(Cluster).out",
-        "error": "$(JOB).$(Cluster).out",
-        "log": "$(JOB).$(Cluster).log",
+        **output_commands({}),
         "want_graceful_removal": "true",
         "job_max_vacate_time": str(provisioning.allowance + _LAST_CALL_SECONDS),
         "My.bps_job_name": quoting.attribute(PROVISIONING_NODE),
