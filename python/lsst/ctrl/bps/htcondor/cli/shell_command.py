@@ -116,6 +116,8 @@ def command_notes(submission: Submission) -> Iterator[str]:
         yield "The job inherits the variables of the shell that submitted it. Set yours up in the same way."
     if urls := list(filter(is_url, submission.inputs())):
         yield f"The command does not fetch these inputs, which HTCondor does: {', '.join(urls)}"
+    if closed := [path for path in submission.inputs() if not (is_url(path) or os.access(path, os.R_OK))]:
+        yield f"The command needs these files, which you cannot read: {', '.join(closed)}"
     if outputs := submission.outputs():
         yield f"These outputs stay in the directory that the command works in: {', '.join(outputs)}"
     if unknown := dict.fromkeys(submission.unknown_macros):

@@ -14,7 +14,7 @@ from ..dag import names, quoting
 from ..dag.quoting import Macro
 from ..errors import BadInputError
 from . import launcher, shell_mode, shell_variables, start_limits, yaml_values
-from .file_transfer import Transfers, local_path, submit_path
+from .file_transfer import Transfers, local_path
 from .label_settings import LabelSettings
 from .placeholders import EARLIER_STARTS, Expander, Piece, Variable
 from .run_context import Context
@@ -185,7 +185,7 @@ class CommandLine:
             # The path is relative, so that the run can move. But the worker would
             # look for it in the job's scratch directory. $Ff() makes it absolute
             # at the moment when the job is submitted.
-            commands = {_EXECUTABLE_MACRO: submit_path(self._context, path), "executable": _WHOLE_PATH.text}
+            commands = {_EXECUTABLE_MACRO: self._transfers.submit_path(path), "executable": _WHOLE_PATH.text}
         return commands | {
             "transfer_executable": str(transfer).lower(),
             "arguments": self._spell_arguments([*first_words, *arguments]),

@@ -9,7 +9,7 @@ from urllib.parse import unquote, urlsplit
 
 from lsst.ctrl.bps import GenericWorkflowFile
 
-from ..conventions import TOP_MACRO
+from ..conventions import RUN_DIR_MACRO, TOP_MACRO
 from ..dag import names, quoting
 from ..errors import BadInputError
 from . import shell_variables
@@ -17,7 +17,6 @@ from .launcher import Start
 from .placeholders import variables_in
 from .run_context import Context
 
-_TOP = f"$({TOP_MACRO})"
 _URL = re.compile(r"[A-Za-z][\w+.-]*://")
 # HTCondor's lists of files have no quoting, so an item cannot hold a comma, a
 # dollar, a backslash or a double quote, and cannot end in a space.
@@ -31,14 +30,6 @@ def local_path(uri: str) -> str | None:
     if _URL.match(uri):
         return None
     return os.path.abspath(uri)
-
-
-def submit_path(context: Context, path: str) -> str:
-    """Spell a path so that it moves with the run directory, if it is in it."""
-    relative = context.relative_to_run(path)
-    if relative is None:
-        return quoting.literal(path)
-    return _TOP + quoting.literal(relative)
 
 
 def _source(file: GenericWorkflowFile) -> str:
@@ -99,16 +90,19 @@ class Transfers:
         return bool(file.wms_transfer and not is_used_in_place)
 
     def submit_path(self, path: str) -> str:
-        """Spell a path for a command that HTCondor reads from the job's ``initialdir``."""
-        spelled = submit_path(self._context, path)
-        if not (self._start.needs_whole_paths and spelled.startswith(_TOP)):
-            return spelled
-        if not _LIST_ITEM.fullmatch(self._context.root):
+        """Spell a path so that it moves with the run directory, if it is in it."""
+        relative = self._context.relative_to_run(path)
+        if relative is None:
+            return quoting.literal(path)
+        if not self._start.needs_whole_paths:
+            return f"$({TOP_MACRO}){quoting.literal(relative)}"
+        root = self._context.root
+        if not _LIST_ITEM.fullmatch(root) or quoting.inside_word(root) != root:
             raise BadInputError(
-                f"With initialdir or preserve_relative_paths in profile.condor, HTCondor cannot carry files"
-                f" from {self._context.root!r}. Set a submitPath with no ',' or '$'."
+                "With initialdir or preserve_relative_paths in profile.condor, HTCondor cannot carry files"
+                f" from {root!r}. Set a submitPath with no comma, quote or '$'."
             )
-        return f"$Ff({TOP_MACRO})/{spelled.removeprefix(_TOP)}"
+        return f"$({RUN_DIR_MACRO})/{quoting.literal(relative)}"
 
     def _in_place(self, uri: str) -> str:
         """Return where a job finds a file that HTCondor is meant to carry, and cannot."""
