@@ -15,7 +15,9 @@ def test_retries_end_and_files_are_used_in_place(pool, scenario, tmp_path):
     (tmp_path / "copy.sh").write_text('#!/bin/sh\nexec cp "$@"\n')
     (tmp_path / "copy.sh").chmod(0o755)
     for name, fields in {"local": LOCAL, "shared": NO_TRANSFER}.items():
-        job = scenario.add(name, executable=GenericWorkflowExec("copy", f"{tmp_path}/copy.sh", True), **fields)
+        job = scenario.add(
+            name, executable=GenericWorkflowExec("copy", f"{tmp_path}/copy.sh", True), **fields
+        )
         job.arguments = f"<FILE:graph> <FILE:{name}>"
         scenario.workflow.add_job_inputs(name, [GenericWorkflowFile("graph", f"{tmp_path}/graph.qg", True)])
         result = GenericWorkflowFile(name, f"file://{tmp_path}/results/{name}.txt", True)

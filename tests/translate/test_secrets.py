@@ -18,7 +18,7 @@ from lsst.ctrl.bps.htcondor.sandbox import pipeline
 from lsst.ctrl.bps.htcondor.translate.launcher import as_further_words
 
 MARK = "made-up-s3cret"
-SECRET = f"{MARK} it's \"$(so)\"\n$$(x)"
+SECRET = f'{MARK} it\'s "$(so)"\n$$(x)'
 REFERENCE = "<ENV:MY_TOKEN>"
 
 
@@ -102,7 +102,9 @@ def test_a_copy_without_the_private_files_is_restarted_with_ones_own_values(pool
 
 def test_bps_own_record_is_private_even_if_no_graph_is_built(tmp_path, monkeypatch):
     monkeypatch.setenv("MY_TOKEN", SECRET)
-    submit_yaml = pipeline.write_submit_yaml(tmp_path, tmp_path, createQuantumGraph="sleep 1 --no-such-option")
+    submit_yaml = pipeline.write_submit_yaml(
+        tmp_path, tmp_path, createQuantumGraph="sleep 1 --no-such-option"
+    )
     assert command("bps", "submit", submit_yaml, cwd=tmp_path, check=False).returncode != 0
     assert readable_files_with_secret(tmp_path / "submit") == []
 
