@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import os
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,6 +13,7 @@ from lsst.ctrl.bps import BpsConfig
 
 from .. import conventions
 from ..dag import names
+from ..dag.directories import check_directory
 from ..dag.model import HTCDag, RunPlan
 from ..errors import BadInputError
 from ..garbage_collection import in_bulk
@@ -26,17 +26,6 @@ from .jobs import JobTranslator
 from .provisioning import PROVISIONING_SCRIPT, Provisioning, add_provisioning_job, read_provisioning
 from .run_context import Context, LargestSlot
 from .written_text import restore_written_text
-
-# A line break, a double quote, a backslash, or the start of one of HTCondor's macros.
-_UNFIT_FOR_RUN_DIRECTORY = re.compile(r'[\n\r"\\]|\$\w*\(|\$\$')
-
-
-def check_directory(path: str) -> None:
-    """Refuse a run directory that DAGMan itself could not spell."""
-    if _UNFIT_FOR_RUN_DIRECTORY.search(path):
-        raise BadInputError(
-            f"HTCondor cannot run in {path!r}. Set a submitPath with no newline, '\"', '\\', '$(' or '$$'."
-        )
 
 
 def _pipeline_order(workflow: Any) -> list[str]:
