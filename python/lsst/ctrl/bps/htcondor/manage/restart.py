@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import contextlib
 import logging
-import shlex
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -94,7 +93,7 @@ def _about_skips(run: Run, skips: Mapping[str, bool]) -> list[str]:
     if not skipped:
         return []
     which = skipped[0] if len(skipped) == 1 else f"{len(skipped):,} jobs, such as {skipped[0]}"
-    retry = f"bps-htcondor retry {shlex.quote(str(run.path))} --job {shlex.quote(skipped[0])}"
+    retry = f"bps-htcondor retry {shell_word(run.path)} --job {shell_word(skipped[0])}"
     others = [job for job in unfinished if job.node.name not in skips]
     has_work = any(job.state is not WmsStates.PRUNED or job.node.is_final for job in others)
     if has_work or outlook(run, (), skips).unasked:
