@@ -114,7 +114,7 @@ def _queue_log(python: str, name: str, size: int) -> dict[str, Figures]:
 def queue_log(peer: str, size: int) -> None:
     """Compare the schedd's queue log per job, with the same 100 KB of environment reaching every job."""
     theirs = _queue_log(peer, "queue", size)
-    for name, title in (("queue", "by default"), ("queue-file", "environmentFile")):
+    for name, title in (("queue", "by default"), ("queue-getenv", "environmentFile: false")):
         _show(f"{title}, {size:,} jobs", PLUGINS, _queue_log(sys.executable, name, size), theirs)
 
 

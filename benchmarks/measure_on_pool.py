@@ -1,6 +1,6 @@
 """Measure what the installed plugin's runs cost on a pool; print a JSON line.
 
-    python measure_on_pool.py start|short|summary|queue|queue-file DIR JOBS
+    python measure_on_pool.py start|short|summary|queue|queue-getenv DIR JOBS
 
 Run it inside an empty private pool, as compare.py does.
 """
@@ -117,9 +117,9 @@ def queue(path: Path, size: int, **settings: Any) -> dict[str, float]:
     return {"kb_per_job": (after.st_size - before.st_size) / size / 1000}
 
 
-def queue_with_file(path: Path, size: int) -> dict[str, float]:
-    """Measure the same as `queue`, with the setting environmentFile."""
-    return queue(path, size, environmentFile=True)
+def queue_with_getenv(path: Path, size: int) -> dict[str, float]:
+    """Measure the same as `queue`, with environmentFile off."""
+    return queue(path, size, environmentFile=False)
 
 
 if __name__ == "__main__":
@@ -130,6 +130,6 @@ if __name__ == "__main__":
         "short": short,
         "summary": summary,
         "queue": queue,
-        "queue-file": queue_with_file,
+        "queue-getenv": queue_with_getenv,
     }
     print(json.dumps(measures[name](Path(directory).resolve(), int(jobs))))

@@ -66,10 +66,9 @@ def build(directory):
 
 
 def save(scenario, target, private_paths):
-    """Copy the run, without the paths of the machine that recorded it."""
-    shutil.copytree(
-        scenario.path, target, ignore=shutil.ignore_patterns("*.condor.sub", "*.lock", "*.lib.out")
-    )
+    """Copy the run, without the paths and the variables of the machine that recorded it."""
+    left_out = ("*.condor.sub", "*.lock", "*.lib.out", "bps_environment", "condor_dagman", "*_commands.txt")
+    shutil.copytree(scenario.path, target, ignore=shutil.ignore_patterns(*left_out))
     for path in filter(Path.is_file, target.rglob("*")):
         text = path.read_text()
         for private, public in private_paths.items():

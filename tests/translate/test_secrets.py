@@ -1,5 +1,6 @@
 """The variables of the submitting shell reach the jobs, and nobody else."""
 
+import json
 import os
 import re
 import shutil
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 from support import PROBE, ads, command, finish, operate, service, until
 
 from lsst.ctrl.bps import GenericWorkflowExec, GenericWorkflowFile
+from lsst.ctrl.bps.drivers import submitcmd_driver
 from lsst.ctrl.bps.htcondor import BadInputError, condor_history
 from lsst.ctrl.bps.htcondor.dag.unquoting import split_arguments
 from lsst.ctrl.bps.htcondor.sandbox import pipeline
@@ -115,6 +117,25 @@ def test_a_setting_that_refers_to_a_secret_stays_a_reference(scenario, monkeypat
     scenario.prepare(options="--token {token}", token="${MY_TOKEN}", perJobSubmitFiles=True)
     assert f"--token '{REFERENCE}'" in (scenario.path / "jobs/job/job.sub").read_text()
     assert readable_files_with_secret(scenario.path) == []
+
+
+def test_the_job_of_submitcmd_only_refers_to_a_secret(tmp_path, monkeypatch):
+    monkeypatch.setenv("MY_TOKEN", MARK)
+    (tmp_path / "data.txt").touch()
+    job = {"executable": "/bin/true", "arguments": "{data} ${MY_TOKEN} $MY_TOKEN/x $NOT_SET"}
+    job |= {"inputs": {"data": f"{tmp_path}/data.txt"}, "environment": {"A": "{payloadName}:${MY_TOKEN}"}}
+    settings = {
+        "customJob": job,
+        "payloadName": "pay",
+        "submitPath": f"{tmp_path}/run",
+        "bpsUseShared": False,
+    }
+    (tmp_path / "in.yaml").write_text(json.dumps(settings))
+    submitcmd_driver(f"{tmp_path}/in.yaml", dry_run=True)
+    printed = operate("show", tmp_path / "run", "true", "--command")
+    assert f"'A=pay:{REFERENCE}'" in printed
+    assert f"./true data.txt '{REFERENCE}' '{REFERENCE}/x' '$NOT_SET'" in printed
+    assert readable_files_with_secret(tmp_path / "run") == []
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ Run directories outlive releases, so a change here is a change of format.
 
 from __future__ import annotations
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 # Comments in a DAG file that carry what DAGMan's own commands cannot.
 FORMAT_MARK = "#BPS-FORMAT"

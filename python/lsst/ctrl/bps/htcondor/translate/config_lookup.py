@@ -266,13 +266,14 @@ class Lookup:
         owner = self._owner(key)
         return owner.fill(owner.raw(key), key, is_code)
 
-    def get(self, key: str) -> Any:
-        """Return a setting for a command line, or `None`.
+    def for_command(self, value: Any, setting: str) -> Any:
+        """Do as `fill` does, but leave variables as ``<ENV:name>``, because their values may be secret."""
+        return self._fill(value, setting, _marked, is_code=True)
 
-        Its variables are left as ``<ENV:name>``, because their values may be secret.
-        """
+    def get(self, key: str) -> Any:
+        """Return a setting after `for_command`, or `None`."""
         owner = self._owner(key)
-        return owner._fill(owner.raw(key), key, _marked, is_code=True)
+        return owner.for_command(owner.raw(key), key)
 
     def evaluate_in_command(self, setting: str, line: Any, job_values: Mapping[str, Any]) -> Any:
         """Replace the dotted references and each ``bpsEval(...)`` in a command line, and nothing else."""
@@ -282,7 +283,7 @@ class Lookup:
         lookup._current = self._current | dict(job_values)
 
         def filled(match: re.Match[str]) -> str:
-            return str(lookup._fill(match[0], setting, _marked, is_code=True))
+            return str(lookup.for_command(match[0], setting))
 
         text = _EVALUATION.sub(filled, line)
         return REFERENCE.sub(lambda match: filled(match) if match["name"][0] == "." else match[0], text)

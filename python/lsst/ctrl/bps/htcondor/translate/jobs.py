@@ -24,6 +24,7 @@ from ..memory.ladder import Ladder
 from ..summaries import summary_label
 from . import (
     condor_profile,
+    custom_job,
     job_fields,
     launcher,
     learning,
@@ -165,6 +166,8 @@ class JobTranslator:
 
     def _translate(self, job: GenericWorkflowJob, files: _Files) -> HTCJob:
         job = self._cluster_requests.corrected(job)
+        if job.label == custom_job.LABEL:
+            job = custom_job.without_values(job, [*files[0], *files[1]], self._settings_of(job).lookup)
         if job_fields.needs_evaluation(job):
             job = job_fields.with_commands_evaluated(job, self._settings_of(job))
         kind = self._kind_of(job, files)
