@@ -25,7 +25,7 @@ def _command(schedd: str, job_id: str, is_error: bool, most_bytes: int) -> list[
     program = shutil.which("condor_tail")
     if program is None:
         raise PluginError("HTCondor's condor_tail is not on PATH.")
-    # Standard output is asked for by its name on the worker. Otherwise HTCondor 25.14 repeats what it follows.
+    # Unless standard output is asked for by its name on the worker, HTCondor 25.14 repeats what it follows.
     wanted = ["-stderr", job_id] if is_error else [job_id, "_condor_stdout"]
     return [program, "-name", schedd, "-maxbytes", str(most_bytes), "-no-stdout", *wanted]
 
