@@ -194,3 +194,11 @@ def test_tasks_may_spell_one_value_differently_and_add_to_a_profile(scenario):
     cal = {"memoryLimit": 5000.0, "profile": {"condor": {"+B": 2, "rank": "5"}}}
     found = prepare(scenario, check(clustered(scenario, isr, cal, profile={"condor": {"Rank": 0}})))
     assert [found[key] for key in ("My.bps_memory_limit", "My.A", "My.B", "rank")] == ["5000", "1", "2", "5"]
+
+
+def test_a_time_that_leaves_out_a_task_is_not_enforced(scenario):
+    timed = {"requestWalltime": 10, "enforceWalltime": True}
+    with pytest.raises(BadInputError, match="would leave no time for cal"):
+        check(clustered(scenario, timed))
+    found = prepare(scenario, check(clustered(scenario, timed, {"requestWalltime": 1})))
+    assert found["allowed_job_duration"] == "32"

@@ -85,6 +85,16 @@ def check_multiplier(lookup: Lookup) -> None:
         ) from None
 
 
+def check_time_is_whole(lookup: Lookup, tasks: Collection[str]) -> None:
+    """Refuse to enforce a sum of wall times that leaves no time for some of a cluster's tasks."""
+    untimed = [task for task in tasks if not lookup.for_task(task).raw("requestWalltime")]
+    if 0 < len(untimed) < len(tasks):
+        raise BadInputError(
+            f"enforceWalltime would leave no time for {', '.join(untimed)}."
+            " Set requestWalltime for each task, or for the cluster."
+        )
+
+
 class _Task:
     """The requests of one task of a cluster, each of which is looked up once."""
 

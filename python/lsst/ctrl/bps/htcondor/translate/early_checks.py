@@ -44,6 +44,8 @@ def _check_label(config: BpsConfig, label: str, tasks: Collection[str] = ()) -> 
     for key in _EQUAL_FOR_BPS:
         lookup.raw(key)
     cluster_requests.check_multiplier(Lookup(config, label))
+    if settings.enforce_walltime:
+        cluster_requests.check_time_is_whole(lookup, tasks)
 
 
 def _clusters(config: BpsConfig) -> dict[str, list[str]]:
