@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-import shlex
 from collections.abc import Iterator
 
 from ..analysis.job_submission import Submission, is_url
 from ..dag.unquoting import VARIABLE_MARK
 from ..errors import BadInputError
 from ..pool import environment
+from ..shell_words import shell_word
 
 _ENV = "/usr/bin/env"
 _SCRATCH = "bps_scratch"
@@ -21,19 +21,6 @@ _NOT_FOLLOWED = (
 )
 
 
-def _quoted_text(text: str) -> str:
-    """Quote text for a shell, with nothing in the result that a terminal would act on."""
-    if text.isprintable():
-        return shlex.quote(text)
-    pieces = []
-    for char in text:
-        if char.isprintable() and char not in "'\\":
-            pieces.append(char)
-        else:
-            pieces += [f"\\{byte:03o}" for byte in char.encode(errors="surrogateescape")]
-    return "$'" + "".join(pieces) + "'"
-
-
 def quoted(word: str) -> str:
     """Quote a word for a shell. A variable that it refers to is left to the shell, so no value is printed."""
     pieces = []
@@ -41,7 +28,7 @@ def quoted(word: str) -> str:
         if index % 2 == 1:
             pieces.append(f'"${{{piece}}}"')
         elif piece:
-            pieces.append(_quoted_text(piece))
+            pieces.append(shell_word(piece))
     return "".join(pieces) or "''"
 
 
