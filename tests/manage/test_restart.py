@@ -10,10 +10,10 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import DATA, finish, operate, recorded, report, service, states, until
+from support import DATA, ads, finish, operate, recorded, report, service, states, until
 
 from lsst.ctrl.bps import GenericWorkflowFile
-from lsst.ctrl.bps.htcondor import PluginError
+from lsst.ctrl.bps.htcondor import PluginError, condor_history
 
 
 def failed_run(scenario):
@@ -248,3 +248,6 @@ def test_recorded_runs_restart(pool, tmp_path, name, monkeypatch):
     assert finish(run) == "SUCCEEDED"
     assert set(states(run).values()) == {"SUCCEEDED"}
     assert len(list(run.glob("jobs/**/isr_1.*.log"))) == 1
+    in_run = f'substr(Iwd, 0, {len(str(run))}) == "{run}"'
+    until(lambda: not ads(in_run))
+    assert {"MENDED=" in ad["Environment"] for ad in ads(in_run, condor_history)} == {False}

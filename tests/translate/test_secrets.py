@@ -15,9 +15,10 @@ from support import PROBE, ads, command, finish, operate, service, until
 from lsst.ctrl.bps import GenericWorkflowExec, GenericWorkflowFile
 from lsst.ctrl.bps.drivers import submitcmd_driver
 from lsst.ctrl.bps.htcondor import BadInputError, condor_history
+from lsst.ctrl.bps.htcondor.conventions import FORMAT_VERSION
+from lsst.ctrl.bps.htcondor.dag.launch_commands import as_further_words
 from lsst.ctrl.bps.htcondor.dag.unquoting import split_arguments
 from lsst.ctrl.bps.htcondor.sandbox import pipeline
-from lsst.ctrl.bps.htcondor.translate.launcher import as_further_words
 
 MARK = "made-up-s3cret"
 SECRET = f'{MARK} it\'s "$(so)"\n$$(x)'
@@ -100,6 +101,41 @@ def test_a_copy_without_the_private_files_is_restarted_with_ones_own_values(pool
     assert service.restart(str(copy))[0]
     assert finish(copy) == "SUCCEEDED"
     assert scenario.seen("job")["arguments"] == ["mine"]
+
+
+def test_a_run_of_format_2_becomes_private_at_a_restart(pool, scenario, tmp_path, monkeypatch):
+    monkeypatch.setenv("MY_TOKEN", MARK)
+    scenario.path.mkdir()
+    for path in (tmp_path / "it's python", scenario.path / "python"):
+        path.write_text(f'#!/bin/sh\nexec {sys.executable} "$@"\n')
+        path.chmod(0o755)
+    (tmp_path / "input.txt").write_text("input")
+    # These share a submit file, and override its arguments, its inputs or its program.
+    scenario.add("job_first", environment={"OWN": "own"})
+    scenario.add("job_words", arguments="'a \"b' $c", environment={"OWN": "own"})
+    scenario.add("job_input", environment={"OWN": "own"})
+    scenario.workflow.add_job_inputs("job_input", [GenericWorkflowFile("in", f"{tmp_path}/input.txt", True)])
+    for name, path, is_carried in [
+        ("job_carried", tmp_path / "it's python", True),
+        ("job_inside", scenario.path / "python", False),
+        ("job_both", scenario.path / "python", True),
+    ]:
+        scenario.add(
+            name, executable=GenericWorkflowExec(name, str(path), is_carried), environment={"OWN": "own"}
+        )
+    scenario.final(environment={"OWN": "own"}, **own(universe="local"))
+    monkeypatch.setenv("OWN", "of the shell")
+    scenario.prepare(environmentFile=False)
+    dag = scenario.path / f"{scenario.name}.dag"
+    dag.write_text(dag.read_text().replace(f"FORMAT {FORMAT_VERSION}", "FORMAT 2"))
+
+    assert scenario.restart() == "SUCCEEDED"
+    for job in scenario.states():
+        assert scenario.seen(job)["env"].items() >= {"MY_TOKEN": MARK, "OWN": "own"}.items(), job
+    assert scenario.seen("job_words")["arguments"] == ['a "b', "$c"]
+    assert scenario.seen("job_input")["files"]["input.txt"] == "input"
+    until(lambda: len(scenario.history()) == 8)
+    assert not any(MARK in str(ad) for ad in scenario.history())
 
 
 def test_bps_own_record_is_private_even_if_no_graph_is_built(tmp_path, monkeypatch):

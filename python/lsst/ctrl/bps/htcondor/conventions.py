@@ -29,7 +29,7 @@ POST scripts and of nodes without a job in that form, fail to read them back,
 and wait for ever.
 """
 
-# The launcher, and the two private files that it reads. translate/launcher.py explains them.
+# The launcher, and the two private files that it reads. dag/launch_commands.py explains them.
 # They are carried to jobs, so their names must be unlike any input's.
 LAUNCHER = "helpers/bps_launch.sh"
 ENVIRONMENT_FILE = "helpers/bps_environment"

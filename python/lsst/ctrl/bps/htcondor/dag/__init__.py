@@ -3,6 +3,7 @@
 - ``model.py`` has the nodes, and knows no syntax;
 - ``names.py`` and ``quoting.py`` make users' text safe for HTCondor's files;
 - ``directories.py`` refuses a run directory in which the jobs would fail;
+- ``launch_commands.py`` has the commands that start a job through the launcher;
 - ``joins.py`` saves edges where many nodes have the same parents;
 - ``syntax.py`` turns the model into the lines of those files;
 - ``writer.py`` writes them to a run directory.

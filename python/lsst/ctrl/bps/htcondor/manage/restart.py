@@ -37,6 +37,7 @@ from .backup import back_up, begin_backup
 from .dependants import outlook
 from .label_changes import replay_label_changes
 from .lock import locked
+from .private_environment import make_environment_private
 from .skipping import plans_for_restart
 from .submit import send
 
@@ -129,6 +130,7 @@ def _make_ready(run: Run, only: list[Job] | None) -> list[str]:
         warnings.append(f"No file shows whether {unknown} jobs succeeded, so they run again.")
     replay_label_changes(run)
     renew_learning_script(run.path)
+    warnings += make_environment_private(run)
     for dag, done in rescue.unfinished(run.top):
         if backup:
             back_up(run.layout, dag, backup)

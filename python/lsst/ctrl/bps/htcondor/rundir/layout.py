@@ -114,18 +114,19 @@ def _top_dag(root: Path) -> Path:
     return root / max(dags, key=rank)
 
 
-def _check_format(dag: Path) -> None:
+def format_version(dag: Path) -> int:
+    """Return the format of a DAG file. It is 0 if another package wrote the file, or if it cannot be read."""
     try:
         with open(dag, "rb") as stream:
             mark, _, version = stream.readline(100).decode(errors="replace").partition(" ")
     except OSError:
-        return
-    if mark != conventions.FORMAT_MARK or not version.strip().isdecimal():
-        return
-    if int(version) > conventions.FORMAT_VERSION:
-        raise BadInputError(
-            f"{dag.parent} has format {int(version)}, from a newer release. Upgrade this plugin."
-        )
+        return 0
+    return int(version) if mark == conventions.FORMAT_MARK and version.strip().isdecimal() else 0
+
+
+def _check_format(dag: Path) -> None:
+    if (version := format_version(dag)) > conventions.FORMAT_VERSION:
+        raise BadInputError(f"{dag.parent} has format {version}, from a newer release. Upgrade this plugin.")
 
 
 def find_layout(path: str | Path) -> Layout:

@@ -22,11 +22,11 @@ def read_commands(path: Path) -> dict[str, str]:
         return {}
 
 
-def _variables(text: str) -> Iterator[tuple[str, str]]:
+def parse_variables(text: str) -> Iterator[tuple[str, str]]:
     """Yield the names and values in the end of a ``VARS`` line, such as ``a="1" b="2"``."""
     position = 0
     while match := _VARIABLE.match(text, position):
-        yield match[1].lower(), _ESCAPE.sub(r"\1", match[2])
+        yield match[1], _ESCAPE.sub(r"\1", match[2])
         position = match.end()
 
 
@@ -49,10 +49,10 @@ def read_commands_of_jobs(dag: Path, paths: Mapping[str, Path]) -> Iterator[tupl
         commands = dict(in_file(path))
         defaults: dict[str, str] = {}
         for rest in lines[node]:
-            if rest.startswith("APPEND "):
-                commands.update(_variables(rest.removeprefix("APPEND ")))
-            else:  # The submit file comes after these, and so wins.
-                defaults.update(_variables(rest.removeprefix("PREPEND ")))
+            # Without APPEND, the submit file comes after these, and so wins.
+            target = commands if rest.startswith("APPEND ") else defaults
+            variables = parse_variables(rest.removeprefix("APPEND ").removeprefix("PREPEND "))
+            target.update((name.lower(), value) for name, value in variables)
         yield node, defaults | commands
 
 
@@ -67,11 +67,11 @@ def read_job_commands(path: Path, dag: Path, node: str) -> dict[str, str]:
 
 
 def with_commands(text: str, commands: Mapping[str, str]) -> str:
-    """Return the text of a submit file of ours with some commands set."""
-    kept = [line for line in text.split("\n") if line.partition(" = ")[0] not in commands]
+    """Return the text of a submit file with some commands set."""
+    kept = [line for line in text.split("\n") if line.partition("=")[0].strip() not in commands]
     return "\n".join([*(f"{key} = {value}" for key, value in commands.items()), *kept])
 
 
 def set_commands(path: Path, commands: Mapping[str, str]) -> None:
-    """Change a submit file of ours in one step, as DAGMan may be reading it."""
+    """Change a submit file in one step, as DAGMan may be reading it."""
     write_text(path, with_commands(read_text(path), commands))

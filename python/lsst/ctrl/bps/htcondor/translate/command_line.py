@@ -10,7 +10,7 @@ from lsst.ctrl.bps import GenericWorkflowJob
 
 from .. import conventions
 from ..conventions import RUN_DIR_MACRO
-from ..dag import names, quoting
+from ..dag import launch_commands, names, quoting
 from ..dag.quoting import Macro
 from ..errors import BadInputError
 from . import launcher, shell_mode, shell_variables, start_limits, yaml_values
@@ -90,7 +90,9 @@ class CommandLine:
             variables = {} if exports else variables
 
         if "transfer_executable" in self._of_user:
-            transfer = launcher.is_true(self._of_user["transfer_executable"]) and self._start.carries_files
+            transfer = (
+                launch_commands.is_true(self._of_user["transfer_executable"]) and self._start.carries_files
+            )
         arguments = [] if "arguments" in self._of_user else list(map(shell_variables.in_argument, arguments))
         assignments = {
             name: shell_variables.in_environment(self._context, [f"{name}=", *value])
@@ -109,7 +111,7 @@ class CommandLine:
                 "environment", self._spell_words(assignments.values())
             )
         if self._start.from_file:
-            commands["getenv"] = launcher.GETENV
+            commands["getenv"] = launch_commands.GETENV
         elif template is None or "getenv" in self._of_user:
             commands["getenv"] = self._of_user.get("getenv", "true")
         # This comes last, because each <FILE:name> above may have added a file.
@@ -134,7 +136,7 @@ class CommandLine:
             script, values = (
                 f"{context.root}/{name}" for name in (conventions.LAUNCHER, context.plan.values_file)
             )
-            texts = [conventions.LAUNCHER_SHELL[0], *launcher.words(script, None, values, ()), *texts]
+            texts = [conventions.LAUNCHER_SHELL[0], *launch_commands.words(script, None, values, ()), *texts]
 
         spelled = []
         for text in texts:
@@ -219,8 +221,8 @@ class CommandLine:
             return transfers.add_input(f"{context.root}/{name}")
 
         if "environment" in self._of_user:
-            own = launcher.variable_names(self._of_user["environment"])
-        first_words = launcher.words(
+            own = launch_commands.variable_names(self._of_user["environment"])
+        first_words = launch_commands.words(
             in_job(conventions.LAUNCHER),
             in_job(conventions.ENVIRONMENT_FILE) if self._start.from_file else None,
             in_job(context.plan.values_file) if has_values else None,
@@ -293,7 +295,7 @@ class CommandLine:
             return self._spell_words(words)
         if not words:
             return of_user
-        return f'{self._spell_words(words)[:-1]} {launcher.as_further_words(of_user)}"'
+        return f'{self._spell_words(words)[:-1]} {launch_commands.as_further_words(of_user)}"'
 
     def _spell_words(self, words: Iterable[Iterable[Piece]]) -> str:
         """Spell the value of the submit command ``arguments`` or ``environment``."""

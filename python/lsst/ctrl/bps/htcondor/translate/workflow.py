@@ -12,7 +12,7 @@ import networkx
 from lsst.ctrl.bps import BpsConfig
 
 from .. import conventions
-from ..dag import names
+from ..dag import launch_commands, names
 from ..dag.directories import check_directory
 from ..dag.model import HTCDag, RunPlan
 from ..errors import BadInputError
@@ -23,7 +23,7 @@ from . import condor_profile, graph, launcher, learning_job, service_nodes, yaml
 from .config_lookup import Lookup
 from .dagman_config import dagman_config
 from .jobs import JobTranslator
-from .provisioning import PROVISIONING_SCRIPT, Provisioning, add_provisioning_job, read_provisioning
+from .provisioning import Provisioning, add_provisioning_job, read_provisioning
 from .run_context import Context, LargestSlot
 from .written_text import restore_written_text
 
@@ -102,8 +102,9 @@ def _add_provisioning(context: Context, provisioning: Provisioning, submit_direc
     service = context.plan.dag.service
     if service is None:
         return
-    if context.environment_file and launcher.is_true(getenv or "true"):
-        service.description.commands |= launcher.local_commands(PROVISIONING_SCRIPT)
+    if context.environment_file and launch_commands.is_true(getenv or "true"):
+        commands = service.description.commands
+        commands |= launch_commands.launched(commands, f"$({conventions.TOP_MACRO})") or {}
     elif getenv is not None:
         service.description.commands["getenv"] = getenv
 
