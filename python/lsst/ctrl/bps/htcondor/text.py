@@ -39,7 +39,10 @@ def mask_passwords(text: str) -> str:
     """
     if "://" in text:
         text = _PASSWORD_AFTER_USER.sub(_masked, text)
-    return _PASSWORD_IN_QUERY.sub(_masked, text) if "?" in text or "&" in text else text
+    lowered = text.lower() if "?" in text or "&" in text else ""
+    if "password=" in lowered or "wd=" in lowered:  # This is much quicker than the pattern.
+        text = _PASSWORD_IN_QUERY.sub(_masked, text)
+    return text
 
 
 def printable(text: str) -> str:
