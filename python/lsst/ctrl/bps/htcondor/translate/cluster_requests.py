@@ -152,17 +152,18 @@ class ClusterRequests:
     """
 
     def __init__(self, config: BpsConfig) -> None:
-        self._has_text = any(
+        self.has_text = any(
             path[-1] in _SETTINGS.values() and isinstance(value, str)
             for path, value in yaml_values.leaves(yaml_values.mapping("The configuration", config))
         )
+        """Whether any request is given as text. If not, no job needs correcting."""
         self._lookup = functools.cache(functools.partial(Lookup, config))
         self._task = functools.cache(lambda label, task: _Task(task, self._lookup(label).for_task(task)))
         self._corrections: dict[str, dict[str, Any]] = {}
 
     def corrected(self, job: GenericWorkflowJob) -> GenericWorkflowJob:
-        """Return a job, or a copy of it with the right requests. This is called for each job."""
-        if not self._has_text or sum(job.quanta_counts.values()) < 2:
+        """Return a job, or a copy of it with the right requests."""
+        if sum(job.quanta_counts.values()) < 2:
             return job
         requests = _requests_of(job)
         if str not in map(type, requests):

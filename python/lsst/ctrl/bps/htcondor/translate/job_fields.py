@@ -49,10 +49,8 @@ def _setting_of(field: str) -> str:
 
 
 def needs_evaluation(job: GenericWorkflowJob) -> bool:
-    """Say whether `with_commands_evaluated` may change a job. This is called for each job."""
-    lines = str(job.arguments)
-    if job.pre_cmdline or job.post_cmdline:
-        lines += f" {job.pre_cmdline} {job.post_cmdline}"
+    """Say whether `with_commands_evaluated` may change a job."""
+    lines = f"{job.arguments} {job.pre_cmdline} {job.post_cmdline}"
     return "{." in lines or "bpsEval(" in lines
 
 

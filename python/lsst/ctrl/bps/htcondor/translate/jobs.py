@@ -151,6 +151,8 @@ class JobTranslator:
         self._kinds: dict[object, _Kind] = {}
         self._settings: dict[tuple[str, str | None, str | None], LabelSettings] = {}
         self._cluster_requests = ClusterRequests(context.config)
+        # The last arguments that needed no evaluation. The next job most often has the same.
+        self._plain_arguments: str | None = None
         self._files_by_stem: Counter[str] = Counter()
         self.learners = learning.Learners(submit_directory)
         self.job_counts: Counter[str] = Counter()
@@ -165,11 +167,15 @@ class JobTranslator:
             raise BadInputError(f"Job {job.name!r} (label {job.label!r}): {error.message}") from None
 
     def _translate(self, job: GenericWorkflowJob, files: _Files) -> HTCJob:
-        job = self._cluster_requests.corrected(job)
+        if self._cluster_requests.has_text:
+            job = self._cluster_requests.corrected(job)
         if job.label == custom_job.LABEL:
             job = custom_job.without_values(job, [*files[0], *files[1]], self._settings_of(job).lookup)
-        if job_fields.needs_evaluation(job):
-            job = job_fields.with_commands_evaluated(job, self._settings_of(job))
+        if job.pre_cmdline or job.post_cmdline or job.arguments != self._plain_arguments:
+            if job_fields.needs_evaluation(job):
+                job = job_fields.with_commands_evaluated(job, self._settings_of(job))
+            else:
+                self._plain_arguments = job.arguments
         kind = self._kind_of(job, files)
         node = names.node_name(job.name)
         overrides = self._overrides(job, files, node, kind)
