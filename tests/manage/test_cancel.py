@@ -106,7 +106,7 @@ def test_a_condition_about_jobs_leaves_the_run(pool, scenario):
     until(lambda: len(scenario.queue()) == 3)
     assert [ad["JobStatus"] for ad in scenario.queue()] == [2, 2, 2]
     assert (scenario.states()["small"], scenario.states()["big"]) == ("DELETED", "RUNNING")
-    cancel(service, pass_thru=scenario.constraint())
+    cancel(service, pass_thru=f"MY.{scenario.constraint()}")
     assert finish(scenario.path) == "DELETED"
     assert scenario.states()["finalJob"] == "SUCCEEDED"
 

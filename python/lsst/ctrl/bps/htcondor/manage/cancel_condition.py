@@ -69,8 +69,8 @@ def read_condition(pass_thru: str | None) -> Condition:
         raise BadInputError(f"--pass-thru takes a constraint, not {text}. Give a job's id with --id.")
 
     text = expressions.checked(text, "--pass-thru")
-    names = {name.lower() for name in classad2.ClassAd().externalRefs(classad2.ExprTree(text)) if name}
-    others = names - _OF_A_RUN
+    names = classad2.ClassAd().externalRefs(classad2.ExprTree(text))
+    others = {name.lower().removeprefix("my.") for name in names if name} - _OF_A_RUN
     if _INDIRECT_REFERENCE.search(text) or not all(name.startswith(_OF_A_DAG) for name in others):
         return Condition(_only_jobs(text), is_about_jobs=True, is_forced=is_forced)
     return Condition(expressions.all_of(text, constraints.IS_RUN) if others else text, is_forced=is_forced)
