@@ -19,6 +19,7 @@ from lsst.ctrl.bps.htcondor.conventions import FORMAT_VERSION
 from lsst.ctrl.bps.htcondor.dag.launch_commands import as_further_words
 from lsst.ctrl.bps.htcondor.dag.unquoting import split_arguments
 from lsst.ctrl.bps.htcondor.sandbox import pipeline
+from lsst.ctrl.bps.transform import add_final_job
 
 MARK = "made-up-s3cret"
 SECRET = f'{MARK} it\'s "$(so)"\n$$(x)'
@@ -172,6 +173,24 @@ def test_the_job_of_submitcmd_only_refers_to_a_secret(tmp_path, monkeypatch):
     assert f"'A=pay:{REFERENCE}'" in printed
     assert f"./true data.txt '{REFERENCE}' '{REFERENCE}/x' '$NOT_SET'" in printed
     assert readable_files_with_secret(tmp_path / "run") == []
+
+
+def test_the_final_job_only_refers_to_a_secret(scenario, monkeypatch):
+    monkeypatch.setenv("MY_TOKEN", MARK)
+    final = {"command1": "true", "preCmdline": "echo ${MY_TOKEN}", "postCmdline": "echo $MY_TOKEN/x"}
+    settings = {
+        "payload": {"butlerConfig": "s3://bob:${MY_TOKEN}@host/repo"},
+        "environment": {"A": "${MY_TOKEN}:$NOT_SET", "B": "plain"},
+        "finalJob": final,
+    }
+    scenario.add("job")
+    scenario.workflow.add_file(GenericWorkflowFile("runQgraphFile", "/data/run.qg"))
+    scenario.path.mkdir()
+    add_final_job(scenario.config(**settings), scenario.workflow, str(scenario.path))
+    scenario.prepare(**settings)
+    text = (scenario.path / "submit/finalJob.sub").read_text()
+    assert (f"s3://bob:{REFERENCE}@host/repo" in text, f"A={REFERENCE}:" in text) == (True, True)
+    assert readable_files_with_secret(scenario.path) == []
 
 
 @pytest.mark.parametrize(

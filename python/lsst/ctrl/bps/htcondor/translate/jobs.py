@@ -169,7 +169,7 @@ class JobTranslator:
     def _translate(self, job: GenericWorkflowJob, files: _Files) -> HTCJob:
         if self._cluster_requests.has_text:
             job = self._cluster_requests.corrected(job)
-        if job.label == custom_job.LABEL:
+        if job.label in custom_job.LABELS:
             job = custom_job.without_values(job, [*files[0], *files[1]], self._settings_of(job).lookup)
         if job.pre_cmdline or job.post_cmdline or job.arguments != self._plain_arguments:
             if job_fields.needs_evaluation(job):
