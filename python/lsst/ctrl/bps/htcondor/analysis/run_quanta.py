@@ -16,6 +16,7 @@ from lsst.pipe.base.quantum_graph import PredictedQuantumGraph
 
 from ..dag import unquoting
 from ..errors import PluginError
+from ..rundir.layout import quantum_graph_files
 from ..rundir.run import Job, Run
 from ..rundir.submitfile import read_commands_of_jobs
 from .findings import FailedQuantum
@@ -34,9 +35,7 @@ def read_quantum_graph(run: Run) -> PredictedQuantumGraph:
     lsst.ctrl.bps.htcondor.PluginError
         Raised if there is not just one graph, or if it cannot be read.
     """
-    paths = {*run.path.glob("*.qg"), *run.path.glob("*.qgraph")}
-    # Where bps changes a graph that the user brought, it keeps a copy beside it.
-    paths -= {path.with_stem(f"{path.stem}_orig") for path in paths}
+    paths = quantum_graph_files(run.path)
     if len(paths) != 1:
         raise PluginError(f"{run.path} has {len(paths) or 'no'} quantum graphs.")
     [path] = paths

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from lsst.ctrl.bps import WmsStates
 
 from ..manage.dependants import Outlook
+from ..rundir.layout import quantum_graph_files
 from ..rundir.run import Job, Run
 from ..shell_words import shell_word
 from .units import jobs
@@ -36,6 +37,20 @@ def about_dependants(outlook: Outlook, will: str, when: str = "") -> Iterator[st
         yield f"Of the pruned dependants, {which(outlook.dependants)} {will} run{when}."
     if outlook.still_pruned:
         yield f"{jobs(outlook.still_pruned)} {will} stay pruned, for want of other jobs as well."
+
+
+def about_partial_results(run: Run, skipped: Sequence[Job], dependants: Sequence[Job]) -> str:
+    """Return which results lack the outputs of skipped jobs, and how to make them whole."""
+    sentence = f"The results of {which(dependants)} are made without the outputs of {which(skipped)}."
+    if not quantum_graph_files(run.path):
+        return sentence
+    few = len(skipped) <= _MOST_NAMED
+    selection = " ".join(f"--job {shell_word(job.node.name)}" for job in skipped) if few else "--state failed"
+    return (
+        f"{sentence} To make them again with all inputs, submit a new run when this one has ended:"
+        f" query=$(bps-htcondor jobs {shell_word(run.path)} {selection} --format query) &&"
+        ' bps submit YOUR.yaml --data-query "$query"'
+    )
 
 
 def about_holds(run: Run) -> Iterator[str]:

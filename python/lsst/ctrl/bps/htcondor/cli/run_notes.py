@@ -10,11 +10,13 @@ from ..analysis.ladder_checks import LadderFault, OverruledLadder
 from ..analysis.shared_causes import SharedDiagnosis
 from ..manage import run_messages
 from ..manage.learning_messages import describe_broken_learning
+from ..manage.partial_results import made_without
 from ..rundir.dagfile import PAYLOAD_KINDS
 from ..rundir.provisioning_job import provisioning_status
 from ..shell_words import shell_word
 from ..text import printable
 from .cause_sentences import retry_command
+from .change_sentences import about_partial_results
 from .units import jobs
 
 _MOST_OF_A_KIND = 5
@@ -58,6 +60,16 @@ def _provisioning_notes(run: Run) -> Iterator[str]:
         output = run.service.output_file()
         where = f" Its output is in {output}" if output else ""
         yield f"The provisioning job is not working: {run_messages.describe_provisioning(status)}.{where}"
+
+
+def _partial_results_notes(run: Run) -> Iterator[str]:
+    try:
+        skipped, dependants = made_without(run, run.jobs)
+    except OSError as error:
+        yield f"Cannot tell whether any job ran without the outputs of a skipped one: {error}."
+        return
+    if dependants:
+        yield about_partial_results(run, skipped, dependants)
 
 
 def _machine_note(machine: BadMachine) -> str:
@@ -105,6 +117,7 @@ def own_notes(run: Run, diagnosis: Diagnosis) -> list[str]:
     """Return those notes about a run that `shared_notes` does not sum up."""
     notes = [*run_messages.describe_standstill(run), *_dagman_notes(run), *_provisioning_notes(run)]
     notes += describe_broken_learning(run)
+    notes += _partial_results_notes(run)
     notes += map(_ladder_note, diagnosis.overruled_ladders[:_MOST_OF_A_KIND])
     if others := diagnosis.overruled_ladders[_MOST_OF_A_KIND:]:
         notes.append(

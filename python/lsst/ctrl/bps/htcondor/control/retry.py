@@ -12,7 +12,9 @@ from ..analysis.selection import Selection
 from ..errors import BadInputError
 from ..manage import restart
 from ..manage.dependants import Outlook
+from ..manage.partial_results import made_without
 from ..pool.session import Session
+from ..rundir.layout import quantum_graph_files
 from ..rundir.run import Job, Run
 from ..rundir.skips import append_retry
 from ..shell_words import shell_word
@@ -58,7 +60,19 @@ def _failed_among(run: Run, selection: Selection, matched: list[Job]) -> list[Jo
     )
 
 
+class WouldLeavePartialResults(Exception):
+    """The retry was refused, because some results were made without the outputs of the ``skipped`` jobs."""
+
+    def __init__(self, run: Run, skipped: list[Job], dependants: list[Job]) -> None:
+        self.run, self.skipped, self.dependants = run, skipped, dependants
+
+
 def _effect(run: Run, matched: list[Job], jobs: list[Job]) -> Effect:
+    # pipetask passes over a quantum whose outputs exist, so only deleting those would have it run again.
+    if quantum_graph_files(run.path):
+        skipped, dependants = made_without(run, jobs)
+        if dependants:
+            raise WouldLeavePartialResults(run, skipped, dependants)
     expected = Request(jobs).outlook(run)
     names = {job.node.name for job in (*jobs, *expected.dependants)}
     return Effect(run, jobs, expected, [job for job in matched if job.node.name not in names])
@@ -78,10 +92,12 @@ def _retry(session: Session, root: Path, selection: Selection, dry_run: bool) ->
     run = choosing.read_run(session, root)
     narrow = functools.partial(_failed_among, run, selection)
     matched, jobs = choosing.choose(session, run, selection, narrow, dry_run)
+    with session.off_the_clock():
+        effect = _effect(run, matched, jobs)  # This may refuse, which needs no DAGMan to be stopped.
     if dry_run:
         if run.status.is_live:
             refuse_without_stopping(choosing.home_schedd(session, run), run, jobs)
-        return _effect(run, matched, jobs)
+        return effect
 
     if run.status.is_live:
         with standing_still(session, choosing.home_schedd(session, run), run, jobs) as (run, jobs):

@@ -16,6 +16,7 @@ from ..errors import BadInputError, DeniedError
 from ..manage import constraints
 from ..manage.amending import write_amendments
 from ..manage.dependants import Outlook
+from ..manage.final_script import add_transfer
 from ..pool.schedd import Schedd
 from ..pool.session import Session
 from ..rundir.run import Job, Run
@@ -108,6 +109,12 @@ def _only_mark(run: Run, jobs: list[Job], run_dependants: bool) -> None:
         write_amendments(dag.file, amendments)
 
 
+def _record(root: Path, jobs: list[Job], run_dependants: bool) -> None:
+    if run_dependants:
+        add_transfer(root)  # This does no harm if the rest fails.
+    append_skip(root, jobs, run_dependants)
+
+
 def _skip(session: Session, root: Path, selection: Selection, run_dependants: bool, dry_run: bool) -> Effect:
     run = choosing.read_run(session, root)
     matched, jobs = choosing.choose(session, run, selection, functools.partial(_to_skip, selection), dry_run)
@@ -124,7 +131,7 @@ def _skip(session: Session, root: Path, selection: Selection, run_dependants: bo
             if run.status.is_live:
                 with session.off_the_clock():
                     effect = _effect(run, matched, jobs, run_dependants)
-                    append_skip(root, jobs, run_dependants)
+                    _record(root, jobs, run_dependants)
                     carry_out(run, Request(jobs, run_dependants), effect.outlook)
                 _remove(schedd, effect)
                 return effect
@@ -134,7 +141,7 @@ def _skip(session: Session, root: Path, selection: Selection, run_dependants: bo
 
     with session.off_the_clock():
         effect = _effect(run, matched, jobs, run_dependants)
-        append_skip(root, jobs, run_dependants)
+        _record(root, jobs, run_dependants)
         _only_mark(run, jobs, run_dependants)
     if schedd:
         _remove(schedd, effect)

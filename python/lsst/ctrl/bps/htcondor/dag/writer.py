@@ -9,7 +9,7 @@ from importlib import resources
 from pathlib import Path
 
 from .. import conventions
-from ..files import open_text, replacing, write_text
+from ..files import replacing, write_text
 from ..garbage_collection import in_bulk
 from ..rundir.private_files import write_values
 from . import quoting, syntax
@@ -103,8 +103,8 @@ def _write_what_jobs_need(plan: RunPlan, root: Path) -> None:
         os.makedirs(directory, exist_ok=True)
     for name, text in plan.seed_files.items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
-        with contextlib.suppress(FileExistsError), open_text(Path(name), "x") as stream:
-            stream.write(text)
+        if not os.path.lexists(name):
+            write_text(Path(name), text)
 
 
 def _write_lines(path: Path, lines: Iterable[str]) -> None:

@@ -26,9 +26,10 @@ def _end_of(job: Job) -> int:
 
 
 class _Graph:
-    """The nodes that have not succeeded. They are keyed by identity, as names repeat between DAGs."""
+    """The nodes that still wait, or with ``is_whole`` all. They are keyed by identity, as names repeat."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, is_whole: bool = False) -> None:
+        self._is_whole = is_whole
         self._next: dict[int, list[list[int]]] = {}
         for dag in run.top.walk():
             self._add(dag)
@@ -36,13 +37,16 @@ class _Graph:
     def _link(self, source: int, targets: list[int]) -> None:
         self._next.setdefault(source, []).append(targets)
 
+    def _nodes(self, dag: Dag) -> list[Job]:
+        return [job for job in dag.jobs if self._is_whole or job.state is not WmsStates.SUCCEEDED]
+
     def _add(self, dag: Dag) -> None:
-        waiting = {job.node.node: job for job in dag.jobs if job.state is not WmsStates.SUCCEEDED}
+        waiting = {job.node.node: job for job in self._nodes(dag)}
         for parents, children in dag.file.declared_edges():
             sources = [waiting[name] for name in parents if name in waiting]
             # A child that is in the queue was let run without its parent, and waits for nothing.
             targets = [waiting[name] for name in children if name in waiting] if sources else []
-            keys = [id(job) for job in targets if not job.is_in_queue]
+            keys = [id(job) for job in targets if self._is_whole or not job.is_in_queue]
             for source in sources:
                 if is_non_blocking(dag, source):
                     self._link(
@@ -53,8 +57,7 @@ class _Graph:
 
         for group in [job for job in waiting.values() if job.node.kind is Kind.SUBDAG]:
             inner = dag.inner.get(group.node.node)
-            members = [job for job in inner.jobs if job.state is not WmsStates.SUCCEEDED] if inner else []
-            members = [job for job in members if job.node.kind is not Kind.FINAL]
+            members = [job for job in self._nodes(inner) if not job.node.is_final] if inner else []
             self._link(id(group), [_end_of(group), *map(id, members)])
             for member in members:
                 self._link(_end_of(member), [_end_of(group)])
@@ -71,6 +74,12 @@ class _Graph:
                 found.update(fresh)
                 to_visit += fresh
         return found
+
+
+def all_behind(run: Run, jobs: Iterable[Job]) -> list[Job]:
+    """Return the jobs that the workflow puts after some jobs, whatever has become of them."""
+    keys = _Graph(run, is_whole=True).behind(jobs)
+    return [job for job in run.jobs if id(job) in keys]
 
 
 @dataclasses.dataclass(frozen=True, slots=True)

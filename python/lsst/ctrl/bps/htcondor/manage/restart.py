@@ -29,12 +29,13 @@ from ..rundir.private_files import reserve_record
 from ..rundir.reader import RunReader
 from ..rundir.run import Job, Run
 from ..rundir.run_status import RunStatus, read_status
-from ..rundir.skips import read_skips
+from ..rundir.skips import let_dependants_run, read_skips
 from ..rundir.tunings import read_tunings
 from ..shell_words import shell_word
 from . import constraints, job_ads, rescue, run_lookup
 from .backup import back_up, begin_backup
 from .dependants import outlook
+from .final_script import add_transfer, lacks_transfer
 from .label_changes import replay_label_changes
 from .lock import locked
 from .private_environment import make_environment_private
@@ -87,6 +88,11 @@ def _refuse_if_queued(session: Session, root: Path, status: RunStatus) -> list[s
     return [f"{name} did not answer, but the run's files show it is not running there." for name in failures]
 
 
+def _misses_results(run: Run) -> bool:
+    """Say whether an earlier release has let dependants run, and left their results out of the Butler."""
+    return bool(let_dependants_run(run.path)) and lacks_transfer(run.path)
+
+
 def _about_skips(run: Run, skips: Mapping[str, bool]) -> list[str]:
     """Return a warning that skipped jobs do not run, or raise if a restart would run nothing else."""
     unfinished = [job for job in run.jobs if job.state is not WmsStates.SUCCEEDED or job.owes_post]
@@ -97,7 +103,7 @@ def _about_skips(run: Run, skips: Mapping[str, bool]) -> list[str]:
     retry = f"bps-htcondor retry {shell_word(run.path)} --job {shell_word(skipped[0])}"
     others = [job for job in unfinished if job.node.name not in skips]
     has_work = any(job.state is not WmsStates.PRUNED or job.node.is_final for job in others)
-    if has_work or outlook(run, (), skips).unasked:
+    if has_work or _misses_results(run) or outlook(run, (), skips).unasked:
         return [f"You have skipped {which}, so the run will end as FAILED. To undo that, run: {retry}"]
     message = f"There is nothing to restart, because all that is left was skipped: {which}."
     if others:
@@ -130,6 +136,8 @@ def _make_ready(run: Run, only: list[Job] | None) -> list[str]:
         warnings.append(f"No file shows whether {unknown} jobs succeeded, so they run again.")
     replay_label_changes(run)
     renew_learning_script(run.path)
+    if _misses_results(run):
+        add_transfer(run.path)
     warnings += make_environment_private(run)
     for dag, done in rescue.unfinished(run.top):
         if backup:

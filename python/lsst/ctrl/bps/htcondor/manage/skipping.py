@@ -18,7 +18,7 @@ from ..rundir.amended_states import NEVER_FAILED, standing_of
 from ..rundir.amendments import Amendments, Standing
 from ..rundir.dagfile import Kind
 from ..rundir.run import Dag, Job, Run, Step
-from ..rundir.skips import has_let_dependants_run
+from ..rundir.skips import let_dependants_run
 from .dependants import DOWN, outlook
 from .rescue import unfinished
 
@@ -149,7 +149,7 @@ def plans_for_restart(run: Run, skips: Mapping[str, bool], only: list[Job] | Non
             elif id(job) in left:
                 amendments.barred[job.node.node] = standing_of(job)
         lead_edges_around(dag, amendments, started=set())
-    if has_let_dependants_run(run.path):
+    if let_dependants_run(run.path):
         for dag, done in unfinished(run.top):
             _detach_done(dag, plans[dag.file.path], done)
     let_groups_succeed(run, run.top, plans)

@@ -114,6 +114,13 @@ def _top_dag(root: Path) -> Path:
     return root / max(dags, key=rank)
 
 
+def quantum_graph_files(root: Path) -> set[Path]:
+    """Return the quantum graphs in a run directory. A run of pipeline tasks has one."""
+    paths = {*root.glob("*.qg"), *root.glob("*.qgraph")}
+    # Where bps changes a graph that the user brought, it keeps a copy beside it.
+    return paths - {path.with_stem(f"{path.stem}_orig") for path in paths}
+
+
 def format_version(dag: Path) -> int:
     """Return the format of a DAG file. It is 0 if another package wrote the file, or if it cannot be read."""
     try:

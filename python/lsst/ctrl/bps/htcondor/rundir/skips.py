@@ -37,6 +37,7 @@ def read_skips(root: Path) -> dict[str, bool]:
     return {name: run_dependants for name, run_dependants in latest.items() if run_dependants is not None}
 
 
-def has_let_dependants_run(root: Path) -> bool:
-    """Say whether any skip, even one that was undone since, let jobs run before their parents."""
-    return any(read_changes(root, {Change.SKIP: lambda entry: entry["run_dependants"]}).changes)
+def let_dependants_run(root: Path) -> set[str]:
+    """Return the names of the jobs whose dependants were let run, even by a skip that was undone since."""
+    skips = read_changes(root, {Change.SKIP: _parse_skip}).changes
+    return {name for skip in skips for name, run_dependants in skip.items() if run_dependants}

@@ -54,6 +54,11 @@ def retry(run: str, everywhere: bool, selection: Selection, dry_run: bool) -> No
     except OnlyReleased:
         click.echo(change_sentences.ONLY_RELEASED)
         return
+    except retrying.WouldLeavePartialResults as refusal:
+        results = change_sentences.about_partial_results(refusal.run, refusal.skipped, refusal.dependants)
+        raise click.ClickException(
+            printable(f"Nothing was changed, because a retry cannot replace outputs that exist. {results}")
+        ) from None
     for warning in effect.warnings:
         click.echo(printable(warning), err=True)
     for sentence in _sentences(effect, dry_run):

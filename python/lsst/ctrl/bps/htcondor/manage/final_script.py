@@ -1,0 +1,46 @@
+"""Having the final job bring in the results that were made without a skipped job's outputs.
+
+bps's final job runs ``butler aggregate-graph``, which takes all that depends on
+a failed quantum for blocked, and does not look for its outputs.
+``butler transfer-from-graph`` looks for every output, but is slower. So it is
+added to the script only in a run that needs it::
+
+    butler --long-log aggregate-graph ${qgraphFile} ${butlerConfig} -j 16
+    # Added by bps-htcondor skip: aggregate-graph does not look past a failed quantum.
+    butler --long-log transfer-from-graph ${qgraphFile} ${butlerConfig} --register-dataset-types
+"""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from ..files import read_text, write_text
+
+_SCRIPT = "final_job.bash"
+_COMMENT = "# Added by bps-htcondor skip: aggregate-graph does not look past a failed quantum."
+
+
+def with_transfer(script: str) -> str:
+    """Return a final job's script so that it brings in every output. One that does so already stays."""
+    if "transfer-from-graph" in script:
+        return script
+    for line in script.replace("\\\n", "").splitlines():
+        butler, found, rest = line.partition(" aggregate-graph ")
+        if found and not line.lstrip().startswith("#"):
+            # The setting fileDistributionEndPoint may stand before the graph.
+            graph = next((word for word in rest.split() if "${qgraphFile}" in word), "${qgraphFile}")
+            transfer = f"{butler} transfer-from-graph {graph} ${{butlerConfig}} --register-dataset-types"
+            return f"{script.rstrip()}\n{_COMMENT}\n{transfer}\n"
+    return script
+
+
+def lacks_transfer(root: Path) -> bool:
+    """Say whether a run's final job would leave out what was made after a skipped job."""
+    script = read_text(root / _SCRIPT) if (root / _SCRIPT).exists() else ""
+    return with_transfer(script) != script
+
+
+def add_transfer(root: Path) -> None:
+    """Have a run's final job bring in every output. This can be repeated."""
+    if lacks_transfer(root):
+        write_text(root / _SCRIPT, with_transfer(read_text(root / _SCRIPT)))

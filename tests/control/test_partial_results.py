@@ -1,0 +1,99 @@
+"""Results that were made without a skipped job reach the Butler, and never pass for whole."""
+
+import re
+import shlex
+
+import pytest
+from made_up_run import MadeUpRun
+from obstructed_task import obstruct
+from support import ads, command, finish, operate, states, until
+
+from lsst.ctrl.bps.htcondor.manage.final_script import with_transfer
+from lsst.ctrl.bps.htcondor.sandbox import pipeline
+
+FILES = "${qgraphFile} ${butlerConfig}"
+
+
+@pytest.mark.parametrize(
+    ("lines", "added"),
+    [
+        (
+            f"butler --long-log aggregate-graph {FILES} -j 16",
+            f"butler --long-log transfer-from-graph {FILES}",
+        ),
+        (
+            f"$DIR/butler aggregate-graph -j 2 \\\n s3://b{FILES}",
+            f"$DIR/butler transfer-from-graph s3://b{FILES}",
+        ),
+        (f"butler aggregate-graph {FILES}\nbutler ingest-graph a b", f"butler transfer-from-graph {FILES}"),
+        (f"butler transfer-from-graph {FILES}", None),
+        (f"# butler aggregate-graph {FILES}\nmy_own_command", None),
+    ],
+)
+def test_the_final_script_ends_with_a_transfer_if_it_needs_one(lines, added):
+    script = f"#!/bin/bash\n{lines}\n"
+    result = with_transfer(script)
+    assert result.startswith(script)
+    new = [line for line in result.removeprefix(script).splitlines() if not line.startswith("#")]
+    assert new == ([f"{added} --register-dataset-types"] if added else [])
+    assert with_transfer(result) == result
+
+
+@pytest.mark.parametrize(
+    ("story", "quanta", "is_refused"),
+    [
+        (None, 1, False),
+        (lambda job: job, 1, True),
+        (lambda job: job.start().end(), 1, True),
+        (lambda job: job.start().end(1), 1, False),
+        (lambda job: job.start().end(1), 2, True),
+    ],
+    ids=["not started", "queued", "succeeded", "failed", "cluster failed"],
+)
+def test_a_retry_is_refused_if_a_dependant_may_have_results(tmp_path, story, quanta, is_refused):
+    made = MadeUpRun(tmp_path / "run")
+    made.job("isr").start().end(1)
+    made.job("unrelated").start().end()
+    story(made.job("coadd")) if story else made.waiting("coadd")
+    made.edges += "PARENT isr CHILD coadd\n"
+    (made.path / "submit/coadd.sub").write_text(f'My.bps_job_quanta = "coadd:{quanta}"\n')
+    (made.path / "made.qg").touch()
+    journal = '{"change": "skip", "run_dependants": true, "jobs": ["isr"]}\n'
+    (made.path / "journal.jsonl").write_text(journal)
+    is_queued = story and "Job executing" not in made.stories[-1].text
+    run = made.write(exit_code=None if is_queued else 1)
+
+    named = "The results of 1 job (coadd) are made without the outputs of 1 job (isr)."
+    assert (named in " ".join(operate("why", run).split())) is is_refused
+    if is_refused:
+        assert named in operate("retry", run, "--job", "isr", code=1)
+        assert (run / "journal.jsonl").read_text() == journal
+    else:
+        assert "would run again" in operate("retry", run, "--job", "isr", "--dry-run")
+
+
+@pytest.mark.slow
+def test_a_partial_total_reaches_the_butler_and_a_new_run_replaces_it(pool, tmp_path, monkeypatch):
+    cause = tmp_path / "cause"
+    cause.touch()
+    repo = pipeline.create_repo(tmp_path)
+    submit_yaml = pipeline.write_submit_yaml(tmp_path, repo)
+    obstruct(submit_yaml, monkeypatch, fail_while=cause)
+    command("bps", "submit", submit_yaml, cwd=tmp_path)
+    [run] = (tmp_path / "submit").iterdir()
+    assert (finish(run), pipeline.read_result(repo)) == ("FAILED", None)
+
+    until(lambda: not ads(f'Iwd == "{run}"'))
+    operate("skip", run, "--state", "failed", "--run-dependants")
+    command("bps", "restart", "--id", run)
+    assert finish(run) == "FAILED"
+    assert 0 < pipeline.read_result(repo) < pipeline.EXPECTED_RESULT
+
+    cause.unlink()
+    [failed] = [name for name, state in states(run).items() if state == "FAILED"]
+    refusal = operate("retry", run, "--job", failed, code=1)
+    way_out = re.search(r"query=\$\((bps-htcondor .*)\) &&", refusal)[1]
+    query = command(*shlex.split(way_out)).stdout.strip()
+    command("bps", "submit", submit_yaml, "--data-query", query, cwd=tmp_path)
+    [rescue] = set((tmp_path / "submit").iterdir()) - {run}
+    assert (finish(rescue), pipeline.read_result(repo)) == ("SUCCEEDED", pipeline.EXPECTED_RESULT)
