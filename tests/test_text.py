@@ -35,6 +35,7 @@ def test_a_password_in_the_query_is_masked():
         "http://[::1]:80/a@b file:///data/a:b@c",
         '{"url":"http://localhost:80","mail":"bob@example.org"}',
         'postgresql://bob:"${PASSWORD}"@db?password="${OTHER}"',
+        "'DB=postgresql://bob:<ENV:PASSWORD>@db?password=<ENV:OTHER>'",
     ],
 )
 def test_text_without_a_password_stays(text):

@@ -24,7 +24,7 @@ _PASSWORD_AFTER_USER = re.compile(
 _PASSWORD_IN_QUERY = re.compile(
     r"""(?P<before>[?&](?:password|sslpassword|passwd|pwd)=)(?P<password>['"]*+[^\s&'"]++)""", re.IGNORECASE
 )
-_NAME_OF_VARIABLE = re.compile(r"""['"]*+\$\{\w++\}['"]*+""")
+_NAME_OF_VARIABLE = re.compile(r"""['"]*+(?:\$\{\w++\}|<ENV:\w++>)['"]*+""")
 
 
 def _masked(match: re.Match[str]) -> str:
@@ -35,7 +35,7 @@ def mask_passwords(text: str) -> str:
     """Return text without the passwords in its URLs. Call this before the text is cut to a length.
 
     For example, ``postgresql://bob:secret@host/db`` gives ``postgresql://bob:***@host/db``.
-    A reference such as ``${PASSWORD}`` is no secret, and stays.
+    A reference such as ``${PASSWORD}`` or ``<ENV:PASSWORD>`` is no secret, and stays.
     """
     if "://" in text:
         text = _PASSWORD_AFTER_USER.sub(_masked, text)
