@@ -18,6 +18,7 @@ from lsst.ctrl.bps.htcondor import BadInputError, condor_history
 from lsst.ctrl.bps.htcondor.conventions import FORMAT_VERSION
 from lsst.ctrl.bps.htcondor.dag.launch_commands import as_further_words
 from lsst.ctrl.bps.htcondor.dag.unquoting import split_arguments
+from lsst.ctrl.bps.htcondor.rundir.private_files import reserve_record
 from lsst.ctrl.bps.htcondor.sandbox import pipeline
 from lsst.ctrl.bps.transform import add_final_job
 
@@ -146,6 +147,14 @@ def test_bps_own_record_is_private_even_if_no_graph_is_built(tmp_path, monkeypat
     )
     assert command("bps", "submit", submit_yaml, cwd=tmp_path, check=False).returncode != 0
     assert readable_files_with_secret(tmp_path / "submit") == []
+
+
+@pytest.mark.skipif(os.getuid() == 0, reason="root may write any file")
+def test_bps_can_write_its_record_after_a_restart_of_a_colleagues_run(tmp_path):
+    record = tmp_path / "run.env.info.yaml"
+    record.touch(0o000)
+    reserve_record(tmp_path, "run")
+    assert stat.S_IMODE(record.stat().st_mode) == 0o600
 
 
 def test_a_setting_that_refers_to_a_secret_stays_a_reference(scenario, monkeypatch):

@@ -184,7 +184,6 @@ def start_again(session: Session, run: Run, only: list[Job] | None = None) -> tu
     with session.off_the_clock():
         warnings = _make_ready(run, only)
     info = send(session, run.layout)
-    reserve_record(run.path, run.name)
     with contextlib.suppress(OSError):
         (run.path / RESTART_NOTE).unlink()
     return info.id, warnings
@@ -203,6 +202,7 @@ def restart(given: object) -> tuple[str, str, str]:
                     f"Cannot prepare {root} for a restart: {error}. When that is fixed, run:"
                     f" bps restart --id {shell_word(root)}"
                 ) from None
+    reserve_record(root, run.name)
     warnings += more_warnings
     for warning in warnings:  # bps does not show the message of a restart that worked.
         _LOG.warning("%s", warning)

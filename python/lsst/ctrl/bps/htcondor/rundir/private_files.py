@@ -15,7 +15,7 @@ from lsst.daf.butler import Config
 
 from .. import conventions
 from ..errors import BadInputError
-from ..files import PRIVATE, read_text, write_text, write_variables
+from ..files import PRIVATE, read_text, write_bytes, write_text, write_variables
 
 _LOG = logging.getLogger(__name__)
 
@@ -57,9 +57,14 @@ def hide_records(root: Path) -> bool:
 
 
 def reserve_record(root: Path, run_name: str) -> None:
-    """Make a private file for the record that bps writes after a restart. bps leaves its mode alone."""
-    with contextlib.suppress(OSError):
-        (root / f"{run_name}{_RECORD_SUFFIX}").touch(PRIVATE, exist_ok=False)
+    """Make a private file for the record that bps writes after a restart. bps leaves its mode alone.
+
+    A colleague's record is replaced, as bps would fail to overwrite it.
+    """
+    path = root / f"{run_name}{_RECORD_SUFFIX}"
+    if not os.access(path, os.W_OK):
+        with contextlib.suppress(OSError):
+            write_bytes(path, b"", PRIVATE)
 
 
 def hide_record_when_written(config: Config) -> None:
