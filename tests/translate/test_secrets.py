@@ -236,6 +236,7 @@ def test_an_unset_variable_ends_a_job_in_shell_mode(scenario):
         ({"env": "A=1"}, "the command environment"),
         ({"+Cmd": "/bin/true"}, "the command executable"),
         ({"should_transfer_files": "if_needed"}, "Set it to YES"),
+        ({"environment": "$(mine)", "mine": "A=1"}, "Write the names"),
     ],
     ids=str,
 )

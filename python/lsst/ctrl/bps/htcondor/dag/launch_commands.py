@@ -79,6 +79,8 @@ def obstacle(commands: Mapping[str, str]) -> tuple[str, str] | None:
             return key, f"Write it as the command {_USUAL_SPELLINGS[key.lower()]}."
         if (key, value.upper()) == ("should_transfer_files", "IF_NEEDED"):
             return key, "Set it to YES, or to NO if every worker sees the run directory."
+        if key == "environment" and value.startswith("$"):  # The launcher has to know the names.
+            return key, "Write the names of its variables out, in place of the macro."
     return None
 
 
