@@ -41,6 +41,7 @@ CASES = [
     ("profile: {condor: {+WantGlidein: yes}}", ".profile.condor.+WantGlidein", True),
     ("profile: {condor: {allowed_job_duration: 1:00:00}}", ".profile.condor.allowed_job_duration", 3600),
     ("bpsUseShared: no", "bpsUseShared", False),
+    ("payload: {ticket: 0123}", "ticket", 83),
     ("nodeset: null", "nodeset", None),
     ("extraRunQuantumOptions: -c a:b={flag}\nflag: true", "flag", True),
 ]
@@ -50,6 +51,17 @@ CASES = [
 def test_a_setting_is_what_was_written(tmp_path, lines, setting, meant):
     value = init_submission(submit_yaml(tmp_path, lines), runWmsSubmissionChecks=True)[setting]
     assert (value, type(value)) == (meant, type(meant))
+
+
+@pytest.mark.parametrize(
+    "line", ["site: {here: !include parts/a.yaml}", "site: !include {here: parts/a.yaml}"]
+)
+def test_a_file_that_yaml_includes_finds_its_own_beside_the_outer_file(tmp_path, line):
+    (tmp_path / "parts").mkdir()
+    (tmp_path / "parts/a.yaml").write_text("includeConfigs: b.yaml")
+    (tmp_path / "b.yaml").write_text("nodeset: 010")
+    config = init_submission(submit_yaml(tmp_path, line), runWmsSubmissionChecks=True)
+    assert config[".site.here.nodeset"] == "010"
 
 
 def test_submitcmd_runs_no_checks_so_what_is_in_its_job_is_refused(tmp_path):

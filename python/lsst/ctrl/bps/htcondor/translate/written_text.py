@@ -90,16 +90,20 @@ def _included(name: str, including: ResourcePath) -> ResourcePath:
     return file.abspath() if file.abspath().exists() else including.dirname().join(file.path)
 
 
-def _texts_in_file(file: ResourcePath, path: _Path) -> Iterator[tuple[_Path, str]]:
+def _texts_in_file(
+    file: ResourcePath, path: _Path, outer: ResourcePath | None = None
+) -> Iterator[tuple[_Path, str]]:
     """Yield the keys that lead to each value that YAML reads as no text, and its text. A later one wins."""
     if file.getExtension() != ".json":
-        yield from _texts(yaml.compose(file.read(), yaml.SafeLoader), file, path)
+        yield from _texts(yaml.compose(file.read(), yaml.SafeLoader), file, outer or file, path)
 
 
-def _texts(node: yaml.Node | None, file: ResourcePath, path: _Path) -> Iterator[tuple[_Path, str]]:
-    """Yield the same for one node of a file."""
+def _texts(
+    node: yaml.Node | None, file: ResourcePath, outer: ResourcePath, path: _Path
+) -> Iterator[tuple[_Path, str]]:
+    """Yield the same for one node of a file, which ``!include`` may have made a part of ``outer``."""
     if isinstance(node, yaml.ScalarNode) and node.tag == "!include":
-        yield from _texts_in_file(file.dirname().join(node.value), path)
+        yield from _texts_in_file(file.dirname().join(node.value), path, outer)
     elif isinstance(node, yaml.ScalarNode):
         if not node.tag.endswith(":str"):
             yield path, node.value
@@ -107,12 +111,14 @@ def _texts(node: yaml.Node | None, file: ResourcePath, path: _Path) -> Iterator[
         children = {key.value: child for key, child in node.value}
         if includes := children.pop("includeConfigs", None):
             for name in _items(includes):
-                yield from _texts_in_file(_included(name.value, file), path)
+                yield from _texts_in_file(_included(name.value, outer), path)
         if merged := children.pop("<<", None):
             for section in reversed(_items(merged)):
-                yield from _texts(section, file, path)
+                yield from _texts(section, file, outer, path)
         for key, child in children.items():
-            yield from _texts(child, file, (*path, key))
+            if node.tag == "!include":  # Each value of such a section names a file.
+                child.tag = node.tag
+            yield from _texts(child, file, outer, (*path, key))
 
 
 def _is_ours(path: _Path) -> bool:
@@ -151,9 +157,11 @@ def _meant(path: _Path, text: str, value: Any, is_used_in_text: bool) -> Any:
     is_attribute = path[-1].startswith("+") or path[-2:-1] == ("attrs",)
     if is_attribute:
         return text if has_leading_zero or ":" in text else value
-    # The payload's settings name its collections, which must stay those of earlier runs.
-    if is_used_in_text and path[0] != "payload" and not path[-1].startswith("request"):
-        return text
+    if not path[-1].startswith("request"):
+        if path[0] == "payload":  # These name its collections, which must stay those of earlier runs.
+            return value
+        if is_used_in_text:
+            return text
     return int(text, 10) if has_leading_zero else value
 
 
