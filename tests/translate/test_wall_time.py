@@ -97,3 +97,12 @@ def test_the_number_of_cm_service_is_passed_on_from_a_program_too(scenario, capl
 def test_what_slurm_cannot_read_is_refused(prepare, written):
     with pytest.raises(BadInputError, match="provisioningMaxWallTime must be"):
         prepare(section(written))
+
+
+def test_braces_in_the_extra_options_are_never_dropped(prepare, tmp_path):
+    lines = section('"1:00"') + "  provisioningExtraOptions: --exclude "
+    prepare(lines + "n{1,2} {{text}} {payloadName}")
+    assert "--exclude n{1,2} {text} pay s3df" in (tmp_path / "run/provisioningJob.bash").read_text()
+    (tmp_path / "run").rename(tmp_path / "first")
+    with pytest.raises(BadInputError, match=r"\{typo\} in provisioningExtraOptions has no value"):
+        prepare(lines + "{typo}")

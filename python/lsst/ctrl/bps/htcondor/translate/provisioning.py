@@ -29,6 +29,8 @@ _COUNTS = (
 )
 _WORDS = ("provisioningAccountingUser", "provisioningQueue", "provisioningPlatform")
 _EXTRA_OPTIONS = "provisioningExtraOptions"
+# It stands in for those options while bps fills in the script, as bps would take their braces for references.
+_OPTIONS_SLOT = "\0options\0"
 
 _LAST_CALL_SECONDS = 120
 """How long the script may take for its last call of allocateNodes.py, before HTCondor kills it."""
@@ -70,8 +72,9 @@ def read_provisioning(config: BpsConfig, warn: Callable[[str], None]) -> Provisi
     placeholders: dict[str, object] = dict(counts)
     for key, word in words.items():
         placeholders[key] = shlex.quote(word) if word else None
-    placeholders[_EXTRA_OPTIONS] = " ".join(lookup.text(_EXTRA_OPTIONS, is_code=True).splitlines())
-    script = lookup.script("provisioningScript", placeholders)
+    options = " ".join(lookup.text(_EXTRA_OPTIONS).splitlines())
+    placeholders[_EXTRA_OPTIONS] = _OPTIONS_SLOT
+    script = lookup.script("provisioningScript", placeholders).replace(_OPTIONS_SLOT, options)
 
     return Provisioning(
         nodeset=nodeset,
