@@ -92,7 +92,8 @@ def test_only_what_is_asked_for(pool, tmp_path):
     until(lambda: not other.queue())
 
 
-def test_a_condition_about_jobs_leaves_the_run(pool, scenario):
+def test_a_condition_about_jobs_leaves_the_run(pool, scenario, caplog):
+    caplog.set_level("INFO")
     scenario.add("small", "wait", tags={"visit": 1})
     scenario.add("big", "wait", label="small", tags={"visit": 1}, request_memory=600)
     scenario.add("forced", "wait", request_memory=700)
@@ -102,6 +103,7 @@ def test_a_condition_about_jobs_leaves_the_run(pool, scenario):
     until(lambda: all(map(scenario.starts, ("small", "big", "forced"))))
     assert "give only its --id" in service.cancel(scenario.id, "JobUniverse == 7")[1]
     cancel(service, pass_thru=f"{scenario.constraint()} && RequestMemory < 512")
+    assert "Removed only the jobs that meet the condition: 1." in caplog.messages
     assert service.cancel(scenario.id, '-forcex JobStatus == 2 && bps_job_label =!= "small"') == (True, "")
     until(lambda: len(scenario.queue()) == 3)
     assert [ad["JobStatus"] for ad in scenario.queue()] == [2, 2, 2]

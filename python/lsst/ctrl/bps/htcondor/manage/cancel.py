@@ -213,6 +213,8 @@ def _remove(session: Session, schedd: Schedd, scope: Scope, condition: Condition
     for ad in schedd.query(expressions.all_of(constraint, constraints.IS_ALIVE), job_ads.JOB_ATTRIBUTES):
         if job_id(ad) in seen:
             raise _denied(schedd, ad)
+    if condition.is_about_jobs:  # bps goes on to print the id of the whole run as cancelled.
+        _LOG.info("Removed only the jobs that meet the condition: %d.", len(ads))
     return True
 
 
