@@ -129,6 +129,16 @@ def test_a_place_where_every_job_would_fail_is_refused(pool, scenario):
     assert scenario.restart() == "SUCCEEDED"
 
 
+def test_a_space_that_the_final_script_would_split_at_is_refused(pool, scenario):
+    scenario.add("job")
+    scenario.final()
+    scenario.workflow.get_final().arguments += f" {scenario.path}/run.qg"
+    scenario.prepare()
+    (scenario.path / "final_job.bash").write_text("butler aggregate-graph ${qgraphFile} ${butlerConfig}")
+    moved = scenario.path.rename(scenario.directory / "old runs")
+    assert "Move the run to a path without spaces" in service.restart(str(moved))[2]
+
+
 @contextlib.contextmanager
 def files_limited_to(size):
     """Make a write fail once its file has this size, as on a full disk."""

@@ -1,4 +1,4 @@
-"""Having the final job bring in the results that were made without a skipped job's outputs.
+"""bps's script for the final job: whether it can run, and whether it brings in every result.
 
 bps's final job runs ``butler aggregate-graph``, which takes all that depends on
 a failed quantum for blocked, and does not look for its outputs.
@@ -12,12 +12,33 @@ added to the script only in a run that needs it::
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 
+from ..conventions import RUN_DIR_MACRO
+from ..errors import BadInputError
 from ..files import read_text, write_text
+from ..rundir.run import Run
+from ..rundir.submitfile import read_commands
 
 _SCRIPT = "final_job.bash"
 _COMMENT = "# Added by bps-htcondor skip: aggregate-graph does not look past a failed quantum."
+
+
+def _read(root: Path) -> str:
+    return read_text(root / _SCRIPT) if (root / _SCRIPT).exists() else ""
+
+
+def check_path_is_one_word(run: Run) -> None:
+    """Refuse a run that was moved to a path at whose spaces the script would split the graph's name."""
+    if not re.search(r"[ \t]", str(run.path)) or " ${qgraphFile}" not in _read(run.path):
+        return
+    arguments = [read_commands(job.node.path).get("arguments", "") for job in run.jobs if job.node.is_final]
+    if any(f"$({RUN_DIR_MACRO})" in each for each in arguments):
+        raise BadInputError(
+            f"The final job would fail in {str(run.path)!r}, because bps's {_SCRIPT} does not quote the"
+            " path of the quantum graph. Nothing was changed. Move the run to a path without spaces."
+        )
 
 
 def with_transfer(script: str) -> str:
@@ -36,7 +57,7 @@ def with_transfer(script: str) -> str:
 
 def lacks_transfer(root: Path) -> bool:
     """Say whether a run's final job would leave out what was made after a skipped job."""
-    script = read_text(root / _SCRIPT) if (root / _SCRIPT).exists() else ""
+    script = _read(root)
     return with_transfer(script) != script
 
 

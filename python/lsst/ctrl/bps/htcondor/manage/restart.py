@@ -35,7 +35,7 @@ from ..shell_words import shell_word
 from . import constraints, job_ads, rescue, run_lookup
 from .backup import back_up, begin_backup
 from .dependants import outlook
-from .final_script import add_transfer, lacks_transfer
+from .final_script import add_transfer, check_path_is_one_word, lacks_transfer
 from .label_changes import replay_label_changes
 from .lock import locked
 from .private_environment import make_environment_private
@@ -173,6 +173,7 @@ def stopped_run(session: Session, root: Path) -> tuple[Run, list[str]]:
         run = RunReader(root, with_tries=True).read()  # Only now does nothing write to its files.
         _refuse_if_succeeded(root, run.state)
         check_links(str(run.path), _directories_in_use(run))
+        check_path_is_one_word(run)
     return run, warnings
 
 
