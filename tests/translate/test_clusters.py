@@ -24,7 +24,7 @@ def clustered(scenario, isr=(), cal=(), step=(), **settings):
         payload={"runInit": False, "payloadName": "pay"},
         finalJob={"whenRun": "NEVER"},
         runQgraphFile="/run.qg",
-        runQuantumCommand="/bin/true {qgraphNodeId}",
+        runQuantumCommand="/bin/true {qgraphNodeId} {extraRunQuantumOptions}",
         **settings,
     )
 
@@ -202,3 +202,20 @@ def test_a_time_that_leaves_out_a_task_is_not_enforced(scenario):
         check(clustered(scenario, timed))
     found = prepare(scenario, check(clustered(scenario, timed, {"requestWalltime": 1})))
     assert found["allowed_job_duration"] == "32"
+
+
+def test_a_tasks_options_reach_the_command_of_its_cluster(scenario):
+    config = clustered(scenario, cal={"extraRunQuantumOptions": "--fail-fast"})
+    HTCondorService(config).run_submission_checks()
+    assert "--fail-fast" in prepare(scenario, config).values()
+
+    config = clustered(
+        scenario, isr={"extraRunQuantumOptions": "-j 2"}, cal={"extraRunQuantumOptions": "-j 4"}
+    )
+    with pytest.raises(BadInputError, match=r"isr and cal .* extraRunQuantumOptions"):
+        HTCondorService(config).run_submission_checks()
+
+
+def test_a_reference_may_have_its_value_only_in_the_labels(scenario):
+    sections = {"pipetask": {"pipetaskInit": {"set": "a"}, "job": {"set": "b"}}, "finalJob": {"set": "c"}}
+    HTCondorService(scenario.config(nodeset="{set}", **sections)).run_submission_checks()

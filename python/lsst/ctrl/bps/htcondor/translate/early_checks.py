@@ -28,6 +28,8 @@ _EQUAL_FOR_BPS = [
     "whenToMail",
 ]
 
+_OPTIONS = "extraRunQuantumOptions"
+
 # bps sets these after our checks. Other settings may refer to them.
 _DEFINED_LATER = ("submitPath", "runQgraphFile", "configFile", "workflowName", "workflowPath")
 
@@ -69,9 +71,8 @@ def _check_all(config: BpsConfig) -> None:
     if lookup.flag("provisionResources"):
         read_provisioning(config, _ignore_warning)
 
-    # A label without a section of its own sees the site's settings and the top level's.
-    _check_label(config, "any label")
-    cluster_requests.check_multiplier(Lookup(config, "finalJob"))
+    # Other labels are not known yet, and a reference may have a value for each that exists.
+    _check_label(config, "finalJob")
     clusters = _clusters(config)
     clustered_tasks = set().union(*clusters.values())
     tasks = yaml_values.mapping("pipetask", lookup.raw(".pipetask"))
@@ -100,6 +101,10 @@ def check_settings(config: BpsConfig) -> None:
     config.generate_config()
     for label, tasks in _clusters(config).items():
         cluster_requests.write_as_numbers(config, label, tasks)
+        # bps fills this into a cluster's command without a look at its tasks.
+        options = Lookup(config, label, tasks=tasks).raw(_OPTIONS)
+        if options != Lookup(config, label).raw(_OPTIONS):
+            config.update({"cluster": {label: {_OPTIONS: options}}})
 
     complete = config.copy()
     complete.update({"bps_defined": {name: name for name in _DEFINED_LATER}})
