@@ -17,8 +17,8 @@ import pytest
 from lsst.ctrl.bps import htcondor
 
 PACKAGE = Path(htcondor.__file__).parent
-FOLDERS = ["analysis", "cli", "control", "dag", "manage", "pool", "rundir", "translate"]
-CHECKED = [*(f"{folder}/[a-z]*.py" for folder in FOLDERS), "expressions.py", "text.py"]
+FOLDERS = ["analysis", "cli", "control", "dag", "edits", "lookup", "manage", "pool", "rundir", "translate"]
+CHECKED = [*(f"{folder}/**/[a-z]*.py" for folder in FOLDERS), "expressions.py", "text.py"]
 METHODS = {"match", "fullmatch", "search", "sub", "subn", "split", "findall", "finditer"}
 CATEGORIES = {
     "DIGIT": r"\d",

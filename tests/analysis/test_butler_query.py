@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lsst.ctrl.bps.htcondor.analysis import butler_query
-from lsst.ctrl.bps.htcondor.analysis.butler_query import either_query, query_for
-from lsst.ctrl.bps.htcondor.analysis.data_id_condition import Condition
+from lsst.ctrl.bps.htcondor.analysis.jobs.data_id_condition import Condition
+from lsst.ctrl.bps.htcondor.analysis.quanta import butler_query
+from lsst.ctrl.bps.htcondor.analysis.quanta.butler_query import either_query, query_for
 from lsst.daf.butler import Butler
 
 VALUES = {"band": ["g", "r", "i z"], "patch": [0, 1, 2, 5], "tract": [7, 8, 9, 20]}

@@ -12,7 +12,7 @@ from support import operate
 
 from lsst.ctrl.bps import WmsStates
 from lsst.ctrl.bps.htcondor import BadInputError, PluginError, analysis, read_node_status
-from lsst.ctrl.bps.htcondor.manage import restart_memory
+from lsst.ctrl.bps.htcondor.edits import restart_memory
 from lsst.ctrl.bps.htcondor.memory.ladder import Ladder
 from lsst.ctrl.bps.htcondor.rundir.submitfile import read_commands
 

@@ -3,9 +3,9 @@
 import pytest
 from support import until
 
-from lsst.ctrl.bps.htcondor.analysis.findings import Idle
-from lsst.ctrl.bps.htcondor.analysis.idle_jobs import IdleReason, IdleVerdict, explain_idle
-from lsst.ctrl.bps.htcondor.cli.idle_sentences import describe
+from lsst.ctrl.bps.htcondor.analysis.causes.findings import Idle
+from lsst.ctrl.bps.htcondor.analysis.causes.idle_jobs import IdleReason, IdleVerdict, explain_idle
+from lsst.ctrl.bps.htcondor.cli.why.idle_sentences import describe
 
 GLIDEINS = """
 NUM_CPUS = 8

@@ -14,11 +14,12 @@ from support import DATA, operate
 
 from lsst.ctrl.bps import GenericWorkflowExec
 from lsst.ctrl.bps.htcondor import analysis
-from lsst.ctrl.bps.htcondor.analysis import cause_numbers, output_file
-from lsst.ctrl.bps.htcondor.analysis.message_signature import signature_of
-from lsst.ctrl.bps.htcondor.analysis.output_reading import read_job_errors
-from lsst.ctrl.bps.htcondor.analysis.printed_data_id import PrintedDataId
-from lsst.ctrl.bps.htcondor.cli.cause_sentences import describe
+from lsst.ctrl.bps.htcondor.analysis.causes import cause_numbers
+from lsst.ctrl.bps.htcondor.analysis.output import output_file
+from lsst.ctrl.bps.htcondor.analysis.output.message_signature import signature_of
+from lsst.ctrl.bps.htcondor.analysis.output.output_reading import read_job_errors
+from lsst.ctrl.bps.htcondor.analysis.output.printed_data_id import PrintedDataId
+from lsst.ctrl.bps.htcondor.cli.why.cause_sentences import describe
 
 STACKS = ["oldest", "newest"]
 

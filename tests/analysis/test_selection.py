@@ -10,11 +10,11 @@ from support import DATA
 
 from lsst.ctrl.bps import WmsStates
 from lsst.ctrl.bps.htcondor import BadInputError, UnreachableError, analysis
-from lsst.ctrl.bps.htcondor.analysis import diagnosis
-from lsst.ctrl.bps.htcondor.analysis.data_id_condition import Condition
-from lsst.ctrl.bps.htcondor.analysis.selection import Selection, select, select_in_runs
-from lsst.ctrl.bps.htcondor.analysis.shared_causes import diagnose_runs
-from lsst.ctrl.bps.htcondor.analysis.task_clusters import clusters_of_task
+from lsst.ctrl.bps.htcondor.analysis.causes import diagnosis
+from lsst.ctrl.bps.htcondor.analysis.causes.shared_causes import diagnose_runs
+from lsst.ctrl.bps.htcondor.analysis.jobs.data_id_condition import Condition
+from lsst.ctrl.bps.htcondor.analysis.jobs.selection import Selection, select, select_in_runs
+from lsst.ctrl.bps.htcondor.analysis.jobs.task_clusters import clusters_of_task
 
 FAILED, HELD, SUCCEEDED = WmsStates.FAILED, WmsStates.HELD, WmsStates.SUCCEEDED
 

@@ -13,7 +13,7 @@ from made_up_run import START, MadeUpRun, Story
 from support import DATA, operate, recorded
 
 from lsst.ctrl.bps.htcondor.analysis import open_run
-from lsst.ctrl.bps.htcondor.analysis.time_spent import time_spent
+from lsst.ctrl.bps.htcondor.analysis.figures.time_spent import time_spent
 
 BY_HAND = "via condor_release (by user me)"
 DEFAULTS = {"MAX_SUBMITS_PER_INTERVAL": 100, "USER_LOG_SCAN_INTERVAL": 5, "MAX_JOBS_IDLE": 1000}

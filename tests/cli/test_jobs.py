@@ -14,7 +14,8 @@ from made_up_run import MadeUpRun
 from support import DATA
 
 from lsst.ctrl.bps.htcondor import analysis
-from lsst.ctrl.bps.htcondor.analysis import output_file, output_findings
+from lsst.ctrl.bps.htcondor.analysis.causes import output_findings
+from lsst.ctrl.bps.htcondor.analysis.output import output_file
 from lsst.ctrl.bps.htcondor.cli.main import main
 from lsst.ctrl.bps.htcondor.sandbox.pipeline import find_script
 

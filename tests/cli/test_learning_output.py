@@ -7,9 +7,9 @@ import pytest
 from made_up_run import MadeUpRun
 from support import operate
 
-from lsst.ctrl.bps.htcondor.cli import charts
-from lsst.ctrl.bps.htcondor.rundir.learning_decisions import Decision, Reason, append_decision
-from lsst.ctrl.bps.htcondor.rundir.learning_plan import LearningLabel, LearningPlan
+from lsst.ctrl.bps.htcondor.cli.html import charts
+from lsst.ctrl.bps.htcondor.dag.learning_plan import LearningLabel, LearningPlan
+from lsst.ctrl.bps.htcondor.rundir.journal.learn_entries import Decision, Reason, append_decision
 
 HOUR = 3600
 

@@ -16,9 +16,9 @@ from support import DATA, Scenario, command, finish, operate, recorded, service,
 
 from lsst.ctrl.bps.htcondor import BadInputError, PluginError, UnreachableError
 from lsst.ctrl.bps.htcondor.analysis.opening import open_runs
-from lsst.ctrl.bps.htcondor.cli import watch_many
 from lsst.ctrl.bps.htcondor.cli.main import main
 from lsst.ctrl.bps.htcondor.cli.run_names import distinct_names
+from lsst.ctrl.bps.htcondor.cli.watch import many_runs
 from lsst.ctrl.bps.htcondor.pool.schedd import Schedd
 from lsst.ctrl.bps.htcondor.rundir.reader import RunReader
 
@@ -165,7 +165,7 @@ def test_watch_reads_a_finished_run_once_and_survives_one_that_vanishes(tmp_path
     between_looks = [lambda: None, lambda: shutil.rmtree(tmp_path / "vanishing")]
     between_looks.append(lambda: (stories["live"].end(), runs["live"].write(0)))
     # The real time.sleep stays as it is, because waiting for a child process uses it too.
-    monkeypatch.setattr(watch_many, "time", types.SimpleNamespace(sleep=lambda _: between_looks.pop(0)()))
+    monkeypatch.setattr(many_runs, "time", types.SimpleNamespace(sleep=lambda _: between_looks.pop(0)()))
 
     lines = [line for line in operate("watch", tmp_path, code=1).splitlines() if line.startswith("  ")]
     assert lines == [

@@ -8,8 +8,8 @@ import yaml
 from click.testing import CliRunner
 from support import DATA, operate, recorded
 
-from lsst.ctrl.bps.htcondor.cli.following import Forecast
 from lsst.ctrl.bps.htcondor.cli.main import main
+from lsst.ctrl.bps.htcondor.cli.watch.run_follower import Forecast
 
 
 @pytest.mark.parametrize("name", sorted(main.commands))

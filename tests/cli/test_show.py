@@ -15,7 +15,7 @@ from support import DATA, PROBE, Scenario, command, environment_with, finish, op
 
 from lsst.ctrl.bps import GenericWorkflowExec, GenericWorkflowFile
 from lsst.ctrl.bps.htcondor import analysis, conventions
-from lsst.ctrl.bps.htcondor.analysis import job_output
+from lsst.ctrl.bps.htcondor.analysis.output import job_output
 from lsst.ctrl.bps.htcondor.pool.environment import is_selected
 from lsst.ctrl.bps.htcondor.sandbox.pipeline import find_script
 

@@ -6,10 +6,10 @@ from support import ads, command, finish, operate, report, service, until
 
 from lsst.ctrl.bps import WmsStates
 from lsst.ctrl.bps.htcondor.control import dagman_reload
-from lsst.ctrl.bps.htcondor.manage.lock import locked
+from lsst.ctrl.bps.htcondor.lookup.lock import locked
 from lsst.ctrl.bps.htcondor.pool.session import Session
 from lsst.ctrl.bps.htcondor.rundir.reader import RunReader
-from lsst.ctrl.bps.htcondor.rundir.run_status import read_status
+from lsst.ctrl.bps.htcondor.rundir.states.run_status import read_status
 
 
 def stop_dagmans(path, meanwhile=lambda run: None):

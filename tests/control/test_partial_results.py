@@ -8,7 +8,7 @@ from made_up_run import MadeUpRun
 from obstructed_task import obstruct
 from support import ads, command, finish, operate, states, until
 
-from lsst.ctrl.bps.htcondor.manage.final_script import with_transfer
+from lsst.ctrl.bps.htcondor.edits.final_script import with_transfer
 from lsst.ctrl.bps.htcondor.sandbox import pipeline
 
 FILES = "${qgraphFile} ${butlerConfig}"

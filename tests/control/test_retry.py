@@ -8,7 +8,7 @@ from support import Scenario, ads, command, finish, operate, report, service, un
 
 import lsst.ctrl.bps
 from lsst.ctrl.bps.htcondor.analysis import open_run
-from lsst.ctrl.bps.htcondor.control import dagman_reload, live_change, stopping
+from lsst.ctrl.bps.htcondor.control import dagman_reload, dagman_stop, live_change
 
 
 def test_a_live_run_retries_only_what_was_selected(pool, scenario):
@@ -317,7 +317,7 @@ def test_a_run_that_moves_on_while_the_command_looks(pool, tmp_path, monkeypatch
         scenario.final("wait")
     scenario.submit()
     reach(scenario, bad="FAILED")
-    stop = stopping.dagmans_stopped
+    stop = dagman_stop.dagmans_stopped
 
     def stop_too_late(*arguments):
         scenario.release("keeper")
@@ -325,7 +325,7 @@ def test_a_run_that_moves_on_while_the_command_looks(pool, tmp_path, monkeypatch
         return stop(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(stopping, "dagmans_stopped", stop_too_late)
+        patch.setattr(dagman_stop, "dagmans_stopped", stop_too_late)
         said = operate("retry", scenario.path, "--job", "bad", code=int(has_final))
     if has_final:
         assert "The final job has begun" in said

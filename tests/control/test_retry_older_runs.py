@@ -4,7 +4,7 @@ import pytest
 from support import DATA, finish, operate, recorded, service, states, until
 
 from lsst.ctrl.bps.htcondor import BadInputError
-from lsst.ctrl.bps.htcondor.control import stopping
+from lsst.ctrl.bps.htcondor.control import dagman_stop
 from lsst.ctrl.bps.htcondor.rundir.reader import RunReader
 
 
@@ -35,7 +35,7 @@ def test_a_dagman_that_may_not_recover_is_never_held(tmp_path, name, reason):
     run = RunReader(recorded(name, tmp_path)).read()
     failed = [job for job in run.jobs if job.node.name == "isr_0"]
     with pytest.raises(BadInputError, match=f"{reason}.* Wait for the run to end"):
-        stopping.refuse_if_too_late(run, failed)
+        dagman_stop.refuse_if_too_late(run, failed)
 
 
 def test_format_1_can_be_retried_live_once_it_has_been_restarted(pool, tmp_path, monkeypatch):

@@ -11,7 +11,7 @@ from support import command, finish, operate, report, service, until
 
 from lsst.ctrl.bps.htcondor import BadInputError
 from lsst.ctrl.bps.htcondor.control.skip import _among_clusters
-from lsst.ctrl.bps.htcondor.manage import lost_jobs
+from lsst.ctrl.bps.htcondor.lookup import lost_jobs
 from lsst.ctrl.bps.htcondor.pool.schedd import Schedd
 
 

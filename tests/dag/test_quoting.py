@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from lsst.ctrl.bps.htcondor import expressions
 from lsst.ctrl.bps.htcondor.dag import names, quoting
-from lsst.ctrl.bps.htcondor.translate.placeholders import Expander
+from lsst.ctrl.bps.htcondor.translate.command.placeholders import Expander
 
 BITS = [*" a$()\\'\"#%;é\t", "$$", "$(X)", "$(DOLLAR)", "$ENV(HOME)", "$$([1])", "DOLLARDOLLAR"]
 TEXT = st.lists(st.sampled_from(BITS), max_size=8).map("".join)

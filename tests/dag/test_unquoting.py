@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lsst.ctrl.bps.htcondor import BadInputError
-from lsst.ctrl.bps.htcondor.cli.shell_command import quoted
+from lsst.ctrl.bps.htcondor.cli.show.shell_command import quoted
 from lsst.ctrl.bps.htcondor.dag import quoting, syntax, unquoting
 from lsst.ctrl.bps.htcondor.rundir.submitfile import read_job_commands
-from lsst.ctrl.bps.htcondor.translate.placeholders import EARLIER_STARTS
+from lsst.ctrl.bps.htcondor.translate.command.placeholders import EARLIER_STARTS
 
 BITS = [*" a$()\\'\"#%;=é\t\x1b\udce9", "$$", "$(X)", "$(DOLLAR)", "$ENV(HOME)", "$$([1])", "DOLLARDOLLAR"]
 TEXT = st.lists(st.sampled_from(BITS), max_size=8).map("".join)

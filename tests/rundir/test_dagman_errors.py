@@ -2,7 +2,7 @@
 
 import pytest
 
-from lsst.ctrl.bps.htcondor.rundir import dagman_output
+from lsst.ctrl.bps.htcondor.rundir.dagman import dagman_output
 
 ERROR = "ERROR: aborting DAG because of bad event (005)"
 ABORT = "Aborting DAG..."

@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import tracemalloc
+from collections import Counter
 
 import pytest
 from hypothesis import given, settings
@@ -13,7 +14,7 @@ from hypothesis import strategies as st
 from support import DATA, operate, recorded, service, states
 
 from lsst.ctrl.bps.htcondor import analysis
-from lsst.ctrl.bps.htcondor.rundir.event_log import EventLog
+from lsst.ctrl.bps.htcondor.rundir.events.event_log import EventLog
 
 RUNS = [f"htcondor/{version}/{when}" for version in ("23.9", "25.14") for when in ("live", "ended")]
 LOGS = [
@@ -79,7 +80,8 @@ def test_holes_and_cuts_give_the_right_states_or_a_warning(copy_of, name, file, 
     with damaged(run / file, data[:start] + rest):
         found, message = states(run), service.report(str(run))[1]
         opened = analysis.open_run(run)
-        assert analysis.diagnose(opened, ask_pool=False).counts == opened.totals()
+        counts = analysis.diagnose(opened, ask_pool=False).counts
+        assert {state.name: count for state, count in counts.items() if count} == Counter(found.values())
         assert sum(usage.jobs for usage in analysis.usage(opened).values()) == len(truth)
     # A live run whose file ends early is the same run a little earlier.
     assert found == truth or file in message or (how == "cut" and name.endswith("live"))

@@ -10,11 +10,11 @@ import time
 import pytest
 from support import DATA
 
-from lsst.ctrl.bps.htcondor.rundir import events
-from lsst.ctrl.bps.htcondor.rundir.event_log import EventLog
-from lsst.ctrl.bps.htcondor.rundir.event_parser import EventParser
-from lsst.ctrl.bps.htcondor.rundir.event_times import Clock
-from lsst.ctrl.bps.htcondor.rundir.htcondor_reader import read_with_htcondor
+from lsst.ctrl.bps.htcondor.rundir.events import events
+from lsst.ctrl.bps.htcondor.rundir.events.event_log import EventLog
+from lsst.ctrl.bps.htcondor.rundir.events.event_parser import EventParser
+from lsst.ctrl.bps.htcondor.rundir.events.event_times import Clock
+from lsst.ctrl.bps.htcondor.rundir.events.htcondor_reader import read_with_htcondor
 
 LOGS = sorted(DATA.rglob("*.log"))
 STYLES = [

@@ -14,8 +14,8 @@ from made_up_run import MadeUpRun
 from support import operate, recorded
 
 from lsst.ctrl.bps.htcondor.analysis import open_run
-from lsst.ctrl.bps.htcondor.rundir.event_log import EventLog
-from lsst.ctrl.bps.htcondor.rundir.event_times import Clock, LogZones
+from lsst.ctrl.bps.htcondor.rundir.events.event_log import EventLog
+from lsst.ctrl.bps.htcondor.rundir.events.event_times import Clock, LogZones
 
 CALIFORNIA, CHILE, PARIS = "America/Los_Angeles", "America/Santiago", "Europe/Paris"
 RECORDED_START = 1798205851

@@ -3,8 +3,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lsst.ctrl.bps.htcondor.rundir.dagfile import DagFile
-from lsst.ctrl.bps.htcondor.rundir.parents import Parents
+from lsst.ctrl.bps.htcondor.rundir.dagman.dagfile import DagFile
+from lsst.ctrl.bps.htcondor.rundir.dagman.parents import Parents
 
 NODES = ["a", "ab", "b", "CHILDREN", "PARENTS"]
 NAMES = st.lists(st.sampled_from(NODES), min_size=1, max_size=2).map(" ".join)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lsst.ctrl.bps.htcondor.rundir.event_log import EventLog
+from lsst.ctrl.bps.htcondor.rundir.events.event_log import EventLog
 
 # HTCondor 25.14 wrote this. The table lacks its usual last column, "Allocated".
 LOG = """\

@@ -10,7 +10,7 @@ from support import DATA, until
 
 from lsst.ctrl.bps.htcondor.analysis import open_run
 from lsst.ctrl.bps.htcondor.analysis.opening import open_runs
-from lsst.ctrl.bps.htcondor.rundir import side_by_side
+from lsst.ctrl.bps.htcondor.rundir.many_runs import side_by_side
 from lsst.ctrl.bps.htcondor.rundir.reader import RunReader
 
 FINISHED = [*sorted(DATA.glob("peer/*")), DATA / "restartable/format2", DATA / "htcondor/25.14/ended"]

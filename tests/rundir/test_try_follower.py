@@ -3,9 +3,9 @@
 import pytest
 from support import DATA
 
+from lsst.ctrl.bps.htcondor.rundir.events.try_follower import TryFollower
 from lsst.ctrl.bps.htcondor.rundir.layout import find_layout
 from lsst.ctrl.bps.htcondor.rundir.reader import RunReader
-from lsst.ctrl.bps.htcondor.rundir.try_follower import TryFollower
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 
 from lsst.ctrl.bps.htcondor import BadInputError, HTCondorService
 from lsst.ctrl.bps.htcondor.rundir.submitfile import read_commands
-from lsst.ctrl.bps.htcondor.translate.config_lookup import Lookup
+from lsst.ctrl.bps.htcondor.translate.settings.config_lookup import Lookup
 
 SETTINGS = {
     "payload": {"payloadName": "pay"},

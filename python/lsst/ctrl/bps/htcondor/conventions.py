@@ -34,6 +34,7 @@ and wait for ever.
 LAUNCHER = "helpers/bps_launch.sh"
 ENVIRONMENT_FILE = "helpers/bps_environment"
 VALUES_FILE = "bps_values"  # It lies beside the submit files, as a batch submission has two sets of those.
+NAMES_SUFFIX = ".names"
 LAUNCHER_SHELL = ("/bin/bash", "-p")
 LEFT_TO_HTCONDOR = (
     "_CONDOR_*, CONDOR_*, _CHIRP_*, BATCH_SYSTEM, HOME, USER, TMPDIR, TMP, TEMP, *_THREADS, OMP_*,"

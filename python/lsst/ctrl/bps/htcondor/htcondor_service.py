@@ -14,7 +14,9 @@ from lsst.resources import ResourcePath
 from .errors import BadInputError, PluginError
 from .garbage_collection import in_bulk
 from .htcondor_workflow import HTCondorWorkflow
-from .manage import cancel, ping, reporting, restart, submit
+from .manage import ping, restart, submit
+from .manage.cancel import job_removal
+from .manage.report import run_reports
 from .pool.bindings import check_version
 from .rundir.private_files import hide_record_when_written
 from .standard_streams import let_bps_print_any_text
@@ -200,7 +202,7 @@ class HTCondorService(BaseWmsService):
         UnreachableError
             Raised if nothing was found, and a schedd did not answer.
         """
-        return cancel.list_jobs(wms_id, user, require_bps, pass_thru, is_global)
+        return job_removal.list_jobs(wms_id, user, require_bps, pass_thru, is_global)
 
     def cancel(self, wms_id: str | int, pass_thru: str | None = None) -> tuple[bool, str]:
         """Remove a run or a job from the queue. Only a second cancel removes a run's final job.
@@ -223,7 +225,7 @@ class HTCondorService(BaseWmsService):
             Why none was, or else "".
         """
         try:
-            cancel.cancel(wms_id, pass_thru)
+            job_removal.cancel(wms_id, pass_thru)
         except (PluginError, OSError) as error:
             return False, str(error)
         return True, ""
@@ -251,7 +253,7 @@ class HTCondorService(BaseWmsService):
             Why it could not, or else any warnings.
         """
         try:
-            state, warnings = reporting.status(wms_workflow_id, hist, is_global)
+            state, warnings = run_reports.status(wms_workflow_id, hist, is_global)
         except (PluginError, OSError) as error:
             return WmsStates.UNKNOWN, str(error)
         return state, "\n".join(warnings)
@@ -291,9 +293,9 @@ class HTCondorService(BaseWmsService):
         """
         try:
             if wms_workflow_id is None:
-                runs, warnings = reporting.summary_report(user, hist, pass_thru, is_global)
+                runs, warnings = run_reports.summary_report(user, hist, pass_thru, is_global)
             else:
-                runs, warnings = reporting.detailed_report(wms_workflow_id, hist, is_global)
+                runs, warnings = run_reports.detailed_report(wms_workflow_id, hist, is_global)
         except (PluginError, OSError) as error:
             return [], str(error)
         return runs, "\n".join(f"WARNING: {warning}" for warning in warnings)

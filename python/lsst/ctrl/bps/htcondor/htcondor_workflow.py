@@ -15,7 +15,7 @@ from .dag.writer import write_run
 from .errors import PluginError
 from .manage.batch_submission import add_to_control_run
 from .manage.learning_start import LearningStart, start_learning, write_learning_start
-from .manage.preparing import ready_for
+from .manage.run_directory_checks import ready_for
 from .pool import environment_file
 from .pool.session import Session
 from .pool.submission import GETENV_SETTING

@@ -23,13 +23,13 @@ from typing import Any
 from lsst.ctrl.bps import WmsStates
 
 from . import expressions
-from .manage import job_ads
-from .manage.run_lookup import DAY
+from .lookup import job_ads
+from .lookup.run_lookup import DAY
 from .pool import bindings
 from .pool.schedd import Ad, Schedd, job_id, left_before, recent
 from .pool.session import Session
-from .rundir.dagfile import Kind
-from .rundir.nodestatus import Status
+from .rundir.dagman.dagfile import Kind
+from .rundir.dagman.nodestatus import Status
 from .rundir.reader import RunReader
 from .rundir.run import Job
 

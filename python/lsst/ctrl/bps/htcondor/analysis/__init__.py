@@ -12,10 +12,10 @@ Examples
 """
 
 from ..rundir.run import Run
-from .bad_machines import BadMachine
-from .diagnosis import Cause, CauseJob, Diagnosis, diagnose
-from .findings import CauseKind, FailedQuantum
-from .label_usage import LabelUsage, Spread, usage
+from .causes.bad_machines import BadMachine
+from .causes.diagnosis import Cause, CauseJob, Diagnosis, diagnose
+from .causes.findings import CauseKind, FailedQuantum
+from .figures.label_usage import LabelUsage, Spread, usage
 from .memory_model import MemoryModel
 from .opening import open_run
 

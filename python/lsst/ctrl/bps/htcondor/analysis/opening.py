@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..errors import PluginError
-from ..manage import constraints, held_jobs, lost_jobs, run_lookup, run_search
-from ..manage.run_search import Unreadable
+from ..lookup import constraints, held_jobs, lost_jobs, run_lookup, run_search
+from ..lookup.run_search import Unreadable
 from ..pool.session import Session
+from ..rundir.many_runs.side_by_side import read_finished_runs
 from ..rundir.reader import RunReader
 from ..rundir.run import Run
-from ..rundir.side_by_side import read_finished_runs
 
 
 @dataclasses.dataclass(frozen=True, slots=True)

@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
-import importlib
 import logging
-import pkgutil
 from typing import Any
 
 import click
 
 from .._version import __version__
 from ..standard_streams import checked_streams
-from . import commands
+from .change.pause import pause, resume
+from .change.retry import retry
+from .change.skip import skip
+from .change.tune import tune
+from .demo import demo
+from .html.command import html
+from .jobs.command import jobs
+from .show.command import show
+from .stats.command import stats
+from .watch.command import watch
+from .why.command import why
 
 
 class _Program(click.Group):
@@ -35,13 +43,5 @@ def main() -> None:
     logging.basicConfig(format="%(message)s")
 
 
-def _add_commands() -> None:
-    """Add each command that a module in ``commands/`` defines."""
-    for found in pkgutil.iter_modules(commands.__path__):
-        module = importlib.import_module(f"{commands.__name__}.{found.name}")
-        for value in vars(module).values():
-            if isinstance(value, click.Command):
-                main.add_command(value)
-
-
-_add_commands()
+for _command in (why, jobs, show, stats, watch, html, retry, skip, tune, pause, resume, demo):
+    main.add_command(_command)

@@ -10,7 +10,7 @@ import click
 
 from lsst.ctrl.bps import WmsStates
 
-from ..analysis.selection import Selection
+from ..analysis.jobs.selection import Selection
 
 # No job of a run directory is ever a misfit.
 _STATES = [state.name.lower() for state in WmsStates if state is not WmsStates.MISFIT]

@@ -1,1 +1,1 @@
-"""Changing a run that has been submitted: tune, pause and resume."""
+"""What a person asks of a run that has been submitted: retry, skip, tune, pause and resume."""

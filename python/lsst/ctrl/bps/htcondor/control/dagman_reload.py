@@ -17,21 +17,22 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from .. import expressions
+from ..edits.amended_dag import write_amendments
+from ..edits.format_upgrade import cannot_recover
+from ..edits.left_out_jobs import bar_unlogged_failures
+from ..edits.recovery_files import excuse_idle_count, reopen
 from ..errors import BadInputError, DeniedError, PluginError, UnreachableError
-from ..manage import constraints, job_ads, run_messages
-from ..manage.amending import write_amendments
-from ..manage.format_upgrade import cannot_recover
-from ..manage.reopening import excuse_idle_count, reopen
-from ..manage.skipping import bar_unlogged_failures
-from ..manage.waking import end_cool_down
+from ..lookup import constraints, job_ads
+from ..manage.cancel.dagman_release import end_cool_down
+from ..manage.report import run_messages
 from ..pool.schedd import Ad, Schedd
 from ..pool.session import Session
-from ..rundir import dagman_output
+from ..rundir.dagman import dagman_output
+from ..rundir.dagman.reload_hold import RELOAD_REASON, is_reload
 from ..rundir.layout import Layout
 from ..rundir.reader import RunReader
-from ..rundir.reloading import RELOAD_REASON, is_reload
 from ..rundir.run import Dag, Run
-from ..rundir.run_status import read_status
+from ..rundir.states.run_status import read_status
 
 IS_HELD_BY_US = constraints.is_held_by_command(RELOAD_REASON)
 _IS_AT_WORK = f"JobStatus == {job_ads.IDLE} || JobStatus == {job_ads.RUNNING}"

@@ -13,13 +13,10 @@ from collections.abc import Sequence
 
 from lsst.ctrl.bps import WmsStates
 
-from ..errors import PluginError
-from ..manage.amending import write_amendments
-from ..manage.dependants import Outlook, outlook
-from ..manage.group_turns import has_ended, lacked_inputs, run_groups_again
-from ..manage.reopening import forget_failures, reopen
-from ..manage.restart_memory import memory_lines
-from ..manage.skipping import (
+from ..edits.amended_dag import write_amendments
+from ..edits.dependants import Outlook, outlook
+from ..edits.group_reruns import has_ended, lacked_inputs, run_groups_again
+from ..edits.left_out_jobs import (
     Plans,
     bar_unlogged_failures,
     lead_edges_around,
@@ -28,13 +25,16 @@ from ..manage.skipping import (
     started_nodes,
     would_start_again,
 )
-from ..rundir.amended_states import standing_of
-from ..rundir.amendments import Amendments
-from ..rundir.dagfile import Kind
-from ..rundir.event_log import EventLog
+from ..edits.recovery_files import forget_failures, reopen
+from ..edits.restart_memory import memory_lines
+from ..errors import PluginError
+from ..rundir.dagman.amendments import Amendments
+from ..rundir.dagman.dagfile import Kind
+from ..rundir.events.event_log import EventLog
+from ..rundir.journal.tune_entries import read_tunings
 from ..rundir.run import Dag, Job, Run
-from ..rundir.tunings import read_tunings
-from .stopping import dags_around
+from ..rundir.states.amended_states import standing_of
+from .dagman_stop import dags_around
 
 
 @dataclasses.dataclass(frozen=True, slots=True)

@@ -13,12 +13,12 @@ from pathlib import Path
 from .. import expressions
 from ..conventions import PAUSE_REASON, SERVICE_NODES
 from ..errors import BadInputError, DeniedError, PluginError
-from ..manage import constraints, job_ads, run_lookup
-from ..manage.waking import end_cool_down
+from ..lookup import constraints, job_ads, run_lookup
+from ..manage.cancel.dagman_release import end_cool_down
 from ..pool.schedd import Schedd
 from ..pool.session import Session
+from ..rundir.dagman.reload_hold import is_locked
 from ..rundir.layout import find_layout
-from ..rundir.reloading import is_locked
 from ..shell_words import shell_word
 from .dagman_reload import IS_HELD_BY_US, act_as_owner, keep_their_places, release_dagmans
 

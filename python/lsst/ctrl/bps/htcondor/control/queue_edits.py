@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from .. import expressions
 from ..conventions import HELD_FOR_MEMORY, MEMORY_AT_START, MEMORY_MULTIPLIER, MEMORY_REACHED, MEMORY_TUNED
 from ..errors import DeniedError
-from ..manage import job_ads
+from ..lookup import job_ads
 from ..memory.ladder import Ladder
 from ..pool.schedd import Schedd
-from ..rundir.tunings import LabelChange
+from ..rundir.journal.tune_entries import LabelChange
 
 # The starter's own limits hold with code 34, and a machine's policy with 21.
 _EXCEEDED_A_LIMIT = "member(HoldReasonCode, {21, 34}) =?= true"

@@ -8,19 +8,19 @@ from pathlib import Path
 
 from lsst.ctrl.bps import WmsStates
 
-from ..analysis.selection import Selection
+from ..analysis.jobs.partial_results import made_without
+from ..analysis.jobs.selection import Selection
+from ..edits.dependants import Outlook
 from ..errors import BadInputError
 from ..manage import restart
-from ..manage.dependants import Outlook
-from ..manage.partial_results import made_without
 from ..pool.session import Session
+from ..rundir.journal.skip_entries import append_retry
 from ..rundir.layout import quantum_graph_files
 from ..rundir.run import Job, Run
-from ..rundir.skips import append_retry
 from ..shell_words import shell_word
-from . import choosing
+from . import job_choice
+from .dagman_stop import refuse_without_stopping, standing_still
 from .live_change import Request, carry_out, write_failed
-from .stopping import refuse_without_stopping, standing_still
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -56,7 +56,8 @@ def _failed_among(run: Run, selection: Selection, matched: list[Job]) -> list[Jo
             f" as in: --job {shell_word(skipped[0].node.name)}"
         )
     raise BadInputError(
-        f"Nothing was changed, because none of the jobs that match has failed: {choosing.by_state(matched)}."
+        "Nothing was changed, because none of the jobs that match has failed:"
+        f" {job_choice.by_state(matched)}."
     )
 
 
@@ -89,18 +90,18 @@ def _retry_stopped(session: Session, root: Path, matched: list[Job], names: set[
 
 
 def _retry(session: Session, root: Path, selection: Selection, dry_run: bool) -> Effect:
-    run = choosing.read_run(session, root)
+    run = job_choice.read_run(session, root)
     narrow = functools.partial(_failed_among, run, selection)
-    matched, jobs = choosing.choose(session, run, selection, narrow, dry_run)
+    matched, jobs = job_choice.choose(session, run, selection, narrow, dry_run)
     with session.off_the_clock():
         effect = _effect(run, matched, jobs)  # This may refuse, which needs no DAGMan to be stopped.
     if dry_run:
         if run.status.is_live:
-            refuse_without_stopping(choosing.home_schedd(session, run), run, jobs)
+            refuse_without_stopping(job_choice.home_schedd(session, run), run, jobs)
         return effect
 
     if run.status.is_live:
-        with standing_still(session, choosing.home_schedd(session, run), run, jobs) as (run, jobs):
+        with standing_still(session, job_choice.home_schedd(session, run), run, jobs) as (run, jobs):
             if run.status.is_live:
                 with session.off_the_clock():
                     effect = _effect(run, matched, _failed_among(run, selection, jobs))
@@ -112,7 +113,7 @@ def _retry(session: Session, root: Path, selection: Selection, dry_run: bool) ->
 
 def retry(given: object, selection: Selection, dry_run: bool, everywhere: bool = False) -> Effect:
     """Run the selected failed jobs of a run again, and the jobs that they pruned."""
-    with choosing.run_to_change(given, everywhere, selection, dry_run) as (session, root):
+    with job_choice.run_to_change(given, everywhere, selection, dry_run) as (session, root):
         try:
             return _retry(session, root, selection, dry_run)
         except OSError as error:

@@ -11,20 +11,20 @@ from pathlib import Path
 from lsst.ctrl.bps import WmsStates
 
 from .. import expressions
-from ..analysis.selection import Selection
+from ..analysis.jobs.selection import Selection
+from ..edits.amended_dag import write_amendments
+from ..edits.dependants import Outlook
+from ..edits.final_script import add_transfer
 from ..errors import BadInputError, DeniedError
-from ..manage import constraints
-from ..manage.amending import write_amendments
-from ..manage.dependants import Outlook
-from ..manage.final_script import add_transfer
+from ..lookup import constraints
 from ..pool.schedd import Schedd
 from ..pool.session import Session
+from ..rundir.journal.skip_entries import append_skip
 from ..rundir.run import Job, Run
-from ..rundir.skips import append_skip
-from . import choosing
+from . import job_choice
 from .dagman_reload import release_dagmans
+from .dagman_stop import dags_around, refuse_without_stopping, standing_still
 from .live_change import Request, add_skips, carry_out, write_failed
-from .stopping import dags_around, refuse_without_stopping, standing_still
 
 _IN_TROUBLE = (WmsStates.FAILED, WmsStates.DELETED, WmsStates.HELD)
 
@@ -57,7 +57,7 @@ def _to_skip(selection: Selection, matched: list[Job]) -> list[Job]:
     hint = " To skip such jobs too, select them with --job or --state." if unfinished else ""
     raise BadInputError(
         "Nothing was changed, because none of the jobs that match has failed or is held:"
-        f" {choosing.by_state(matched)}.{hint}"
+        f" {job_choice.by_state(matched)}.{hint}"
     )
 
 
@@ -116,15 +116,17 @@ def _record(root: Path, jobs: list[Job], run_dependants: bool) -> None:
 
 
 def _skip(session: Session, root: Path, selection: Selection, run_dependants: bool, dry_run: bool) -> Effect:
-    run = choosing.read_run(session, root)
-    matched, jobs = choosing.choose(session, run, selection, functools.partial(_to_skip, selection), dry_run)
+    run = job_choice.read_run(session, root)
+    matched, jobs = job_choice.choose(
+        session, run, selection, functools.partial(_to_skip, selection), dry_run
+    )
     needs_dagman = _needs_dagman(run, jobs, run_dependants)
     if dry_run:
         if needs_dagman:
-            refuse_without_stopping(choosing.home_schedd(session, run), run, jobs)
+            refuse_without_stopping(job_choice.home_schedd(session, run), run, jobs)
         return _effect(run, matched, jobs, run_dependants)
 
-    schedd = choosing.home_schedd(session, run) if run.status.is_live else None
+    schedd = job_choice.home_schedd(session, run) if run.status.is_live else None
     if schedd and needs_dagman:
         with standing_still(session, schedd, run, jobs) as (run, jobs):
             jobs = _to_skip(selection, jobs)
@@ -152,7 +154,7 @@ def skip(
     given: object, selection: Selection, run_dependants: bool, dry_run: bool, everywhere: bool = False
 ) -> Effect:
     """Give up on the selected jobs of a run, so that no restart runs them."""
-    with choosing.run_to_change(given, everywhere, selection, dry_run) as (session, root):
+    with job_choice.run_to_change(given, everywhere, selection, dry_run) as (session, root):
         try:
             return _skip(session, root, selection, run_dependants, dry_run)
         except OSError as error:

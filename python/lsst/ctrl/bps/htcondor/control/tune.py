@@ -14,22 +14,23 @@ from pathlib import Path
 from lsst.ctrl.bps import WmsStates
 
 from .. import expressions
-from ..analysis.task_clusters import unknown_label_error
+from ..analysis.jobs.task_clusters import unknown_label_error
+from ..edits import label_changes
+from ..edits.restart_memory import kills_for_memory, write_tuning
 from ..errors import BadInputError, PluginError
-from ..manage import constraints, job_ads, label_changes, run_lookup
-from ..manage.lock import locked
-from ..manage.restart_memory import kills_for_memory, write_tuning
+from ..lookup import constraints, job_ads, run_lookup
+from ..lookup.lock import locked
 from ..memory.ladder import Ladder, has_our_request
 from ..pool.schedd import Schedd
 from ..pool.session import Session
-from ..rundir.dagfile import submit_paths
+from ..rundir.dagman.dagfile import submit_paths
+from ..rundir.journal.tune_entries import LabelChange, Tuning, append_tuning
 from ..rundir.reader import RunReader
 from ..rundir.run import Dag, Job, Run
 from ..rundir.submitfile import read_commands
-from ..rundir.tunings import LabelChange, Tuning, append_tuning
 from . import queue_edits
-from .choosing import home_schedd
 from .dagman_reload import refuse_if_unsafe, refuse_last_hold, reload_dagmans
+from .job_choice import home_schedd
 from .queue_throttle import can_throttle, throttle_queued_jobs
 
 

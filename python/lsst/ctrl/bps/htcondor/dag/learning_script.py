@@ -26,7 +26,7 @@ def learning_script() -> str:
         "#!/bin/sh",
         "# Starts the job that learns memory, with the Python that prepared or last restarted this run.",
         *(f"export {name}={shlex.quote(value)}" for name, value in variables.items()),
-        f'exec {shlex.quote(sys.executable)} -P -m lsst.ctrl.bps.htcondor.control.learn "$@"',
+        f'exec {shlex.quote(sys.executable)} -P -m lsst.ctrl.bps.htcondor.supervisor.learning "$@"',
     ]
     return "\n".join(lines) + "\n"
 

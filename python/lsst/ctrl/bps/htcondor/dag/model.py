@@ -8,7 +8,7 @@ import dataclasses
 from collections.abc import Collection, Iterator, Mapping
 
 from ..conventions import ENTRY_PREFIX
-from ..rundir.learning_plan import LearningPlan
+from .learning_plan import LearningPlan
 
 
 @dataclasses.dataclass(slots=True, eq=False)

@@ -9,9 +9,8 @@ from importlib import resources
 from pathlib import Path
 
 from .. import conventions
-from ..files import replacing, write_text
+from ..files import replacing, write_text, write_variables
 from ..garbage_collection import in_bulk
-from ..rundir.private_files import write_values
 from . import quoting, syntax
 from .model import Description, HTCDag, HTCJob, RunPlan
 
@@ -87,6 +86,13 @@ def write_node_script(root: Path) -> None:
     write_text(path, (resources.files("lsst.ctrl.bps.htcondor") / "etc" / "node.sh").read_text())
 
 
+def _write_values(path: Path, names: Iterable[str]) -> None:
+    """Write a values file, and beside it the names in it, which anyone may read."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_variables(path, sorted(names))
+    write_text(path.with_suffix(conventions.NAMES_SUFFIX), "\n".join(sorted(names)) + "\n")
+
+
 def _write_what_jobs_need(plan: RunPlan, root: Path) -> None:
     """Write the scripts, links, directories and other files that the jobs rely on."""
     write_node_script(root)
@@ -94,7 +100,7 @@ def _write_what_jobs_need(plan: RunPlan, root: Path) -> None:
         write_text(root / name, text)
         (root / name).chmod(0o755)
     if plan.values:
-        write_values(root / plan.values_file, plan.values)
+        _write_values(root / plan.values_file, plan.values)
     for name, target in plan.links.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         with contextlib.suppress(FileExistsError):

@@ -13,14 +13,14 @@ from .. import conventions, expressions
 from ..dag import names, syntax
 from ..errors import BadInputError, PluginError
 from ..files import read_text, write_text
+from ..lookup import constraints
 from ..pool.schedd import Schedd
 from ..pool.session import Session
-from ..rundir.dagfile import DagFile, read_dag, summary_counts
+from ..rundir.dagman.dagfile import DagFile, read_dag, summary_counts
 from ..rundir.info import read_info, write_info
 from ..rundir.layout import find_layout
 from ..rundir.reader import RunReader
 from ..summaries import pack_counts, unpack_counts
-from . import constraints
 
 _LOG = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from .. import conventions
 from ..errors import BadInputError
 from ..pool.submission import GETENV_SETTING
-from ..rundir.dagfile import Kind, read_dag, submit_paths
+from ..rundir.dagman.dagfile import Kind, read_dag, submit_paths
 from ..rundir.submitfile import read_commands
 
 

@@ -8,17 +8,17 @@ import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from ..dag.learning_plan import LEARNING_PLAN, LearningLabel, LearningPlan
+from ..edits.learned_requests import read_site_rules, set_for_future_jobs
 from ..errors import PluginError
 from ..files import write_text
-from ..memory.earlier_runs import EarlierRuns, read_earlier_runs, starting_request
-from ..memory.evidence import MemoryEvidence
-from ..memory.next_decision import MOST_TRIES, SiteRules, decide, examine
+from ..lookup import run_lookup
+from ..memory.learning.earlier_runs import EarlierRuns, read_earlier_runs, starting_request
+from ..memory.learning.evidence import MemoryEvidence
+from ..memory.learning.next_decision import MOST_TRIES, SiteRules, decide, examine
 from ..pool.schedd import Schedd
 from ..pool.session import Session
-from ..rundir.learning_decisions import Decision, Reason, append_decision
-from ..rundir.learning_plan import LEARNING_PLAN, LearningLabel, LearningPlan
-from . import run_lookup
-from .learned_requests import read_site_rules, set_for_future_jobs
+from ..rundir.journal.learn_entries import Decision, Reason, append_decision
 
 _LOG = logging.getLogger(__name__)
 

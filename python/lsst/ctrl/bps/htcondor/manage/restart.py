@@ -19,27 +19,28 @@ from lsst.ctrl.bps import WmsStates
 from .. import expressions
 from ..dag.directories import check_directory, check_links
 from ..dag.learning_script import renew_learning_script
+from ..edits import next_attempt
+from ..edits.backup import back_up, begin_backup
+from ..edits.dependants import outlook
+from ..edits.final_script import add_transfer, check_path_is_one_word, lacks_transfer
+from ..edits.label_changes import replay_label_changes
+from ..edits.left_out_jobs import plans_for_restart
+from ..edits.private_environment import make_environment_private
 from ..errors import BadInputError, PluginError
+from ..lookup import constraints, job_ads, run_lookup
+from ..lookup.lock import locked
 from ..pool.schedd import Schedd
 from ..pool.session import Session
-from ..rundir.dagfile import submit_paths
-from ..rundir.journal import JOURNAL
+from ..rundir.dagman.dagfile import submit_paths
+from ..rundir.journal.journal_file import JOURNAL
+from ..rundir.journal.skip_entries import let_dependants_run, read_skips
+from ..rundir.journal.tune_entries import read_tunings
 from ..rundir.layout import RESTART_NOTE, find_layout
 from ..rundir.private_files import reserve_record
 from ..rundir.reader import RunReader
 from ..rundir.run import Job, Run
-from ..rundir.run_status import RunStatus, read_status
-from ..rundir.skips import let_dependants_run, read_skips
-from ..rundir.tunings import read_tunings
+from ..rundir.states.run_status import RunStatus, read_status
 from ..shell_words import shell_word
-from . import constraints, job_ads, rescue, run_lookup
-from .backup import back_up, begin_backup
-from .dependants import outlook
-from .final_script import add_transfer, check_path_is_one_word, lacks_transfer
-from .label_changes import replay_label_changes
-from .lock import locked
-from .private_environment import make_environment_private
-from .skipping import plans_for_restart
 from .submit import send
 
 _LOG = logging.getLogger(__name__)
@@ -139,10 +140,10 @@ def _make_ready(run: Run, only: list[Job] | None) -> list[str]:
     if _misses_results(run):
         add_transfer(run.path)
     warnings += make_environment_private(run)
-    for dag, done in rescue.unfinished(run.top):
+    for dag, done in next_attempt.unfinished(run.top):
         if backup:
             back_up(run.layout, dag, backup)
-        warnings += rescue.prepare_again(run, dag, done, tunings, plans[dag.file.path])
+        warnings += next_attempt.prepare_again(run, dag, done, tunings, plans[dag.file.path])
     return warnings
 
 
@@ -154,7 +155,7 @@ def _refuse_if_succeeded(root: Path, state: WmsStates) -> None:
 def _directories_in_use(run: Run) -> Iterator[str]:
     """Yield the directories from which a relative path must lead back to the run directory."""
     places = {f"{run.path}/links"}
-    for dag, done in rescue.unfinished(run.top):
+    for dag, done in next_attempt.unfinished(run.top):
         nodes = [job.node for job in dag.jobs if job.node.node not in done]
         if not dag.file.is_ours:  # Only its POST scripts may become ours.
             nodes = [node for node in nodes if node.node in dag.file.with_post]

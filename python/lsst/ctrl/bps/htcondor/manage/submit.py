@@ -9,6 +9,7 @@ from lsst.ctrl.bps import WmsStates
 
 from .. import conventions
 from ..errors import BadInputError, PluginError, UnreachableError
+from ..lookup.lock import locked
 from ..pool.faults import CannotWrite, RefusedForNow
 from ..pool.schedd import Ad, job_id
 from ..pool.session import Session
@@ -16,11 +17,10 @@ from ..pool.submission import GETENV_SETTING, submit_dag
 from ..rundir.info import Info, write_info
 from ..rundir.layout import Layout, find_layout
 from ..rundir.private_files import hide_records, replace_unreadable_values
-from ..rundir.run_status import read_status
+from ..rundir.states.run_status import read_status
 from ..rundir.submitfile import read_commands
 from ..shell_words import shell_word
 from .getenv_rule import refuse_getenv
-from .lock import locked
 
 _LOG = logging.getLogger(__name__)
 

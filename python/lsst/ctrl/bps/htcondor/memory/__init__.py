@@ -7,10 +7,9 @@ same rules. These modules write them as ClassAd expressions for a submit file:
 
 - ``ladder_expressions.py`` computes the memory request;
 - ``hold_expressions.py`` tells holds apart, and counts failed tries;
-- ``learned_expressions.py`` lets a job begin with the request of ``learned_request.py``;
 - ``retry_policy.py`` decides whether a job is retried, and puts it all together.
 
 The tests in ``tests/memory`` hold the Python and the expressions equal.
 
-The other modules learn a label's first request. Start with ``model.py``.
+``learning/`` learns a label's first request. Start with its ``model.py``.
 """

@@ -6,13 +6,13 @@ import functools
 from collections.abc import Iterable
 from pathlib import Path
 
-from .amendments import Edge
-from .dagfile import DagFile, read_dag
-from .event_log import EventLog
-from .event_times import LogZones
+from .dagman.amendments import Edge
+from .dagman.dagfile import DagFile, read_dag
+from .dagman.nodestatus import Marks, read_marks
+from .events.event_log import EventLog
+from .events.event_times import LogZones
+from .events.log_zones import find_zones
 from .layout import Layout
-from .log_zones import find_zones
-from .nodestatus import Marks, read_marks
 from .submitfile import read_commands
 
 _Version = tuple[int, int]

@@ -11,7 +11,7 @@ from pathlib import Path
 from .. import conventions
 from ..errors import BadInputError
 from ..files import read_text
-from .dagman_output import moved_node_log
+from .dagman.dagman_output import moved_node_log
 
 RESTART_NOTE = "restart.pending"
 

@@ -14,9 +14,9 @@ import itertools
 import os
 from collections.abc import Mapping, Sequence
 
-from .dagfile import Node
-from .events import JobKey, cluster_of
-from .job_records import Try
+from .dagman.dagfile import Node
+from .events.events import JobKey, cluster_of
+from .events.job_records import Try
 from .submitfile import read_commands
 
 OUTPUT, ERROR = ".out", ".err"

@@ -6,7 +6,6 @@ import contextlib
 import logging
 import os
 import threading
-from collections.abc import Iterable
 from pathlib import Path
 
 import tenacity
@@ -15,27 +14,18 @@ from lsst.daf.butler import Config
 
 from .. import conventions
 from ..errors import BadInputError
-from ..files import PRIVATE, read_text, write_bytes, write_text, write_variables
+from ..files import PRIVATE, read_text, write_bytes, write_variables
 
 _LOG = logging.getLogger(__name__)
-
-_NAMES_SUFFIX = ".names"
 
 # bps records all of the shell's variables in "<run>.env.info.yaml", for anyone to read.
 _RECORD_SUFFIX = ".env.info.yaml"
 _SECONDS_TO_WAIT_FOR_RECORD = 120
 
 
-def write_values(path: Path, names: Iterable[str]) -> None:
-    """Write a values file, and beside it the names in it, which anyone may read."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    write_variables(path, sorted(names))
-    write_text(path.with_suffix(_NAMES_SUFFIX), "\n".join(sorted(names)) + "\n")
-
-
 def replace_unreadable_values(root: Path) -> None:
     """Write each values file anew that this user lacks, as someone does who restarts a colleague's run."""
-    for listing in root.glob(f"submit/**/{conventions.VALUES_FILE}{_NAMES_SUFFIX}"):
+    for listing in root.glob(f"submit/**/{conventions.VALUES_FILE}{conventions.NAMES_SUFFIX}"):
         path = listing.with_suffix("")
         if os.access(path, os.R_OK):
             continue

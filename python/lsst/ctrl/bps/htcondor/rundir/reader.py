@@ -11,17 +11,17 @@ from lsst.ctrl.bps import WmsStates
 from ..conventions import ENTRY_PREFIX, LEARNING_NODE
 from ..errors import BadInputError
 from ..garbage_collection import in_bulk
-from . import dagman_output
-from .dag_reading import DagReading
-from .dagfile import PAYLOAD_KINDS, DagFile, Kind
-from .dagman_crashes import find_crashes
+from .dagman import dagman_output
+from .dagman.dagfile import PAYLOAD_KINDS, DagFile, Kind
+from .dagman.dagman_crashes import find_crashes
 from .damage import describe_damage
+from .events.job_records import DELETED, FAILED, PENDING, RUNNING, SUCCEEDED
+from .events.log_zones import doubts_about_times
 from .file_cache import FileCache
-from .job_records import DELETED, FAILED, PENDING, RUNNING, SUCCEEDED
 from .layout import Layout, find_layout
-from .log_zones import doubts_about_times
 from .run import Dag, Job, Run
-from .run_status import RunStatus, damage_at_ends, read_status
+from .states.dag_reading import DagReading
+from .states.run_status import RunStatus, damage_at_ends, read_status
 
 _NOT_STARTED = (WmsStates.UNREADY, WmsStates.READY, WmsStates.PRUNED)
 

@@ -11,15 +11,15 @@ from pathlib import Path
 
 from lsst.ctrl.bps import WmsStates
 
-from .dagfile import DagFile, Node, summary_counts
-from .dagman_crashes import Crashes
-from .dagman_output import SubmitFailure
-from .event_times import LogZones
-from .events import Exit, Hold, Removal, job_id
-from .job_records import IN_QUEUE, JobRecord, Try
+from .dagman.dagfile import DagFile, Node, summary_counts
+from .dagman.dagman_crashes import Crashes
+from .dagman.dagman_output import SubmitFailure
+from .events.event_times import LogZones
+from .events.events import Exit, Hold, Removal, job_id
+from .events.job_records import IN_QUEUE, JobRecord, Try
 from .layout import Layout
 from .output_files import newest_output, outputs_of_tries
-from .run_status import RunStatus
+from .states.run_status import RunStatus
 
 
 class Step(enum.Enum):

@@ -6,5 +6,6 @@ Nothing here writes a file or asks a daemon. To follow a translation, read:
 - ``graph.py``, which adds its nodes, edges and groups;
 - ``jobs.py``, which makes the submit commands of each job.
 
-The other modules each handle one part of a job, or of the settings.
+``settings/`` reads the submit YAML, and ``command/`` works out what a job runs.
+The other modules each handle one part of a job.
 """

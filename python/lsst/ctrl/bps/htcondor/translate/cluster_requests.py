@@ -19,9 +19,9 @@ from typing import Any
 from lsst.ctrl.bps import BpsConfig, GenericWorkflowJob
 
 from ..errors import BadInputError
-from . import yaml_values
-from .config_lookup import Lookup
 from .resource_requests import walltime_seconds
+from .settings import yaml_values
+from .settings.config_lookup import Lookup
 
 # The fields of a job, with their settings.
 _LARGEST = {

@@ -7,12 +7,14 @@ from collections.abc import Collection
 from lsst.ctrl.bps import BpsConfig
 
 from ..errors import BadInputError
-from . import cluster_requests, condor_profile, launcher, learning_job, yaml_values
-from .config_lookup import Lookup
-from .dagman_config import dagman_config
-from .label_settings import read_label_settings
+from . import cluster_requests, learning_job
+from .command import job_start
 from .provisioning import read_provisioning
-from .written_text import restore_written_text
+from .settings import condor_profile, yaml_values
+from .settings.config_lookup import Lookup
+from .settings.dagman_config import dagman_config
+from .settings.label_settings import read_label_settings
+from .settings.written_text import restore_written_text
 
 # bps itself refuses a cluster whose tasks differ in these, but only once it has the quantum graph.
 _EQUAL_FOR_BPS = [
@@ -66,7 +68,7 @@ def _check_all(config: BpsConfig) -> None:
     """Read the settings of the run and of each label."""
     lookup = Lookup(config)
     dagman_config(lookup, _ignore_warning)
-    lookup.flag(launcher.SETTING)
+    lookup.flag(job_start.SETTING)
     learning_job.read_interval(config)
     if lookup.flag("provisionResources"):
         read_provisioning(config, _ignore_warning)

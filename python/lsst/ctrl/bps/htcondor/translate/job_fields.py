@@ -12,10 +12,11 @@ from .. import expressions
 from ..dag import names, quoting
 from ..dag.model import NO_OPTIONS, NodeOptions
 from ..summaries import pack_counts, summary_label
-from . import condor_profile, policy_overrides, yaml_values
-from .command_line import CommandLine
-from .label_settings import LabelSettings
+from . import policy_overrides
+from .command.command_line import CommandLine
 from .run_context import Context
+from .settings import condor_profile, yaml_values
+from .settings.label_settings import LabelSettings
 
 SUBMIT_SITE = "BPS_SUBMIT"
 """The site of the control jobs of a batch submission."""

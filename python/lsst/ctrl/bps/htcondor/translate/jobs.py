@@ -22,25 +22,17 @@ from ..dag.model import Description, HTCJob, NodeOptions
 from ..errors import BadInputError
 from ..memory.ladder import Ladder
 from ..summaries import summary_label
-from . import (
-    condor_profile,
-    custom_job,
-    job_fields,
-    launcher,
-    learning,
-    placeholders,
-    policy_overrides,
-    resource_requests,
-    yaml_values,
-)
+from . import job_fields, learning, policy_overrides, resource_requests
 from .cluster_requests import ClusterRequests
-from .command_line import CommandLine, commands_to_keep_semicolons
-from .config_lookup import Lookup
-from .file_transfer import Transfers
-from .label_settings import LabelSettings, read_label_settings, tasks_of_cluster
+from .command import custom_job, job_start, placeholders
+from .command.command_line import CommandLine, commands_to_keep_semicolons
+from .command.file_transfer import Transfers
 from .output_commands import output_commands
 from .resource_requests import is_no_request
 from .run_context import Context
+from .settings import condor_profile, yaml_values
+from .settings.config_lookup import Lookup
+from .settings.label_settings import LabelSettings, read_label_settings, tasks_of_cluster
 
 _Files = tuple[list[GenericWorkflowFile], list[GenericWorkflowFile]]
 """A job's inputs and its outputs."""
@@ -77,7 +69,7 @@ class _Kind:
     user_commands: dict[str, str]
     """The user's own commands, which no job overrides."""
 
-    start: launcher.Start
+    start: job_start.Start
     description: Description
     options: NodeOptions
 
@@ -251,7 +243,7 @@ class JobTranslator:
         user_commands |= learning.requirements(policy, user_commands)
 
         in_shell = settings.shell_template is not None
-        start = launcher.Start.read(user_commands, context.environment_file, in_shell)
+        start = job_start.Start.read(user_commands, context.environment_file, in_shell)
         for key in start.taken_over:
             del user_commands[key]
 
@@ -307,7 +299,7 @@ class JobTranslator:
         return self._settings[key]
 
     def _command_line(
-        self, job: GenericWorkflowJob, files: _Files, settings: LabelSettings, start: launcher.Start
+        self, job: GenericWorkflowJob, files: _Files, settings: LabelSettings, start: job_start.Start
     ) -> CommandLine:
         inputs, outputs = files
         transfers = Transfers(self._context, settings.use_shared, start, inputs, outputs)

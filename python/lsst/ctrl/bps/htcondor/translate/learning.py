@@ -9,17 +9,17 @@ from lsst.ctrl.bps import GenericWorkflowJob
 
 from ..conventions import CONTROL_SUFFIX
 from ..dag import names
+from ..dag.learning_plan import LearningLabel
 from ..dag.model import Description, HTCDag, HTCJob
 from ..expressions import all_of
-from ..memory.learned_expressions import slot_requirement, speaks_of_earlier_tries, speaks_of_memory
+from ..memory.learning.learned_expressions import slot_requirement, speaks_of_earlier_tries, speaks_of_memory
 from ..memory.retry_policy import Learning, RetryPolicy, policy_commands
-from ..rundir.learning_plan import LearningLabel
-from . import yaml_values
-from .condor_profile import usual_spelling
-from .label_settings import LabelSettings
 from .policy_overrides import is_about_policy
 from .resource_requests import MEMORY_BASE_COMMAND, is_no_request
 from .run_context import Context
+from .settings import yaml_values
+from .settings.condor_profile import usual_spelling
+from .settings.label_settings import LabelSettings
 
 
 def _own_policy_command(policy: RetryPolicy, user_commands: Mapping[str, str]) -> str | None:

@@ -1,4 +1,4 @@
-"""The service job that follows a run, and moves its memory requests. Its program is ``control/learn.py``."""
+"""The service job that moves a run's memory requests. Its program is ``supervisor/learning.py``."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from ..conventions import LEARNING_NODE
 from ..dag import quoting
 from ..dag.learning_script import LEARNING_SCRIPT, learning_script
 from ..dag.model import Description, HTCJob, RunPlan
-from . import yaml_values
-from .config_lookup import Lookup
 from .output_commands import output_commands
+from .settings import yaml_values
+from .settings.config_lookup import Lookup
 
 _DEFAULT_INTERVAL = 60
 

@@ -11,8 +11,8 @@ import dataclasses
 from collections.abc import Mapping
 
 from ..memory.retry_policy import RetryPolicy, policy_commands
-from .condor_profile import usual_spelling, without_replaced
 from .run_context import Context
+from .settings.condor_profile import usual_spelling, without_replaced
 
 _COMBINED = ("periodic_release", "periodic_remove")
 

@@ -14,10 +14,10 @@ from lsst.ctrl.bps import BpsConfig
 from ..conventions import PROVISIONING_NODE, TOP_MACRO
 from ..dag import quoting
 from ..dag.model import Description, HTCJob, RunPlan
-from . import yaml_values
-from .config_lookup import Lookup
 from .output_commands import output_commands
-from .wall_time import WALL_TIME, read_wall_time
+from .settings import yaml_values
+from .settings.config_lookup import Lookup
+from .settings.wall_time import WALL_TIME, read_wall_time
 
 PROVISIONING_SCRIPT = f"{PROVISIONING_NODE}.bash"
 _COUNTS = (

@@ -10,9 +10,9 @@ from ..conventions import MEMORY_BASE
 from ..errors import BadInputError
 from ..memory.ladder import Ladder
 from ..memory.retry_policy import RetryPolicy
-from . import yaml_values
-from .label_settings import LabelSettings
 from .run_context import Context
+from .settings import yaml_values
+from .settings.label_settings import LabelSettings
 
 MEMORY_BASE_COMMAND = f"My.{MEMORY_BASE}"
 """The submit command that holds ``requestMemory``."""

@@ -10,7 +10,7 @@ from typing import Any
 from lsst.ctrl.bps import BpsConfig
 
 from ..dag.model import RunPlan
-from . import start_limits
+from .command import start_limits
 
 _LOG = logging.getLogger(__name__)
 

@@ -14,18 +14,20 @@ from lsst.ctrl.bps import BpsConfig
 from .. import conventions
 from ..dag import launch_commands, names
 from ..dag.directories import check_directory
+from ..dag.learning_plan import LearningPlan
 from ..dag.model import HTCDag, RunPlan
 from ..errors import BadInputError
 from ..garbage_collection import in_bulk
-from ..rundir.learning_plan import LearningPlan
 from ..summaries import pack_counts, summary_label
-from . import condor_profile, graph, launcher, learning_job, service_nodes, yaml_values
-from .config_lookup import Lookup
-from .dagman_config import dagman_config
+from . import graph, learning_job, service_nodes
+from .command import job_start
 from .jobs import JobTranslator
 from .provisioning import Provisioning, add_provisioning_job, read_provisioning
 from .run_context import Context, LargestSlot
-from .written_text import restore_written_text
+from .settings import condor_profile, yaml_values
+from .settings.config_lookup import Lookup
+from .settings.dagman_config import dagman_config
+from .settings.written_text import restore_written_text
 
 
 def _pipeline_order(workflow: Any) -> list[str]:
@@ -151,9 +153,9 @@ def plan_run(
     )
 
     plan.config = dagman_config(lookup, context.warn)
-    context.environment_file = lookup.flag(launcher.SETTING, default=True)
+    context.environment_file = lookup.flag(job_start.SETTING, default=True)
     if context.environment_file:
-        launcher.add_script(plan)
+        job_start.add_script(plan)
     provisioning = None
     if lookup.flag("provisionResources"):
         provisioning = read_provisioning(config, context.warn)

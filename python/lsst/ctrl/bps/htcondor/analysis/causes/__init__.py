@@ -1,0 +1,1 @@
+"""Why jobs failed, are held or are idle."""

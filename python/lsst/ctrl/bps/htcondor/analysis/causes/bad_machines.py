@@ -1,0 +1,125 @@
+"""Finding machines on which jobs fail that would succeed elsewhere."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections import Counter
+
+from ...rundir.events.job_records import Outcome, Try
+from ...rundir.run import Run
+
+_FEWEST_FAILURES = 3
+_TIMES_WORSE = 2.0
+"""How many times the expected share of a machine's jobs must fail, so that the difference matters."""
+
+_FALSE_ALARMS = 0.01
+"""The share of runs in which a machine may be named, though all machines are alike."""
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class BadMachine:
+    """A machine on which far more jobs failed than chance explains.
+
+    A job counts once on each machine that it ran on, by its first try there.
+    It counts also if a retry succeeded elsewhere. A failure is an error, a
+    death by signal, or a try that the machine could not start or lost. A try
+    that was evicted, or that the pool stopped for exceeding its memory request,
+    does not count.
+
+    Attributes
+    ----------
+    name : `str`
+        The machine.
+    jobs : `int`
+        The jobs that ran on it.
+    failures : `int`
+        How many of those failed there.
+    jobs_elsewhere : `int`
+        The jobs of the same labels that ran on other machines.
+    failures_elsewhere : `int`
+        How many of those failed there.
+    """
+
+    name: str
+    jobs: int
+    failures: int
+    jobs_elsewhere: int
+    failures_elsewhere: int
+
+
+@dataclasses.dataclass(slots=True)
+class _Tally:
+    """Jobs, and those that failed, by label."""
+
+    jobs: Counter[str] = dataclasses.field(default_factory=Counter)
+    failures: Counter[str] = dataclasses.field(default_factory=Counter)
+
+
+def _has_failed(each: Try) -> bool:
+    """Say whether a try ended in a way that may be the machine's fault."""
+    if each.outcome is Outcome.OUT_OF_MEMORY:
+        return each.exit is not None  # A machine that is short of memory kills jobs that are within bounds.
+    return each.outcome is Outcome.FAILED or each.met_fault
+
+
+def _tally_by_machine(run: Run) -> dict[str, _Tally]:
+    succeeded = Outcome.SUCCEEDED
+    visits = []
+    for job in run.jobs:
+        # A job that always fails is often retried on one machine. That is one piece of evidence, not six.
+        seen = {""}
+        for each in job.tries:
+            if (each.outcome is succeeded or _has_failed(each)) and each.machine not in seen:
+                seen.add(each.machine)
+                visits.append((each.machine, job.node.label, each.outcome is not succeeded))
+    tallies: dict[str, _Tally] = {}
+    for (machine, label, has_failed), count in Counter(visits).items():
+        tally = tallies.get(machine) or tallies.setdefault(machine, _Tally())
+        tally.jobs[label] += count
+        tally.failures[label] += count if has_failed else 0
+    return tallies
+
+
+def _log_chance(failures: int, jobs: int, rate: float) -> float:
+    """Bound the logarithm of the chance of this many failures or more, as Chernoff does."""
+    share = failures / jobs
+    result = failures * math.log(rate / share)
+    if failures < jobs:
+        result += (jobs - failures) * math.log((1 - rate) / (1 - share))
+    return result
+
+
+def _judge(name: str, here: _Tally, everywhere: _Tally, machines: int) -> BadMachine | None:
+    """Compare a machine with the others label by label, because some labels fail anywhere."""
+    labels = [label for label in here.jobs if everywhere.jobs[label] > here.jobs[label]]
+    jobs = sum(here.jobs[label] for label in labels)
+    failures = sum(here.failures[label] for label in labels)
+    if failures < _FEWEST_FAILURES:
+        return None
+
+    expected, jobs_elsewhere, failures_elsewhere = 0.0, 0, 0
+    for label in labels:
+        other_jobs = everywhere.jobs[label] - here.jobs[label]
+        other_failures = everywhere.failures[label] - here.failures[label]
+        # One made-up failure and one success keep a handful of jobs from giving a rate of 0 or 1.
+        expected += here.jobs[label] * (other_failures + 1) / (other_jobs + 2)
+        jobs_elsewhere += other_jobs
+        failures_elsewhere += other_failures
+
+    if failures < _TIMES_WORSE * expected:
+        return None
+    if _log_chance(failures, jobs, expected / jobs) > math.log(_FALSE_ALARMS / machines):
+        return None
+    return BadMachine(name, jobs, failures, jobs_elsewhere, failures_elsewhere)
+
+
+def bad_machines(run: Run) -> tuple[BadMachine, ...]:
+    """Return the machines on which failures cluster, the worst first."""
+    tallies = _tally_by_machine(run)
+    everywhere = _Tally()
+    for tally in tallies.values():
+        everywhere.jobs.update(tally.jobs)
+        everywhere.failures.update(tally.failures)
+    judged = (_judge(name, tally, everywhere, len(tallies)) for name, tally in tallies.items())
+    return tuple(sorted(filter(None, judged), key=lambda machine: (-machine.failures, machine.name)))

@@ -1,0 +1,365 @@
+"""The jobs of a run that are in trouble, grouped by cause."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+from lsst.ctrl.bps import WmsStates
+
+from ...errors import BadInputError, PluginError, UnreachableError
+from ...garbage_collection import in_bulk
+from ...rundir.data_ids import read_data_ids
+from ...rundir.run import Job, Run, Step
+from ..frozen_dict import FrozenDict
+from ..output.output_file import MOST_BYTES
+from ..output.output_reading import MOST_OUTPUTS, Outputs, Share, read_outputs, warnings_about_unreadable
+from . import findings
+from .bad_machines import BadMachine, bad_machines
+from .cause_numbers import number_of
+from .classify import Classifier
+from .findings import CauseKind, FailedQuantum, Finding
+from .idle_jobs import IdleVerdict, explain_idle
+from .ladder_checks import OverruledLadder, overruled_ladders
+from .output_findings import NO_EVIDENCE, lines_to_show
+from .pruning import Pruning
+
+_TROUBLED = (WmsStates.FAILED, WmsStates.HELD, WmsStates.DELETED, WmsStates.UNKNOWN)
+_JOBS_TO_TRY_FOR_OUTPUT = 3
+
+# These stop a job at its work, so its output may tell more.
+_TOLD_BY_OUTPUT = (findings.EndedBadly, findings.OutOfMemory, findings.OutOfTime)
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class CauseJob:
+    """One job of a cause.
+
+    Attributes
+    ----------
+    name : `str`
+        The job's name.
+    label : `str`
+        Its task or cluster.
+    id : `str`
+        Its HTCondor id, such as ``123.0``, or "" if it was never submitted.
+    data_id : `str`
+        Its tags, such as ``visit=1, detector=2``. The published plugin records
+        none, so in its runs this is the job's directory below its label.
+    quanta : `tuple` [`FailedQuantum`, ...]
+        Its quanta that failed for this cause or, if the job was killed, that
+        were running then. Only the output of ``pipetask`` names any.
+    """
+
+    name: str
+    label: str
+    id: str
+    data_id: str
+    quanta: tuple[FailedQuantum, ...] = ()
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Cause:
+    """The jobs that are in trouble for one reason.
+
+    Attributes
+    ----------
+    kind : `CauseKind`
+        The broad kind of the cause. Several causes may have the same.
+    count : `int`
+        The number of jobs.
+    jobs : `tuple` [`CauseJob`, ...]
+        All of the jobs. If the count is an estimate, these are the jobs whose
+        output was read.
+    is_estimate : `bool`
+        Whether ``count`` and ``labels`` are scaled up from a random sample.
+    labels : `~collections.abc.Mapping` [`str`, `int`]
+        The number of jobs by label, the largest first.
+    exit_code : `int` or `None`
+        The jobs' exit code, if the kind is ``exit``. Jobs whose quanta failed
+        alike may have gone on to exit with different codes. Then it is `None`.
+    signal : `int` or `None`
+        The number of the signal, if the kind is ``signal``.
+    message : `str`
+        The error in the first job's output, or HTCondor's reason for holding,
+        removing or refusing it. It is empty if there is none.
+    output_file : `pathlib.Path` or `None`
+        The output of one of the jobs, if such a file exists.
+    last_lines : `tuple` [`str`, ...]
+        The decisive lines of that file, such as the end of this cause's traceback.
+    pruned : `int`
+        The jobs that ``jobs`` kept from running. A job that waits for several
+        causes counts for the largest.
+    memory_tried : `~collections.abc.Mapping` [`str`, `tuple` [`int`, ...]]
+        If the cause is memory, or a hold that looks like it: for each label,
+        the requests in MiB of the job that climbed highest.
+    number : `int`
+        Six digits by which commands name the cause. They follow from what went
+        wrong and from nothing else, so they are the same at any time and in any
+        run. If two causes of a run have one number, the diagnosis has a warning.
+    overlap : `int`
+        How many of ``count`` have another cause as well, and count there too.
+    skipped : `int`
+        How many of ``jobs`` were given up on with ``bps-htcondor skip``.
+    """
+
+    kind: CauseKind
+    count: int
+    jobs: tuple[CauseJob, ...] = dataclasses.field(repr=False)
+    is_estimate: bool
+    labels: Mapping[str, int]
+    exit_code: int | None
+    signal: int | None
+    message: str
+    output_file: Path | None
+    last_lines: tuple[str, ...]
+    pruned: int
+    memory_tried: Mapping[str, tuple[int, ...]]
+    finding: Finding = dataclasses.field(repr=False)
+    """Not public: all that is known, for the commands to put into words."""
+
+    number: int
+    overlap: int
+    skipped: int
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Diagnosis:
+    """What is wrong with a run.
+
+    Attributes
+    ----------
+    counts : `~collections.abc.Mapping` [`lsst.ctrl.bps.WmsStates`, `int`]
+        The number of jobs in each state that any job is in.
+    causes : `tuple` [`Cause`, ...]
+        The causes, the largest first. Each job that failed, was removed, is
+        held, is idle or is in an unknown state has one. A job whose quanta
+        failed in different ways has one for each way.
+    bad_machines : `tuple` [`BadMachine`, ...]
+        The machines on which failures cluster.
+    warnings : `tuple` [`str`, ...]
+        What could not be read or asked, and so is missing from the result.
+    jobs_with_several_causes : `int`
+        How many jobs have more than one cause. If any have, the counts of the
+        causes add up to more than the number of jobs.
+    """
+
+    counts: Mapping[WmsStates, int]
+    causes: tuple[Cause, ...]
+    bad_machines: tuple[BadMachine, ...]
+    warnings: tuple[str, ...]
+    overruled_ladders: tuple[OverruledLadder, ...] = dataclasses.field(repr=False)
+    """Not public."""
+
+    jobs_with_several_causes: int
+
+
+def _troubled_shares(run: Run, max_outputs: int) -> Outputs:
+    """Return the jobs that failed, were removed, are held or are unknown, by finding and label."""
+    classifier = Classifier(run)
+    groups: dict[tuple[Finding, str], list[Job]] = {}
+    for job in run.jobs:
+        if job.state in _TROUBLED:
+            groups.setdefault((classifier.classify(job), job.node.label), []).append(job)
+
+    shares: list[tuple[Finding, Share]] = []
+    to_read: list[tuple[Finding, list[Job]]] = []
+    for (finding, _), jobs in groups.items():
+        if isinstance(finding, _TOLD_BY_OUTPUT):
+            to_read.append((finding, jobs))
+        else:
+            shares.append((finding, Share(jobs, len(jobs))))
+    outputs = read_outputs(to_read, max_outputs)
+    return dataclasses.replace(outputs, shares=[*shares, *outputs.shares])
+
+
+class PoolQuestions:
+    """Asks the pool why jobs are idle. With many runs, a daemon that is down is waited for only once."""
+
+    def __init__(self) -> None:
+        self._failures: dict[str, UnreachableError] = {}
+
+    def explain_idle(self, run: Run) -> dict[str, IdleVerdict]:
+        """Return what `explain_idle` does, or raise as it did for an earlier run of the same schedd."""
+        schedd = run.status.info.schedd if run.status.info else ""
+        if schedd in self._failures:
+            raise self._failures[schedd]
+        try:
+            return explain_idle(run.path)
+        except UnreachableError as error:
+            if schedd:  # Otherwise the error may be about finding this one run.
+                self._failures[schedd] = error
+            raise
+
+
+def _idle_shares(run: Run, pool: PoolQuestions | None) -> tuple[list[tuple[Finding, Share]], list[str]]:
+    """Return the idle jobs by finding and label, and warnings."""
+    pending = [job for job in run.jobs if job.state is WmsStates.PENDING]
+    verdicts: dict[str, IdleVerdict] = {}
+    warnings = []
+    if pending and pool:
+        try:
+            verdicts = pool.explain_idle(run)
+        except PluginError as error:
+            warnings.append(f"The pool could not be asked why jobs are idle. {error.message}")
+    groups: dict[tuple[IdleVerdict | None, str], list[Job]] = {}
+    for job in pending:
+        groups.setdefault((verdicts.get(job.id), job.node.label), []).append(job)
+    return [
+        (findings.Idle(verdict), Share(jobs, len(jobs))) for (verdict, _), jobs in groups.items()
+    ], warnings
+
+
+def _memory_tried(jobs: list[Job]) -> dict[str, tuple[int, ...]]:
+    highest: dict[str, tuple[int, ...]] = {}
+    for job in jobs:
+        requests = tuple(each.memory for each in job.tries if each.memory)
+        best = highest.get(job.node.label, ())
+        highest[job.node.label] = max(best, requests, key=lambda tried: (tried[-1:], len(tried)))
+    return highest
+
+
+def _output_of(job: Job, finding: Finding) -> str | None:
+    """Return the file that shows a finding, if it exists."""
+    if isinstance(finding, findings.Idle):
+        return None
+    if isinstance(finding, findings.StepFailed) and finding.step in (Step.PRE, Step.POST):
+        path = f"{job.node.directory}/{job.node.node}.{finding.step.name.lower()}.out"
+        return path if os.path.isfile(path) else None
+    return job.output_file()
+
+
+def _exit_code(jobs: list[Job]) -> int | None:
+    """Return the code with which jobs exited, if it is the same for all that did exit."""
+    codes = {job.exit.code for job in jobs if job.exit and not job.exit.by_signal}
+    return codes.pop() if len(codes) == 1 else None
+
+
+def _cause(finding: Finding, shares: list[Share], pruning: Pruning, data_ids: Mapping[str, str]) -> Cause:
+    """Join the shares that have one finding."""
+    jobs = [job for share in shares for job in share.jobs]
+    labels: Counter[str] = Counter()
+    evidence = {}
+    for share in shares:
+        labels[share.jobs[0].node.label] += share.count
+        evidence.update(share.evidence)
+
+    output = None
+    last_lines: tuple[str, ...] = ()
+    for job in jobs[:_JOBS_TO_TRY_FOR_OUTPUT]:
+        if output := _output_of(job, finding):
+            last_lines = lines_to_show(output, finding, evidence.get(id(job), NO_EVIDENCE))
+            break
+
+    def cause_job(job: Job) -> CauseJob:
+        quanta = evidence.get(id(job), NO_EVIDENCE).quanta
+        return CauseJob(job.node.name, job.node.label, job.id, data_ids[job.node.node], quanta)
+
+    looks_like_memory = isinstance(finding, findings.OnHold) and finding.looks_like_memory
+    is_about_memory = finding.kind is CauseKind.MEMORY or looks_like_memory
+    return Cause(
+        kind=finding.kind,
+        count=labels.total(),
+        jobs=tuple(map(cause_job, jobs)),
+        is_estimate=any(share.is_estimate for share in shares),
+        labels=FrozenDict(dict(labels.most_common())),
+        exit_code=_exit_code(jobs) if finding.kind is CauseKind.EXIT else None,
+        signal=finding.code if isinstance(finding, findings.EndedBadly) and finding.by_signal else None,
+        message=getattr(finding, "message", ""),
+        output_file=Path(output) if output else None,
+        last_lines=last_lines,
+        pruned=0 if isinstance(finding, findings.Idle) else pruning.count(jobs),
+        memory_tried=FrozenDict(_memory_tried(jobs) if is_about_memory else {}),
+        finding=finding,
+        number=number_of(finding),
+        overlap=sum(share.overlap for share in shares),
+        skipped=sum(job.node.is_skipped for job in jobs),
+    )
+
+
+def _warnings_about_outputs(outputs: Outputs) -> Iterator[str]:
+    yield from warnings_about_unreadable(outputs.unreadable)
+    if outputs.unread:
+        yield (
+            f"So many jobs failed that the output of {outputs.unread:,} was not read. The counts of the"
+            " causes that only an output shows are estimates from a random sample, and the jobs that they"
+            " pruned are not counted."
+        )
+    if outputs.too_large:
+        yield (
+            f"Only the last {MOST_BYTES >> 20} MiB of an output are searched. So quanta that failed early may"
+            f" be missing for {len(outputs.too_large):,} of the jobs, such as"
+            f" {outputs.too_large[0].node.name}."
+        )
+
+
+def warnings_about_numbers(causes: Iterable[Cause]) -> Iterator[str]:
+    """Yield a warning for each number that different causes have."""
+    for number, count in Counter({cause.finding: cause.number for cause in causes}.values()).items():
+        if count > 1:
+            yield (
+                f"By chance, {count} different causes have the number {number}, so no command accepts it."
+                " Select their jobs by label or by name."
+            )
+
+
+def diagnose(run: Run, *, ask_pool: bool = True, max_outputs: int = MOST_OUTPUTS) -> Diagnosis:
+    """Group the jobs of a run that are in trouble by their causes.
+
+    Jobs of ``pipetask`` have one cause if a quantum of each failed in the same
+    task, with the same exception and, ids and paths aside, the same message.
+    Other jobs that exited with an error have one cause if they have the same exit
+    code and, ids and paths aside, the same error at the end of their output.
+
+    Parameters
+    ----------
+    run : `Run`
+        A run from `open_run`.
+    ask_pool : `bool`, optional
+        Whether to ask the pool why idle jobs are idle. That takes a few
+        seconds at most, and is skipped if no job is idle.
+    max_outputs : `int`, optional
+        The most output files to read. If more jobs have failed, a random
+        sample is read, and the causes that rest on it are marked as estimates.
+
+    Returns
+    -------
+    diagnosis : `Diagnosis`
+        The causes. A daemon that does not answer is one of its ``warnings``.
+
+    Raises
+    ------
+    lsst.ctrl.bps.htcondor.BadInputError
+        Raised if ``max_outputs`` is less than 1.
+    """
+    return diagnose_with(run, PoolQuestions() if ask_pool else None, max_outputs)
+
+
+def diagnose_with(run: Run, pool: PoolQuestions | None, max_outputs: int) -> Diagnosis:
+    """Do as `diagnose` does, with questions to the pool that several runs may share."""
+    if max_outputs < 1:
+        raise BadInputError(f"max_outputs must be 1 or more, not {max_outputs}.")
+    with in_bulk():
+        idle, warnings = _idle_shares(run, pool)
+        outputs = _troubled_shares(run, max_outputs)
+        by_finding: dict[Finding, list[Share]] = {}
+        for finding, share in (*outputs.shares, *idle):
+            by_finding.setdefault(finding, []).append(share)
+        largest_first = sorted(by_finding.items(), key=lambda item: -sum(share.count for share in item[1]))
+
+        shares = [share for group in by_finding.values() for share in group]
+        data_ids = read_data_ids(run, [job for share in shares for job in share.jobs])
+        pruning = Pruning(run)
+        causes = tuple(_cause(finding, group, pruning, data_ids) for finding, group in largest_first)
+        warnings += [*_warnings_about_outputs(outputs), *warnings_about_numbers(causes)]
+        return Diagnosis(
+            counts=FrozenDict(dict(run.totals())),
+            causes=causes,
+            bad_machines=bad_machines(run),
+            warnings=(*warnings, *run.warnings),
+            overruled_ladders=overruled_ladders(run),
+            jobs_with_several_causes=outputs.with_several,
+        )

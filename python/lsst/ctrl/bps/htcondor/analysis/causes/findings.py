@@ -1,0 +1,301 @@
+"""What can be wrong with a job, as data. Jobs with equal findings make one cause.
+
+To add a cause to ``why``:
+
+1. Add a class here, and add it to `Finding`. Its fields that take part in
+   comparisons decide which jobs are one cause.
+2. Return it from a rule in ``classify.py`` or, if only a job's output shows it,
+   in ``output_findings.py``.
+3. Give it words in ``cli/why/cause_sentences.py``. mypy fails until you have.
+4. If it needs a new `CauseKind`, list that in ``doc/commands/why.rst``.
+
+A cause's number is a hash of its class's name and of the fields that are
+compared, so renaming either gives the cause another number.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+from collections.abc import Mapping
+from typing import Any
+
+from ...rundir.events.events import Remover
+from ...rundir.run import Obstacle, Step
+from .idle_jobs import IdleReason, IdleVerdict
+
+
+class CauseKind(enum.StrEnum):
+    """The broad kinds of cause. Each equals its name in lower case. Later releases may add more."""
+
+    MEMORY = enum.auto()
+    """The jobs ran out of memory, and get no more."""
+
+    EXIT = enum.auto()
+    """They exited with a code other than 0, or ``pipetask`` reported that quanta of theirs failed."""
+
+    SIGNAL = enum.auto()
+    """A signal killed them."""
+
+    WALLTIME = enum.auto()
+    """They ran for longer than ``requestWalltime``."""
+
+    HOLD = enum.auto()
+    """They are held, or were held at their last try."""
+
+    PAUSED = enum.auto()
+    """``bps-htcondor pause`` holds them."""
+
+    REMOVED = enum.auto()
+    """A person or a rule removed them, or they were removed with the run."""
+
+    SKIPPED = enum.auto()
+    """``bps-htcondor skip`` gave up on them before they had failed."""
+
+    DAGMAN = enum.auto()
+    """DAGMan could not submit them, or their PRE or POST command failed."""
+
+    NO_SLOTS = enum.auto()
+    """They are idle, and the pool or their nodeset has no slots."""
+
+    NO_MATCH = enum.auto()
+    """They are idle, and no slot would take them even if it were empty."""
+
+    BUSY = enum.auto()
+    """They are idle only because other jobs are using the slots."""
+
+    THROTTLED = enum.auto()
+    """They are idle, and their label has reached the limit that ``tune --max-running`` set."""
+
+    IDLE = enum.auto()
+    """They are idle or about to be retried, and no more is known."""
+
+    UNKNOWN = enum.auto()
+    """No file that can be read shows what became of them."""
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class FailedQuantum:
+    """A quantum that failed inside a job, as the job's output tells it.
+
+    Attributes
+    ----------
+    task : `str`
+        The label of its task.
+    data_id : `~collections.abc.Mapping` [`str`, `int` or `str`]
+        Its data id, with all of the dimensions that ``pipetask`` printed.
+    exception : `str`
+        The name of the exception's class, without its module. It is empty if
+        the quantum raised none, because it crashed or was killed.
+    message : `str`
+        The first line of the exception's message that is not blank. Without an
+        exception, it is what ``pipetask`` said, such as ``killed by signal 11``,
+        or "" if ``pipetask`` died too.
+    """
+
+    task: str
+    data_id: Mapping[str, int | str]
+    exception: str
+    message: str
+
+
+def _example() -> Any:
+    """Declare a field that is taken from the first job of a cause, and may differ for the others."""
+    return dataclasses.field(compare=False)
+
+
+class LadderEnd(enum.Enum):
+    """Why a job that ran out of memory did not get enough."""
+
+    AT_LIMIT = enum.auto()
+    OUT_OF_RETRIES = enum.auto()
+    NO_LADDER = enum.auto()
+    FROZEN = enum.auto()
+    """Its request did not rise as its submit file says, because something changed it in the queue."""
+
+    NOT_RELEASED = enum.auto()
+    """It is held, and nothing is going to release it."""
+
+    OTHER_PLUGIN = enum.auto()
+    """The published plugin wrote the run, so the rules are not ours."""
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class OutOfMemory:
+    """The job's last try was killed for memory."""
+
+    end: LadderEnd
+    limit_setting: str | None = None
+    """With ``AT_LIMIT``, the setting that the limit comes from."""
+
+    obstacle: Obstacle | None = None
+    """With ``NOT_RELEASED``, what the schedd said. `None` if the submit file has no rule for a release."""
+
+    is_tunable: bool = False
+    """Whether ``bps-htcondor tune`` can change the job's request."""
+
+    kind = CauseKind.MEMORY
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class EndedBadly:
+    """The job exited with an error, or a signal killed it."""
+
+    code: int
+    by_signal: bool
+    signature: str
+    """`message` without the particulars of one job."""
+
+    message: str = _example()
+    """The line of its output that names an error, if there is one."""
+
+    task: str | None = None
+    """The task that ``pipetask`` was running at that moment."""
+
+    @property
+    def kind(self) -> CauseKind:
+        """Its kind."""
+        return CauseKind.SIGNAL if self.by_signal else CauseKind.EXIT
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class QuantumRaised:
+    """One of the job's quanta raised an exception."""
+
+    task: str
+    exception: str
+    """It is empty if the output has no traceback that can be read."""
+
+    signature: str
+    """The exception's message without the particulars of one quantum."""
+
+    message: str = _example()
+    """The exception and its message."""
+
+    kind = CauseKind.EXIT
+
+
+class Death(enum.Enum):
+    """How the process of one quantum ended, under ``pipetask -j``, if not by an exception."""
+
+    EXIT = enum.auto()
+    SIGNAL = enum.auto()
+    TIMEOUT = enum.auto()
+    """It ran for longer than pipetask's own limit."""
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class QuantumDied:
+    """The process of one of the job's quanta died, and ``pipetask`` lived to say so."""
+
+    task: str
+    death: Death
+    code: int | None
+    """The exit code or the signal of that process."""
+
+    kind = CauseKind.EXIT
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class OutOfTime:
+    """The job ran for longer than it may."""
+
+    kind = CauseKind.WALLTIME
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Paused:
+    """The job is held because its run is paused."""
+
+    kind = CauseKind.PAUSED
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class OnHold:
+    """The job is held, or it failed because it was held at its last try."""
+
+    code: int
+    subcode: int
+    is_still_held: bool
+    looks_like_memory: bool
+    is_tunable: bool
+    """With `looks_like_memory`, whether ``bps-htcondor tune`` can change the job's request."""
+
+    obstacle: Obstacle | None
+    signature: str
+    message: str = _example()
+
+    kind = CauseKind.HOLD
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class WasRemoved:
+    """The job was removed from the queue."""
+
+    remover: Remover | None
+    """`None` if the log does not say."""
+
+    signature: str
+    message: str = _example()
+
+    kind = CauseKind.REMOVED
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Skipped:
+    """A person gave up on the job, which had not failed by itself."""
+
+    kind = CauseKind.SKIPPED
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class StepFailed:
+    """One of DAGMan's own steps for the job failed."""
+
+    step: Step
+    signature: str
+    message: str = _example()
+
+    kind = CauseKind.DAGMAN
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Idle:
+    """The job is waiting in the queue."""
+
+    verdict: IdleVerdict | None
+    """`None` if the pool was not asked, or has no answer for this job."""
+
+    @property
+    def kind(self) -> CauseKind:
+        """Its kind."""
+        if self.verdict is None:
+            return CauseKind.IDLE
+        if self.verdict.reason in (IdleReason.NO_SLOTS, IdleReason.NO_SLOTS_IN_NODESET):
+            return CauseKind.NO_SLOTS
+        if self.verdict.reason is IdleReason.THROTTLED:
+            return CauseKind.THROTTLED
+        return CauseKind.BUSY if self.verdict.reason is IdleReason.BUSY else CauseKind.NO_MATCH
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class StateUnknown:
+    """The files that would show the job's state are lost, or are not understood."""
+
+    kind = CauseKind.UNKNOWN
+
+
+Finding = (
+    OutOfMemory
+    | EndedBadly
+    | QuantumRaised
+    | QuantumDied
+    | OutOfTime
+    | Paused
+    | OnHold
+    | WasRemoved
+    | Skipped
+    | StepFailed
+    | Idle
+    | StateUnknown
+)

@@ -1,0 +1,169 @@
+"""The chain of nodes that decided how long one DAGMan ran.
+
+It ends with the node that finished last. Before each node comes the parent that
+finished last, because that is the one which the node had to wait for.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from collections.abc import Iterable
+
+from lsst.ctrl.bps import WmsStates
+
+from ...conventions import READY_PREFIX
+from ...rundir.dagman.dagfile import Kind
+from ...rundir.dagman.parents import Parents
+from ...rundir.events.job_records import DELETED, ENDED, SUCCEEDED, JobRecord
+from ...rundir.run import Dag, Job
+from .label_usage import lacks_log
+
+
+@dataclasses.dataclass(slots=True)
+class Step:
+    """A node, and what it did under one DAGMan."""
+
+    job: Job
+    records: list[JobRecord]
+    """Its HTCondor jobs, oldest first. There are none if it is still to be submitted."""
+
+    finish: float
+    """When its job and its POST script had ended. It is infinite if no end is logged."""
+
+    follows_lost_events: bool = False
+    """Whether it may have waited for a job whose events are lost."""
+
+
+def end_of(record: JobRecord) -> float:
+    """Return when a job left the queue, or infinity if no event says so."""
+    is_logged = record.state in ENDED and (record.state is not DELETED or record.removal is not None)
+    return record.waiting_since if is_logged else math.inf
+
+
+def records_of(job: Job) -> list[JobRecord]:
+    """Return each HTCondor job that a node had in any attempt, oldest first."""
+    record = job.record
+    if not job.earlier_records and (record is None or record.earlier is None):
+        return [record] if record and record.submitted else []
+    newest = filter(None, (*job.earlier_records, record))
+    found = {(each.submitted, each.id): each for last in newest for each in last.with_earlier()}
+    return [found[key] for key in sorted(found) if key[0]]
+
+
+def _lateness(step: Step) -> tuple[float, float, float]:
+    """Return a key by which the step that finished last is the greatest."""
+    last = step.records[-1]
+    return step.finish, end_of(last), last.submitted
+
+
+def _latest(steps: Iterable[Step | None]) -> Step | None:
+    """Return the step that finished last. Of equals it is the last, as DAGMan serves them in order."""
+    return max(reversed([step for step in steps if step]), key=_lateness, default=None)
+
+
+class ChainFinder:
+    """Finds the chains of one DAG, which has one for each time that it ran."""
+
+    def __init__(self, dag: Dag) -> None:
+        self.dag = dag
+        jobs = [job for job in dag.jobs if job.node.kind is not Kind.SERVICE]
+        self._histories = [(job, records) for job in jobs if (records := records_of(job))]
+        payload = (job for job in jobs if not job.tries and job.node.kind is Kind.PAYLOAD)
+        self.without_log = {job.node.node for job in payload if lacks_log(job)}
+
+    @functools.cached_property
+    def parents(self) -> Parents:
+        """The DAG's edges. It raises `OSError` if the file cannot be read."""
+        return Parents(self.dag.file)
+
+    def steps(self, start: float, end: float, is_live: bool) -> dict[str, Step]:
+        """Return the nodes whose jobs were submitted in a stretch of time."""
+        steps = {}
+        with_post = self.dag.file.with_post
+        for job, all_records in self._histories:
+            records = [record for record in all_records if start <= record.submitted <= end]
+            if not records:
+                continue
+            last = records[-1]
+            awaits_post = is_live and not last.post_ended and job.node.node in with_post
+            finish = math.inf if awaits_post else max(end_of(last), last.post_ended)
+            steps[job.node.node] = Step(job, records, finish)
+        return steps
+
+    def chain(self, start: float, end: float, is_live: bool) -> list[Step]:
+        """Return the chain, first node first, of the DAGMan that ran in a stretch of time."""
+        return _Search(self, self.steps(start, end, is_live)).chain(is_live)
+
+
+class _Search:
+    """One search for a chain."""
+
+    def __init__(self, finder: ChainFinder, steps: dict[str, Step]) -> None:
+        self._finder = finder
+        self._steps = steps
+        self._latest_of_family: dict[int, Step | None] = {}
+        self._passed: set[str] = set()
+
+    def _latest_parent(self, node: str) -> Step | None:
+        parents = self._finder.parents
+        indexes = parents.families_of.get(node, ())
+        for index in indexes:
+            if index not in self._latest_of_family:
+                self._latest_of_family[index] = _latest(map(self._steps.get, parents.families[index]))
+        return _latest(self._latest_of_family[index] for index in indexes)
+
+    def _awaited_at_gate(self, group: str) -> list[Step]:
+        """Return what a group waited for at its gate: its ready node, or the failure that pruned that."""
+        found = []
+        to_visit = [READY_PREFIX + group]
+        while to_visit:
+            node = to_visit.pop()
+            if node in self._steps:
+                found.append(self._steps[node])
+            elif node not in self._passed:
+                self._passed.add(node)
+                to_visit += self._finder.parents.of(node)
+        return found
+
+    def _before(self, step: Step) -> Step | None:
+        node = step.job.node
+        if node.kind is Kind.FINAL:
+            step.follows_lost_events = bool(self._finder.without_log)
+            return _latest(other for other in self._steps.values() if other is not step)
+        if self._finder.without_log:
+            parents = self._finder.parents.of(node.node)
+            step.follows_lost_events = not self._finder.without_log.isdisjoint(parents)
+        at_gate = self._awaited_at_gate(node.node) if node.kind is Kind.SUBDAG else []
+        return _latest([self._latest_parent(node.node), *at_gate])
+
+    def _longest_ready(self) -> Step | None:
+        """Return the node that has waited longest for DAGMan to submit it."""
+        jobs = self._finder.dag.jobs
+        closed_gates = {
+            job.node.node.removeprefix(READY_PREFIX)
+            for job in jobs
+            if job.node.node.startswith(READY_PREFIX) and job.state is not SUCCEEDED
+        }
+        ready = [job for job in jobs if job.state is WmsStates.READY and job.node.kind is not Kind.SERVICE]
+        ready = [job for job in ready if job.node.node not in closed_gates]
+
+        def ready_since(job: Job) -> float:
+            parent = self._latest_parent(job.node.node)
+            return parent.finish if parent else 0.0
+
+        longest = min(reversed(ready), key=ready_since, default=None)
+        return Step(longest, [], math.inf) if longest else None
+
+    def chain(self, is_live: bool) -> list[Step]:
+        """Return the chain, first node first."""
+        step = next((step for step in self._steps.values() if step.job.node.kind is Kind.FINAL), None)
+        if step is None and is_live:
+            step = self._longest_ready()
+        step = step or _latest(self._steps.values())
+        chain: dict[str, Step] = {}
+        while step and step.job.node.node not in chain:  # A file that was edited may have a cycle.
+            chain[step.job.node.node] = step
+            step = self._before(step)
+        return list(reversed(chain.values()))

@@ -1,0 +1,277 @@
+"""The memory that each label should ask for next time."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import math
+import statistics
+from collections.abc import Sequence
+
+from ...garbage_collection import in_bulk
+from ...memory.ladder import Ladder
+from ...memory.learning import earlier_runs, model
+from ...memory.learning.evidence import (
+    SECONDS_TO_BE_MEASURED,
+    TrustedJob,
+    evidence_for_next_run,
+    trusted_jobs,
+)
+from ...memory.learning.least_waste import SHARE_RUN_BEFORE_A_KILL
+from ...rundir.events.job_records import Outcome, Try
+from ...rundir.run import Job, Run
+from ...rundir.submitfile import read_commands
+from .label_usage import known_need
+
+HEADROOM = 1.2
+STEP_MIB = 64
+ENOUGH_JOBS = 20
+"""How many jobs of a label must be measured. Of a smaller label, all must be."""
+
+# A label of one or two jobs has no other measurement to correct a poor one.
+_FEW_JOBS = 2
+
+# For a label without a ladder of ours. No machine has as much memory as this limit.
+_ASSUMED_LADDER = Ladder(model.USUAL_MULTIPLIER, limit=1 << 30, limit_setting="")
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class HighestPeak:
+    """The method that advises enough for every job."""
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class LeastWaste:
+    """The method that advises what `MemoryModel` would ask for."""
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Percentile:
+    """The method that advises enough for a share of the jobs."""
+
+    percent: float
+
+
+Method = HighestPeak | LeastWaste | Percentile
+
+
+class Basis(enum.Enum):
+    """What an advised request rests on."""
+
+    PEAK = enum.auto()
+    """The highest measured peak, with headroom."""
+
+    RETRY = enum.auto()
+    """The request that a job got after its last kill, because the measurements missed its peak."""
+
+    NEVER_ENOUGH = enum.auto()
+    """Twice the request of a job that was killed for memory and never succeeded."""
+
+    LEAST_WASTE = enum.auto()
+    """The model's choice. The evidence is the highest need."""
+
+    FEW_JOBS = enum.auto()
+    """A margin above the highest need, because the jobs are too few for the model."""
+
+    PERCENTILE = enum.auto()
+    """A percentile of the needs, which is the evidence."""
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Advice:
+    """The request that a label's jobs should make. Sizes are in MiB."""
+
+    request: int
+    basis: Basis
+    evidence: int
+    """The peak, or the request at which a job was killed, that the basis speaks of."""
+
+    measured: int
+    never_enough: int
+    """The jobs that were killed for memory and never succeeded. For them the request may be too low."""
+
+    saving_gib_hours: float | None
+    """What the request would have saved. It is negative for a cost, and `None` if that is not known."""
+
+    is_from_short_jobs: bool = False
+    """Whether all of the measured jobs ended too soon for the pool to be sure of seeing their peaks."""
+
+    too_large: int = 0
+    """The measured jobs that need more than the request, and so depend on the ladder."""
+
+    unmeasured: int = 0
+    """The jobs that succeeded, and whose peaks were left out because they cannot be trusted."""
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class TooLittleData:
+    """A label gets no advice."""
+
+    jobs: int
+    measured: int
+    needed: int
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class _Need:
+    """The request with which one job would not have been killed."""
+
+    mib: float
+    basis: Basis
+    evidence: int
+
+
+def _need(tries: Sequence[Try]) -> _Need:
+    """Work out what a job needs. Only its kills for memory and its successes count, and no crash."""
+    peak = known_need(tries)
+    kills = [index for index, each in enumerate(tries) if each.outcome is Outcome.OUT_OF_MEMORY]
+    if not kills:
+        return _Need(peak * HEADROOM, Basis.PEAK, peak)
+    killed_at = max(tries[index].memory or 0 for index in kills)
+    later = tries[kills[-1] + 1 :]
+    success = next((each for each in later if each.outcome is Outcome.SUCCEEDED), None)
+    if success is None:
+        return _Need(max(2 * killed_at, peak * HEADROOM), Basis.NEVER_ENOUGH, killed_at)
+    if (success.peak or 0) > killed_at:
+        return _Need(peak * HEADROOM, Basis.PEAK, peak)
+    # The try right after the kill has the request that the kill earned. Crashes may have raised later ones.
+    earned = min(each.memory or 0 for each in (later[0], success))
+    return _Need(max(earned, peak * HEADROOM), Basis.RETRY, killed_at)
+
+
+def _saving_gib_hours(measured: list[Sequence[Try]], request: int) -> float:
+    every_try = [each for tries in measured for each in tries]
+    reserved = sum((each.memory or 0) * each.seconds for each in every_try)
+    seconds_without_kills = sum(
+        each.seconds for each in every_try if each.outcome is not Outcome.OUT_OF_MEMORY
+    )
+    return round((reserved - request * seconds_without_kills) / 1024 / 3600, 4)
+
+
+def _is_good_evidence(each: Try) -> bool:
+    ran_long_enough = each.outcome is Outcome.SUCCEEDED and each.seconds >= SECONDS_TO_BE_MEASURED
+    return ran_long_enough or each.outcome is Outcome.OUT_OF_MEMORY
+
+
+def _rounded(mib: float) -> int:
+    return STEP_MIB * math.ceil(mib / STEP_MIB)
+
+
+def _highest_peak(jobs: list[Job], jobs_in_a_run: int) -> Advice | TooLittleData:
+    measured: list[Sequence[Try]] = [job.tries for job in jobs if known_need(job.tries)]
+    if jobs_in_a_run <= _FEW_JOBS:
+        measured = [tries for tries in measured if any(map(_is_good_evidence, tries))]
+    needed = min(ENOUGH_JOBS, jobs_in_a_run)
+    # One kill is proof that the request was too low, however few jobs were measured.
+    any_was_killed = any(each.outcome is Outcome.OUT_OF_MEMORY for tries in measured for each in tries)
+    if len(measured) < needed and not any_was_killed:
+        return TooLittleData(len(jobs), len(measured), needed)
+
+    needs = [_need(tries) for tries in measured]
+    largest = max(needs, key=lambda need: need.mib)
+    request = _rounded(largest.mib)
+    never_enough = sum(need.basis is Basis.NEVER_ENOUGH for need in needs)
+    saving = None if never_enough else _saving_gib_hours(measured, request)
+    all_are_short = not any(_is_good_evidence(each) for tries in measured for each in tries)
+    return Advice(
+        request, largest.basis, largest.evidence, len(measured), never_enough, saving, all_are_short
+    )
+
+
+def _ladder_of(jobs: list[Job]) -> Ladder:
+    """Return a label's ladder. Of several runs, the last that was given counts."""
+    return Ladder.from_commands(read_commands(jobs[-1].node.path)) or _ASSUMED_LADDER
+
+
+def _bare_need(trusted: TrustedJob) -> int:
+    """Return a job's peak with no headroom or, if only its kill is known, what should be enough for it."""
+    last = trusted.observations[-1]
+    return math.ceil(_need(trusted.job.tries).mib) if last.killed else last.memory
+
+
+def _mib_seconds_on_ladder(trusted: TrustedJob, request: int, ladder: Ladder) -> float:
+    """Return what a job that succeeded would have reserved if it had begun with another request."""
+    need, last = _bare_need(trusted), trusted.observations[-1]
+    seconds = trusted.job.tries[-1].seconds if last.killed else last.seconds
+    reserved = 0.0
+    while request < need and ladder.next_request(request) > request:
+        reserved += request * seconds * SHARE_RUN_BEFORE_A_KILL
+        request = ladder.next_request(request)
+    return reserved + request * seconds
+
+
+def _saving_on_ladder(trusted: list[TrustedJob], request: int, ladder: Ladder) -> float:
+    """Return the GiB-hours that a request would have saved, after paying for the kills that it causes."""
+    saving = 0.0
+    for each in trusted:
+        tries = [one for one in each.job.tries if one.outcome in (Outcome.SUCCEEDED, Outcome.OUT_OF_MEMORY)]
+        saving += sum((one.memory or 0) * one.seconds for one in tries)
+        saving -= _mib_seconds_on_ladder(each, request, ladder)
+    return round(saving / 1024 / 3600, 4)
+
+
+def _advice_with_ladder(
+    request: int, basis: Basis, evidence: int, trusted: list[TrustedJob], unmeasured: int, ladder: Ladder
+) -> Advice:
+    """Return the advice of a request that may be too small for some of the jobs."""
+    killed = [each for each in trusted if each.observations[-1].killed]
+    never_enough = sum(_need(each.job.tries).basis is Basis.NEVER_ENOUGH for each in killed)
+    return Advice(
+        request=request,
+        basis=basis,
+        evidence=evidence,
+        measured=len(trusted),
+        never_enough=never_enough,
+        saving_gib_hours=None if never_enough else _saving_on_ladder(trusted, request, ladder),
+        too_large=sum(_bare_need(each) > request for each in trusted),
+        unmeasured=unmeasured,
+    )
+
+
+def _percentile(jobs: list[Job], jobs_in_a_run: int, percent: float) -> Advice | TooLittleData:
+    trusted, unmeasured = trusted_jobs(jobs)
+    needed = min(ENOUGH_JOBS, jobs_in_a_run)
+    if len(trusted) < needed:
+        return TooLittleData(len(jobs), len(trusted), needed)
+    needs = sorted(map(_bare_need, trusted))
+    rank = math.ceil(round(percent * len(needs) / 100, 6))  # 99.9 % of 1,000 must not come to 999.0000001.
+    need = needs[max(rank, 1) - 1]
+    return _advice_with_ladder(_rounded(need), Basis.PERCENTILE, need, trusted, unmeasured, _ladder_of(jobs))
+
+
+def _least_waste(jobs_by_run: list[list[Job]]) -> Advice | TooLittleData:
+    jobs = [job for in_run in jobs_by_run for job in in_run]
+    trusted, unmeasured = trusted_jobs(jobs)
+    needed = min(model.ENOUGH_JOBS, max(map(len, jobs_by_run)))
+    if len(trusted) < needed:
+        return TooLittleData(len(jobs), len(trusted), needed)
+
+    ladder = _ladder_of(jobs)
+    evidence = evidence_for_next_run(jobs_by_run)
+    highest = max(observation.memory for observation in evidence.observations)
+    given = statistics.median_high(each.job.tries[0].memory or highest for each in trusted)
+    settings = (given, ladder.multiplier, ladder.limit)
+    learned = earlier_runs.model_after(evidence, *settings)
+    if learned.has_enough_data:
+        request, basis = learned.request(), Basis.LEAST_WASTE
+    else:
+        request, basis = earlier_runs.request_from_few_jobs(evidence, *settings), Basis.FEW_JOBS
+    request = ladder.first_request(_rounded(request))
+    return _advice_with_ladder(request, basis, highest, trusted, unmeasured, ladder)
+
+
+def _advise_label(jobs_by_run: list[list[Job]], method: Method) -> Advice | TooLittleData:
+    if isinstance(method, LeastWaste):
+        return _least_waste(jobs_by_run)
+    jobs = [job for in_run in jobs_by_run for job in in_run]
+    jobs_in_a_run = max(map(len, jobs_by_run))
+    if isinstance(method, Percentile):
+        return _percentile(jobs, jobs_in_a_run, method.percent)
+    return _highest_peak(jobs, jobs_in_a_run)
+
+
+@in_bulk()
+def advise_runs(runs: Sequence[Run], method: Method) -> dict[str, Advice | TooLittleData]:
+    """Return the advice for each label, from its jobs in all the runs, in the order of the pipeline."""
+    by_label = earlier_runs.jobs_by_label_and_run(runs)
+    return {label: _advise_label(jobs_by_run, method) for label, jobs_by_run in by_label.items()}

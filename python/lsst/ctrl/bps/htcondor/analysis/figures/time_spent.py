@@ -1,0 +1,358 @@
+"""Where a run's time went.
+
+We follow the deciding chain of each attempt from its start to its end, going
+down into the groups on it. Each second is booked once, to what the chain's job
+was then doing or waiting for. So the parts add up to the length of the run.
+"""
+
+from __future__ import annotations
+
+import bisect
+import dataclasses
+import enum
+import math
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+from lsst.ctrl.bps import WmsStates
+
+from ...garbage_collection import in_bulk
+from ...rundir.dagman.dagfile import PAYLOAD_KINDS, Kind
+from ...rundir.dagman.dagman_cycles import Cycles, Limit, read_cycles
+from ...rundir.events.event_log import EventLog
+from ...rundir.events.events import Removal, Remover
+from ...rundir.events.job_records import DELETED, FAILED, PENDING, JobRecord, Outcome, TimeOnHold, Try
+from ...rundir.layout import attempt_file
+from ...rundir.run import Dag, Job, Run
+from .deciding_chain import ChainFinder, Step, end_of, records_of
+from .throttles import ON_SUBMITTING, DagLimits, Throttle, ThrottleAccount
+
+
+class Part(enum.StrEnum):
+    """What a second of a run went on."""
+
+    RUNNING = "running"
+    SLOT = "waiting_for_slot"
+    DAGMAN = "waiting_for_dagman"
+    RETRIES = "lost_to_retries"
+    SCRIPTS = "scripts"
+    HELD = "held"
+    BETWEEN_ATTEMPTS = "between_attempts"
+    UNKNOWN = "unknown"
+
+
+class Doubt(enum.Enum):
+    """Why the account may be short of the truth."""
+
+    NO_DAGMAN_LOG = enum.auto()
+    NO_DAGMAN_OUTPUT = enum.auto()
+    NO_DAG_FILE = enum.auto()
+    CLOCK_WENT_BACK = enum.auto()
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Link:
+    """A job of the chain, with all the time from the end of the one before it to its own end."""
+
+    job: Job | None
+    """`None` for the time after the last job."""
+
+    attempt: int
+    parts: Mapping[Part, int]
+
+    @property
+    def seconds(self) -> int:
+        """The sum of its parts."""
+        return sum(self.parts.values())
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class TimeSpent:
+    """A run's time from its first submission to its end, or to now."""
+
+    chain: tuple[Link, ...] = ()
+    throttles: Mapping[Throttle, int] = dataclasses.field(default_factory=dict)
+    """The limits that held the run back, each with its seconds. These are among `Part.DAGMAN`."""
+
+    doubts: tuple[Doubt, ...] = ()
+
+    @property
+    def parts(self) -> dict[Part, int]:
+        """The seconds of each part."""
+        return {part: sum(link.parts.get(part, 0) for link in self.chain) for part in Part}
+
+    @property
+    def seconds(self) -> int:
+        """The length of the run."""
+        return sum(link.seconds for link in self.chain)
+
+
+def _moments(record: JobRecord) -> Iterator[float]:
+    """Yield the times of a job's latest events."""
+    yield from (record.submitted, record.waiting_since, record.post_ended)
+    yield from (each.start for each in record.tries[-1:])
+
+
+def _all_records(run: Run) -> Iterator[JobRecord]:
+    return (record for dag in run.top.walk() for job in dag.jobs for record in records_of(job))
+
+
+def _first_within(times: Sequence[float], start: float, end: float) -> float | None:
+    return next((time for time in times if start <= time <= end), None)
+
+
+def _any_within(ordered: Sequence[float], start: float, end: float) -> bool:
+    return bisect.bisect_left(ordered, start) < bisect.bisect_right(ordered, end)
+
+
+def _end_of_hold(record: JobRecord, held: TimeOnHold) -> float:
+    """Return when a hold ended. The schedd may die before it has logged a release."""
+    if held.end is not None:
+        return held.end
+    return next((each.start for each in record.tries if each.start > held.start), math.inf)
+
+
+def _part_of_hold(held: TimeOnHold) -> Part:
+    """Return the part for a job's hold. One that the memory ladder ends by itself is a step of a retry."""
+    if not held.hold.moves_ladder or held.release is None:
+        return Part.HELD
+    # The schedd words the reason for a release as it does that for a removal.
+    return Part.HELD if Removal(held.release.reason).remover is Remover.PERSON else Part.RETRIES
+
+
+def _part_of_try(job: Job, each: Try) -> Part:
+    was_followed = bool(job.tries) and job.tries[-1] != each
+    was_in_vain = each.outcome not in (Outcome.SUCCEEDED, Outcome.RUNNING)
+    return Part.RETRIES if was_in_vain and (was_followed or job.state is PENDING) else Part.RUNNING
+
+
+def _waited_for_skip(parent: Step, child: Step) -> bool:
+    """Say whether a node followed one that failed, which it can only do once `skip` has let it."""
+    runs_anyway = child.job.node.kind in (Kind.FINAL, Kind.SUBDAG)  # A group may follow its gate's failure.
+    is_payload = parent.job.node.kind is Kind.PAYLOAD
+    return is_payload and not runs_anyway and parent.records[-1].state in (FAILED, DELETED)
+
+
+class _Ledger:
+    """Books the run's seconds in order. A time that is already booked, or lies past the end, is ignored."""
+
+    def __init__(self, start: float) -> None:
+        self.now = start
+        self.attempt = 0
+        self.links: list[Link] = []
+        self.throttles = ThrottleAccount()
+        self.doubts: set[Doubt] = set()
+        self._parts: Counter[Part] = Counter()
+
+    def book(self, part: Part, until: float) -> None:
+        """Book the time from `now` on."""
+        if until > self.now:
+            self._parts[part] += round(until - self.now)
+            self.now = until
+
+    def book_wait(self, part: Part, until: float, record: JobRecord) -> list[tuple[float, float]]:
+        """Book a wait, apart from the times at which a job was held. Return the stretches in between."""
+        stretches = []
+        for held in record.holds:
+            if held.start < until and _end_of_hold(record, held) > self.now:
+                stretches.append((self.now, held.start))
+                self.book(part, held.start)
+                self.book(_part_of_hold(held), min(until, _end_of_hold(record, held)))
+        stretches.append((self.now, until))
+        self.book(part, until)
+        return [(start, end) for start, end in stretches if start < end]
+
+    def close_link(self, job: Job | None) -> None:
+        """Give a job all that was booked since the last one."""
+        if job or self._parts:
+            self.links.append(Link(job, self.attempt, dict(self._parts)))
+        self._parts = Counter()
+
+
+class _DagmanWalk:
+    """Books the life of one DAGMan job: an attempt of the run, or a group in it."""
+
+    def __init__(self, walk: _RunWalk, dag: Dag, dagman: JobRecord, end: float, is_live: bool) -> None:
+        self._walk = walk
+        self._ledger = walk.ledger
+        self._dag = dag
+        self._dagman = dagman
+        self._end = end
+        self._is_live = is_live
+        self._finder = walk.finder(dag)
+        try:
+            self._chain = self._finder.chain(dagman.submitted, end, is_live)
+        except OSError:
+            self._ledger.doubts.add(Doubt.NO_DAG_FILE)
+            self._chain = []
+        self._cycles = walk.cycles(dag)
+        self._limits = DagLimits(dag, self._cycles)
+        self._waited: Counter[Throttle] = Counter()
+
+    def book(self) -> None:
+        """Book all of its time."""
+        start = self._dagman.submitted
+        has_output = _any_within(self._cycles.tables, start, self._end)
+        if self._chain and self._chain[0].records and not has_output:
+            self._ledger.doubts.add(Doubt.NO_DAGMAN_OUTPUT)
+
+        for step, following in zip(self._chain, [*self._chain[1:], None], strict=False):
+            # After a cancel, the final job does not wait for the others to leave the queue.
+            end = following.records[0].submitted if following and following.records else self._end
+            self._book_step(step, min(end, self._end))
+            if following and _waited_for_skip(step, following):
+                self._ledger.book_wait(Part.RETRIES, min(end, self._end), self._dagman)
+
+        if self._chain:
+            is_explained = not self._finder.without_log or self._chain[-1].job.node.is_final
+        elif has_output:
+            is_explained = self._is_live or not _any_within(self._cycles.submissions, start, self._end)
+        else:
+            is_explained = self._is_live or not self._dagman.tries
+        self._ledger.book_wait(Part.DAGMAN if is_explained else Part.UNKNOWN, self._end, self._dagman)
+
+    def _wait_for_dagman(self, job: Job, until: float, limits: Collection[Limit]) -> None:
+        for start, end in self._ledger.book_wait(Part.DAGMAN, until, self._dagman):
+            self._waited += self._limits.during(start, end, job, limits)
+
+    def _book_until_submitted(self, job: Job, submitted: float, is_submitted: bool) -> None:
+        node, since = job.node.node, self._dagman.submitted
+        pre_start = _first_within(self._cycles.pre_starts.get(node, ()), since, submitted)
+        if pre_start is not None:
+            self._wait_for_dagman(job, pre_start, [Limit.PRE])
+            pre_end = _first_within(self._cycles.pre_ends.get(node, ()), pre_start, submitted)
+            # A gate's script runs for a moment every few seconds. It is DAGMan that waits in between.
+            part = Part.DAGMAN if job.node.kind is Kind.SUBDAG else Part.SCRIPTS
+            self._ledger.book_wait(part, submitted if pre_end is None else pre_end, self._dagman)
+        elif not is_submitted and self._limits.may_wait_for_pre(job):
+            self._wait_for_dagman(job, submitted, [Limit.PRE])
+        self._wait_for_dagman(job, submitted, ON_SUBMITTING)
+
+    def _book_job(self, job: Job, record: JobRecord, end: float) -> None:
+        ledger = self._ledger
+        left_queue = min(end, end_of(record))
+        if job.node.kind is Kind.SUBDAG:
+            inner = self._dag.inner.get(job.node.node)
+            if inner:
+                is_live = self._is_live and end_of(record) == math.inf
+                _DagmanWalk(self._walk, inner, record, left_queue, is_live).book()
+            ledger.book(Part.UNKNOWN, left_queue)
+            return
+        for each in record.tries:
+            if each.start < record.submitted or (each.end or math.inf) < each.start:
+                ledger.doubts.add(Doubt.CLOCK_WENT_BACK)
+            ledger.book_wait(Part.SLOT, min(end, each.start), record)
+            ledger.book(_part_of_try(job, each), min(end, each.end or left_queue))
+        ledger.book_wait(Part.DAGMAN if record.is_stand_in else Part.SLOT, left_queue, record)
+
+    def _book_post(self, step: Step, end: float) -> None:
+        """Book the time from the end of a node's job to the end of its POST script."""
+        finish = min(end, step.finish)
+        starts = self._cycles.post_starts.get(step.job.node.node, ())
+        start = _first_within(starts[::-1], step.records[-1].submitted, finish)
+        if start is None and self._cycles.tables:  # It has yet to start.
+            start = finish
+        self._wait_for_dagman(step.job, start or 0.0, [Limit.POST])
+        self._ledger.book_wait(Part.SCRIPTS, finish, self._dagman)
+
+    def _slot_wait(self, step: Step) -> float:
+        """Return how long a job first waited for a slot. Until it has one, go by the longest wait."""
+        if step.records and step.records[0].tries:
+            return step.records[0].tries[0].start - step.records[0].submitted
+        if step.finish < math.inf:
+            return step.finish - step.records[0].submitted
+        idle = [job.record for job in self._dag.jobs if job.record and job.record.state is PENDING]
+        return max((self._end - record.waiting_since for record in idle), default=0.0)
+
+    def _book_step(self, step: Step, end: float) -> None:
+        job, records = step.job, step.records
+        submitted = min(end, records[0].submitted) if records else end
+        if step.follows_lost_events:
+            self._ledger.book_wait(Part.UNKNOWN, submitted, self._dagman)
+        self._book_until_submitted(job, submitted, is_submitted=bool(records))
+        for record, following in zip(records, [*records[1:], None], strict=False):
+            # If there are several, the job failed and `retry` had it submitted again.
+            self._ledger.book_wait(Part.RETRIES, min(end, record.submitted), self._dagman)
+            self._book_job(job, record, min(end, following.submitted) if following else end)
+        if records:
+            self._book_post(step, end)
+
+        if self._waited:
+            self._ledger.throttles.add(self._waited, self._slot_wait(step))
+            self._waited = Counter()
+        if job.node.kind in PAYLOAD_KINDS:
+            self._ledger.close_link(job)
+
+
+class _RunWalk:
+    """Books all attempts of a run."""
+
+    def __init__(self, run: Run, start: float) -> None:
+        self._run = run
+        self._backups = run.layout.backups()
+        self._finders: dict[int, ChainFinder] = {}
+        self._cycles: dict[int, Cycles] = {}
+        self.ledger = _Ledger(start)
+
+    def finder(self, dag: Dag) -> ChainFinder:
+        """Return the finder of a DAG's chains, which serves all attempts."""
+        if id(dag) not in self._finders:
+            self._finders[id(dag)] = ChainFinder(dag)
+        return self._finders[id(dag)]
+
+    def cycles(self, dag: Dag) -> Cycles:
+        """Return what a DAG's DAGMans logged in all attempts."""
+        if id(dag) not in self._cycles:
+            layout = self._run.layout
+            usual = attempt_file(dag.file.path, ".dagman.out")
+            current = layout.output(dag.file.path)
+            paths = [*(layout.in_backup(backup, usual) for backup in self._backups), current]
+            self._cycles[id(dag)] = read_cycles(
+                paths, current if self._run.status.is_live else None, self._run.zones
+            )
+        return self._cycles[id(dag)]
+
+
+def _attempts(run: Run) -> list[JobRecord]:
+    """Return the DAGMan job of each attempt."""
+    log = EventLog(run.layout.dagman_log, with_tries=True, last_end_counts=True, zones=run.zones).update()
+    records = [record for record in log.jobs.by_key.values() if record.submitted]
+    # The run may have been restarted since it was read.
+    return [record for record in records if record.id in run.status.attempt_ids]
+
+
+def _end_of_run(run: Run, last: JobRecord, is_live: bool) -> float:
+    if run.status.is_over and end_of(last) < math.inf:
+        return end_of(last)
+    # The zone of the logs may be unknown, so "now" is counted from the last event.
+    last_event = max(moment for record in (last, *_all_records(run)) for moment in _moments(record))
+    return last_event + round(max(0.0, run.quiet_seconds)) if is_live else last_event
+
+
+@in_bulk()
+def time_spent(run: Run) -> TimeSpent:
+    """Return where a run's time went. The chain is empty if the run was never submitted."""
+    attempts = _attempts(run)
+    has_dagman_log = bool(attempts)
+    if not has_dagman_log:
+        first = min((record.submitted for record in _all_records(run)), default=None)
+        if first is None:
+            return TimeSpent(doubts=() if run.state is WmsStates.UNREADY else (Doubt.NO_DAGMAN_LOG,))
+        attempts = [JobRecord(0, submitted=first)]
+
+    walk = _RunWalk(run, attempts[0].submitted)
+    ledger = walk.ledger
+    if not has_dagman_log:
+        ledger.doubts.add(Doubt.NO_DAGMAN_LOG)
+    for dagman, following in zip(attempts, [*attempts[1:], None], strict=True):
+        ledger.attempt += 1
+        ledger.book(Part.BETWEEN_ATTEMPTS, dagman.submitted)
+        is_live = following is None and run.status.is_live and not run.is_dagman_gone
+        end = min(end_of(dagman), following.submitted) if following else _end_of_run(run, dagman, is_live)
+        if end < dagman.submitted:
+            ledger.doubts.add(Doubt.CLOCK_WENT_BACK)
+        _DagmanWalk(walk, run.top, dagman, end, is_live).book()
+    ledger.close_link(None)
+
+    throttles = ledger.throttles.findings(ledger.now - attempts[0].submitted)
+    return TimeSpent(tuple(ledger.links), throttles, tuple(each for each in Doubt if each in ledger.doubts))

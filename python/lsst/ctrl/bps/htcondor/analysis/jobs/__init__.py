@@ -1,0 +1,1 @@
+"""Selecting jobs, and what is known of each."""

@@ -1,0 +1,188 @@
+"""What HTCondor is given for one job: its submit file, with the job's own ``VARS`` over it."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import re
+
+import classad2
+
+from ... import conventions
+from ...dag import quoting, unquoting
+from ...errors import BadInputError
+from ...rundir.run import Job, Run
+from ...rundir.submitfile import read_job_commands
+from ...text import printable
+
+_SIZE = re.compile(r"([0-9]{1,18})(?: ?([KMGT])B?)?", re.IGNORECASE)
+_KIB_IN = {"K": 1, "M": 1 << 10, "G": 1 << 20, "T": 1 << 30}
+_URL = re.compile(r"[A-Za-z][\w+.-]*://")
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Requests:
+    """What a job would ask for if it were submitted now. Each is `None` if it is not set, or not a number."""
+
+    memory_mib: int | None
+    memory_limit_mib: int | None
+    cpus: int | None
+    disk_mib: int | None
+    walltime_seconds: int | None
+    retries: int | None
+    priority: int | None
+
+
+class Submission:
+    """The submit commands of one job.
+
+    Parameters
+    ----------
+    run : `Run`
+        The run.
+    job : `Job`
+        One of its jobs.
+
+    Attributes
+    ----------
+    earlier_starts : `int`
+        How often the job had started before its last try.
+    unknown_macros : `list` [`str`]
+        The macros in the values read so far whose values only HTCondor knows.
+
+    Raises
+    ------
+    lsst.ctrl.bps.htcondor.BadInputError
+        Raised if the job's submit file or DAG file cannot be read.
+    """
+
+    def __init__(self, run: Run, job: Job) -> None:
+        self._node = job.node
+        self.dag = next(dag.file.path for dag in run.top.walk() if any(each is job for each in dag.jobs))
+        try:
+            commands = read_job_commands(job.node.path, self.dag, job.node.node)
+        except OSError as error:
+            raise BadInputError(printable(f"Cannot read {error.filename}: {error.strerror}.")) from None
+        if conventions.RUN_DIR_MACRO in commands:  # The run may have moved since it was last submitted.
+            commands[conventions.RUN_DIR_MACRO] = quoting.inside_word(str(run.path))
+
+        given = {
+            "job": job.node.node,
+            "node_name": job.node.node,
+            "process": "0",
+            "procid": "0",
+            "retry": "0",
+        }
+        if job.record:
+            given |= dict.fromkeys(("cluster", "clusterid"), str(job.record.cluster))
+        self._commands = given | commands
+        self.earlier_starts = max(0, len(job.record.tries) - 1) if job.record else 0
+        self.unknown_macros: list[str] = []
+
+    def _expanded(self, *names: str) -> str:
+        text = next((self._commands[name] for name in names if name in self._commands), "")
+        return unquoting.expand(text, self._commands, self._node.directory, self.unknown_macros.append)
+
+    def _at_start(self, text: str) -> str:
+        return unquoting.at_start(text, self.earlier_starts, self.unknown_macros.append)
+
+    def has(self, name: str) -> bool:
+        """Say whether a command is given."""
+        return name in self._commands
+
+    def value(self, *names: str) -> str:
+        """Return the value of a command, which may have several names, or "" if it is not given."""
+        return self._at_start(self._expanded(*names))
+
+    def flag(self, name: str, default: bool) -> bool:
+        """Return the value of a command that is true or false."""
+        text = self.value(name).lower()
+        return text in ("true", "t", "yes", "1") if text else default
+
+    def arguments(self) -> list[str]:
+        """Return the job's arguments."""
+        try:
+            words = unquoting.split_arguments(self._expanded("arguments", "args"))
+        except BadInputError as error:
+            raise BadInputError(f"The arguments in {self._node.path} are wrong: {error.message}.") from None
+        return list(map(self._at_start, words))
+
+    def environment(self) -> list[str]:
+        """Return the job's own variables, each as ``NAME=value``."""
+        try:
+            entries = unquoting.split_environment(self._expanded("environment2", "environment", "env"))
+        except BadInputError as error:
+            raise BadInputError(f"The environment in {self._node.path} is wrong: {error.message}.") from None
+        return list(map(self._at_start, entries))
+
+    @property
+    def directory(self) -> str:
+        """The directory that the job's files are named from."""
+        return os.path.normpath(os.path.join(self._node.directory, self.value("initialdir", "initial_dir")))
+
+    @property
+    def has_scratch_directory(self) -> bool:
+        """Whether the job runs in an empty directory on the worker, and not in `directory`."""
+        if self.value("universe").lower() in ("local", "scheduler"):
+            return False
+        return self.value("should_transfer_files").lower() == "yes"
+
+    def inputs(self) -> list[str]:
+        """Return the paths or URLs of what HTCondor carries to the job. A final slash means the contents."""
+        found = []
+        for item in filter(None, map(str.strip, self.value("transfer_input_files").split(","))):
+            item = item.removeprefix("file://")
+            if _URL.match(item) or item.startswith(unquoting.VARIABLE_MARK):
+                found.append(item)
+            else:
+                path = os.path.normpath(os.path.join(self.directory, item))
+                found.append(f"{path}/" if item.endswith("/") else path)
+        return found
+
+    def outputs(self) -> list[str]:
+        """Return the names of the files that HTCondor carries back from the job's scratch directory."""
+        names = self.value("transfer_output_files").strip('"').split(",")
+        return list(filter(None, map(str.strip, names)))
+
+    def _number(self, *names: str) -> int | None:
+        """Return a command's value for a job that has not yet started, even if it is an expression."""
+        ad = classad2.ClassAd()
+        for name in self._commands:
+            if name.startswith("my."):
+                self._set(ad, name.removeprefix("my."), self._expanded(name))
+        self._set(ad, "wanted", self._expanded(*names))
+        value = ad.eval("wanted") if "wanted" in ad else None
+        # ClassAds' own "undefined" is an enum whose members are integers too.
+        return int(value) if type(value) in (int, float) else None  # type: ignore[arg-type]
+
+    @staticmethod
+    def _set(ad: classad2.ClassAd, name: str, expression: str) -> None:
+        """Give an ad an attribute, unless its text is no expression."""
+        try:
+            ad[name] = classad2.ExprTree(expression)
+        except (classad2.ClassAdException, ValueError):
+            return
+
+    def _mebibytes(self, *names: str, usual_unit: str) -> int | None:
+        size = _SIZE.fullmatch(self._expanded(*names))
+        number = int(size[1]) if size else self._number(*names)
+        unit = (size and size[2]) or usual_unit
+        return None if number is None else -(-number * _KIB_IN[unit.upper()] // _KIB_IN["M"])
+
+    def requests(self) -> Requests:
+        """Return what the job asks for, as its files now stand."""
+        # An attribute, such as those that tune sets, wins over the command that would set it.
+        return Requests(
+            memory_mib=self._mebibytes("my.requestmemory", "request_memory", usual_unit="M"),
+            memory_limit_mib=self._number(f"my.{conventions.MEMORY_LIMIT}"),
+            cpus=self._number("my.requestcpus", "request_cpus"),
+            disk_mib=self._mebibytes("my.requestdisk", "request_disk", usual_unit="K"),
+            walltime_seconds=self._number("my.bps_walltime", "allowed_job_duration"),
+            retries=self._number("my.jobmaxretries", "max_retries"),
+            priority=self._number("my.jobprio", "priority"),
+        )
+
+
+def is_url(item: str) -> bool:
+    """Say whether one of `Submission.inputs` is on another machine."""
+    return _URL.match(item) is not None

@@ -1,0 +1,50 @@
+"""The jobs that ran without the outputs of a skipped job."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from lsst.ctrl.bps import WmsStates
+
+from ...edits.dependants import all_behind
+from ...rundir.dagman.dagfile import Kind
+from ...rundir.journal.skip_entries import let_dependants_run
+from ...rundir.run import Job, Run
+from ...rundir.submitfile import read_commands_of_jobs
+from ...summaries import unpack_counts
+
+
+def _of_one_quantum(run: Run, jobs: list[Job]) -> set[str]:
+    """Return the names of those of some jobs that have just one quantum."""
+    names = {job.node.name for job in jobs}
+    found = set()
+    for dag in run.top.walk():
+        nodes = {job.node.node: job.node for job in dag.jobs if job.node.name in names}
+        paths = {key: node.path for key, node in nodes.items() if node.path.exists()}
+        for key, commands in read_commands_of_jobs(dag.file.path, paths) if paths else ():
+            packed = commands.get("my.bps_job_quanta") or commands.get("+bps_job_quanta", "")
+            if sum(unpack_counts(packed.strip('"')).values()) == 1:
+                found.add(nodes[key].name)
+    return found
+
+
+def made_without(run: Run, jobs: Iterable[Job]) -> tuple[list[Job], list[Job]]:
+    """Return those of some jobs whose dependants were let run without them, and the dependants that did.
+
+    A dependant counts from the moment that it is submitted. One that has failed
+    counts only if it has several quanta, of which some may have succeeded.
+    """
+    names = let_dependants_run(run.path)
+    skipped = [job for job in jobs if job.node.name in names and job.state is not WmsStates.SUCCEEDED]
+    if not skipped:
+        return [], []
+    behind = [job for job in all_behind(run, skipped) if job.node.kind is Kind.PAYLOAD]
+    ended = [
+        job for job in behind if job.tries and job.state is not WmsStates.SUCCEEDED and not job.is_in_queue
+    ]
+    with_results = {job.node.name for job in ended} - _of_one_quantum(run, ended)
+    return skipped, [
+        job
+        for job in behind
+        if job.state is WmsStates.SUCCEEDED or job.is_in_queue or job.node.name in with_results
+    ]

@@ -1,0 +1,302 @@
+"""Choosing jobs by state, label, cause, name and data id. ``jobs``, ``retry`` and ``skip`` share this."""
+
+from __future__ import annotations
+
+import dataclasses
+import logging
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+from lsst.ctrl.bps import WmsStates
+
+from ...conventions import SIGNAL_EXITS
+from ...errors import BadInputError
+from ...garbage_collection import in_bulk
+from ...rundir.data_ids import DataId, read_tags
+from ...rundir.run import Job, Run
+from ...text import printable
+from ..causes.diagnosis import Diagnosis, PoolQuestions, diagnose_with
+from ..causes.findings import FailedQuantum
+from ..causes.output_findings import JobErrors
+from ..output.output_reading import read_job_errors
+from .data_id_condition import Condition
+from .job_lookup import find_jobs, unknown_job_error
+from .task_clusters import unknown_label_error
+
+_LOG = logging.getLogger(__name__)
+
+_MOST_LISTED = 20
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Selection:
+    """Which jobs are meant. A job must match each field that is not empty, in any one of its values."""
+
+    states: tuple[WmsStates, ...] = ()
+    labels: tuple[str, ...] = ()
+    causes: tuple[int, ...] = ()
+    """The numbers that ``why`` gives."""
+
+    jobs: tuple[str, ...] = ()
+    """Names, or HTCondor's ids."""
+
+    where: tuple[str, ...] = ()
+    """Conditions on data ids, in Butler's syntax."""
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether nothing was asked for, so that every job matches."""
+        return not (self.states or self.labels or self.causes or self.jobs or self.where)
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Selected:
+    """The jobs of one run that match a selection."""
+
+    run: Run
+    jobs: list[Job]
+    quanta: Mapping[str, tuple[FailedQuantum, ...]]
+    """For each job that matches by some of its failed quanta, those quanta. It is keyed by the job's name."""
+
+    unjudged: list[Job]
+    """The jobs that match all else, and of whose data ids too little is known. They are not in `jobs`."""
+
+    cause_warnings: tuple[str, ...] = ()
+    """What could not be read or asked while the causes were worked out."""
+
+    @property
+    def warnings(self) -> list[str]:
+        """What the user must be told, so as not to take `jobs` for all that may match."""
+        if not self.unjudged:
+            return list(self.cause_warnings)
+        labels = Counter(job.node.label for job in self.unjudged)
+        by_label = _listed(f"{label} {count:,}" for label, count in labels.most_common())
+        count = "1 job, which is" if len(self.unjudged) == 1 else f"{len(self.unjudged):,} jobs, which are"
+        return [
+            *self.cause_warnings,
+            f"--where could not judge {count} left out ({by_label}). Neither tags nor failed quanta"
+            " give all the dimensions that it needs.",
+        ]
+
+
+def runs_quanta(job: Job) -> bool:
+    """Say whether a job may have quanta, and so a data id. The first and last jobs of a run have none."""
+    return not job.node.is_final and job.node.label != "pipetaskInit"
+
+
+def names_all_failures(job: Job, errors: JobErrors) -> bool:
+    """Say whether a job's failed quanta, and those that wait for them, are all that it left undone."""
+    if not errors.quanta or errors.stopped_early or job.state is not WmsStates.FAILED:
+        return False
+    # If it did not exit by itself, the output may be cut off, or be that of an earlier try.
+    if job.exit is None or job.hold is not None:
+        return False
+    return not job.exit.by_signal and job.exit.code not in SIGNAL_EXITS
+
+
+def _listed(items: Iterable[str]) -> str:
+    texts = list(items)
+    more = f", and {len(texts) - _MOST_LISTED:,} more" if len(texts) > _MOST_LISTED else ""
+    return printable(", ".join(texts[:_MOST_LISTED]) + more) or "none"
+
+
+def _lacking(runs: Sequence[Run], what: str, present: Iterable[str], hint: str = "") -> BadInputError:
+    """Return an error such as "The run has no cause 1. It has: 2, 3."."""
+    if len(runs) == 1:
+        return BadInputError(f"The run has no {what}. It has: {_listed(present)}.{hint}")
+    return BadInputError(f"The runs have no {what}. They have: {_listed(present)}.{hint}")
+
+
+def _check_states(run: Run, states: Sequence[WmsStates]) -> None:
+    """Refuse states if no job is in any of them. So "failed or held" is fine in a run without holds."""
+    totals = run.totals()
+    if not any(totals[state] for state in states):
+        wanted = " or ".join(state.name.lower() for state in states)
+        present = (f"{count:,} {state.name.lower()}" for state, count in totals.items())
+        raise _lacking([run], f"{wanted} jobs", present)
+
+
+def _check_labels(runs: Sequence[Run], labels: Sequence[str]) -> None:
+    present = {job.node.label for run in runs for job in run.jobs}
+    for label in labels:
+        if label not in present:
+            raise unknown_label_error(runs, label)
+
+
+def _named_jobs(runs: Sequence[Run], names: Sequence[str]) -> list[set[str]]:
+    """Return the names of the jobs that are meant in each run."""
+    found = [find_jobs(run, names) for run in runs]
+    for name in names:
+        if not any(name in jobs for jobs in found):
+            raise unknown_job_error(runs, name)
+    return [{job.node.name for job in jobs.values()} for jobs in found]
+
+
+def _own_warnings(run: Run, diagnosis: Diagnosis) -> tuple[str, ...]:
+    return tuple(warning for warning in diagnosis.warnings if warning not in run.warnings)
+
+
+def _check_causes(diagnoses: Mapping[Run, Diagnosis], numbers: Sequence[int]) -> None:
+    causes = [cause for diagnosis in diagnoses.values() for cause in diagnosis.causes]
+    for number in numbers:
+        findings = {cause.finding for cause in causes if cause.number == number}
+        if not findings:
+            present = dict.fromkeys(str(cause.number) for cause in causes)
+            # The cause may be one that only the pool could have told.
+            doubts = dict.fromkeys(each for item in diagnoses.items() for each in _own_warnings(*item))
+            hint = printable(" ".join(["", "'bps-htcondor why' says what each is.", *doubts]))
+            raise _lacking(list(diagnoses), f"cause {number}", present, hint)
+        if len(findings) > 1:
+            raise BadInputError(
+                f"{len(findings)} different causes have the number {number}, so it selects neither."
+                " Select their jobs with --label, --job or --where."
+            )
+
+
+def _of_causes(selected: Selected, diagnosis: Diagnosis, numbers: Sequence[int]) -> Selected:
+    """Return the selected jobs that have one of some causes, with the quanta that failed for those."""
+    quanta: dict[str, tuple[FailedQuantum, ...]] = {}
+    for cause in diagnosis.causes:
+        if cause.number in numbers:
+            for job in cause.jobs:
+                quanta[job.name] = quanta.get(job.name, ()) + job.quanta
+    return dataclasses.replace(
+        selected,
+        jobs=[job for job in selected.jobs if job.node.name in quanta],
+        quanta={name: each for name, each in quanta.items() if each},
+        cause_warnings=_own_warnings(selected.run, diagnosis),
+    )
+
+
+def _any_of(verdicts: Iterable[bool | None]) -> bool | None:
+    seen = set(verdicts)
+    if True in seen:
+        return True
+    return None if None in seen else False
+
+
+class _Judge:
+    """Applies ``--where`` to the jobs of one run: by their tags or, failing that, by their failed quanta."""
+
+    def __init__(self, run: Run, conditions: Sequence[Condition]) -> None:
+        self._jobs = run.jobs
+        self._conditions = conditions
+        self._tags = read_tags(run)
+        self._errors: dict[str, JobErrors] = {}
+
+    def _read_outputs(self, jobs: Iterable[Job]) -> None:
+        unread = [job for job in jobs if job.node.name not in self._errors]
+        for job, errors in zip(unread, read_job_errors(unread), strict=True):
+            self._errors[job.node.name] = errors
+
+    def dimensions_in_tags(self) -> set[str]:
+        """Return the dimensions that the tags of any job have."""
+        return set().union(*self._tags.values())
+
+    def dimensions_in_outputs(self) -> set[str]:
+        """Return the dimensions that any failed quantum has."""
+        self._read_outputs(self._jobs)
+        return {name for errors in self._errors.values() for each in errors.quanta for name in each.data_id}
+
+    def _verdict(self, data_id: DataId) -> bool | None:
+        if len(self._conditions) == 1:
+            return self._conditions[0].judge(data_id)
+        return _any_of(condition.judge(data_id) for condition in self._conditions)
+
+    def _by_quanta(self, job: Job, of_cause: Sequence[FailedQuantum]) -> tuple[FailedQuantum, ...] | None:
+        """Return those of a job's failed quanta that match. `None` means that none does, but one may.
+
+        If causes are selected, only the quanta of those count.
+        """
+        quanta = of_cause or self._errors[job.node.name].quanta
+        tags = self._tags.get(job.node.node, {})
+        verdicts = [self._verdict({**tags, **dict(quantum.data_id.items())}) for quantum in quanta]
+        if any(verdicts):
+            return tuple(quantum for quantum, verdict in zip(quanta, verdicts, strict=True) if verdict)
+        is_sure = bool(of_cause) or names_all_failures(job, self._errors[job.node.name])
+        return () if is_sure and None not in verdicts else None
+
+    def narrow(self, selected: Selected) -> Selected:
+        """Return what is left of a selection."""
+        candidates = list(filter(runs_quanta, selected.jobs))
+        verdicts = [self._verdict(self._tags.get(job.node.node, {})) for job in candidates]
+        in_doubt = [job for job, verdict in zip(candidates, verdicts, strict=True) if verdict is None]
+        self._read_outputs(job for job in in_doubt if job.node.name not in selected.quanta)
+
+        jobs, unjudged, quanta = [], [], dict(selected.quanta)
+        for job, verdict in zip(candidates, verdicts, strict=True):
+            name = job.node.name
+            if verdict:
+                jobs.append(job)
+            elif verdict is None:
+                matching = self._by_quanta(job, selected.quanta.get(name, ()))
+                if matching:
+                    jobs.append(job)
+                    quanta[name] = matching
+                elif matching is None:
+                    unjudged.append(job)
+        return dataclasses.replace(selected, jobs=jobs, quanta=quanta, unjudged=unjudged)
+
+
+def _check_dimensions(runs: Sequence[Run], judges: list[_Judge], conditions: list[Condition]) -> None:
+    needed = [name for condition in conditions for name in condition.dimensions]
+    present = set().union(*(judge.dimensions_in_tags() for judge in judges))
+    if not present.issuperset(needed):
+        present = present.union(*(judge.dimensions_in_outputs() for judge in judges))
+    for name in needed:
+        if name not in present:
+            hint = " These are what the jobs' tags and their failed quanta give."
+            raise _lacking(runs, f"dimension {name!r}", sorted(present), hint)
+
+
+@in_bulk()
+def select_in_runs(runs: Sequence[Run], selection: Selection) -> list[Selected]:
+    """Return the jobs of each run that match a selection, in the run's own order.
+
+    The caller must show each result's ``warnings``. `BadInputError` is raised
+    for a label, job, cause or dimension that none of the runs has.
+    """
+    conditions = [Condition(text) for text in selection.where]
+    if not runs:
+        return []
+    if selection.labels:
+        _check_labels(runs, selection.labels)
+    named = _named_jobs(runs, selection.jobs) if selection.jobs else None
+
+    results = []
+    for index, run in enumerate(runs):
+        jobs = list(run.jobs)
+        if selection.states:
+            jobs = [job for job in jobs if job.state in selection.states]
+        if selection.labels:
+            jobs = [job for job in jobs if job.node.label in selection.labels]
+        if named is not None:
+            jobs = [job for job in jobs if job.node.name in named[index]]
+        results.append(Selected(run, jobs, {}, []))
+
+    if selection.causes:
+        # Every output is read. In a sample, a cause would have only some of its jobs.
+        pool = PoolQuestions()
+        diagnoses = {run: diagnose_with(run, pool, max_outputs=len(run.jobs) or 1) for run in runs}
+        _check_causes(diagnoses, selection.causes)
+        results = [_of_causes(each, diagnoses[each.run], selection.causes) for each in results]
+    # Only failed quanta give some dimensions, so a run without the selected jobs may well lack them.
+    if not conditions or not any(each.jobs for each in results):
+        return results
+
+    judges = [_Judge(run, conditions) for run in runs]
+    _check_dimensions(runs, judges, conditions)
+    return [judge.narrow(result) for judge, result in zip(judges, results, strict=True)]
+
+
+def select(run: Run, selection: Selection) -> list[Job]:
+    """Return the jobs of one run that a command is to change, and log the selection's warnings.
+
+    This raises as `select_in_runs` does, and also if no job is in any of the states.
+    """
+    [selected] = select_in_runs([run], selection)
+    if selection.states:
+        _check_states(run, selection.states)
+    for warning in selected.warnings:
+        _LOG.warning("! %s", warning)
+    return selected.jobs

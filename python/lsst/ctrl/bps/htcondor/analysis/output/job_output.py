@@ -1,0 +1,257 @@
+"""The output of one job: its files, and what it writes while it runs."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import itertools
+import os
+import time
+from collections.abc import Generator, Iterator
+
+from lsst.ctrl.bps import WmsStates
+
+from ...errors import PluginError
+from ...lookup.lost_jobs import find_lost_jobs
+from ...pool.job_tail import JobTail
+from ...rundir.events.job_records import ENDED, Outcome
+from ...rundir.output_files import ERROR, outputs_of_tries, with_error_file, written_in_place
+from ...rundir.reader import RunReader
+from ...rundir.run import Job, Run
+from ...text import printable
+
+_PIECE_BYTES = 1 << 16
+_POLL_SECONDS = 1.0
+_SCHEDD_CHECK_SECONDS = 60.0
+# Just as a job starts or ends, condor_tail fails for a moment.
+_FAILURES_IN_A_ROW = 3
+_SECONDS_AFTER_FAILURES = 30.0
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class TryBegins:
+    """What follows is the output of a try."""
+
+    number: int
+    machine: str
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class CannotFollow:
+    """The output of the running try cannot be fetched. It comes when the try has ended, if not before."""
+
+    reason: str
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class RestIsLost:
+    """No file has the end of a try's output. It never came back, or the next try has replaced it."""
+
+    number: int
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Waiting:
+    """The job is not running, and may yet."""
+
+    job: Job
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Over:
+    """The job has ended, or its run has."""
+
+    job: Job
+
+
+Notice = TryBegins | CannotFollow | RestIsLost | Waiting | Over
+
+
+def output_of_each_try(job: Job) -> list[str | None]:
+    """Return the output file of each of a job's tries in all attempts, or `None` for one that left none."""
+    by_id = itertools.groupby(job.tries, key=lambda each: each.job)
+    return [path for _, tries in by_id for path in outputs_of_tries(job.node, list(tries))]
+
+
+def files_of_try(job: Job, index: int) -> dict[str, str]:
+    """Return, by their endings, those files of a try's standard output and standard error that exist."""
+    return {os.path.splitext(path)[1]: path for path in with_error_file(output_of_each_try(job)[index])}
+
+
+def read_pieces(path: str, start: int = 0) -> Iterator[bytes]:
+    """Yield a file of any size in pieces."""
+    try:
+        with open(path, "rb") as stream:
+            stream.seek(start)
+            yield from iter(lambda: stream.read(_PIECE_BYTES), b"")
+    except OSError as error:
+        raise PluginError(printable(f"Cannot read {path}: {error.strerror}.")) from None
+
+
+def schedd_of(run: Run) -> str:
+    """Return the name of a run's schedd. Job ids mean nothing without it, so it is never guessed."""
+    if run.status.info is None:
+        raise PluginError(f"{run.layout.info} is missing or damaged, so the job's schedd is not known.")
+    return run.status.info.schedd
+
+
+class _Stream:
+    """Gives each byte of one output file of a try once, whether it comes from the worker or from the file."""
+
+    def __init__(self, is_error: bool) -> None:
+        self._is_error = is_error
+        self._tail: JobTail | None = None
+        self._tail_position = 0
+        self._failures = 0
+        self._next_attempt = 0.0
+        self._size = 0
+        self._digest = hashlib.sha256()
+
+    def _given(self, piece: bytes) -> bytes:
+        self._size += len(piece)
+        self._digest.update(piece)
+        return piece
+
+    def close(self) -> None:
+        """Stop asking the worker."""
+        if self._tail:
+            self._tail.close()
+            self._tail = None
+
+    def _read_tail(self, tail: JobTail, end: float) -> Iterator[bytes]:
+        while (seconds := end - time.monotonic()) > 0:
+            piece = tail.read(seconds)
+            if piece is None:
+                self.close()
+                return
+            # A new condor_tail begins again at the beginning.
+            repeated = max(0, self._size - self._tail_position)
+            self._tail_position += len(piece)
+            if piece[repeated:]:
+                yield self._given(piece[repeated:])
+
+    def from_worker(self, run: Run, job: Job, end: float) -> Iterator[bytes | Notice]:
+        """Yield what the try writes, until a time at the latest."""
+        if self._tail is None and time.monotonic() >= self._next_attempt:
+            try:
+                self._tail = JobTail(schedd_of(run), job.id, self._is_error)
+                self._tail_position = self._failures = 0
+            except PluginError as error:
+                self._failures += 1
+                if self._failures >= _FAILURES_IN_A_ROW:
+                    self._next_attempt = time.monotonic() + _SECONDS_AFTER_FAILURES
+                if self._failures == _FAILURES_IN_A_ROW:
+                    yield CannotFollow(error.message)
+        if self._tail:
+            yield from self._read_tail(self._tail, end)
+
+    def is_start_of(self, path: str) -> bool:
+        """Say whether a file begins with all that has been given."""
+        digest, left = hashlib.sha256(), self._size
+        for piece in read_pieces(path):
+            digest.update(piece[:left])
+            left -= min(left, len(piece))
+            if left == 0:
+                break
+        return digest.digest() == self._digest.digest()
+
+    def rest_in(self, path: str) -> Iterator[bytes]:
+        """Yield the part of the try's file that has not been given."""
+        return map(self._given, read_pieces(path, self._size))
+
+
+class Follower:
+    """Follows one job from its last try on.
+
+    Parameters
+    ----------
+    run : `Run`
+        The run.
+    job : `Job`
+        The job.
+    """
+
+    def __init__(self, run: Run, job: Job) -> None:
+        self._reader = RunReader(run.path, with_tries=True)
+        self._run, self._job = run, job
+        self._is_in_place = written_in_place(job.node)
+        self._index = max(0, len(job.tries) - 1)
+        self._streams: dict[str, _Stream] = {}
+        self._schedd_checked = time.monotonic()
+
+    def _read_again(self) -> None:
+        run = self._reader.read()
+        if time.monotonic() - self._schedd_checked > _SCHEDD_CHECK_SECONDS:
+            run = find_lost_jobs(run)
+            self._schedd_checked = time.monotonic()
+        job = next((job for job in run.jobs if job.node.name == self._job.node.name), None)
+        if job is None:
+            raise PluginError(f"The job {self._job.node.name!r} is no longer in {run.path}.")
+        self._run, self._job = run, job
+
+    def _is_over(self) -> bool:
+        run, job = self._run, self._job
+        has_ended = job.state in (*ENDED, WmsStates.PRUNED) or job.node.name in run.lost_jobs
+        return has_ended or run.is_dagman_gone or not run.status.is_live
+
+    def _end_of_try(self) -> Iterator[bytes | Notice]:
+        files = files_of_try(self._job, self._index)
+        is_lost = False
+        for ending, stream in self._streams.items():
+            stream.close()
+            if ending in files and stream.is_start_of(files[ending]):
+                yield from stream.rest_in(files[ending])
+            else:
+                is_lost = True
+        if is_lost:
+            yield RestIsLost(self._index + 1)
+
+    def _while_running(self, end: float) -> Iterator[bytes | Notice]:
+        files = files_of_try(self._job, self._index)
+        on_worker = []
+        for ending, stream in self._streams.items():
+            if not self._is_in_place[ending]:
+                on_worker.append(stream)
+            elif ending in files:
+                yield from stream.rest_in(files[ending])
+        seconds = (end - time.monotonic()) / max(1, len(on_worker))
+        for stream in on_worker:
+            yield from stream.from_worker(self._run, self._job, time.monotonic() + seconds)
+
+    def _new_output(self, end: float) -> Iterator[bytes | Notice]:
+        """Yield the rest of each try that has ended, and then what a running one writes until a time."""
+        job = self._job
+        while self._index < len(job.tries):
+            this = job.tries[self._index]
+            if not self._streams:
+                yield TryBegins(self._index + 1, this.machine)
+                self._streams = {ending: _Stream(is_error=ending == ERROR) for ending in self._is_in_place}
+            if this is job.tries[-1] and this.outcome is Outcome.RUNNING and not self._is_over():
+                yield from self._while_running(end)
+                return
+            yield from self._end_of_try()
+            self._streams = {}
+            self._index += 1
+
+    def follow(self) -> Generator[bytes | Notice, None, None]:
+        """Yield the job's output and notices about it, until the job or its run has ended."""
+        announced = None
+        seconds = _POLL_SECONDS
+        try:
+            while True:
+                end = time.monotonic() + seconds
+                yield from self._new_output(end)
+                if self._is_over():
+                    yield Over(self._job)
+                    return
+                if self._job.state not in (announced, WmsStates.RUNNING):
+                    yield Waiting(self._job)
+                announced = self._job.state
+                time.sleep(max(0.0, end - time.monotonic()))
+                start = time.monotonic()
+                self._read_again()
+                # A large run takes long to read, and that must not keep a core busy.
+                seconds = max(_POLL_SECONDS, 5 * (time.monotonic() - start))
+        finally:
+            for stream in self._streams.values():
+                stream.close()

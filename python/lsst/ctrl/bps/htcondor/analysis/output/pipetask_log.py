@@ -1,0 +1,225 @@
+"""Which quanta failed in a job, from what ``pipetask`` printed.
+
+These are the lines that count. They come from ``single_quantum_executor.py``
+and ``mp_graph_executor.py`` in ``lsst.pipe.base``, and tests/data/pipetask has
+real examples. T is a task's label, and the prefix of a line does not matter.
+
+The task raised an exception::
+
+    Execution of task 'T' on quantum {…} failed. Exception E: message
+
+The executor gave a quantum up. This is the only sign of a crash under ``-j``,
+of a timeout, and of an exception from before or after the task's own code::
+
+    UUID (T@{…}) failed; processing will continue for remaining tasks.
+    Task <T dataId={…}> failed, exit code=1; processing will continue …
+    Task <T dataId={…}> failed, killed by signal 11 (…); processing will continue …
+    Timeout (60 sec) for task <T dataId={…}>, task is killed; processing will continue …
+
+With ``--fail-fast``, such words are the message of pipetask's last exception.
+If pipetask itself died, a quantum that started and did not end was running.
+
+A quantum has not failed if it had no work, if its partial outputs were accepted,
+or if it was skipped because of another. None of those prints a line above.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import re
+import sys
+from collections.abc import Iterator
+
+from ..causes.findings import Death, FailedQuantum
+from .output_file import MOST_BYTES, OutputFile
+from .printed_data_id import PrintedDataId
+from .tracebacks import START_OF_PROCESS, Traceback, first_chain, gist, level_of, read_tracebacks
+
+_RAISED = b"} failed. Exception "
+_GIVEN_UP = b"; processing will continue for remaining tasks."
+_STARTED = b" quantum for label="
+_ENDED = b"' on quantum {"
+
+_OWN_EXCEPTIONS = ("MPGraphExecutorError", "MPTimeoutError")
+_LAST_EXCEPTION = re.compile(r"mp_graph_executor\.(?:MPGraphExecutorError|MPTimeoutError): (.*)")
+_BEFORE_LAST_EXCEPTION = "Caught an exception, details are in traceback:"
+_DEATH = re.compile(r" failed, (?:exit code=(\d{1,3})|killed by signal (\d{1,3}))")
+
+_LONGEST_MESSAGE = 1000
+_NEARBY_BYTES = 1 << 20
+"""How far apart the lines about one failure are looked for. Other processes may write between them."""
+
+_OWN_LINES_SHOWN = 2
+
+# A task's label and a data id, as they were printed.
+_Key = tuple[str, str]
+
+
+@dataclasses.dataclass(slots=True)
+class Failure:
+    """A failed quantum, and where the output says so."""
+
+    quantum: FailedQuantum
+    offset: int
+    """Where the line starts that reports it, or that comes before its traceback."""
+
+    death: Death | None = None
+    """How its process ended, if it raised no exception."""
+
+    code: int | None = None
+    """With `death`, the exit code or the signal."""
+
+
+@dataclasses.dataclass(slots=True)
+class PipetaskLog:
+    """What an output says about quanta. It is empty for the output of any other program."""
+
+    failures: list[Failure]
+    running: list[FailedQuantum]
+    """The quanta that were running when the output broke off."""
+
+    has_quanta: bool
+    """Whether the output is known to be pipetask's."""
+
+    has_summary: bool
+    """Whether pipetask ended with its own exception, which says only that quanta failed."""
+
+    has_tried_all: bool
+    """Whether that exception says that pipetask went on after each failure, to the last quantum."""
+
+    is_partial: bool
+    """Whether the output is so large that its start was not searched."""
+
+    tail: str
+
+
+def _quantum(key: _Key, exception: str = "", message: str = "") -> FailedQuantum:
+    task, data_id = key
+    # A million quanta then share a few names.
+    return FailedQuantum(
+        sys.intern(task), PrintedDataId(data_id), sys.intern(exception), message[:_LONGEST_MESSAGE]
+    )
+
+
+def _until_record(lines: Iterator[str]) -> Iterator[str]:
+    return itertools.takewhile(lambda line: not level_of(line), lines)
+
+
+class _Reader:
+    """Reads the lines of one output."""
+
+    def __init__(self, output: OutputFile) -> None:
+        self._output = output
+        self.failures: dict[_Key, Failure] = {}
+        self.running: dict[_Key, None] = {}
+        self.has_started = False
+
+    def _lines_after(self, offset: int) -> Iterator[str]:
+        return itertools.islice(self._output.lines(offset, offset + _NEARBY_BYTES), 1, None)
+
+    def started(self, line: str) -> None:
+        before, _, rest = line.partition(" quantum for label=")
+        task, _, data_id = rest.rstrip("\r").removesuffix(".").partition(" dataId=")
+        if before.endswith("Preparing execution of") and data_id.endswith("}"):
+            self.running[task, data_id] = None
+            self.has_started = True
+        elif before.endswith("Skipping already-successful"):
+            self.running.pop((task, data_id), None)
+
+    def ended(self, line: str, offset: int) -> None:
+        before, _, rest = line.partition("' on quantum ")
+        before, _, task = before.rpartition(" task '")
+        if before.endswith("Nothing to do for"):
+            self.running.pop((task, rest.partition("; saving metadata")[0]), None)
+        elif before.endswith("Execution of"):
+            data_id, has_raised, error = rest.partition(" failed. Exception ")
+            if has_raised:
+                exception, _, first = error.partition(":")
+                message = first.strip() or gist("", self._lines_after(offset))
+                self.failures[task, data_id] = Failure(_quantum((task, data_id), exception, message), offset)
+            else:
+                self.running.pop((task, rest.rpartition(" took ")[0]), None)
+
+    def given_up(self, line: str, offset: int, tracebacks_offset: int) -> None:
+        """Read the executor's report. In one process, tracebacks follow the line at the last offset."""
+        if "> failed, " in line or " sec) for task <" in line:
+            before, _, rest = line.partition(" dataId=")
+            data_id, _, ending = rest.rpartition("}>")
+            key = before.rpartition("<")[2], data_id + "}"
+            if data_id and key not in self.failures:
+                self.failures[key] = self._failure_of_process(key, ending, offset)
+        elif "}) failed" in line:
+            before, _, rest = line.partition("@{")
+            key = before.rpartition("(")[2], "{" + rest.rpartition(") failed")[0]
+            if rest and key not in self.failures:
+                chain = first_chain(_until_record(self._lines_after(tracebacks_offset)))
+                self.failures[key] = self._failure_by_traceback(key, chain, tracebacks_offset)
+
+    def _failure_by_traceback(self, key: _Key, chain: list[Traceback], offset: int) -> Failure:
+        for traceback in reversed(chain):
+            if traceback.exception not in _OWN_EXCEPTIONS:
+                return Failure(_quantum(key, traceback.exception, traceback.message), offset)
+        return Failure(_quantum(key), offset)
+
+    def _failure_of_process(self, key: _Key, ending: str, offset: int) -> Failure:
+        death = _DEATH.match(ending)
+        if death is None:
+            return Failure(_quantum(key, message="timeout"), offset, Death.TIMEOUT)
+        quantum = _quantum(key, message=death[0].removeprefix(" failed, "))
+        if death[2]:
+            return Failure(quantum, offset, Death.SIGNAL, int(death[2]))
+        if death[1] == "1":  # That is Python's exit code for an exception.
+            heading = self._output.last_offset_of(f"{START_OF_PROCESS}{key[1]}:", offset, _NEARBY_BYTES)
+            if heading is not None and (chain := first_chain(self._output.lines(heading, offset))):
+                return self._failure_by_traceback(key, chain, heading)
+        return Failure(quantum, offset, Death.EXIT, int(death[1]))
+
+    def summary(self, message: str) -> None:
+        """Read pipetask's last exception, which names a quantum under ``--fail-fast``."""
+        if "{" not in message:
+            return
+        end = self._output.size
+        offset = self._output.last_offset_of(message, end, _NEARBY_BYTES)
+        heading = self._output.last_offset_of(_BEFORE_LAST_EXCEPTION, end, _NEARBY_BYTES)
+        self.given_up(message, offset or 0, end if heading is None else heading)
+
+
+def read_pipetask_log(output: OutputFile) -> PipetaskLog:
+    """Return the quanta that failed in a job, and those that it left unfinished."""
+    tail = output.tail()
+    summaries = _LAST_EXCEPTION.findall(tail)
+    # Following every quantum takes longer, and is needed only if pipetask did not reach its end.
+    markers = (_RAISED, _GIVEN_UP) if summaries else (_STARTED, _ENDED, _GIVEN_UP)
+    reader = _Reader(output)
+    for marker, offset, line in output.search(*markers):
+        if marker is _STARTED:
+            reader.started(line)
+        elif marker is _GIVEN_UP:
+            reader.given_up(line, offset, offset)
+        else:
+            reader.ended(line, offset)
+    if summaries:
+        reader.summary(summaries[-1])
+    return PipetaskLog(
+        failures=sorted(reader.failures.values(), key=lambda failure: failure.offset),
+        running=[_quantum(key) for key in reader.running if key not in reader.failures],
+        has_quanta=reader.has_started or bool(reader.failures),
+        has_summary=bool(summaries),
+        has_tried_all=bool(summaries) and summaries[-1].startswith("One or more tasks"),
+        is_partial=output.size > MOST_BYTES,
+        tail=tail,
+    )
+
+
+def lines_of_failure(output: OutputFile, quantum: FailedQuantum, offset: int) -> list[str]:
+    """Return the end of a failed quantum's traceback or, without one, the last that was said of it."""
+    if quantum.exception:
+        for traceback in read_tracebacks(output.lines(offset, offset + _NEARBY_BYTES)):
+            if traceback.exception == quantum.exception and traceback.message.startswith(quantum.message):
+                return traceback.last_lines()
+    # Under --long-log, each record names the quantum that it comes from.
+    assert isinstance(quantum.data_id, PrintedDataId)
+    label = f"({quantum.task}:{quantum.data_id.text})"
+    own = [line for line in output.lines(max(0, offset - _NEARBY_BYTES), offset) if label in line]
+    return [*own[-_OWN_LINES_SHOWN:], *itertools.islice(output.lines(offset, output.size), 1)]

@@ -1,0 +1,1 @@
+"""The commands that change a run: ``retry``, ``skip``, ``tune``, ``pause`` and ``resume``."""

@@ -1,0 +1,62 @@
+"""The sentences that ``retry`` and ``skip`` share."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from lsst.ctrl.bps import WmsStates
+
+from ...edits.dependants import Outlook
+from ...rundir.layout import quantum_graph_files
+from ...rundir.run import Job, Run
+from ...shell_words import shell_word
+from ..units import jobs
+
+ONLY_RELEASED = (
+    "An earlier command was cut short, and had left DAGMan held. It is released now. No further job matches."
+)
+
+_MOST_NAMED = 3
+_MOST_LABELS = 5
+
+
+def which(some: Sequence[Job]) -> str:
+    """Return a few jobs by name, as "2 jobs (a, b)", and many by label, as "30 jobs (28 isr, 2 coadd)"."""
+    if len(some) <= _MOST_NAMED:
+        return f"{jobs(len(some))} ({', '.join(job.node.name for job in some)})"
+    labels = Counter(job.node.label for job in some)
+    counts = [f"{count:,} {label}" for label, count in labels.most_common(_MOST_LABELS)]
+    more = ", and others" if len(labels) > _MOST_LABELS else ""
+    return f"{jobs(len(some))} ({', '.join(counts)}{more})"
+
+
+def about_dependants(outlook: Outlook, will: str, when: str = "") -> Iterator[str]:
+    """Yield what becomes of the pruned jobs behind those that were selected."""
+    if outlook.dependants:
+        yield f"Of the pruned dependants, {which(outlook.dependants)} {will} run{when}."
+    if outlook.still_pruned:
+        yield f"{jobs(outlook.still_pruned)} {will} stay pruned, for want of other jobs as well."
+
+
+def about_partial_results(run: Run, skipped: Sequence[Job], dependants: Sequence[Job]) -> str:
+    """Return which results lack the outputs of skipped jobs, and how to make them whole."""
+    sentence = f"The results of {which(dependants)} are made without the outputs of {which(skipped)}."
+    if not quantum_graph_files(run.path):
+        return sentence
+    few = len(skipped) <= _MOST_NAMED
+    selection = " ".join(f"--job {shell_word(job.node.name)}" for job in skipped) if few else "--state failed"
+    return (
+        f"{sentence} To make them again with all inputs, submit a new run when this one has ended:"
+        f" query=$(bps-htcondor jobs {shell_word(run.path)} {selection} --format query) &&"
+        ' bps submit YOUR.yaml --data-query "$query"'
+    )
+
+
+def about_holds(run: Run) -> Iterator[str]:
+    """Yield why nothing happens yet, if the run is paused or someone has held its DAGMan."""
+    hold = run.status.hold
+    if hold and hold.is_pause:
+        yield f"The run stays paused. To go on, run: bps-htcondor resume {shell_word(run.path)}"
+    elif run.state is WmsStates.HELD and hold:
+        yield f"DAGMan stays held, so nothing is submitted until it is released: {hold.reason}"

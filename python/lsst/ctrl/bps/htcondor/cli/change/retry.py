@@ -1,0 +1,65 @@
+"""``bps-htcondor retry``."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import click
+
+from lsst.ctrl.bps import WmsStates
+
+from ...analysis.jobs.selection import Selection
+from ...control import retry as retrying
+from ...control.job_choice import OnlyReleased
+from ...text import printable
+from ..options import about_a_run, dry_run_flag
+from ..selection_options import selecting
+from . import change_sentences
+from .change_sentences import which
+
+
+def _sentences(effect: retrying.Effect, dry_run: bool) -> Iterator[str]:
+    will = "would" if dry_run else "will"
+    held_up = set(map(id, effect.outlook.held_up))
+    if to_run := [job for job in effect.jobs if id(job) not in held_up]:
+        yield f"{which(to_run)} {will} run again."
+    if held_up:
+        yield (
+            f"{which(effect.outlook.held_up)} {will} be PRUNED, and not skipped, for want of failed jobs that"
+            " were not selected."
+        )
+    yield from change_sentences.about_dependants(effect.outlook, will)
+    if skipped := [job for job in effect.passed_over if job.node.is_skipped]:
+        yield f"{which(skipped)} {will} stay skipped. To run such a job again, name it with --job."
+    if held := [job for job in effect.passed_over if job.state is WmsStates.HELD]:
+        yield f"{which(held)} {will} stay held. Release such jobs with condor_release, or skip them."
+
+    if effect.new_id:
+        yield f"The run had stopped, and was restarted as {effect.new_id}."
+    elif not effect.run.status.is_live:
+        yield "The run has stopped, and would be restarted."
+    yield from change_sentences.about_holds(effect.run)
+
+
+@about_a_run
+@selecting
+@dry_run_flag
+def retry(run: str, everywhere: bool, selection: Selection, dry_run: bool) -> None:
+    """Run failed jobs again, with what they pruned, even in a live run.
+
+    Example: bps-htcondor retry 123.0 --label makeWarp
+    """
+    try:
+        effect = retrying.retry(run, selection, dry_run, everywhere)
+    except OnlyReleased:
+        click.echo(change_sentences.ONLY_RELEASED)
+        return
+    except retrying.WouldLeavePartialResults as refusal:
+        results = change_sentences.about_partial_results(refusal.run, refusal.skipped, refusal.dependants)
+        raise click.ClickException(
+            printable(f"Nothing was changed, because a retry cannot replace outputs that exist. {results}")
+        ) from None
+    for warning in effect.warnings:
+        click.echo(printable(warning), err=True)
+    for sentence in _sentences(effect, dry_run):
+        click.echo(printable(sentence))

@@ -1,0 +1,1 @@
+"""``bps-htcondor html``: the page about one run or many."""

@@ -1,0 +1,1 @@
+"""``bps-htcondor jobs``: the command and its formats."""

@@ -1,0 +1,99 @@
+"""``bps-htcondor jobs``."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+
+import click
+
+from ...analysis import Run
+from ...analysis.jobs.job_rows import JobRow, job_rows, warnings_about_rows
+from ...analysis.jobs.selection import Selected, Selection, select_in_runs
+from ...analysis.opening import OpenedRuns, open_runs
+from ...analysis.quanta.rescue_query import rescue_query
+from ...errors import PluginError
+from ...garbage_collection import in_bulk
+from ...standard_streams import print_data
+from ..notes import print_notes
+from ..options import about_runs, exit_if_unreadable, note_missing_runs, runs_as_json
+from ..run_names import names_of
+from ..selection_options import selecting
+from . import jobs_output
+from .query_sentences import query_notes
+
+
+def _notes(selected: Selected, rows: list[JobRow]) -> list[str]:
+    return list(dict.fromkeys([*selected.warnings, *warnings_about_rows(rows), *selected.run.warnings]))
+
+
+def _print_notes(opened: OpenedRuns, notes: dict[Run, list[str]]) -> None:
+    """Print the notes of each run. They come first, because a reader such as head may close the pipe."""
+    names = names_of(notes)
+    for run, texts in notes.items():
+        prefix = "" if opened.is_single else f"{names[run.path]}: "
+        print_notes(prefix + text for text in texts)
+
+
+def _print_query(opened: OpenedRuns, selections: list[Selected]) -> None:
+    _print_notes(opened, {each.run: _notes(each, []) for each in selections})
+    if opened.unreadable:
+        raise PluginError("There is no query, because it would leave out the runs that cannot be read.")
+    query = rescue_query(selections)
+    print_notes(query_notes(query))
+    print_data(query.text + "\n")
+
+
+@in_bulk()
+def _print_list(opened: OpenedRuns, selections: list[Selected], form: str) -> None:
+    rows = {selected.run: job_rows(selected) for selected in selections}
+    notes = {each.run: _notes(each, rows[each.run]) for each in selections}
+    _print_notes(opened, notes)
+    pieces: Iterable[str] = ()
+    if form == "json":
+        each_run = [jobs_output.as_json(run, rows[run], notes[run]) for run in rows]
+        # With indentation, Python takes several times as long.
+        pieces = (json.dumps(each_run[0] if opened.is_single else runs_as_json(opened, each_run)), "\n")
+    elif form == "csv":
+        pieces = jobs_output.as_csv(rows)
+    elif any(rows.values()):
+        pieces = jobs_output.as_table(rows, with_run=not opened.is_single)
+    elif opened.runs:  # Without any, "no job matches" would be a guess.
+        print_notes(["No job matches."])
+    for piece in pieces:
+        if form == "table":
+            click.echo(piece, nl=False)
+        else:
+            print_data(piece)
+
+
+@about_runs
+@selecting
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["table", "csv", "json", "query"]),
+    default="table",
+    help="How to print them. 'query' is a Butler data query for the work that they left undone.",
+)
+def jobs(
+    runs: tuple[str, ...], campaign: str | None, everywhere: bool, selection: Selection, form: str
+) -> None:
+    """List the jobs that match, with their tries, memory, exception and log.
+
+    Each option that selects may be repeated. A job must match one value of each.
+
+    Example: bps-htcondor jobs 123.0 --state failed --where "detector=2"
+    """
+    opened = open_runs(runs, campaign=campaign, is_global=everywhere)
+    try:
+        selections = select_in_runs(opened.runs, selection)
+        if form == "query":
+            _print_query(opened, selections)
+        else:
+            _print_list(opened, selections, form)
+    except PluginError:
+        # What was not found may be in a run that could not be read.
+        note_missing_runs(opened)
+        raise
+    exit_if_unreadable(opened)

@@ -1,0 +1,168 @@
+"""``jobs``: a list of jobs as a table, CSV or JSON."""
+
+from __future__ import annotations
+
+import csv
+import io
+import os
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ...analysis import Run
+from ...analysis.jobs.job_rows import JobRow
+from ...rundir.data_ids import DataId, read_data_ids, read_tags
+from ...text import printable
+from ..run_names import names_of
+from ..why.why_output import quantum_as_json
+
+Rows = Mapping[Run, list[JobRow]]
+
+_HEADINGS = ("RUN", "JOB", "LABEL", "ID", "STATE", "TRIES", "MACHINE", "MEMORY", "PEAK", "EXCEPTION", "LOG")
+_NUMBERS = ("TRIES", "MEMORY", "PEAK")
+_WIDEST_EXCEPTION = 60
+_LINES_PER_WRITE = 2000
+
+_CSV_COLUMNS = (
+    *("run", "name", "label", "id", "state", "data_id", "tries", "machine", "memory_mib", "peak_memory_mib"),
+    *("exit_code", "signal", "reason", "exception", "failed_quanta", "log"),
+)
+# A spreadsheet takes a cell that starts with one of these for a formula. Some do so for the wide forms too.
+_NOT_BYTES = re.compile("[^\udc80-\udcff]+")
+_FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
+
+
+def _fields(row: JobRow) -> dict[str, Any]:
+    """Return what CSV and JSON have in common."""
+    job = row.job
+    last = job.tries[-1] if job.tries else None
+    ending = job.exit or (job.hold.exit if job.hold else None)
+    return {
+        "name": job.node.name,
+        "label": job.node.label,
+        "id": job.id or None,
+        "state": job.state.name,
+        "tries": len(job.tries),
+        "machine": (last.machine or None) if last else None,
+        "memory_mib": last.memory if last else None,
+        "peak_memory_mib": last.peak if last else None,
+        "exit_code": ending.code if ending and not ending.by_signal else None,
+        "signal": ending.code if ending and ending.by_signal else None,
+        "reason": row.reason or None,
+        "exception": row.errors.error or None,
+        "log": row.log,
+    }
+
+
+def job_as_json(row: JobRow, tags: DataId) -> dict[str, Any]:
+    """Return one job with the keys that the manual lists."""
+    fields = _fields(row)
+    fields["data_id"] = tags
+    fields["quanta"] = list(map(quantum_as_json, row.errors.quanta))
+    return fields
+
+
+def as_json(run: Run, rows: list[JobRow], notes: list[str]) -> dict[str, Any]:
+    """Return the jobs of one run with the keys that the manual lists."""
+    tags = read_tags(run) if rows else {}
+    return {
+        "run": run.name,
+        "path": str(run.path),
+        "state": run.state.name,
+        "notes": notes,
+        "jobs": [job_as_json(row, tags.get(row.job.node.node, {})) for row in rows],
+    }
+
+
+def _as_csv_cell(value: object) -> object:
+    """Return a value that a spreadsheet shows as it is, and does not run."""
+    if not isinstance(value, str):
+        return value
+    # The bytes of a name or a path that are not UTF-8 stay, so that it can still be found.
+    text = value if value.isprintable() else _NOT_BYTES.sub(lambda piece: printable(piece[0]), value)
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
+
+
+def as_csv(rows_by_run: Rows) -> Iterator[str]:
+    """Yield CSV in large pieces, with a line of headings."""
+    yield ",".join(_CSV_COLUMNS) + "\n"
+    names = names_of(rows_by_run)
+    for run, rows in rows_by_run.items():
+        data_ids = read_data_ids(run, [row.job for row in rows])
+        name = names[run.path]
+        for start in range(0, len(rows), _LINES_PER_WRITE):
+            piece = io.StringIO()
+            # All text is quoted, so that a semicolon in it does not start a cell in a German spreadsheet.
+            writer = csv.writer(piece, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+            for row in rows[start : start + _LINES_PER_WRITE]:
+                fields = _fields(row)
+                fields.update(
+                    run=name, data_id=data_ids[row.job.node.node], failed_quanta=len(row.errors.quanta)
+                )
+                writer.writerow([_as_csv_cell(fields[column]) for column in _CSV_COLUMNS])
+            yield piece.getvalue()
+
+
+def trouble_of(row: JobRow) -> str:
+    """Return the one line that best says what went wrong with a job, or "" if nothing did."""
+    job = row.job
+    # The output of a job that was held or killed need not show why.
+    if job.hold and row.reason:
+        return row.reason
+    if row.errors.error or row.reason:
+        return row.errors.error or row.reason
+    if job.exit is None or job.exit.is_success:
+        return ""
+    return f"signal {job.exit.code}" if job.exit.by_signal else f"exit code {job.exit.code}"
+
+
+def _exception_cell(row: JobRow) -> str:
+    text = printable(trouble_of(row))
+    others = len(row.errors.quanta) - 1
+    more = f" (+{others})" if others > 0 else ""
+    room = _WIDEST_EXCEPTION - len(more)
+    return (text if len(text) <= room else text[: room - 3] + "...") + more
+
+
+def _cells(run_name: str, row: JobRow, here: str) -> tuple[str, ...]:
+    job = row.job
+    last = job.tries[-1] if job.tries else None
+    return (
+        run_name,
+        printable(job.node.name),
+        printable(job.node.label),
+        job.id or "-",
+        job.state.name,
+        str(len(job.tries)),
+        printable(last.machine) if last and last.machine else "-",
+        str(last.memory or "-") if last else "-",
+        str(last.peak) if last and last.peak is not None else "-",
+        _exception_cell(row) or "-",
+        printable(row.log.removeprefix(here)) if row.log else "-",
+    )
+
+
+def _current_directory() -> str:
+    try:
+        return os.getcwd() + "/"
+    except OSError:  # It has been removed.
+        return ""
+
+
+def as_table(rows_by_run: Rows, with_run: bool) -> Iterator[str]:
+    """Yield a table in large pieces. It is padded by hand, as rich takes minutes for a large run."""
+    here = _current_directory()
+    table: list[tuple[str, ...]] = [_HEADINGS]
+    names = names_of(rows_by_run)
+    for run, rows in rows_by_run.items():
+        name = printable(names[run.path])
+        table += [_cells(name, row, here) for row in rows]
+
+    slots = []
+    for index, column in enumerate(zip(*table, strict=True)):
+        side = ">" if column[0] in _NUMBERS else "<"
+        width = max(map(len, column)) if index + 1 < len(_HEADINGS) else 1
+        slots.append(f"{{{index}:{side}{width}}}")
+    template = "  ".join(slots if with_run else slots[1:]) + "\n"
+    for start in range(0, len(table), _LINES_PER_WRITE):
+        yield "".join([template.format(*cells) for cells in table[start : start + _LINES_PER_WRITE]])

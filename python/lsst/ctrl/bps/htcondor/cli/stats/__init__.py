@@ -1,0 +1,1 @@
+"""``bps-htcondor stats``: the command, its tables and its advice."""

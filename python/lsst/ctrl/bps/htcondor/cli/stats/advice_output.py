@@ -1,0 +1,159 @@
+"""``stats --advise``: memory requests as YAML for a submit file, or as JSON."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import click
+import yaml
+
+from ...analysis import Run
+from ...analysis.figures.memory_advice import (
+    Advice,
+    Basis,
+    HighestPeak,
+    LeastWaste,
+    Method,
+    Percentile,
+    TooLittleData,
+    advise_runs,
+)
+from ...summaries import unpack_counts
+from ...text import printable
+from ..units import jobs
+
+# The jobs whose settings have a section of their own at the top level.
+_OWN_SECTION = ("finalJob", "customJob", "buildQuantumGraph", "preparePayloadWorkflow")
+
+
+def advising(function: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the flags that ask for advice.
+
+    Its function gets one argument, ``advice``: the method, or `None` if no advice is wanted.
+    """
+
+    @click.option("--advise", is_flag=True, help="Print memory requests as YAML, for includeConfigs.")
+    @click.option(
+        "--least-waste", is_flag=True, help="Advise the requests that waste least, though a few jobs climb."
+    )
+    @click.option(
+        "--percentile", type=float, metavar="P", help="Advise requests that are enough for P % of the jobs."
+    )
+    @functools.wraps(function)
+    def with_method(*, advise: bool, least_waste: bool, percentile: float | None, **others: Any) -> None:
+        function(advice=_method(advise, least_waste, percentile), **others)
+
+    return with_method
+
+
+def _method(is_wanted: bool, least_waste: bool, percentile: float | None) -> Method | None:
+    if least_waste and percentile is not None:
+        raise click.UsageError("Give --least-waste or --percentile, and not both.")
+    if least_waste:
+        return LeastWaste()
+    if percentile is None:
+        return HighestPeak() if is_wanted else None
+    if not 0 < percentile <= 100:
+        raise click.UsageError(f"--percentile must be above 0 and at most 100, and not {percentile:g}.")
+    return Percentile(percentile)
+
+
+def _reason(advice: Advice | TooLittleData, method: Method) -> str:
+    if isinstance(advice, TooLittleData):
+        if advice.measured == 0:
+            return "too little data, as none of its jobs succeeded and ran long enough to be measured"
+        measured = f"{advice.measured} of its {advice.jobs} jobs"
+        return (
+            f"too little data, as the memory of only {measured} was measured, and {advice.needed} are needed"
+        )
+    match advice.basis:
+        case Basis.PEAK:
+            reason = f"the peak of {jobs(advice.measured)} was {advice.evidence} MiB"
+        case Basis.RETRY:
+            reason = f"a job was killed at {advice.evidence} MiB, and then succeeded with more"
+        case Basis.NEVER_ENOUGH:
+            reason = f"a job was killed at {advice.evidence} MiB"
+        case Basis.LEAST_WASTE:
+            reason = f"this wastes least on {jobs(advice.measured)}, which reached {advice.evidence} MiB"
+        case Basis.FEW_JOBS:
+            reason = f"{jobs(advice.measured)} reached {advice.evidence} MiB, and so few need a wide margin"
+        case Basis.PERCENTILE:
+            assert isinstance(method, Percentile)
+            reason = f"{advice.evidence} MiB is enough for {method.percent:g} % of {jobs(advice.measured)}"
+    if advice.too_large:
+        reason += f"; {jobs(advice.too_large)} would need memoryMultiplier and a retry to get more"
+    if advice.unmeasured:
+        reason += f"; the pool did not measure the peak of {jobs(advice.unmeasured)}"
+    if advice.never_enough:
+        reason += f"; {jobs(advice.never_enough)} never had enough, so this may be too low"
+    if advice.is_from_short_jobs:
+        reason += "; the jobs were so short that the pool may have missed their peaks"
+    return reason
+
+
+def _effect(advice: Advice) -> str:
+    if advice.saving_gib_hours is None:
+        return ""
+    verb = "saved" if advice.saving_gib_hours >= 0 else "cost"
+    return f"; this would have {verb} {abs(advice.saving_gib_hours):.3g} GiB-hours"
+
+
+def _cluster_labels(run: Run) -> set[str]:
+    """Return the labels that are clusters, by the configuration that bps saved in the run directory."""
+    for path in run.path.glob("*_config.yaml"):
+        try:
+            return set(yaml.load(path.read_bytes(), yaml.BaseLoader).get("cluster") or ())
+        except (OSError, ValueError, yaml.YAMLError, AttributeError, TypeError):
+            continue
+    # Without it, a cluster shows itself by a label that is not one of the run's tasks.
+    tasks = unpack_counts(run.attrs.get("bps_run_quanta", ""))
+    if not tasks:
+        return set()
+    return {job.node.label for job in run.jobs} - {*tasks, "pipetaskInit"}
+
+
+def yaml_for(runs: Sequence[Run], method: Method) -> str:
+    """Return settings that a submit file can take in with ``includeConfigs``."""
+    lines = ["# Memory requests in MiB. A label's request in the file that includes this one wins."]
+    sections: dict[str, list[str]] = {}
+    clusters = {label for run in runs for label in _cluster_labels(run)}
+    for label, advice in advise_runs(runs, method).items():
+        if isinstance(advice, TooLittleData):
+            lines.append(f"# No advice for {printable(label)}: {_reason(advice, method)}.")
+            continue
+        setting = f"requestMemory: {advice.request}  # {_reason(advice, method)}{_effect(advice)}"
+        if label in _OWN_SECTION:
+            sections[label] = [f"  {setting}"]
+        else:
+            section = sections.setdefault("cluster" if label in clusters else "pipetask", [])
+            key = yaml.safe_dump(label, default_style='"', width=math.inf).rstrip()
+            section += [f"  {key}:", f"    {setting}"]
+    for name, section in sections.items():
+        lines += [f"{name}:", *section]
+    if not sections:
+        lines.append("{}")  # bps refuses a file that has only comments.
+    return "\n".join(lines)
+
+
+def _label_as_json(advice: Advice | TooLittleData, method: Method) -> dict[str, Any]:
+    if isinstance(advice, TooLittleData):
+        return {
+            "request_memory_mib": None,
+            "at_least": False,
+            "saving_gib_hours": None,
+            "reason": _reason(advice, method),
+        }
+    return {
+        "request_memory_mib": advice.request,
+        "at_least": advice.never_enough > 0,
+        "saving_gib_hours": advice.saving_gib_hours,
+        "reason": _reason(advice, method),
+    }
+
+
+def json_for(runs: Sequence[Run], method: Method) -> dict[str, dict[str, Any]]:
+    """Return each label's advice, with the keys that the manual lists."""
+    return {label: _label_as_json(advice, method) for label, advice in advise_runs(runs, method).items()}

@@ -1,0 +1,114 @@
+"""``stats``: the figures by label and by run, as tables or as JSON."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from rich.console import Console
+
+from lsst.ctrl.bps import WmsStates
+
+from ...analysis import LabelUsage, Run, Spread
+from ...analysis.figures.label_usage import lacks_log
+from ...analysis.figures.time_spent import TimeSpent
+from ..figure_table import print_table
+from ..terminal import plain
+from ..units import duration, jobs
+from . import learning_output, time_output
+
+COLUMNS = ("Label", "Jobs", "Tries", "Queued", "Ran", "CPU %", "Peak MiB", "Asked MiB", "Lost core-h")
+LEGEND = (
+    "Three figures are the median, the 95th percentile and the maximum."
+    " A + means that some jobs were killed for memory, and needed at least this."
+)
+
+
+def notes(run: Run) -> list[str]:
+    """Return what the figures lack."""
+    lacking = Counter(job.node.label for job in run.jobs if lacks_log(job))
+    if not lacking:
+        return list(run.warnings)
+    listed = ", ".join(f"{label} {lacking[label]:,}" for label in run.in_order(lacking))
+    total = jobs(lacking.total())
+    note = f"The figures leave out {total} whose events are lost or cannot be read: {listed}."
+    return [note, *run.warnings]
+
+
+def _three(spread: Spread | None, spell: Callable[[float], str]) -> str:
+    if spread is None:
+        return "-"
+    return "/".join(map(spell, (spread.median, spread.p95, spread.max)))
+
+
+def _cells(usage: LabelUsage) -> list[str]:
+    nothing_is_known = usage.jobs_without_log and not usage.tries
+    return [
+        f"{usage.jobs:,}",
+        "?" if nothing_is_known else f"{usage.tries:,}",
+        _three(usage.queue_seconds, duration),
+        _three(usage.run_seconds, duration),
+        _three(usage.cpu_efficiency, lambda share: f"{100 * share:.0f}"),
+        _three(usage.peak_memory_mib, "{:.0f}".format) + ("+" if usage.out_of_memory_jobs else ""),
+        f"{usage.request_memory_mib.median:.0f}" if usage.request_memory_mib else "-",
+        "?" if nothing_is_known else f"{usage.lost_core_hours:.2f}",
+    ]
+
+
+def rows(labels: Mapping[str, LabelUsage]) -> list[list[str]]:
+    """Return the cells under `COLUMNS`."""
+    return [[label, *_cells(usage)] for label, usage in labels.items()]
+
+
+def show(console: Console, labels: Mapping[str, LabelUsage]) -> None:
+    """Print the table of labels."""
+    print_table(console, COLUMNS, rows(labels))
+    console.print(plain(LEGEND, "dim"))
+
+
+def _run_cells(run: Run, spent: TimeSpent) -> list[str]:
+    totals = run.totals()
+    return [
+        run.state.name,
+        f"{totals[WmsStates.SUCCEEDED]:,}/{totals.total():,}",
+        f"{totals[WmsStates.FAILED]:,}",
+        time_output.clock(spent.seconds) if spent.chain else "-",
+        *time_output.cells(spent.parts),
+    ]
+
+
+def show_runs(console: Console, runs: Sequence[tuple[str, Run, TimeSpent]]) -> None:
+    """Print a line for each run, given with its name, and the limits that held any of them back."""
+    console.print()
+    headings = ["Run", "State", "Succeeded", "Failed", "Length", *time_output.COLUMNS]
+    print_table(console, headings, [[name, *_run_cells(run, spent)] for name, run, spent in runs])
+    console.print(
+        plain("The last five columns split the length, along the chain of jobs that decided it.", "dim")
+    )
+    for name, _, spent in runs:
+        for sentence in time_output.throttle_sentences(spent):
+            console.print(plain(f"{name}: {sentence}", "yellow"), soft_wrap=True)
+
+
+def _usage_as_json(usage: LabelUsage) -> dict[str, Any]:
+    # The released key for a label's tries is "attempts".
+    return {"attempts" if key == "tries" else key: value for key, value in dataclasses.asdict(usage).items()}
+
+
+def labels_as_json(labels: Mapping[str, LabelUsage]) -> dict[str, Any]:
+    """Return the figures of each label with the keys that the manual lists."""
+    return {label: _usage_as_json(usage) for label, usage in labels.items()}
+
+
+def as_json(run: Run, labels: Mapping[str, LabelUsage], spent: TimeSpent) -> dict[str, Any]:
+    """Return the figures with the keys that the manual lists."""
+    return {
+        "run": run.name,
+        "path": str(run.path),
+        "state": run.state.name,
+        "labels": labels_as_json(labels),
+        "time": time_output.as_json(spent),
+        "notes": notes(run),
+    } | learning_output.as_json(run)

@@ -1,0 +1,212 @@
+"""Where a run's time went, as text, JSON and HTML."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from rich.console import Console
+
+from ...analysis.figures.throttles import Throttle
+from ...analysis.figures.time_spent import Doubt, Link, Part, TimeSpent
+from ...rundir.dagman.dagman_cycles import SCAN_INTERVAL, Limit
+from ..figure_table import print_table
+from ..html import markup
+from ..terminal import plain
+from ..units import jobs
+
+_MOST_LINKS = 20
+
+_TITLES = {
+    Part.RUNNING: "Running",
+    Part.SLOT: "Waiting for a slot",
+    Part.DAGMAN: "Waiting for DAGMan",
+    Part.RETRIES: "Lost to retries",
+    Part.SCRIPTS: "PRE and POST scripts",
+    Part.HELD: "Paused or held",
+    Part.BETWEEN_ATTEMPTS: "Between attempts",
+    Part.UNKNOWN: "Not in the logs",
+}
+_AS_THEY_HAPPEN = (
+    *(Part.BETWEEN_ATTEMPTS, Part.UNKNOWN, Part.HELD, Part.DAGMAN),
+    *(Part.SLOT, Part.RETRIES, Part.RUNNING, Part.SCRIPTS),
+)
+_MAIN_PARTS = {Part.RUNNING: "Running", Part.SLOT: "Slot", Part.DAGMAN: "DAGMan", Part.RETRIES: "Retries"}
+COLUMNS = (*_MAIN_PARTS.values(), "Other")
+"""The headings for `cells`."""
+
+_DOUBTS = {
+    Doubt.NO_DAGMAN_LOG: (
+        "The log of the DAGMan job is lost, so the run's time counts only from its first job to its last."
+    ),
+    Doubt.NO_DAGMAN_OUTPUT: (
+        "A dagman.out file is missing or has no status tables. For that part of the run no throttle can be"
+        " named, and PRE scripts count as waiting for DAGMan."
+    ),
+    Doubt.NO_DAG_FILE: "A DAG file cannot be read, so the chain of jobs cannot be followed through it.",
+    Doubt.CLOCK_WENT_BACK: "The clock in the logs goes backwards, so some of the run's times are too short.",
+}
+
+_WAYS_OUT = {
+    Limit.DELAY: "Lower it to have jobs submitted faster.",
+    Limit.IDLE: (
+        "Raising it helps only if some slots stayed free, as when the idle jobs could not use them."
+        " Otherwise the run needs more slots."
+    ),
+    Limit.SUBMITTED: "Raise it, or set it to 0, to have more jobs and groups in the queue at once.",
+    Limit.PRE: "Raise it to run more PRE scripts at once.",
+    Limit.POST: "Raise it to run more POST scripts at once.",
+}
+
+
+def clock(seconds: int) -> str:
+    """Return a time such as "26:03:05", for figures that a reader may want to add up."""
+    return f"{seconds // 3600}:{seconds // 60 % 60:02d}:{seconds % 60:02d}"
+
+
+def _throttle_sentence(throttle: Throttle, seconds: int) -> str:
+    cost = f"kept the deciding jobs waiting for {clock(seconds)}"
+    if throttle.limit is Limit.MAX_RUNNING:
+        return (
+            f"maxRunning = {throttle.value} for {throttle.label} {cost}."
+            " Raise it if more of these jobs may run at once."
+        )
+    setting = f"wmsConfig.{throttle.limit} = {throttle.value}"
+    if throttle.limit is Limit.PER_INTERVAL:
+        return (
+            f"{setting} {cost}: DAGMan submitted at most {jobs(throttle.value)} every"
+            f" {throttle.scan_interval} s ({SCAN_INTERVAL}). Raise the first, or lower the second."
+        )
+    return f"{setting} {cost}. {_WAYS_OUT[throttle.limit]}"
+
+
+def throttle_sentences(spent: TimeSpent) -> list[str]:
+    """Return a sentence for each limit that held the run back."""
+    return [_throttle_sentence(throttle, seconds) for throttle, seconds in spent.throttles.items()]
+
+
+def doubt_sentences(spent: TimeSpent) -> list[str]:
+    """Return why the figures may be short of the truth."""
+    return [_DOUBTS[doubt] for doubt in spent.doubts]
+
+
+def cells(parts: Mapping[Part, int]) -> list[str]:
+    """Return the four main parts, and the sum of the others."""
+    main = [parts.get(part, 0) for part in _MAIN_PARTS]
+    return [clock(seconds) if seconds else "-" for seconds in (*main, sum(parts.values()) - sum(main))]
+
+
+def _shown_parts(spent: TimeSpent) -> list[tuple[Part, str, str]]:
+    """Return the main parts and those others that took any time, each with its time and its share."""
+    total = max(1, spent.seconds)
+    return [
+        (part, clock(seconds), f"{100 * seconds / total:.0f} %")
+        for part, seconds in spent.parts.items()
+        if seconds or part in _MAIN_PARTS
+    ]
+
+
+def _name(spent: TimeSpent, link: Link) -> str:
+    name = link.job.node.name if link.job else "(after the last job)"
+    return f"{name} (attempt {link.attempt})" if link.job and spent.chain[-1].attempt > 1 else name
+
+
+def _rows(spent: TimeSpent) -> list[tuple[str, Mapping[Part, int]]]:
+    """Return the longest links in their order, and the sum of the rest."""
+    longest = {id(link) for link in sorted(spent.chain, key=lambda link: -link.seconds)[:_MOST_LINKS]}
+    rows = [(_name(spent, link), link.parts) for link in spent.chain if id(link) in longest]
+    if rest := tuple(link for link in spent.chain if id(link) not in longest):
+        rows.append((f"({len(rest):,} shorter ones)", TimeSpent(rest).parts))
+    return rows
+
+
+def _lead(spent: TimeSpent, is_live: bool) -> str:
+    if is_live:
+        return f"The run has taken {clock(spent.seconds)} so far."
+    return f"The run took {clock(spent.seconds)}."
+
+
+def show(console: Console, spent: TimeSpent, is_live: bool) -> None:
+    """Print the parts, the chain, and the limits that mattered."""
+    if not spent.chain:
+        return
+    console.print()
+    console.print(plain(f"{_lead(spent, is_live)} Along the chain of jobs that decided this:", "bold"))
+    for part, time, share in _shown_parts(spent):
+        console.print(plain(f"  {_TITLES[part]:<21}{time:>9}{share:>7}"))
+    console.print()
+    print_table(console, ["Job", *COLUMNS], [[name, *cells(parts)] for name, parts in _rows(spent)])
+    for sentence in throttle_sentences(spent):
+        console.print()
+        console.print(plain(sentence, "yellow"), soft_wrap=True)
+
+
+def _parts_as_json(parts: Mapping[Part, int]) -> dict[str, int]:
+    return {part.value: parts.get(part, 0) for part in Part}
+
+
+def _link_as_json(link: Link) -> dict[str, Any]:
+    return {
+        "name": link.job.node.name if link.job else None,
+        "label": link.job.node.label if link.job else None,
+        "attempt": link.attempt,
+        "seconds": link.seconds,
+        "parts": _parts_as_json(link.parts),
+    }
+
+
+def _throttle_as_json(throttle: Throttle, seconds: int) -> dict[str, Any]:
+    return {
+        "setting": throttle.limit.value,
+        "value": throttle.value,
+        "interval_seconds": throttle.scan_interval,
+        "label": throttle.label,
+        "seconds": seconds,
+        "advice": _throttle_sentence(throttle, seconds),
+    }
+
+
+def as_json(spent: TimeSpent) -> dict[str, Any]:
+    """Return the account with the keys that the manual lists."""
+    return {
+        "seconds": spent.seconds,
+        "parts": _parts_as_json(spent.parts),
+        "chain": list(map(_link_as_json, spent.chain)),
+        "throttles": [_throttle_as_json(*item) for item in spent.throttles.items()],
+        "notes": doubt_sentences(spent),
+    }
+
+
+def bar(parts: Mapping[Part, int], full_width: int) -> str:
+    """Return a bar of some parts, on a scale on which ``full_width`` seconds fill the width."""
+    present = [part for part in _AS_THEY_HAPPEN if part in parts]
+    pieces = [(f"t-{part}", parts[part], f"{_TITLES[part]}: {clock(parts[part])}") for part in present]
+    return markup.bar(pieces, sum(parts.values()) / max(1, full_width))
+
+
+def legend(spent: TimeSpent) -> str:
+    """Return the colour, the time and the share of each part."""
+    items = "".join(
+        f'<li class="t-{part}"><span>{_TITLES[part]}</span><b>{time}</b><small>{share}</small></li>'
+        for part, time, share in _shown_parts(spent)
+    )
+    return f'<ul class="legend">{items}</ul>'
+
+
+def as_html(spent: TimeSpent, is_live: bool) -> str:
+    """Return the part of a run's page about its time."""
+    doubts = markup.notes(doubt_sentences(spent))
+    if not spent.chain:
+        return doubts or "<p>The run has not begun.</p>"
+    rows = _rows(spent)
+    longest = max(sum(parts.values()) for _, parts in rows)
+    chain = "".join(
+        f"<li><span>{markup.safe(name)}</span><div>{bar(parts, longest)}</div>"
+        f"<small>{clock(sum(parts.values()))}</small></li>"
+        for name, parts in rows
+    )
+    return (
+        f"<p>{_lead(spent, is_live)} Along the chain of jobs that decided this:</p>"
+        f"{bar(spent.parts, spent.seconds)}{legend(spent)}{markup.notes(throttle_sentences(spent))}{doubts}"
+        f'<ol class="rows">{chain}</ol>'
+    )

@@ -1,0 +1,1 @@
+"""``bps-htcondor watch``: following runs until they end."""

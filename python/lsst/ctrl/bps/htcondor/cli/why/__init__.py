@@ -1,0 +1,1 @@
+"""``bps-htcondor why``: the command, and each finding in words."""

@@ -1,0 +1,139 @@
+"""The notes about a run as a whole that ``why`` and the page show above the causes."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+
+from ...analysis import BadMachine, Diagnosis, Run
+from ...analysis.causes.errors_across_tasks import ErrorAcrossTasks, errors_across_tasks
+from ...analysis.causes.ladder_checks import LadderFault, OverruledLadder
+from ...analysis.causes.shared_causes import SharedDiagnosis
+from ...analysis.jobs.partial_results import made_without
+from ...manage.report import run_messages
+from ...manage.report.learning_messages import describe_broken_learning
+from ...rundir.dagman.dagfile import PAYLOAD_KINDS
+from ...rundir.states.provisioning_job import provisioning_status
+from ...shell_words import shell_word
+from ...text import printable
+from ..change.change_sentences import about_partial_results
+from ..units import jobs
+from .cause_sentences import retry_command
+
+_MOST_OF_A_KIND = 5
+
+_LADDER_FAULTS = {
+    LadderFault.FROZEN: (
+        "was frozen: after a kill for memory, the request did not rise. A site's job transform, or"
+        " condor_qedit, has replaced RequestMemory with a number."
+    ),
+    LadderFault.OTHER_STEPS: (
+        "was overridden: after a kill for memory, the request was not the next rung. A site's job transform,"
+        " or condor_qedit, has changed RequestMemory."
+    ),
+    LadderFault.RELEASED_BY_SITE: (
+        "was overridden: a rule of the site, such as SYSTEM_PERIODIC_RELEASE, released them when their"
+        " retries or their memory limit were used up."
+    ),
+}
+
+
+def _dagman_notes(run: Run) -> Iterator[str]:
+    # A payload job that DAGMan has given up on is one of the causes.
+    failures = []
+    for dag in run.top.walk():
+        if dag.submit_failures:
+            payload = {job.node.node for job in dag.jobs if job.node.kind in PAYLOAD_KINDS}
+            failures += [each for each in dag.submit_failures if not (each.gave_up and each.node in payload)]
+    yield from run_messages.describe_submit_failures(run, failures)
+    yield from run_messages.describe_dagman_failures(run)
+
+    hold = run.status.hold
+    if hold and hold.is_pause:
+        yield f"The run is paused. To go on, run: bps-htcondor resume {shell_word(run.path)}"
+    elif hold:
+        yield f"DAGMan itself is held, so nothing is submitted: {hold.reason}"
+
+
+def _provisioning_notes(run: Run) -> Iterator[str]:
+    status = provisioning_status(run)
+    if run.service and status and status.is_broken:
+        output = run.service.output_file()
+        where = f" Its output is in {output}" if output else ""
+        yield f"The provisioning job is not working: {run_messages.describe_provisioning(status)}.{where}"
+
+
+def _partial_results_notes(run: Run) -> Iterator[str]:
+    try:
+        skipped, dependants = made_without(run, run.jobs)
+    except OSError as error:
+        yield f"Cannot tell whether any job ran without the outputs of a skipped one: {error}."
+        return
+    if dependants:
+        yield about_partial_results(run, skipped, dependants)
+
+
+def _machine_note(machine: BadMachine) -> str:
+    return (
+        f"Failures cluster on {machine.name}: {machine.failures:,} of its {machine.jobs:,} jobs failed there,"
+        f" against {machine.failures_elsewhere:,} of {machine.jobs_elsewhere:,} elsewhere. Report the"
+        " machine to your site, or rule it out with requirements in profile.condor."
+    )
+
+
+def _ladder_note(item: OverruledLadder) -> str:
+    return f"The memory ladder of {jobs(item.count)} of {item.label} {_LADDER_FAULTS[item.fault]}"
+
+
+def _error_note(error: ErrorAcrossTasks) -> str:
+    size = f"at least {jobs(error.jobs)}" if error.is_estimate else jobs(error.jobs)
+    causes = ", ".join(f"{number} ({task})" for task, number in error.numbers.items())
+    return (
+        f"{len(error.numbers)} tasks raised the same error in {size}, so look first at what they share, such"
+        f" as a database or a file system: {error.message.rstrip('.')}. The causes are {causes}."
+    )
+
+
+def _overlap_notes(diagnoses: Collection[Diagnosis]) -> Iterator[str]:
+    several = sum(each.jobs_with_several_causes for each in diagnoses)
+    if not several:
+        return
+    is_estimate = any(cause.is_estimate for each in diagnoses for cause in each.causes)
+    size = f"About {jobs(several)}" if is_estimate else jobs(several)
+    yield (
+        f"{size} failed for more than one cause. Such a job counts in each of its causes, so their counts add"
+        " up to more than the number of jobs."
+    )
+
+
+def shared_notes(diagnosis: SharedDiagnosis) -> list[str]:
+    """Return the sentences about several runs taken together."""
+    each_run = diagnosis.by_run.values()
+    errors = errors_across_tasks(each.causes for each in each_run)
+    notes = [*map(_error_note, errors[:_MOST_OF_A_KIND]), *_overlap_notes(each_run), *diagnosis.warnings]
+    return [printable(note) for note in notes]
+
+
+def own_notes(run: Run, diagnosis: Diagnosis) -> list[str]:
+    """Return those notes about a run that `shared_notes` does not sum up."""
+    notes = [*run_messages.describe_standstill(run), *_dagman_notes(run), *_provisioning_notes(run)]
+    notes += describe_broken_learning(run)
+    notes += _partial_results_notes(run)
+    notes += map(_ladder_note, diagnosis.overruled_ladders[:_MOST_OF_A_KIND])
+    if others := diagnosis.overruled_ladders[_MOST_OF_A_KIND:]:
+        notes.append(
+            f"The memory ladder was also not followed by {jobs(sum(each.count for each in others))}."
+        )
+    notes += map(_machine_note, diagnosis.bad_machines[:_MOST_OF_A_KIND])
+    if machines := diagnosis.bad_machines[_MOST_OF_A_KIND:]:
+        notes.append(f"Failures also cluster on: {', '.join(machine.name for machine in machines)}.")
+    return [printable(note) for note in (*notes, *diagnosis.warnings)]
+
+
+def run_notes(run: Run, diagnosis: Diagnosis) -> list[str]:
+    """Return the sentences about what is wrong with a run, apart from its causes."""
+    notes = []
+    for error in errors_across_tasks([diagnosis.causes])[:_MOST_OF_A_KIND]:
+        command = retry_command(run, list(error.numbers.values()))
+        notes.append(f"{_error_note(error)} When it is fixed, run: {command}")
+    notes += _overlap_notes([diagnosis])
+    return [*own_notes(run, diagnosis), *map(printable, notes)]

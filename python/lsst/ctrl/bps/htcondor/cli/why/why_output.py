@@ -1,0 +1,267 @@
+"""``why``: a diagnosis as text or as JSON."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from rich.console import Console
+from rich.text import Text
+
+from ...analysis import Cause, CauseJob, CauseKind, Diagnosis, Run
+from ...analysis.causes.findings import FailedQuantum, QuantumDied, QuantumRaised
+from ...analysis.causes.shared_causes import SharedCause, SharedDiagnosis
+from ...rundir.output_files import error_file_beside
+from ..run_names import names_of
+from ..terminal import plain
+from ..units import jobs
+from .cause_sentences import describe
+from .run_notes import own_notes, run_notes, shared_notes
+
+MOST_CAUSES = 20
+NO_CAUSES = "No job has failed, is held or is idle."
+_EXAMPLES = 3
+
+_AnyCause = TypeVar("_AnyCause", Cause, SharedCause)
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Row:
+    """A line about a cause."""
+
+    heading: str
+    text: str
+    is_quoted: bool = False
+    """Whether it is a line of a job's output."""
+
+
+def headline(diagnosis: Diagnosis) -> str:
+    """Return the counts of a run's jobs in one line."""
+    return ", ".join(f"{count:,} {state.name.lower()}" for state, count in diagnosis.counts.items())
+
+
+def size_of(cause: Cause | SharedCause) -> str:
+    """Return how many jobs a cause has."""
+    return f"About {jobs(cause.count)}" if cause.is_estimate else jobs(cause.count)
+
+
+def _repeated_error(cause: Cause | SharedCause) -> object:
+    """Return what a cause has in common with those of other tasks that met the same error."""
+    finding = cause.finding if isinstance(cause, Cause) else cause.largest[1].finding
+    if isinstance(finding, QuantumRaised) and finding.signature:
+        return finding.exception, finding.signature
+    return finding
+
+
+def causes_to_show(causes: Sequence[_AnyCause]) -> list[_AnyCause]:
+    """Return the causes that there is room for, the largest first.
+
+    An outage makes a cause of every task that it hits. Those must not crowd out
+    all others, so each error has a place before any has a second one.
+    """
+    firsts: dict[object, int] = {}
+    for index, cause in enumerate(causes):
+        firsts.setdefault(_repeated_error(cause), index)
+    by_priority = list(dict.fromkeys([*firsts.values(), *range(len(causes))]))
+    return [causes[index] for index in sorted(by_priority[:MOST_CAUSES])]
+
+
+def other_causes(diagnosis: Diagnosis | SharedDiagnosis) -> str:
+    """Return a sentence about the causes that are too many to show, or "" if there are none."""
+    causes: Sequence[Any] = diagnosis.causes
+    shown = causes_to_show(causes)
+    if len(shown) == len(causes):
+        return ""
+    total = sum(cause.count for cause in causes) - sum(cause.count for cause in shown)
+    return f"{len(causes) - len(shown)} other causes have {jobs(total)}. 'bps-htcondor why --json' lists all."
+
+
+def _headed(heading: str, texts: Iterable[str]) -> Iterator[Row]:
+    for index, text in enumerate(texts):
+        yield Row("" if index else heading, text)
+
+
+def _labels_row(cause: Cause | SharedCause) -> Row:
+    return Row("Labels", ", ".join(f"{label} {count:,}" for label, count in cause.labels.items()))
+
+
+def _job_text(job: CauseJob) -> str:
+    extras = [text for text in (job.data_id, f"job {job.id}" if job.id else "") if text]
+    return f"{job.name} ({'; '.join(extras)})" if extras else job.name
+
+
+def _quantum_text(quantum: FailedQuantum) -> str:
+    values = ", ".join(f"{dimension}={value!r}" for dimension, value in quantum.data_id.items())
+    return f"{quantum.task} ({values})"
+
+
+def _count_quanta(cause: Cause) -> int:
+    return sum(len(job.quanta) for job in cause.jobs)
+
+
+def _quanta_rows(causes: Sequence[Cause]) -> Iterator[Row]:
+    quanta = (quantum for cause in causes for job in cause.jobs for quantum in job.quanta)
+    texts = list(map(_quantum_text, itertools.islice(quanta, _EXAMPLES)))
+    more = sum(map(_count_quanta, causes)) - len(texts)
+    if more:
+        is_estimate = any(cause.is_estimate for cause in causes)
+        texts.append(f"and at least {more:,} more" if is_estimate else f"and {more:,} more")
+    have_failed = isinstance(causes[0].finding, QuantumRaised | QuantumDied)
+    return _headed("Quanta" if have_failed else "Running", texts)
+
+
+def _detail_rows(run: Run, causes: Sequence[Cause]) -> Iterator[Row]:
+    """Yield the lines about one cause in some runs. The examples are from the first, which is ``run``."""
+    cause = causes[0]
+    yield from _headed("Such as", map(_job_text, cause.jobs[:_EXAMPLES]))
+    yield from _quanta_rows(causes)
+    for label, tried in cause.memory_tried.items():
+        if tried:
+            yield Row("Memory", f"{label} tried {', '.join(map(str, tried))} MiB")
+    if overlap := sum(each.overlap for each in causes):
+        yield Row("Overlap", f"{jobs(overlap)} with another cause as well")
+    if skipped := sum(each.skipped for each in causes):
+        yield Row("Skipped", f"{jobs(skipped)}, which no restart runs")
+    if pruned := sum(each.pruned for each in causes):
+        yield Row("Pruned", jobs(pruned))
+    if cause.output_file and cause.last_lines:
+        yield Row("Output", str(cause.output_file))
+        if errors := error_file_beside(str(cause.output_file)):
+            yield Row("", errors)
+        yield from (Row("", f"| {line}", is_quoted=True) for line in cause.last_lines)
+    elif cause.kind in (CauseKind.EXIT, CauseKind.SIGNAL):
+        yield Row("Output", "It is missing or empty, or you may not read it.")
+    yield from _headed("Next", describe(run, cause).advice.split("\n"))
+
+
+def rows(run: Run, cause: Cause) -> Iterator[Row]:
+    """Yield the lines that describe a cause."""
+    yield _labels_row(cause)
+    yield from _detail_rows(run, [cause])
+
+
+def shared_rows(shared: SharedCause) -> Iterator[Row]:
+    """Yield the lines that describe a cause of several runs. The advice is for the run that has the most."""
+    yield from _headed("Runs", (f"{run.path}: {size_of(cause)}" for run, cause in shared.by_run.items()))
+    yield _labels_row(shared)
+    yield from _detail_rows(shared.largest[0], list(shared.by_run.values()))
+    if len(shared.by_run) > 1:
+        yield Row("", "Do the same for the other runs. The cause has the same number in each.")
+
+
+def _run_line(name: str, run: Run, diagnosis: Diagnosis) -> Text:
+    return plain(f"{name} is {run.state.name}: {headline(diagnosis)}", "bold")
+
+
+def _note_lines(notes: Iterable[str]) -> list[Text]:
+    return [plain(f"! {note}", "yellow") for note in notes]
+
+
+def _cause_lines(cause: Cause | SharedCause, summary: str, its_rows: Iterable[Row]) -> list[Text]:
+    title = plain(f"Cause {cause.number}, {size_of(cause)}: {summary}", "bold red")
+    return [Text(), title, *(plain(f"  {row.heading:<9}", "dim") + plain(row.text) for row in its_rows)]
+
+
+def _print(console: Console, lines: list[Text], diagnosis: Diagnosis | SharedDiagnosis) -> None:
+    if rest := other_causes(diagnosis):
+        lines += [Text(), plain(rest)]
+    if not diagnosis.causes:
+        lines.append(plain(NO_CAUSES))
+    for line in lines:
+        console.print(line, soft_wrap=True)  # Lines are not folded, so that commands can be copied.
+
+
+def show(console: Console, run: Run, diagnosis: Diagnosis) -> None:
+    """Print the diagnosis of one run."""
+    lines = [_run_line(run.name, run, diagnosis), *_note_lines(run_notes(run, diagnosis))]
+    for cause in causes_to_show(diagnosis.causes):
+        lines += _cause_lines(cause, describe(run, cause).summary, rows(run, cause))
+    _print(console, lines, diagnosis)
+
+
+def show_shared(console: Console, diagnosis: SharedDiagnosis) -> None:
+    """Print a line and the notes for each run, and then each cause once."""
+    lines = []
+    names = names_of(diagnosis.by_run)
+    for run, own in diagnosis.by_run.items():
+        lines += [_run_line(names[run.path], run, own), *_note_lines(own_notes(run, own))]
+    if notes := shared_notes(diagnosis):
+        lines += [Text(), *_note_lines(notes)]
+    for shared in causes_to_show(diagnosis.causes):
+        lines += _cause_lines(shared, describe(*shared.largest).summary, shared_rows(shared))
+    _print(console, lines, diagnosis)
+
+
+def quantum_as_json(quantum: FailedQuantum) -> dict[str, Any]:
+    """Return a failed quantum with the keys that the manual lists."""
+    return {
+        "task": quantum.task,
+        "data_id": dict(quantum.data_id.items()),
+        "exception": quantum.exception,
+        "message": quantum.message,
+    }
+
+
+def _job_as_json(job: CauseJob) -> dict[str, Any]:
+    quanta = list(map(quantum_as_json, job.quanta))
+    return {"name": job.name, "id": job.id, "data_id": job.data_id, "quanta": quanta}
+
+
+def _identity_as_json(cause: Cause) -> dict[str, Any]:
+    return {
+        "number": cause.number,
+        "kind": cause.kind.value,
+        "task": getattr(cause.finding, "task", None),
+        "exception": getattr(cause.finding, "exception", None) or None,
+    }
+
+
+def _cause_as_json(run: Run, cause: Cause) -> dict[str, Any]:
+    words = describe(run, cause)
+    return {
+        **_identity_as_json(cause),
+        "summary": words.summary,
+        "count": cause.count,
+        "is_estimate": cause.is_estimate,
+        "labels": dict(cause.labels),
+        "overlap": cause.overlap,
+        "skipped": cause.skipped,
+        "quantum_count": _count_quanta(cause),
+        "examples": list(map(_job_as_json, cause.jobs[:_EXAMPLES])),
+        "output_file": str(cause.output_file) if cause.output_file else None,
+        "last_lines": cause.last_lines,
+        "pruned": cause.pruned,
+        "memory_tried": dict(cause.memory_tried),
+        "advice": words.advice,
+    }
+
+
+def as_json(run: Run, diagnosis: Diagnosis) -> dict[str, Any]:
+    """Return a diagnosis with the keys that the manual lists."""
+    return {
+        "run": run.name,
+        "path": str(run.path),
+        "state": run.state.name,
+        "counts": {state.name: count for state, count in diagnosis.counts.items()},
+        "causes": [_cause_as_json(run, cause) for cause in diagnosis.causes],
+        "jobs_with_several_causes": diagnosis.jobs_with_several_causes,
+        "notes": run_notes(run, diagnosis),
+    }
+
+
+def shared_cause_as_json(shared: SharedCause) -> dict[str, Any]:
+    """Return a cause of several runs. Its details are in the JSON of each run, under the same number."""
+    run, cause = shared.largest
+    return {
+        **_identity_as_json(cause),
+        "summary": describe(run, cause).summary,
+        "count": shared.count,
+        "is_estimate": shared.is_estimate,
+        "labels": dict(shared.labels),
+        "runs": [
+            {"run": run.name, "path": str(run.path), "count": cause.count}
+            for run, cause in shared.by_run.items()
+        ],
+    }

@@ -1,0 +1,1 @@
+"""Changing the files of a run that has been submitted."""

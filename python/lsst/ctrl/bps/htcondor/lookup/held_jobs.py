@@ -1,0 +1,97 @@
+"""Telling a held job that is about to be released from one that needs a person.
+
+Campaign tools call a person for any HELD job, so the first kind is reported as
+PENDING. A job's submit file says whether it releases itself, but a site can
+overrule that, and only the schedd knows. Nor does any file say whether a hold
+ended a trial with less memory than the user asks for, which is always retried.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+
+from lsst.ctrl.bps import WmsStates
+
+from .. import conventions, expressions
+from ..dag.learning_plan import LEARNING_PLAN
+from ..errors import PluginError
+from ..pool.schedd import Ad, job_id
+from ..pool.session import Session
+from ..rundir.run import Job, Obstacle, Run
+from . import constraints, job_ads
+from .run_lookup import schedd_for_a_quick_look
+
+HOLD_ATTRIBUTES = ("ClusterId", "ProcId", "JobStatus", "NumHolds", "PeriodicRelease", "PeriodicRemove")
+"""What `obstacle_to_release` needs of a job's ad, with the expressions evaluated."""
+
+# A schedd applies its jobs' rules every 20 minutes at the least.
+_OVERDUE_SECONDS = 3600
+
+
+def obstacle_to_release(ad: Ad, release_limit: int | None) -> Obstacle | None:
+    """Return why a held job stays held, or `None` if its own rules are about to end the hold."""
+    if ad.get("PeriodicRemove") is True:
+        return None
+    if ad.get("PeriodicRelease") is not True:
+        return Obstacle.POLICY_REPLACED
+    if release_limit is not None and ad.get("NumHolds", 0) >= release_limit:
+        return Obstacle.RELEASE_LIMIT
+    return None
+
+
+def _ask_schedd(run: Run) -> dict[str, Obstacle]:
+    """Return the held jobs of a run that will stay held, by id."""
+    held = expressions.all_of(constraints.in_directory(run.path), f"JobStatus == {job_ads.HELD}")
+    with Session() as session:
+        schedd = schedd_for_a_quick_look(session, run.status)
+        ads = schedd.query(held, HOLD_ATTRIBUTES)
+        limit = schedd.release_limit() if ads else None
+    obstacles = {job_id(ad): obstacle_to_release(ad, limit) for ad in ads}
+    return {key: obstacle for key, obstacle in obstacles.items() if obstacle}
+
+
+def _may_be_held_in_trial(run: Run) -> list[Job]:
+    """Return the jobs that count as HELD, but whose hold may have ended a trial."""
+    if not (run.path / LEARNING_PLAN).exists():
+        return []
+    held = WmsStates.HELD
+    return [
+        job
+        for job in run.jobs
+        if job.state is held and job.hold and job.hold.code not in conventions.PERSON_HOLDS
+    ]
+
+
+def confirm_releases(run: Run) -> Run:
+    """Return a run in which the jobs that nobody will release are HELD, and other held jobs are PENDING.
+
+    The schedd is asked only if the run is live and a job may be waiting for a release.
+    """
+    if not run.status.is_live:
+        return run
+    pending = WmsStates.PENDING
+    waiting = [job for job in run.jobs if job.state is pending and job.hold]
+    in_doubt = _may_be_held_in_trial(run)
+    if not waiting and not in_doubt:
+        return run
+
+    try:
+        obstacles = _ask_schedd(run)
+    except PluginError:
+        if waiting and run.quiet_seconds < _OVERDUE_SECONDS:
+            warning = (
+                f"{len(waiting)} held jobs count as PENDING, because their own rules release them."
+                " The schedd could not be asked whether the site's rules allow that."
+            )
+            return dataclasses.replace(run, warnings=(*run.warnings, warning))
+        obstacles = {job.id: Obstacle.OVERDUE for job in waiting}
+        in_doubt = []
+
+    stuck = [job for job in waiting if job.id in obstacles]
+    changed = {id(job): dataclasses.replace(job, state=WmsStates.HELD) for job in stuck}
+    changed |= {
+        id(job): dataclasses.replace(job, state=pending) for job in in_doubt if job.id not in obstacles
+    }
+    if not changed:
+        return run
+    return dataclasses.replace(run.with_jobs(changed), obstacles={job.id: obstacles[job.id] for job in stuck})

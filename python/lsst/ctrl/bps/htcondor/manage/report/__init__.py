@@ -1,0 +1,1 @@
+"""``bps report`` and ``bps status``."""

@@ -1,0 +1,1 @@
+"""Learning a label's first memory request from the jobs that have ended."""

@@ -1,0 +1,135 @@
+"""What earlier runs measured, and the request with which it lets a label begin."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from ...dag.learning_plan import LearningLabel, read_learning_plan
+from ...errors import PluginError
+from ...garbage_collection import in_bulk
+from ...rundir.many_runs.copies import leave_out_copies, merge_branches
+from ...rundir.reader import RunReader
+from ...rundir.run import Job, Run
+from .evidence import MemoryEvidence, evidence_for_next_run, in_proportion, observation_of
+from .model import MemoryModel
+
+WIDE_MARGIN = 2.0
+"""The factor above the highest need, for a label whose jobs are too few to show how much they vary."""
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class EarlierRuns:
+    """What the runs of ``learnMemoryFrom`` say."""
+
+    by_label: Mapping[str, MemoryEvidence]
+    as_if_largest: Mapping[str, MemoryEvidence]
+    """The same, for a label whose jobs ask for different amounts and are all changed by one factor.
+
+    A job that asked for half of its label's largest request and used 300 MiB counts as using 600.
+    """
+
+    warnings: tuple[str, ...]
+    """What could not be read, and so taught nothing."""
+
+
+def jobs_by_label_and_run(runs: Iterable[Run]) -> dict[str, list[list[Job]]]:
+    """Return for each label, in the order of the pipeline, its jobs in each run that has it."""
+    by_label: dict[str, list[list[Job]]] = {}
+    for run in merge_branches(runs):
+        for label, jobs in run.jobs_by_label().items():
+            by_label.setdefault(label, []).append(jobs)
+    return by_label
+
+
+def _as_if_largest(jobs: list[Job], plan: LearningLabel | None) -> list[Job]:
+    """Return a label's jobs in one run, with their sizes in proportion to its largest request."""
+    if plan is not None:  # The label learned, so its first tries do not show what the user asked for.
+        return [in_proportion(job, plan.request / plan.request_of(job.node.node)) for job in jobs]
+    largest = max((job.tries[0].request or 0 for job in jobs if job.tries), default=0)
+    scaled = []
+    for job in jobs:
+        asked = job.tries[0].memory if job.tries else None
+        scaled.append(in_proportion(job, largest / asked) if asked and asked < largest else job)
+    return scaled
+
+
+def _evidence_as_if_largest(
+    runs: Iterable[Run], plans: Mapping[Path, Mapping[str, LearningLabel]]
+) -> dict[str, MemoryEvidence]:
+    by_label: dict[str, list[list[Job]]] = {}
+    for run in merge_branches(runs):
+        for label, jobs in run.jobs_by_label().items():
+            by_label.setdefault(label, []).append(_as_if_largest(jobs, plans[run.path].get(label)))
+    return {label: evidence_for_next_run(jobs_by_run) for label, jobs_by_run in by_label.items()}
+
+
+@in_bulk()
+def read_earlier_runs(directories: Iterable[str | os.PathLike[str]]) -> EarlierRuns:
+    """Read run directories, in any order. One that cannot be read gives a warning, and never an error."""
+    runs: dict[Path, Run] = {}  # Counting a run twice would make its few jobs look like many.
+    plans: dict[Path, Mapping[str, LearningLabel]] = {}
+    warnings = []
+    for directory in directories:
+        try:
+            run = RunReader(os.fspath(directory), with_tries=True).read()
+            plan = read_learning_plan(run.path)
+        except (PluginError, OSError, ValueError) as error:
+            warnings.append(f"learnMemoryFrom: nothing is learned from {directory}. {error}")
+            continue
+        if run.path in runs:
+            continue
+        runs[run.path] = run
+        plans[run.path] = plan.labels if plan else {}
+        warnings += [f"learnMemoryFrom: {warning}" for warning in run.warnings]
+        if not any(observation_of(each) for job in run.jobs for each in job.tries):
+            warnings.append(
+                f"learnMemoryFrom: nothing is learned from {directory}."
+                " None of its jobs succeeded and ran long enough to be measured."
+            )
+    roots, about_copies = leave_out_copies(list(runs))
+    warnings += [f"learnMemoryFrom: {note}" for note in about_copies]
+    distinct = [runs[root] for root in roots]
+    by_label = jobs_by_label_and_run(distinct)
+    evidence = {label: evidence_for_next_run(jobs_by_run) for label, jobs_by_run in by_label.items()}
+    return EarlierRuns(evidence, _evidence_as_if_largest(distinct, plans), tuple(warnings))
+
+
+def model_after(evidence: MemoryEvidence, request: int, multiplier: float | None, limit: int) -> MemoryModel:
+    """Return a model that has been told of all the observations."""
+    model = MemoryModel(request, multiplier, limit)
+    for observation in evidence.observations:
+        model.observe(*observation)
+    return model
+
+
+def request_from_few_jobs(
+    evidence: MemoryEvidence, request: int, multiplier: float | None, limit: int
+) -> int:
+    """Return a request in MiB from jobs that are too few for the model, as in a label of one job.
+
+    It is a wide margin above the highest need. A request that is already
+    between that need and the margin stays as it is.
+    """
+    request = min(request, limit)
+    if not evidence.observations:
+        return request
+    highest = max(evidence.observations, key=lambda each: (each.memory, each.killed))
+    with_margin = min(math.ceil(highest.memory * WIDE_MARGIN), limit)
+    if request <= highest.memory:
+        return with_margin
+    # A kill gives no upper bound, and a few jobs cannot speak for others that were not measured.
+    is_known = evidence.is_complete and not highest.killed
+    has_ladder = multiplier is not None and multiplier > 1
+    return min(request, with_margin) if is_known and has_ladder else request
+
+
+def starting_request(evidence: MemoryEvidence, request: int, multiplier: float | None, limit: int) -> int:
+    """Return a label's first request in MiB, given what earlier runs measured and what the user asks for."""
+    model = model_after(evidence, request, multiplier, limit)
+    if model.has_enough_data:
+        return model.request()
+    return request_from_few_jobs(evidence, request, multiplier, limit)

@@ -1,0 +1,1 @@
+"""The files that DAGMan reads and writes, apart from its event logs."""

@@ -1,0 +1,237 @@
+"""Reading DAG files and rescue files."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import functools
+import json
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+from ... import conventions
+from ...files import open_text
+from ...summaries import unpack_counts
+from ..layout import rescue_files
+from .amendments import ADDED_MARK, AMENDMENTS_MARK, REPLACED_MARK, Amendments, Edge
+
+_NODE = re.compile(
+    r'(JOB|NODE|FINAL|SERVICE|SUBDAG EXTERNAL)\s+(\S+)\s+("[^"]*"|\S+)(?:\s+DIR\s+("[^"]*"|\S+))?'
+)
+_ATTRIBUTE = re.compile(r'SET_JOB_ATTR\s+(\w+)\s*=\s*"(.*)"\s*')
+
+# What follows one of these marks is no part of the workflow.
+_END_MARKS = (conventions.RESTART_MARK, ADDED_MARK)
+
+
+class Kind(enum.Enum):
+    """What a node is for."""
+
+    PAYLOAD = enum.auto()
+    FINAL = enum.auto()
+    SERVICE = enum.auto()
+    SUBDAG = enum.auto()
+    PLUMBING = enum.auto()
+
+
+PAYLOAD_KINDS = (Kind.PAYLOAD, Kind.FINAL)
+_KINDS = {"FINAL": Kind.FINAL, "SERVICE": Kind.SERVICE, "SUBDAG EXTERNAL": Kind.SUBDAG}
+
+
+@functools.lru_cache(maxsize=4096)
+def _resolved(directory: str, file: str) -> Path:
+    """Return one path for all the nodes that share a submit file, as making one is slow."""
+    return Path(os.path.normpath(os.path.join(directory, file)))
+
+
+@dataclasses.dataclass(slots=True)
+class Node:
+    """A node of a DAG. Not frozen, which would make it slow to build."""
+
+    node: str
+    name: str
+    """The job's own name, which DAGMan may not be able to take."""
+
+    label: str
+    kind: Kind
+    file: str
+    """Its submit file or DAG file, relative to `directory`."""
+
+    directory: str
+    """Where DAGMan submits it from; absolute."""
+
+    is_skipped: bool = False
+    """Whether ``bps-htcondor skip`` has given up on its job."""
+
+    @property
+    def path(self) -> Path:
+        """Its submit file or DAG file."""
+        return _resolved(self.directory, self.file)
+
+    @property
+    def is_final(self) -> bool:
+        """Whether it runs last, and in every attempt."""
+        return self.kind is Kind.FINAL
+
+    @property
+    def output_directory(self) -> str:
+        """Where its ``.out`` and ``.log`` files are."""
+        # Old runs have no DIR, and keep all of a job's files together.
+        return str(self.path.parent) if self.file.startswith("jobs/") else self.directory
+
+
+@dataclasses.dataclass(slots=True)
+class DagFile:
+    """What a DAG file declares, apart from its edges."""
+
+    path: Path
+    is_ours: bool = False
+    nodes: list[Node] = dataclasses.field(default_factory=list)
+    attrs: dict[str, str] = dataclasses.field(default_factory=dict)
+    with_post: set[str] = dataclasses.field(default_factory=set)
+    amendments: Amendments = dataclasses.field(default_factory=Amendments)
+
+    def declared_edges(self) -> Iterator[Edge]:
+        """Yield each ``PARENT`` line that the workflow was written with."""
+        starts = ("PARENT ", f"{REPLACED_MARK}PARENT ")
+        with open_text(self.path) as stream:
+            for line in stream:
+                if line.startswith(starts):
+                    yield parse_edge(line)
+                elif line.startswith(_END_MARKS):
+                    return
+
+    def edges(self) -> Iterator[Edge]:
+        """Yield the workflow's edges, led around the jobs whose dependants run without them."""
+        if self.amendments.cut or self.amendments.bridges:
+            return self.amendments.applied_to(self.declared_edges())
+        return self.declared_edges()
+
+
+def parse_edge(line: str) -> Edge:
+    """Return the nodes of a ``PARENT`` line."""
+    parents, _, children = line.partition("PARENT ")[2].partition(" CHILD ")
+    return parents.split(), children.split()
+
+
+def submit_paths(nodes: Iterable[Node]) -> list[Path]:
+    """Return the distinct submit files of many nodes."""
+    return sorted({node.path for node in nodes})
+
+
+def summary_counts(attrs: Mapping[str, object]) -> dict[str, int]:
+    """Return the number of jobs by label that a run's attributes declare."""
+    summary = attrs.get("bps_job_summary") or attrs.get("bps_run_summary") or ""
+    return {label: count for label, count in unpack_counts(str(summary)).items() if count}
+
+
+def _label_by_directory(dag: Path, directory: str, labels: list[str]) -> str:
+    """Return the label in a path such as ``jobs/isr/r/1234``, or "" if none is there."""
+    relative = os.path.relpath(dag.parent / directory, dag.parent)
+    below_jobs = relative.lstrip("./").split("/")[1:]
+    if not labels:
+        return below_jobs[0] if below_jobs else ""
+    return next((part for part in below_jobs if part in labels), "")
+
+
+def _guess_labels(dag: DagFile) -> None:
+    """Label the nodes of a DAG that the published plugin wrote, by their directories or names."""
+    longest_first = sorted(summary_counts(dag.attrs), key=len, reverse=True)
+    by_directory: dict[str, str] = {}
+    for node in dag.nodes:
+        directory = os.path.dirname(node.file) if node.file.startswith("jobs/") else node.directory
+        if directory not in by_directory:
+            by_directory[directory] = _label_by_directory(dag.path, directory, longest_first)
+        node.label = by_directory[directory]
+        if not node.label:
+            node.label = next((label for label in longest_first if label in node.name), node.name)
+
+
+class _DagParser:
+    """Builds a `DagFile` from its lines."""
+
+    def __init__(self, path: Path) -> None:
+        self.dag = DagFile(path)
+        self._label = ""
+        self._next_name = ""
+        # Many nodes have the same file and directory. These keep one copy of each.
+        self._places: dict[tuple[str, str], tuple[str, str]] = {}
+
+    def read(self, lines: Iterable[str]) -> None:
+        """Take in all lines up to the edges. A last line without a line break is cut off, and left out."""
+        payload = Kind.PAYLOAD
+        for line in lines:
+            first = line[0]  # Testing one character first saves a third of the time.
+            if first == "V" or line[-1] != "\n":
+                continue
+            if first == "J" and len(parts := line.split('"')) == 5:  # JOB node "file" DIR "directory"
+                self._add_node(payload, parts[0][4:-1], parts[1], parts[3])
+            elif line.startswith("PARENT "):
+                if self.dag.is_ours:  # We write the edges last.
+                    return
+            elif line.startswith(_END_MARKS):
+                return
+            else:
+                self._read_other(line.removeprefix(REPLACED_MARK))
+
+    def _read_other(self, line: str) -> None:
+        keyword, _, rest = line.partition(" ")
+        if node := _NODE.match(line):
+            kind = _KINDS.get(node[1], Kind.PAYLOAD)
+            self._add_node(kind, node[2], node[3].strip('"'), (node[4] or "").strip('"'))
+        elif keyword == conventions.LABEL_MARK:
+            self._label = json.loads(rest)
+        elif keyword == conventions.NAME_MARK:
+            self._next_name = json.loads(rest)
+        elif keyword == conventions.FORMAT_MARK:
+            self.dag.is_ours = True
+        elif keyword == AMENDMENTS_MARK:
+            self.dag.amendments = Amendments.from_json(rest)
+        elif keyword == "SCRIPT" and rest.startswith("POST "):
+            self.dag.with_post.add(rest.split()[1])
+        elif attribute := _ATTRIBUTE.fullmatch(line):
+            self.dag.attrs[attribute[1]] = attribute[2].replace('\\"', '"').replace("$(DOLLAR)", "$")
+
+    def _add_node(self, kind: Kind, node: str, file: str, directory: str) -> None:
+        is_plumbing = node.startswith(conventions.PLUMBING_PREFIX) or (
+            not directory and node == "placeholder"
+        )
+        if is_plumbing and kind is Kind.PAYLOAD:
+            kind = Kind.PLUMBING
+        place = self._places.get((file, directory))
+        if place is None:
+            absolute = os.path.normpath(os.path.join(self.dag.path.parent, directory))
+            place = self._places[file, directory] = sys.intern(file), sys.intern(absolute)
+        self.dag.nodes.append(Node(node, self._next_name or node, self._label, kind, place[0], place[1]))
+        self._next_name = ""
+
+
+def is_our_dag(path: Path) -> bool:
+    """Say whether this plugin wrote a DAG file."""
+    with open_text(path) as stream:
+        return stream.readline().startswith(conventions.FORMAT_MARK)
+
+
+def read_dag(path: Path) -> DagFile:
+    """Read a DAG file, as far as it goes."""
+    parser = _DagParser(path)
+    with open_text(path) as stream:
+        parser.read(stream)
+    if not parser.dag.is_ours:
+        _guess_labels(parser.dag)
+    if skipped := parser.dag.amendments.skipped:
+        for node in parser.dag.nodes:
+            node.is_skipped = node.node in skipped
+    return parser.dag
+
+
+def read_rescued(dag: Path) -> set[str]:
+    """Return the nodes that the newest rescue file marks as done."""
+    try:
+        with open_text(rescue_files(dag)[-1]) as stream:
+            return {line[5:].strip() for line in stream if line.startswith("DONE ") and line[-1] == "\n"}
+    except (OSError, IndexError):
+        return set()

@@ -1,0 +1,1 @@
+"""Event logs: the one parser, and the one fold of events into jobs and their tries."""

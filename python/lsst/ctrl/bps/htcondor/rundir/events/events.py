@@ -1,0 +1,301 @@
+"""What can happen to a job, as typed events.
+
+The events are not frozen, only because a large run has millions of them and
+frozen records are slow to build.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import re
+import signal
+
+from ... import conventions
+from ...text import mask_passwords
+
+JobKey = int | tuple[int, int, int]
+"""A job's cluster, proc and subproc. Nearly always the last two are 0, and then it is just the cluster."""
+
+# The reason that the ladder gives for its own hold, in every format of the run directory.
+# An event has no other field that could carry the exit and the request.
+_EXIT_IN_REASON = re.compile(r"signal (\d{1,9})|code \(?(\d{1,9})")
+_REQUEST_IN_REASON = re.compile(r"its (\d{1,10}) MiB")
+
+_MEMORY_WORDS = re.compile(r"memory|ResidentSetSize|\b(?:mem|ram|rss|oom)\b", re.IGNORECASE)
+_HOLDS_BY_A_RULE = (3, 21, 26)  # The job's own rule, the machine's, and the site's.
+
+_REMOVED_WITH_THE_RUN = re.compile(
+    r"DAG [A-Z]\w+:|Removed by DAGMan|(?:Startup|Node) Error:|removed because <OtherJobRemove"
+)
+_BY_OWN_POLICY = re.compile(r"The job attribute \w+ expression")
+# The schedd adds the user's name to any reason that a person gives. A site's rule may give any text.
+_BY_A_PERSON = "(by user "
+
+
+def job_key(cluster: int, proc: int, subproc: int) -> JobKey:
+    """Return the key of a job."""
+    return (cluster, proc, subproc) if proc or subproc else cluster
+
+
+def job_id(key: JobKey) -> str:
+    """Return a job's id as ``cluster.proc``."""
+    return f"{key}.0" if isinstance(key, int) else f"{key[0]}.{key[1]}"
+
+
+def cluster_of(key: JobKey) -> int:
+    """Return the first part of a job's id. It is not positive if DAGMan made the id up."""
+    return key if isinstance(key, int) else key[0]
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Exit:
+    """How a process ended."""
+
+    code: int
+    """Its exit code, or the number of the signal that killed it."""
+
+    by_signal: bool = False
+
+    @property
+    def is_success(self) -> bool:
+        """Whether it exited with 0."""
+        return self.code == 0 and not self.by_signal
+
+    @property
+    def is_sigterm(self) -> bool:
+        """Whether it was told to stop, as each job of a glidein is when Slurm cancels that."""
+        return self.code == (signal.SIGTERM if self.by_signal else 128 + signal.SIGTERM)
+
+
+SUCCESS = Exit(0)
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Hold:
+    """Why a job was held."""
+
+    code: int
+    subcode: int
+    reason: str
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "reason", mask_passwords(self.reason))  # A failed transfer quotes its URL.
+
+    @property
+    def moves_ladder(self) -> bool:
+        """Whether the memory ladder gives the job more memory after this hold."""
+        # Before HTCondor 24.0.12, only the reason tells a disk hold from a memory hold.
+        is_for_disk = self.subcode == 0 and "request_disk" in self.reason
+        return (self.code, self.subcode) in conventions.MEMORY_HOLDS and not is_for_disk
+
+    @property
+    def exit(self) -> Exit | None:
+        """How the job ended, if the ladder held it for the way in which it ended."""
+        if (self.code, self.subcode) != conventions.SIGNAL_HOLD:
+            return None
+        match = _EXIT_IN_REASON.search(self.reason)
+        if match is None:
+            return None
+        return Exit(int(match[1]), by_signal=True) if match[1] else Exit(int(match[2]))
+
+    @property
+    def request(self) -> int | None:
+        """The MiB that the job had asked for, if the ladder's own reason states it."""
+        match = _REQUEST_IN_REASON.search(self.reason) if self.moves_ladder else None
+        return int(match[1]) if match else None
+
+    @property
+    def is_crash(self) -> bool:
+        """Whether the job died of a signal other than SIGKILL, which is the one for want of memory."""
+        ending = self.exit
+        # A shell reports signal N as the exit code 128 + N.
+        return ending is not None and ending.code % 128 != signal.SIGKILL
+
+    @property
+    def is_out_of_memory(self) -> bool:
+        """Whether this hold is evidence that the job needs more memory."""
+        return self.moves_ladder and not self.is_crash
+
+    @property
+    def is_pause(self) -> bool:
+        """Whether ``bps-htcondor pause`` made this hold."""
+        return self.reason.startswith(conventions.PAUSE_REASON)
+
+    @property
+    def looks_like_memory(self) -> bool:
+        """Whether a rule that the ladder does not know held the job, with words about memory."""
+        if self.moves_ladder or self.code not in _HOLDS_BY_A_RULE:
+            return False
+        return bool(_MEMORY_WORDS.search(self.reason))
+
+
+class Remover(enum.Enum):
+    """Who removed a job from the queue."""
+
+    PERSON = enum.auto()
+    RUN = enum.auto()
+    """DAGMan, or the schedd on its behalf, because the run was ending."""
+
+    OWN_POLICY = enum.auto()
+    """An expression in the job's ad, as when its retries are used up."""
+
+    SITE_POLICY = enum.auto()
+    """A rule of the pool, such as ``SYSTEM_PERIODIC_REMOVE``."""
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Removal:
+    """Why a job was removed."""
+
+    reason: str
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "reason", mask_passwords(self.reason))
+
+    @property
+    def remover(self) -> Remover:
+        """Who removed it."""
+        if _REMOVED_WITH_THE_RUN.match(self.reason):
+            return Remover.RUN
+        if _BY_OWN_POLICY.match(self.reason):
+            return Remover.OWN_POLICY
+        if not self.reason or _BY_A_PERSON in self.reason:
+            return Remover.PERSON
+        return Remover.SITE_POLICY
+
+    @property
+    def is_by_policy(self) -> bool:
+        """Whether a rule removed the job, which makes it a failure and not a cancel."""
+        return self.remover in (Remover.OWN_POLICY, Remover.SITE_POLICY)
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Release:
+    """Why a job's hold ended."""
+
+    reason: str
+
+    @property
+    def is_by_site(self) -> bool:
+        """Whether a rule of the pool released the job. The schedd tries the job's own rule first."""
+        if not self.reason or _BY_OWN_POLICY.match(self.reason):
+            return False
+        return _BY_A_PERSON not in self.reason
+
+
+@dataclasses.dataclass(slots=True)
+class Resources:
+    """What a try asked for and used. Memory is in MiB, and `None` means that the log does not say."""
+
+    request: int | None = None
+    peak: int | None = None
+    cpus: int | None = None
+    cpu_seconds: float | None = None
+
+
+# A parser that is asked for states alone leaves out `time`, `machine`, the slot's size and `resources`.
+
+
+@dataclasses.dataclass(slots=True)
+class Submitted:
+    """The job entered the queue."""
+
+    job: JobKey
+    node: str
+    """Empty if the event names no DAG node."""
+
+    time: float = 0.0
+
+
+@dataclasses.dataclass(slots=True)
+class Started:
+    """A try began."""
+
+    job: JobKey
+    time: float = 0.0
+    machine: str = ""
+    slot_memory: int | None = None
+    slot_cpus: int = 1
+
+
+@dataclasses.dataclass(slots=True)
+class Ended:
+    """The job's last try ended, and the job left the queue."""
+
+    job: JobKey
+    exit: Exit
+    time: float = 0.0
+    resources: Resources | None = None
+
+
+@dataclasses.dataclass(slots=True)
+class Interrupted:
+    """A try ended and the job stays in the queue: it was evicted, or it failed and will be retried."""
+
+    job: JobKey
+    exit: Exit | None
+    failed_transfer: Hold | None
+    """Since HTCondor 25.8.2, some failed transfers are evictions. They have the codes of a hold."""
+
+    time: float = 0.0
+    resources: Resources | None = None
+    is_fault: bool = False
+    """Whether the machine failed to start the job or was lost, which an eviction is not."""
+
+
+@dataclasses.dataclass(slots=True)
+class Held:
+    """The job was put on hold."""
+
+    job: JobKey
+    hold: Hold
+    time: float = 0.0
+
+
+@dataclasses.dataclass(slots=True)
+class Released:
+    """The job's hold ended."""
+
+    job: JobKey
+    release: Release
+    time: float = 0.0
+
+
+@dataclasses.dataclass(slots=True)
+class Removed:
+    """The job was taken out of the queue."""
+
+    job: JobKey
+    removal: Removal
+    time: float = 0.0
+
+
+@dataclasses.dataclass(slots=True)
+class PostEnded:
+    """The POST script of a node ended."""
+
+    job: JobKey
+    node: str
+    exit: Exit
+    time: float = 0.0
+
+
+@dataclasses.dataclass(slots=True)
+class Skipped:
+    """The PRE script of a node told DAGMan to skip it."""
+
+    job: JobKey
+    node: str
+
+
+@dataclasses.dataclass(slots=True)
+class Unreadable:
+    """Something happened to the job, in words that we do not understand."""
+
+    job: JobKey
+
+
+Event = (
+    Submitted | Started | Ended | Interrupted | Held | Released | Removed | PostEnded | Skipped | Unreadable
+)

@@ -1,0 +1,1 @@
+"""``journal.jsonl``, and each kind of entry in it."""

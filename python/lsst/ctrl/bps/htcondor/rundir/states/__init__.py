@@ -1,0 +1,1 @@
+"""Where the states of a run and of its jobs are decided."""

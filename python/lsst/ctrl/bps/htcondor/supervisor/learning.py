@@ -1,0 +1,182 @@
+"""The program of the learning job: ``python -m lsst.ctrl.bps.htcondor.supervisor.learning RUN_DIRECTORY``.
+
+At each look it reads what is new in the run's logs, and decides about each
+label. A decision goes to the journal first, then to the label's file, and then
+to the queue. The job keeps nothing that it cannot read again, so after a
+restart it goes on from the tries of all attempts and from the journal.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import logging
+import sys
+import time
+from pathlib import Path
+
+from ..dag.learning_plan import LearningLabel, read_learning_plan
+from ..edits.learned_requests import read_site_rules, set_for_future_jobs, set_for_queued_jobs
+from ..errors import PluginError
+from ..lookup.lock import locked_if_free
+from ..lookup.run_lookup import FoundRun, home_schedd
+from ..memory.learning.next_decision import Findings, SiteRules, decide, examine
+from ..pool.session import Session
+from ..rundir.events.job_records import SUCCEEDED
+from ..rundir.events.try_follower import TryFollower
+from ..rundir.journal.learn_entries import Decision, append_decision, read_decisions
+from ..rundir.journal.tune_entries import read_tunings
+from ..rundir.layout import find_layout
+from ..rundir.run import Job
+from ..rundir.states.run_status import read_status
+
+_LOG = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_LOOKS_FOR_A_PLAN = 5
+_MOST_FAULTS_IN_A_ROW = 30
+
+# A machine whose own rule looks at the request may not give a job all the memory that it has.
+_SLOTS_FOR_ANY_SIZE = 'SlotType =!= "Dynamic" && regexp("RequestMemory", unparse(Start), "i") =!= true'
+
+
+def _largest_machine(session: Session, jobs: list[Job]) -> int:
+    """Return the most memory that one of the machines has on which some jobs have run, or 0."""
+    used = {each.machine for job in jobs for each in job.tries}
+    sizes: dict[str, int] = {}
+    for slot in session.slots(_SLOTS_FOR_ANY_SIZE, ["Machine", "TotalSlotMemory"]):
+        machine, size = slot.get("Machine"), int(slot.get("TotalSlotMemory", 0))
+        if machine in used:
+            # A machine may hold the glideins of several people, and the log does not say which was ours.
+            sizes[machine] = min(size, sizes.get(machine, size))
+    return max(sizes.values(), default=0)
+
+
+def _progress(jobs: list[Job]) -> tuple[int, int, int]:
+    """Return counts that change whenever some jobs have something new to teach."""
+    tries = [each for job in jobs for each in job.tries]
+    return len(tries), sum(each.end is not None for each in tries), sum(bool(each.hold) for each in tries)
+
+
+class Learner:
+    """Follows one run.
+
+    Parameters
+    ----------
+    root : `pathlib.Path`
+        The run directory.
+    labels : `dict` [`str`, `LearningLabel`]
+        The labels to follow.
+    """
+
+    def __init__(self, root: Path, labels: dict[str, LearningLabel]) -> None:
+        self._root = root
+        self._labels = labels
+        self._follower = TryFollower()
+        self._site: SiteRules | None = None
+        self._examined: dict[str, tuple[int, int, int]] = {}
+        self._latest = {each.label: each for each in read_decisions(root).changes if each.label in labels}
+        # The labels whose latest decision may have reached only the journal.
+        self._owed = set(self._latest)
+
+    def look(self) -> bool:
+        """Read the run, and make the changes that are due. Return whether the run goes on."""
+        layout = find_layout(self._root)
+        run = FoundRun(layout.root, read_status(layout))
+        if run.status.is_over:
+            return False
+        tuned, _ = read_tunings(self._root)
+        for label, jobs in self._follower.jobs_by_label(layout).items():
+            if label not in self._labels or label in tuned:
+                continue
+            if any(job.state is not SUCCEEDED for job in jobs):
+                with Session() as session:  # Its deadline begins now, and its worker starts only if needed.
+                    self._look_at_label(session, run, label, jobs)
+        return True
+
+    def _look_at_label(self, session: Session, run: FoundRun, label: str, jobs: list[Job]) -> None:
+        progress = _progress(jobs)
+        decision = None
+        if progress != self._examined.get(label):
+            with session.off_the_clock():
+                findings = examine(self._labels[label], jobs)
+            decision = self._decide(session, run, label, jobs, findings)
+        if decision or label in self._owed:
+            if not self._change_files(label, decision):
+                return  # A person's command is at work. There is time at the next look.
+            memory = self._latest[label].memory
+            schedd = home_schedd(session, run)
+            edited = set_for_queued_jobs(schedd, self._root, label, self._labels[label], memory)
+            self._owed.discard(label)
+            _LOG.info("Jobs of %s now begin with %d MiB. %d queued jobs were changed.", label, memory, edited)
+        self._examined[label] = progress
+
+    def _decide(
+        self, session: Session, run: FoundRun, label: str, jobs: list[Job], findings: Findings
+    ) -> Decision | None:
+        """Return a label's next decision. The daemons are asked only for what may change it."""
+        plan, latest = self._labels[label], self._latest.get(label)
+        if latest is None and findings.wanted == plan.request:
+            return None
+        if self._site is None:
+            self._site = read_site_rules(home_schedd(session, run))
+        if findings.wanted > max(findings.known_to_fit, plan.request):
+            fits = max(findings.known_to_fit, _largest_machine(session, jobs))
+            findings = dataclasses.replace(findings, known_to_fit=fits)
+        return decide(label, plan, findings, self._site, latest)
+
+    def _change_files(self, label: str, decision: Decision | None) -> bool:
+        """Record a decision, and put the latest in its label's file. Return whether the lock was free."""
+        with locked_if_free(self._root) as is_locked:
+            if not is_locked:
+                return False
+            if decision:
+                append_decision(self._root, decision)
+                self._latest[label] = decision
+                self._owed.add(label)
+            set_for_future_jobs(self._root, self._labels[label], self._latest[label].memory)
+        return True
+
+
+def follow(root: Path) -> None:
+    """Learn until the run is over. DAGMan usually stops this job before that.
+
+    Raises
+    ------
+    PluginError, OSError
+        Raised if look after look fails. The job then ends, so that reports show it.
+    """
+    # In a batch submission, one of the run's own jobs writes the plan.
+    while (plan := read_learning_plan(root)) is None:
+        if FoundRun.at(root).status.is_over:
+            return
+        time.sleep(_SECONDS_BETWEEN_LOOKS_FOR_A_PLAN)
+
+    learner = Learner(root, {label: each for label, each in plan.labels.items() if each.is_live})
+    _LOG.info("Looking at %s every %d s.", root, plan.interval)
+    faults = 0
+    while True:
+        try:
+            if not learner.look():
+                return
+            faults = 0
+        except (PluginError, OSError) as error:
+            faults += 1
+            if faults >= _MOST_FAULTS_IN_A_ROW:
+                raise
+            _LOG.warning("This look failed, and the next will make up for it: %s", error)
+        time.sleep(plan.interval)
+
+
+def main(directory: str) -> int:
+    """Run the learning job, and return its exit code."""
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
+    root = Path(directory).resolve()
+    try:
+        follow(root)
+    except (PluginError, OSError) as error:
+        _LOG.error("Giving up, so the requests stay as they are: %s", error)
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1]))
