@@ -61,7 +61,9 @@ def check_version(pool, daemons, release):
         )
     # Ask the daemons that really run, and the DAGMan that a submission would find on PATH.
     for question in ("condor_status -schedd -af CondorVersion", "condor_dagman -version"):
-        answer = subprocess.run(question.split(), env=os.environ | pool.env, capture_output=True, text=True)
+        answer = subprocess.run(
+            question.split(), env=os.environ | pool.env, cwd=pool.directory, capture_output=True, text=True
+        )
         if f"CondorVersion: {dotted(version)} " not in answer.stdout:
             raise PluginError(f"Expected HTCondor {dotted(version)}, but `{question}` says: {answer.stdout}")
     return version

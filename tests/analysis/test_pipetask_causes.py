@@ -163,7 +163,7 @@ def test_options_and_stacks_make_no_difference_to_a_cause(made):
     assert {cause.kind for cause in diagnosis.causes} == {"exit"}
     assert diagnosis.causes[0].labels == {"oldest": 3, "newest": 3}
     assert diagnosis.jobs_with_several_causes == 6
-    assert diagnosis.causes[0].jobs[0].quanta[0] == analysis.findings.FailedQuantum(
+    assert diagnosis.causes[0].jobs[0].quanta[0] == analysis.FailedQuantum(
         "first",
         {
             **{"instrument": "Cam", "detector": 1, "exposure": 101},

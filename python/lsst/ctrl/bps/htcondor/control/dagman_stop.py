@@ -22,11 +22,11 @@ _WAIT = "Wait for the run to end, and then repeat this command."
 
 def dags_around(dag: Dag, jobs: Sequence[Job]) -> list[Dag]:
     """Return the DAGs that have any of some jobs, and those that they are in, the outer ones first."""
-    keys = set(map(id, jobs))
+    keys = {job.node.key for job in jobs}
 
     def search(outer: Dag) -> list[Dag]:
         below = [each for inner in outer.inner.values() for each in search(inner)]
-        return [outer, *below] if below or not keys.isdisjoint(map(id, outer.jobs)) else []
+        return [outer, *below] if below or any(job.node.key in keys for job in outer.jobs) else []
 
     return search(dag)
 

@@ -90,7 +90,7 @@ class _Planner:
         self._run = run
         self._request = request
         self._outlook = expected
-        self._selected = set(map(id, request.jobs))
+        self._selected = {job.node.key for job in request.jobs}
         self._stopped = {dag.file.path for dag in dags_around(run.top, request.jobs)}
         self.plans: Plans = {}
         self.to_go_on: list[Dag] = []
@@ -101,15 +101,15 @@ class _Planner:
 
     def _plan_jobs(self, dag: Dag, amendments: Amendments, has_stopped: bool, was_removed: bool) -> bool:
         """Amend a DAG for its own jobs. Return whether it has new work."""
-        selected = [job for job in dag.jobs if id(job) in self._selected]
+        selected = [job for job in dag.jobs if job.node.key in self._selected]
         has_work = bool(selected) and self._request.skip is not False
         if has_stopped:
             bar_unlogged_failures(dag, amendments)
         for job in dag.jobs if has_stopped and was_removed else ():
-            if job.node.kind is Kind.PAYLOAD and id(job) in self._outlook.unasked:
+            if job.node.kind is Kind.PAYLOAD and job.node.key in self._outlook.unasked:
                 amendments.barred[job.node.node] = standing_of(job)
         for job in dag.jobs if amendments.barred else ():
-            if job.state is WmsStates.PRUNED and id(job) in self._outlook.freed:
+            if job.state is WmsStates.PRUNED and job.node.key in self._outlook.freed:
                 has_work |= amendments.barred.pop(job.node.node, None) is not None
 
         if selected:
@@ -155,10 +155,10 @@ def carry_out(run: Run, request: Request, expected: Outlook) -> None:
 
     for dag in planner.to_reopen:
         reopen(run.layout, dag.file.path)
-    goes_on = {id(dag) for dag in (*planner.to_reopen, *planner.to_go_on)}
+    goes_on = {dag.file.path for dag in (*planner.to_reopen, *planner.to_go_on)}
     for dag in run.top.walk():
         amendments = planner.plans[dag.file.path]
-        if id(dag) in goes_on:
+        if dag.file.path in goes_on:
             forget_failures(run.layout, dag, _nodes_to_run(dag, amendments, request))
         write_amendments(dag.file, amendments)
 

@@ -102,10 +102,10 @@ def _remove(schedd: Schedd, effect: Effect) -> None:
 
 def _only_mark(run: Run, jobs: list[Job], run_dependants: bool) -> None:
     """Note a skip in the DAG files, for reports. It changes no edge, which the next restart sees to."""
-    keys = set(map(id, jobs))
+    keys = {job.node.key for job in jobs}
     for dag in dags_around(run.top, jobs):
         amendments = copy.deepcopy(dag.file.amendments)
-        add_skips(amendments, [job for job in dag.jobs if id(job) in keys], run_dependants)
+        add_skips(amendments, [job for job in dag.jobs if job.node.key in keys], run_dependants)
         write_amendments(dag.file, amendments)
 
 

@@ -127,8 +127,8 @@ def _dags_to_reload(run: Run, change: LabelChange, jobs: list[Job]) -> list[Dag]
     """Return the DAGs whose DAGMans have to learn of a tuning, as they have jobs still to submit."""
     if not run.status.is_live or not label_changes.needs_dagman(change):
         return []
-    waiting = {id(job) for job in jobs if job.record is None and not job.node.is_final}
-    return [dag for dag in run.top.walk() if any(id(job) in waiting for job in dag.jobs)]
+    waiting = {job.node.key for job in jobs if job.record is None and not job.node.is_final}
+    return [dag for dag in run.top.walk() if any(job.node.key in waiting for job in dag.jobs)]
 
 
 def _plan(root: Path, change: LabelChange, memory: int | None) -> _Plan:

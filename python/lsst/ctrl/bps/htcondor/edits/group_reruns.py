@@ -16,6 +16,7 @@ from lsst.ctrl.bps import WmsStates
 
 from ..conventions import READY_PREFIX
 from ..rundir.dagman.amendments import Amendments
+from ..rundir.dagman.dagfile import NodeKey
 from ..rundir.events.job_records import ENDED
 from ..rundir.run import Dag, Job
 from .dependants import is_non_blocking
@@ -27,9 +28,9 @@ def has_ended(group: Job) -> bool:
     return group.record is not None and group.record.state in ENDED
 
 
-def lacked_inputs(dag: Dag, freed: Set[int]) -> set[str]:
+def lacked_inputs(dag: Dag, freed: Set[NodeKey]) -> set[str]:
     """Return the groups of a DAG that had their turn without their inputs, which will now be made."""
-    freed_nodes = {job.node.node for job in dag.jobs if id(job) in freed}
+    freed_nodes = {job.node.node for job in dag.jobs if job.node.key in freed}
     return {
         job.node.node
         for job in dag.jobs

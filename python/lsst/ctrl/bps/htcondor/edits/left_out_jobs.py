@@ -15,7 +15,7 @@ from pathlib import Path
 from lsst.ctrl.bps import WmsStates
 
 from ..rundir.dagman.amendments import Amendments, Standing
-from ..rundir.dagman.dagfile import Kind
+from ..rundir.dagman.dagfile import Kind, NodeKey
 from ..rundir.journal.skip_entries import let_dependants_run
 from ..rundir.run import Dag, Job, Run, Step
 from ..rundir.states.amended_states import NEVER_FAILED, standing_of
@@ -132,10 +132,10 @@ def plans_for_restart(run: Run, skips: Mapping[str, bool], only: list[Job] | Non
     only : `list` [`Job`] or `None`
         The jobs to run, with their dependants. `None` means all that are not skipped.
     """
-    left: Set[int] = set()
+    left: Set[NodeKey] = set()
     if only is not None:
-        down = {id(job) for job in run.jobs if job.state in DOWN}
-        left = (down | outlook(run, only, skips).unasked) - set(map(id, only))
+        down = {job.node.key for job in run.jobs if job.state in DOWN}
+        left = (down | outlook(run, only, skips).unasked) - {job.node.key for job in only}
 
     plans = {dag.file.path: Amendments() for dag in run.top.walk()}
     for dag in run.top.walk() if skips or left else ():
@@ -146,7 +146,7 @@ def plans_for_restart(run: Run, skips: Mapping[str, bool], only: list[Job] | Non
             if job.node.name in skips:
                 amendments.skipped[job.node.node] = skips[job.node.name]
                 amendments.barred[job.node.node] = standing_when_skipped(job)
-            elif id(job) in left:
+            elif job.node.key in left:
                 amendments.barred[job.node.node] = standing_of(job)
         lead_edges_around(dag, amendments, started=set())
     if let_dependants_run(run.path):

@@ -53,8 +53,8 @@ def _rung_reached_with_learning(job: Job, kills: Sequence[Try]) -> int | None:
     Such a job climbs the user's ladder and not that of its first request, so
     only its next try shows what a kill has earned. Without one, it starts where it stopped.
     """
-    next_tries = {id(before): after for before, after in itertools.pairwise(job.tries)}
-    return max(filter(None, (next_tries.get(id(kill), kill).memory for kill in kills)), default=None)
+    pairs = itertools.pairwise([*job.tries, *job.tries[-1:]])
+    return max(filter(None, (after.memory for before, after in pairs if before in kills)), default=None)
 
 
 def _kills_since_tuning(job: Job, commands: Mapping[str, str], tuning: Tuning | None) -> list[Try]:

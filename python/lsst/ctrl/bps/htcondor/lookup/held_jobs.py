@@ -88,9 +88,9 @@ def confirm_releases(run: Run) -> Run:
         in_doubt = []
 
     stuck = [job for job in waiting if job.id in obstacles]
-    changed = {id(job): dataclasses.replace(job, state=WmsStates.HELD) for job in stuck}
+    changed = {job.node.key: dataclasses.replace(job, state=WmsStates.HELD) for job in stuck}
     changed |= {
-        id(job): dataclasses.replace(job, state=pending) for job in in_doubt if job.id not in obstacles
+        job.node.key: dataclasses.replace(job, state=pending) for job in in_doubt if job.id not in obstacles
     }
     if not changed:
         return run

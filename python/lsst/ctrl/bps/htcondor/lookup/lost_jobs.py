@@ -15,6 +15,7 @@ from .. import expressions
 from ..errors import PluginError
 from ..pool.schedd import job_id
 from ..pool.session import Session
+from ..rundir.dagman.dagfile import NodeKey
 from ..rundir.events.job_logs import from_job_logs
 from ..rundir.events.job_records import ENDED
 from ..rundir.run import Job, Run
@@ -41,16 +42,16 @@ def _queued_ids(run: Run) -> set[str]:
     return {job_id(ad) for ad in ads}
 
 
-def _by_own_logs(run: Run, jobs: list[Job]) -> dict[int, Job]:
-    """Judge jobs that have left the queue by their own logs. Return them by the identity of the old ones."""
+def _by_own_logs(run: Run, jobs: list[Job]) -> dict[NodeKey, Job]:
+    """Judge jobs that have left the queue by their own logs."""
     records = from_job_logs((job.node for job in jobs), run.status.cluster, with_tries=True, zones=run.zones)
     judged = {}
     for job in jobs:
         record = records.get(job.node.node)
         if record and record.state in ENDED:
-            judged[id(job)] = dataclasses.replace(job, state=record.state, record=record)
+            judged[job.node.key] = dataclasses.replace(job, state=record.state, record=record)
         else:
-            judged[id(job)] = dataclasses.replace(job, state=WmsStates.UNKNOWN)
+            judged[job.node.key] = dataclasses.replace(job, state=WmsStates.UNKNOWN)
     return judged
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from lsst.ctrl.bps import WmsStates
 
-from .dagman.dagfile import DagFile, Node, summary_counts
+from .dagman.dagfile import DagFile, Node, NodeKey, summary_counts
 from .dagman.dagman_crashes import Crashes
 from .dagman.dagman_output import SubmitFailure
 from .events.event_times import LogZones
@@ -132,11 +132,11 @@ class Dag:
     crashes: Crashes | None = None
     """If it is live, how its DAGMan has been dying."""
 
-    def with_jobs(self, replacements: Mapping[int, Job]) -> Dag:
-        """Return a copy in which some jobs are replaced. They are keyed by the identity of the old ones."""
+    def with_jobs(self, replacements: Mapping[NodeKey, Job]) -> Dag:
+        """Return a copy in which some jobs are replaced."""
         return dataclasses.replace(
             self,
-            jobs=[replacements.get(id(job), job) for job in self.jobs],
+            jobs=[replacements.get(job.node.key, job) for job in self.jobs],
             inner={name: inner.with_jobs(replacements) for name, inner in self.inner.items()},
         )
 
@@ -213,14 +213,15 @@ class Run:
         """The state of the run as a whole (`lsst.ctrl.bps.WmsStates`)."""
         return self.status.state
 
-    def with_jobs(self, replacements: Mapping[int, Job]) -> Run:
-        """Return a copy in which some jobs are replaced. They are keyed by the identity of the old ones."""
+    def with_jobs(self, replacements: Mapping[NodeKey, Job]) -> Run:
+        """Return a copy in which some jobs are replaced."""
         return dataclasses.replace(
             self,
             top=self.top.with_jobs(replacements),
-            jobs=tuple(replacements.get(id(job), job) for job in self.jobs),
-            service=replacements.get(id(self.service), self.service),
-            learning_job=replacements.get(id(self.learning_job), self.learning_job),
+            jobs=tuple(replacements.get(job.node.key, job) for job in self.jobs),
+            service=self.service and replacements.get(self.service.node.key, self.service),
+            learning_job=self.learning_job
+            and replacements.get(self.learning_job.node.key, self.learning_job),
         )
 
     def seconds_since_last_event(self) -> float:

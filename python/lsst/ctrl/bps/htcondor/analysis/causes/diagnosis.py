@@ -251,11 +251,11 @@ def _cause(finding: Finding, shares: list[Share], pruning: Pruning, data_ids: Ma
     last_lines: tuple[str, ...] = ()
     for job in jobs[:_JOBS_TO_TRY_FOR_OUTPUT]:
         if output := _output_of(job, finding):
-            last_lines = lines_to_show(output, finding, evidence.get(id(job), NO_EVIDENCE))
+            last_lines = lines_to_show(output, finding, evidence.get(job.node.key, NO_EVIDENCE))
             break
 
     def cause_job(job: Job) -> CauseJob:
-        quanta = evidence.get(id(job), NO_EVIDENCE).quanta
+        quanta = evidence.get(job.node.key, NO_EVIDENCE).quanta
         return CauseJob(job.node.name, job.node.label, job.id, data_ids[job.node.node], quanta)
 
     looks_like_memory = isinstance(finding, findings.OnHold) and finding.looks_like_memory

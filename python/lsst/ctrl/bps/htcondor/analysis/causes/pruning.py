@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from lsst.ctrl.bps import WmsStates
 
 from ...conventions import READY_PREFIX
-from ...rundir.dagman.dagfile import PAYLOAD_KINDS, Kind
+from ...rundir.dagman.dagfile import PAYLOAD_KINDS, Kind, NodeKey
 from ...rundir.run import Dag, Job, Run
 
 
@@ -24,10 +24,9 @@ class Pruning:
 
     def __init__(self, run: Run, states: Collection[WmsStates] = (WmsStates.PRUNED,)) -> None:
         self._states = states
-        # Jobs are keyed by identity, because a node's name is unique only within its DAG.
-        self._lost_after: dict[int, list[list[Job]]] = {}
-        self._group_of: dict[int, Job] = {}
-        self._counted: set[int] = set()
+        self._lost_after: dict[NodeKey, list[list[Job]]] = {}
+        self._group_of: dict[NodeKey, Job] = {}
+        self._counted: set[NodeKey] = set()
         if any(job.state in states for job in run.jobs):
             for dag in run.top.walk():
                 self._add_edges(dag)
@@ -55,14 +54,14 @@ class Pruning:
             names = (child.removeprefix(READY_PREFIX) for child in children)  # That stands for its group.
             lost_children = [lost[name] for name in names if name in lost]
             for parent in blocking:
-                self._lost_after.setdefault(id(parent), []).append(lost_children)
+                self._lost_after.setdefault(parent.node.key, []).append(lost_children)
 
     def _add_groups(self, dag: Dag) -> None:
         for group in [job for job in dag.jobs if job.node.node in dag.inner]:
             members = dag.inner[group.node.node].jobs
-            self._group_of |= {id(job): group for job in members}
+            self._group_of |= {job.node.key: group for job in members}
             if group.state in self._states:
-                self._lost_after.setdefault(id(group), []).append(list(filter(self._is_lost, members)))
+                self._lost_after.setdefault(group.node.key, []).append(list(filter(self._is_lost, members)))
 
     def count(self, failed: Iterable[Job]) -> int:
         """Return how many jobs `jobs_behind` gives."""
@@ -77,14 +76,14 @@ class Pruning:
         while to_visit:
             job = to_visit.pop()
             reached = []
-            for children in self._lost_after.pop(id(job), ()):
+            for children in self._lost_after.pop(job.node.key, ()):
                 reached += children
                 children.clear()  # Other parents share this list, and need not go through it again.
-            if id(job) in self._group_of:
-                reached.append(self._group_of[id(job)])
+            if job.node.key in self._group_of:
+                reached.append(self._group_of[job.node.key])
             for other in reached:
-                if id(other) not in self._counted:
-                    self._counted.add(id(other))
+                if other.node.key not in self._counted:
+                    self._counted.add(other.node.key)
                     found.append(other)
                     to_visit.append(other)
         return [job for job in found if job.node.kind in PAYLOAD_KINDS]

@@ -13,6 +13,7 @@ import enum
 import math
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
 
 from lsst.ctrl.bps import WmsStates
 
@@ -290,27 +291,27 @@ class _RunWalk:
     def __init__(self, run: Run, start: float) -> None:
         self._run = run
         self._backups = run.layout.backups()
-        self._finders: dict[int, ChainFinder] = {}
-        self._cycles: dict[int, Cycles] = {}
+        self._finders: dict[Path, ChainFinder] = {}
+        self._cycles: dict[Path, Cycles] = {}
         self.ledger = _Ledger(start)
 
     def finder(self, dag: Dag) -> ChainFinder:
         """Return the finder of a DAG's chains, which serves all attempts."""
-        if id(dag) not in self._finders:
-            self._finders[id(dag)] = ChainFinder(dag)
-        return self._finders[id(dag)]
+        if dag.file.path not in self._finders:
+            self._finders[dag.file.path] = ChainFinder(dag)
+        return self._finders[dag.file.path]
 
     def cycles(self, dag: Dag) -> Cycles:
         """Return what a DAG's DAGMans logged in all attempts."""
-        if id(dag) not in self._cycles:
+        if dag.file.path not in self._cycles:
             layout = self._run.layout
             usual = attempt_file(dag.file.path, ".dagman.out")
             current = layout.output(dag.file.path)
             paths = [*(layout.in_backup(backup, usual) for backup in self._backups), current]
-            self._cycles[id(dag)] = read_cycles(
+            self._cycles[dag.file.path] = read_cycles(
                 paths, current if self._run.status.is_live else None, self._run.zones
             )
-        return self._cycles[id(dag)]
+        return self._cycles[dag.file.path]
 
 
 def _attempts(run: Run) -> list[JobRecord]:

@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from lsst.ctrl.bps import WmsStates
 
+from ...rundir.dagman.dagfile import NodeKey
 from ...rundir.run import Job
 from ..causes.findings import EndedBadly, Finding
 from ..causes.output_findings import Evidence, JobErrors, Reading, read_errors, read_output
@@ -32,8 +33,8 @@ class Share:
     jobs: list[Job] = dataclasses.field(default_factory=list)
     count: int = 0
     is_estimate: bool = False
-    evidence: dict[int, Evidence] = dataclasses.field(default_factory=dict)
-    """By the identity of each job whose output was read, what that has on the finding."""
+    evidence: dict[NodeKey, Evidence] = dataclasses.field(default_factory=dict)
+    """By the key of each job whose output was read, what that has on the finding."""
 
     overlap: int = 0
     """How many of `count` have another finding as well."""
@@ -101,9 +102,9 @@ def read_job_errors(jobs: Sequence[Job]) -> list[JobErrors]:
     Only the outputs of jobs that failed or are held are read.
     """
     troubled = [job for job in jobs if job.state in (WmsStates.FAILED, WmsStates.HELD)]
-    errors = dict(zip(map(id, troubled), _in_parallel(_errors_of, troubled), strict=True))
+    errors = dict(zip((job.node.key for job in troubled), _in_parallel(_errors_of, troubled), strict=True))
     nothing = JobErrors()
-    return [errors.get(id(job), nothing) for job in jobs]
+    return [errors.get(job.node.key, nothing) for job in jobs]
 
 
 def warnings_about_unreadable(unreadable: Sequence[tuple[Job, str]]) -> list[str]:
@@ -137,7 +138,7 @@ def _add_group(outputs: Outputs, ending: Finding, jobs: list[Job], read: list[tu
                 finding, Share(is_estimate=len(read) < len(jobs))
             )
             share.jobs.append(job)
-            share.evidence[id(job)] = evidence
+            share.evidence[job.node.key] = evidence
 
     # A job has just one combination of findings, so these are what adds up to the number of jobs.
     counts = _scaled(list(combinations.values()), len(jobs))

@@ -20,8 +20,8 @@ from .change_sentences import which
 
 def _sentences(effect: retrying.Effect, dry_run: bool) -> Iterator[str]:
     will = "would" if dry_run else "will"
-    held_up = set(map(id, effect.outlook.held_up))
-    if to_run := [job for job in effect.jobs if id(job) not in held_up]:
+    held_up = {job.node.key for job in effect.outlook.held_up}
+    if to_run := [job for job in effect.jobs if job.node.key not in held_up]:
         yield f"{which(to_run)} {will} run again."
     if held_up:
         yield (

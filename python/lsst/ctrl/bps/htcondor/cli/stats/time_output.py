@@ -113,9 +113,9 @@ def _name(spent: TimeSpent, link: Link) -> str:
 
 def _rows(spent: TimeSpent) -> list[tuple[str, Mapping[Part, int]]]:
     """Return the longest links in their order, and the sum of the rest."""
-    longest = {id(link) for link in sorted(spent.chain, key=lambda link: -link.seconds)[:_MOST_LINKS]}
-    rows = [(_name(spent, link), link.parts) for link in spent.chain if id(link) in longest]
-    if rest := tuple(link for link in spent.chain if id(link) not in longest):
+    by_length = sorted(enumerate(spent.chain), key=lambda item: -item[1].seconds)
+    rows = [(_name(spent, link), link.parts) for _, link in sorted(by_length[:_MOST_LINKS])]
+    if rest := tuple(link for _, link in by_length[_MOST_LINKS:]):
         rows.append((f"({len(rest):,} shorter ones)", TimeSpent(rest).parts))
     return rows
 

@@ -37,6 +37,9 @@ class Kind(enum.Enum):
     PLUMBING = enum.auto()
 
 
+NodeKey = tuple[str, str]
+"""The path of a DAG file and the name of a node in it. The name alone can repeat between DAGs."""
+
 PAYLOAD_KINDS = (Kind.PAYLOAD, Kind.FINAL)
 _KINDS = {"FINAL": Kind.FINAL, "SERVICE": Kind.SERVICE, "SUBDAG EXTERNAL": Kind.SUBDAG}
 
@@ -63,8 +66,16 @@ class Node:
     directory: str
     """Where DAGMan submits it from; absolute."""
 
+    dag: str
+    """The path of the DAG file that declares it."""
+
     is_skipped: bool = False
     """Whether ``bps-htcondor skip`` has given up on its job."""
+
+    @property
+    def key(self) -> NodeKey:
+        """What tells it from every other node of any run, and is the same at each reading."""
+        return self.dag, self.node
 
     @property
     def path(self) -> Path:
@@ -155,6 +166,7 @@ class _DagParser:
 
     def __init__(self, path: Path) -> None:
         self.dag = DagFile(path)
+        self._path = str(path)
         self._label = ""
         self._next_name = ""
         # Many nodes have the same file and directory. These keep one copy of each.
@@ -205,7 +217,9 @@ class _DagParser:
         if place is None:
             absolute = os.path.normpath(os.path.join(self.dag.path.parent, directory))
             place = self._places[file, directory] = sys.intern(file), sys.intern(absolute)
-        self.dag.nodes.append(Node(node, self._next_name or node, self._label, kind, place[0], place[1]))
+        self.dag.nodes.append(
+            Node(node, self._next_name or node, self._label, kind, place[0], place[1], self._path)
+        )
         self._next_name = ""
 
 

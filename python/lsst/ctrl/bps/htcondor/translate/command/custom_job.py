@@ -32,7 +32,7 @@ def _as_written(filled: Any, marked: Any) -> Any:
     """Return ``marked`` if bps has made ``filled`` by putting values into it, and else ``filled``."""
     if not isinstance(marked, str) or "<ENV:" not in marked:
         return filled
-    expanded = os.path.expandvars(re.sub("<ENV:([^>]*)>", r"${\1}", marked))
+    expanded = os.path.expandvars(re.sub("<ENV:([^<>]*)>", r"${\1}", marked))
     # bps leaves a variable that is not set as it was written, which may be without braces.
     return marked if re.sub("[{}]", "", expanded) == re.sub("[{}]", "", str(filled)) else filled
 
