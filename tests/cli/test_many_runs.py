@@ -3,6 +3,7 @@
 import html.parser
 import json
 import os
+import re
 import shutil
 import signal
 import types
@@ -18,7 +19,7 @@ from lsst.ctrl.bps.htcondor import BadInputError, PluginError, UnreachableError
 from lsst.ctrl.bps.htcondor.analysis.opening import open_runs
 from lsst.ctrl.bps.htcondor.cli.main import main
 from lsst.ctrl.bps.htcondor.cli.run_names import distinct_names
-from lsst.ctrl.bps.htcondor.cli.watch import many_runs
+from lsst.ctrl.bps.htcondor.cli.watch import command as watch_command
 from lsst.ctrl.bps.htcondor.pool.schedd import Schedd
 from lsst.ctrl.bps.htcondor.rundir.reader import RunReader
 
@@ -165,7 +166,7 @@ def test_watch_reads_a_finished_run_once_and_survives_one_that_vanishes(tmp_path
     between_looks = [lambda: None, lambda: shutil.rmtree(tmp_path / "vanishing")]
     between_looks.append(lambda: (stories["live"].end(), runs["live"].write(0)))
     # The real time.sleep stays as it is, because waiting for a child process uses it too.
-    monkeypatch.setattr(many_runs, "time", types.SimpleNamespace(sleep=lambda _: between_looks.pop(0)()))
+    monkeypatch.setattr(watch_command, "time", types.SimpleNamespace(sleep=lambda _: between_looks.pop(0)()))
 
     lines = [line for line in operate("watch", tmp_path, code=1).splitlines() if line.startswith("  ")]
     assert lines == [
@@ -176,6 +177,28 @@ def test_watch_reads_a_finished_run_once_and_survives_one_that_vanishes(tmp_path
         "  live is SUCCEEDED: 1/1 done",
     ]
     assert [run.path.name for run in reads].count("done") == 1
+
+
+def test_watch_prints_what_changes_in_one_run_and_stops_when_it_vanishes(tmp_path, monkeypatch):
+    run = MadeUpRun(tmp_path / "run")
+    run.job("coadd").start().end(code=1)
+    isr = run.job("isr").start()
+    path = run.write(None)
+    between_looks = [lambda: None, lambda: (isr.end(), run.write(None)), run.write]
+    between_looks += [lambda: None, lambda: shutil.rmtree(path)]
+    monkeypatch.setattr(watch_command, "time", types.SimpleNamespace(sleep=lambda _: between_looks.pop(0)()))
+
+    *lines, error = operate("watch", path, "--linger", 1000, code=10).splitlines()
+    assert [re.sub(r"^[\d:]+ |, about .* left", "", line) for line in lines] == [
+        "made (1.0) is RUNNING",
+        "  coadd: 0/1 done, 1 failed",
+        "  isr: 0/1 done, 1 running",
+        "made (1.0) is RUNNING",
+        "  isr: 1/1 done",
+        "made (1.0) is FAILED",
+    ]
+    assert error.startswith("Error: ")
+    assert str(path) in error
 
 
 class Page(html.parser.HTMLParser):

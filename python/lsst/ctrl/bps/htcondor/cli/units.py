@@ -12,6 +12,11 @@ def duration(seconds: float) -> str:
     return f"{seconds / 3600:.1f}h"
 
 
+def counted(count: int, noun: str) -> str:
+    """Return words such as "1 run" or "2 runs"."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def jobs(count: int) -> str:
     """Return "1 job" or "2 jobs"."""
-    return "1 job" if count == 1 else f"{count:,} jobs"
+    return counted(count, "job")

@@ -3,17 +3,41 @@
 from __future__ import annotations
 
 import sys
+import time
 
 import click
-from rich.console import Console
 
 from lsst.ctrl.bps import WmsStates
 
 from ...errors import PluginError
-from ...lookup.run_search import find_runs
+from ...lookup.run_search import FoundRuns, find_runs
+from ...rundir.many_runs.side_by_side import read_finished_runs
 from ..options import about_runs
-from . import many_runs
-from . import one_run as watching
+from .run_follower import RunFollower
+from .watch_output import Screen
+
+_UNREADABLE_EXIT = 1
+_WORST_FIRST = (WmsStates.FAILED, WmsStates.DELETED, WmsStates.UNKNOWN, WmsStates.UNREADY)
+
+
+def _follow(found: FoundRuns, interval: float, linger: float) -> int:
+    """Show the progress of runs until all have ended, and return the exit code."""
+    finished = read_finished_runs(found.roots, with_tries=False)
+    followers = [RunFollower(root, finished.pop(root, None)) for root in found.roots]
+    with Screen(found) as screen:
+        while True:
+            runs = [follower.look() for follower in followers]
+            if found.is_single and runs[0].state is None:
+                raise PluginError(*runs[0].notes)
+            screen.show(runs)
+            if all(follower.has_ended(linger) for follower in followers):
+                break
+            time.sleep(interval)
+
+    states = {run.state for run in runs}
+    if found.unreadable or None in states:
+        return _UNREADABLE_EXIT
+    return int(next((state for state in _WORST_FIRST if state in states), WmsStates.SUCCEEDED).value)
 
 
 @about_runs
@@ -35,13 +59,9 @@ def watch(
     Example: bps-htcondor watch 123.0 && echo succeeded
     """
     try:
-        found = find_runs(runs, campaign, everywhere)
-        if found.is_single:
-            code = watching.watch(Console(), found.roots[0], interval, linger).value
-        else:
-            code = many_runs.watch(Console(), found, interval, linger)
+        code = _follow(find_runs(runs, campaign, everywhere), interval, linger)
     except PluginError as error:
         error.show()
         is_about_one_run = len(runs) == 1 and campaign is None
-        code = WmsStates.UNKNOWN.value if is_about_one_run else many_runs.UNREADABLE_EXIT
+        code = WmsStates.UNKNOWN.value if is_about_one_run else _UNREADABLE_EXIT
     sys.exit(code)

@@ -1,32 +1,24 @@
-"""What ``watch`` does for each run that it follows, whether that is one or many."""
+"""Following one run: how far it has got, how long it has left, and whether it has ended."""
 
 from __future__ import annotations
 
 import collections
-import contextlib
+import dataclasses
 import time
-from collections.abc import Iterable, Mapping
-
-from rich.console import Console
-from rich.live import Live
+from collections.abc import Mapping
+from pathlib import Path
 
 from lsst.ctrl.bps import WmsStates
 
+from ...errors import PluginError
 from ...lookup.held_jobs import confirm_releases
 from ...lookup.lost_jobs import QUIET_SECONDS, find_lost_jobs
+from ...lookup.run_search import failure
 from ...manage.report.run_messages import describe_standstill
+from ...rundir.layout import find_layout
+from ...rundir.reader import RunReader
 from ...rundir.run import Run
-from ..terminal import plain
-from ..units import duration
-
-STYLES_OF_JOBS = {
-    WmsStates.RUNNING: "cyan",
-    WmsStates.FAILED: "red",
-    WmsStates.HELD: "yellow",
-    WmsStates.PRUNED: "dim",
-    WmsStates.UNKNOWN: "magenta",
-}
-"""The states whose jobs are counted on the screen, beside those that are done."""
+from ...rundir.states.run_status import read_status
 
 _FINISHED = (WmsStates.SUCCEEDED, WmsStates.FAILED, WmsStates.DELETED, WmsStates.PRUNED)
 _FORECAST_SECONDS = 1800.0
@@ -50,22 +42,7 @@ class Forecast:
         return left * (now - then) / (succeeded - succeeded_then)
 
 
-def time_left(run: Run, forecast: Forecast) -> str:
-    """Give the forecast a sample, and return words such as "about 5m left", or "" if there are none."""
-    totals = run.totals()
-    left = totals.total() - sum(totals[state] for state in _FINISHED)
-    seconds = forecast.seconds_left(time.monotonic(), totals[WmsStates.SUCCEEDED], left)
-    return "" if seconds is None or run.status.is_over else f"about {duration(seconds)} left"
-
-
-def progress(counts: Mapping[WmsStates, int]) -> str:
-    """Return words such as "5/9 done, 2 running"."""
-    parts = [f"{counts[WmsStates.SUCCEEDED]:,}/{sum(counts.values()):,} done"]
-    parts += [f"{counts[state]:,} {state.name.lower()}" for state in STYLES_OF_JOBS if counts[state]]
-    return ", ".join(parts)
-
-
-class ScheddChecks:
+class _ScheddChecks:
     """Has the schedd confirm what the files say, but does not ask it again and again about a quiet run."""
 
     def __init__(self) -> None:
@@ -84,39 +61,68 @@ class ScheddChecks:
         return checked
 
 
-class Ending:
-    """Tells when to stop following a run. One that did not succeed gets some seconds to be restarted."""
+@dataclasses.dataclass(frozen=True, slots=True)
+class Progress:
+    """All that is kept of a run between two looks."""
 
-    def __init__(self, linger: float) -> None:
-        self._linger = linger
-        self._is_live = self._has_succeeded = False
+    root: Path
+    name: str
+    attempt_id: str = ""
+    state: WmsStates | None = None
+    """`None` if the run cannot be read. Its one note then says why."""
+
+    labels: Mapping[str, Mapping[WmsStates, int]] = dataclasses.field(default_factory=dict)
+    totals: collections.Counter[WmsStates] = dataclasses.field(default_factory=collections.Counter)
+    notes: tuple[str, ...] = ()
+    seconds_left: float | None = None
+
+    @property
+    def state_name(self) -> str:
+        """What to show as its state."""
+        return self.state.name if self.state else "UNREADABLE"
+
+
+class RunFollower:
+    """Follows one run. Of a run that has ended it keeps only the progress, and looks only for a restart."""
+
+    def __init__(self, root: Path, finished: Run | None) -> None:
+        self._progress = Progress(root, root.name)
+        self._reader = RunReader(root)
+        self._checks = _ScheddChecks()
+        self._forecast = Forecast()
+        self._is_over = self._is_live = False
         self._last_seen_live = time.monotonic()
+        if finished:
+            self._take(finished)
 
-    def see(self, run: Run | None) -> None:
-        """Take note of the run as it is now. `None` means that it cannot be read."""
-        self._is_live = run is not None and run.status.is_live and run.state is not WmsStates.UNKNOWN
-        self._has_succeeded = run is not None and run.state is WmsStates.SUCCEEDED
+    def _take(self, run: Run) -> None:
+        self._is_over = run.status.is_over
+        self._is_live = run.status.is_live and run.state is not WmsStates.UNKNOWN
         if self._is_live:
             self._last_seen_live = time.monotonic()
+        root, totals = self._progress.root, run.totals()
+        left = totals.total() - sum(totals[state] for state in _FINISHED)
+        seconds = self._forecast.seconds_left(time.monotonic(), totals[WmsStates.SUCCEEDED], left)
+        if self._is_over:  # New ones hold none of the run's jobs in memory.
+            self._reader, self._checks, seconds = RunReader(root), _ScheddChecks(), None
+        notes = (*describe_standstill(run), *run.warnings)
+        self._progress = Progress(
+            root, run.name, run.status.id, run.state, run.counts(), totals, notes, seconds
+        )
 
-    def has_come(self) -> bool:
-        """Say whether the run has ended, and has had its time to be restarted."""
-        if self._is_live:
-            return False
-        return self._has_succeeded or time.monotonic() - self._last_seen_live >= self._linger
+    def look(self) -> Progress:
+        """Read what is new, and return how far the run has got."""
+        last = self._progress
+        try:
+            status = read_status(find_layout(last.root))
+            if not self._is_over or (status.id, status.state) != (last.attempt_id, last.state):
+                self._take(self._checks.apply(self._reader.read(status)))
+        except (PluginError, OSError) as error:
+            self._progress = Progress(last.root, last.name, notes=(failure(last.root, error).message,))
+            self._is_over = self._is_live = False
+        return self._progress
 
-
-def notes_about(run: Run) -> tuple[str, ...]:
-    """Return why a run stands still, and what could not be read."""
-    return (*describe_standstill(run), *run.warnings)
-
-
-def live_screen(console: Console) -> contextlib.AbstractContextManager[Live | None]:
-    """Give a ``with`` block a screen to redraw, or `None` if the output is not a terminal."""
-    return Live(console=console, auto_refresh=False) if console.is_terminal else contextlib.nullcontext()
-
-
-def print_update(console: Console, title: str, lines: Iterable[str]) -> None:
-    """Print the time, a title and some lines, for output that is not a terminal."""
-    for line in (f"{time.strftime('%H:%M:%S')} {title}", *lines):
-        console.print(plain(line), soft_wrap=True)
+    def has_ended(self, linger: float) -> bool:
+        """Say whether the run has succeeded, or has stopped and had ``linger`` seconds to be restarted."""
+        has_waited = not self._is_live and time.monotonic() - self._last_seen_live >= linger
+        return has_waited or self._progress.state is WmsStates.SUCCEEDED

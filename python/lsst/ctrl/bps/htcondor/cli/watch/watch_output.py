@@ -1,0 +1,141 @@
+"""What ``watch`` shows: a row for each label of one run, or for each of several runs."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple, Self
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Column, Table
+
+from lsst.ctrl.bps import WmsStates
+
+from ...lookup.run_search import FoundRuns
+from ..run_names import distinct_names
+from ..terminal import plain
+from ..units import counted, duration
+from .run_follower import Progress
+
+_WIDTH_FOR_BARS = 110
+# These states' jobs are counted on the screen, beside those that are done.
+_STYLES_OF_JOBS = {
+    WmsStates.RUNNING: "cyan",
+    WmsStates.FAILED: "red",
+    WmsStates.HELD: "yellow",
+    WmsStates.PRUNED: "dim",
+    WmsStates.UNKNOWN: "magenta",
+}
+_STYLES_OF_RUNS = {
+    WmsStates.SUCCEEDED: "green",
+    WmsStates.RUNNING: "cyan",
+    WmsStates.FAILED: "red",
+    WmsStates.DELETED: "red",
+    WmsStates.HELD: "yellow",
+    None: "magenta",
+}
+
+
+class _View(NamedTuple):
+    """What one look has found."""
+
+    title: str
+    table: Table
+    notes: Sequence[str]
+    lines: Mapping[Hashable, str]
+    """The table and the notes for output that is not a terminal. A line is printed when its key is new."""
+
+
+def _job_counts(counts: Mapping[WmsStates, int]) -> str:
+    """Return words such as "5/9 done, 2 running"."""
+    parts = [f"{counts[WmsStates.SUCCEEDED]:,}/{sum(counts.values()):,} done"]
+    parts += [f"{counts[state]:,} {state.name.lower()}" for state in _STYLES_OF_JOBS if counts[state]]
+    return ", ".join(parts)
+
+
+def _time_left(run: Progress) -> str:
+    return "" if run.seconds_left is None else f", about {duration(run.seconds_left)} left"
+
+
+def _view_of_labels(run: Progress) -> _View:
+    table = Table.grid(padding=(0, 2))
+    # A new attempt or state has no line of its own, because the title shows it.
+    lines: dict[Hashable, str] = {(run.attempt_id, run.state): ""}
+    for label, counts in run.labels.items():
+        total, done = sum(counts.values()), counts[WmsStates.SUCCEEDED]
+        cells: list[RenderableType] = [
+            ProgressBar(total, done, 30, complete_style="blue"),
+            f"{done:,}/{total:,}",
+        ]
+        for state, style in _STYLES_OF_JOBS.items():
+            cells.append(plain(f"{counts[state]:,} {state.name.lower()}" if counts[state] else "", style))
+        table.add_row(plain(label), *cells)
+        lines[label, *counts.values()] = f"  {label}: {_job_counts(counts)}"
+    lines |= {note: f"! {note}" for note in run.notes}
+    title = f"{run.name} ({run.attempt_id or 'not submitted'}) is {run.state_name}{_time_left(run)}"
+    return _View(title, table, run.notes, lines)
+
+
+def _view_of_runs(runs: Sequence[Progress], has_bars: bool) -> _View:
+    names = distinct_names({run.root: run.name for run in runs})
+    words = {run.root: _job_counts(run.totals) + _time_left(run) if run.state else "" for run in runs}
+    lines: dict[Hashable, str] = {}
+    for run in runs:
+        name = names[run.root]
+        key = name, run.attempt_id, run.state, frozenset(run.totals.items()), run.notes
+        lines[key] = f"  {name} is {run.state_name}: {words[run.root]}".removesuffix(": ")
+        lines |= {(name, note): f"! {name}: {note}" for note in run.notes}
+
+    table = Table.grid(Column(overflow="fold"), Column(no_wrap=True), padding=(0, 2))
+    # Runs that succeeded come last, in case not all rows fit.
+    for run in sorted(runs, key=lambda run: run.state is WmsStates.SUCCEEDED):
+        total, done = max(1, run.totals.total()), run.totals[WmsStates.SUCCEEDED]
+        bars = (
+            [ProgressBar(total, done, 12, complete_style="blue", finished_style="green")] if has_bars else []
+        )
+        state = plain(run.state_name, _STYLES_OF_RUNS.get(run.state, ""))
+        table.add_row(plain(names[run.root]), state, *bars, plain(words[run.root]))
+
+    states = Counter(run.state_name.lower() for run in runs)
+    listed = ", ".join(f"{count:,} {state}" for state, count in states.most_common())
+    notes = [f"{names[run.root]}: {note}" for run in runs for note in run.notes]
+    return _View(f"{counted(len(runs), 'run')}: {listed or 'none could be read'}", table, notes, lines)
+
+
+class Screen:
+    """Redraws a terminal, or prints what has changed to any other output. Use it in a ``with`` block."""
+
+    def __init__(self, found: FoundRuns) -> None:
+        self._console = Console()
+        self._live = Live(console=self._console, auto_refresh=False)
+        self._is_single = found.is_single
+        self._search_notes = [*found.notes, *(each.message for each in found.unreadable)]
+        self._printed: Mapping[Hashable, str] = {}
+
+    def __enter__(self) -> Self:
+        if self._console.is_terminal:
+            self._live.start()
+        else:
+            self._print([f"! {note}" for note in self._search_notes])
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._live.stop()
+
+    def _print(self, lines: Sequence[str]) -> None:
+        for line in filter(None, lines):
+            self._console.print(plain(line), soft_wrap=True)
+
+    def show(self, runs: Sequence[Progress]) -> None:
+        """Show how far the runs have got."""
+        has_bars = self._console.width >= _WIDTH_FOR_BARS
+        view = _view_of_labels(runs[0]) if self._is_single else _view_of_runs(runs, has_bars)
+        if self._console.is_terminal:
+            notes = [plain(f"! {note}", "yellow") for note in (*self._search_notes, *view.notes)]
+            self._live.update(Group(plain(view.title, "bold"), view.table, *notes), refresh=True)
+        elif new := [line for key, line in view.lines.items() if key not in self._printed]:
+            self._print([f"{time.strftime('%H:%M:%S')} {view.title}", *new])
+        self._printed = view.lines
