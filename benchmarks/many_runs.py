@@ -1,11 +1,7 @@
-"""Time the reading of many finished runs, on one core and on all of them.
-
-This needs Linux.
-"""
+"""Time the reading of many finished runs."""
 
 from __future__ import annotations
 
-import os
 import resource
 import tempfile
 import time
@@ -34,19 +30,16 @@ def write_runs(directory: Path, runs: int = 8, jobs: int = 100_000) -> None:
                 link.hardlink_to(path)
 
 
-def measure(directory: Path, cores: set[int]) -> None:
-    """Read the runs on some cores, and print what that took."""
-    os.sched_setaffinity(0, cores)
+def measure(directory: Path) -> None:
+    """Read the runs, and print what that took."""
     start = time.perf_counter()
     runs = open_runs([directory]).runs
     seconds = time.perf_counter() - start
-    own_mib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
-    print(f"{len(cores)} core(s): {len(runs)} runs in {seconds:.1f} s, at most {own_mib} MiB in this process")
+    mib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
+    print(f"{len(runs)} runs in {seconds:.1f} s, at most {mib} MiB")
 
 
 if __name__ == "__main__":
-    all_cores = os.sched_getaffinity(0)
     with tempfile.TemporaryDirectory() as name:
         write_runs(Path(name))
-        for cores in ({min(all_cores)}, all_cores) * 2:
-            measure(Path(name), cores)
+        measure(Path(name))

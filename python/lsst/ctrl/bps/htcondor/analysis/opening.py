@@ -11,7 +11,6 @@ from ..errors import PluginError
 from ..lookup import constraints, held_jobs, lost_jobs, run_lookup, run_search
 from ..lookup.run_search import Unreadable
 from ..pool.session import Session
-from ..rundir.many_runs.side_by_side import read_finished_runs
 from ..rundir.reader import RunReader
 from ..rundir.run import Run
 
@@ -112,9 +111,6 @@ def open_runs(
 ) -> OpenedRuns:
     """Read several runs as they are now.
 
-    Large finished runs are read side by side, in child processes. This is safe
-    in a program that has threads.
-
     Parameters
     ----------
     given : `~collections.abc.Sequence`, optional
@@ -146,12 +142,11 @@ def open_runs(
     if found.is_single:
         return OpenedRuns((_read(found.roots[0]),), is_single=True)
 
-    finished = read_finished_runs(found.roots, with_tries=True)
     silent_schedds = _SilentSchedds()
     runs = []
     for root in found.roots:
         try:
-            runs.append(finished.get(root) or _read(root, silent_schedds))
+            runs.append(_read(root, silent_schedds))
         except (PluginError, OSError) as error:
             found.unreadable.append(run_search.failure(root, error))
     return OpenedRuns(tuple(runs), tuple(found.unreadable), tuple(found.notes))

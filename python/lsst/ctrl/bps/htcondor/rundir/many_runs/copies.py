@@ -23,12 +23,18 @@ from ..dagman import dagman_output
 from ..events.events import JobKey
 from ..events.job_records import Try
 from ..info import read_info
-from ..layout import Layout, find_layout
+from ..layout import Layout, find_layout, size_of
 from ..run import Job, Run
-from .side_by_side import size_of_node_logs
 
 _LONGEST_LOG = 1 << 24
 _END_OF_EVENT = re.compile(r"\n(?:\.\.\.|\}|</c>)\n")  # Text, JSON or XML.
+
+
+def _size_of_node_logs(layout: Layout) -> int:
+    """Return the bytes in the event logs of all of a run's DAGs and attempts."""
+    patterns = ("*.nodes.log", "subdags/*/*.nodes.log", "backups/*/*.nodes.log")
+    logs = (log for pattern in patterns for log in layout.root.glob(pattern))
+    return sum(map(size_of, {layout.node_log(layout.dag), *logs}))
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -68,7 +74,7 @@ class _History:
         except OSError:
             copied = float("inf")
         is_original = dagman_output.has_run_in(layout.output(layout.dag), layout.root)
-        return len(self.log), size_of_node_logs(layout), is_original, -copied
+        return len(self.log), _size_of_node_logs(layout), is_original, -copied
 
 
 def leave_out_copies(roots: Sequence[Path]) -> tuple[list[Path], list[str]]:
