@@ -109,6 +109,7 @@ def test_results_are_frozen(made):
         with pytest.raises(TypeError):
             mapping["new"] = 1
     assert dataclasses.asdict(cause)["labels"] == {"isr": 1}
+    assert json.dumps(cause.labels) == '{"isr": 1}'
     assert pickle.loads(pickle.dumps(diagnosis)) == diagnosis
     assert (run.name, run.path, run.state, run.warnings) == ("made", made.path, WmsStates.FAILED, ())
 

@@ -8,13 +8,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
+from frozendict import frozendict
+
 from lsst.ctrl.bps import WmsStates
 
 from ...errors import BadInputError, PluginError, UnreachableError
 from ...garbage_collection import in_bulk
 from ...rundir.data_ids import read_data_ids
 from ...rundir.run import Job, Run, Step
-from ..frozen_dict import FrozenDict
 from ..output.output_file import MOST_BYTES
 from ..output.output_reading import MOST_OUTPUTS, Outputs, Share, read_outputs, warnings_about_unreadable
 from . import findings
@@ -265,14 +266,14 @@ def _cause(finding: Finding, shares: list[Share], pruning: Pruning, data_ids: Ma
         count=labels.total(),
         jobs=tuple(map(cause_job, jobs)),
         is_estimate=any(share.is_estimate for share in shares),
-        labels=FrozenDict(dict(labels.most_common())),
+        labels=frozendict(labels.most_common()),
         exit_code=_exit_code(jobs) if finding.kind is CauseKind.EXIT else None,
         signal=finding.code if isinstance(finding, findings.EndedBadly) and finding.by_signal else None,
         message=getattr(finding, "message", ""),
         output_file=Path(output) if output else None,
         last_lines=last_lines,
         pruned=0 if isinstance(finding, findings.Idle) else pruning.count(jobs),
-        memory_tried=FrozenDict(_memory_tried(jobs) if is_about_memory else {}),
+        memory_tried=frozendict(_memory_tried(jobs) if is_about_memory else {}),
         finding=finding,
         number=number_of(finding),
         overlap=sum(share.overlap for share in shares),
@@ -356,7 +357,7 @@ def diagnose_with(run: Run, pool: PoolQuestions | None, max_outputs: int) -> Dia
         causes = tuple(_cause(finding, group, pruning, data_ids) for finding, group in largest_first)
         warnings += [*_warnings_about_outputs(outputs), *warnings_about_numbers(causes)]
         return Diagnosis(
-            counts=FrozenDict(dict(run.totals())),
+            counts=frozendict(run.totals()),
             causes=causes,
             bad_machines=bad_machines(run),
             warnings=(*warnings, *run.warnings),

@@ -6,8 +6,9 @@ import dataclasses
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
+from frozendict import frozendict
+
 from ...rundir.run import Run
-from ..frozen_dict import FrozenDict
 from ..output.output_reading import MOST_OUTPUTS
 from .diagnosis import Cause, Diagnosis, PoolQuestions, diagnose_with, warnings_about_numbers
 from .findings import CauseKind, Finding
@@ -77,8 +78,8 @@ def _shared(by_run: dict[Run, Cause]) -> SharedCause:
         kind=causes[0].kind,
         count=labels.total(),
         is_estimate=any(cause.is_estimate for cause in causes),
-        labels=FrozenDict(dict(labels.most_common())),
-        by_run=FrozenDict(largest_first),
+        labels=frozendict(labels.most_common()),
+        by_run=frozendict(largest_first),
     )
 
 
@@ -115,4 +116,4 @@ def diagnose_runs(
             by_finding.setdefault(cause.finding, {})[run] = cause
     causes = sorted(map(_shared, by_finding.values()), key=lambda cause: -cause.count)
     warnings = warnings_about_numbers(cause.largest[1] for cause in causes)
-    return SharedDiagnosis(FrozenDict(diagnoses), tuple(causes), tuple(warnings))
+    return SharedDiagnosis(frozendict(diagnoses), tuple(causes), tuple(warnings))

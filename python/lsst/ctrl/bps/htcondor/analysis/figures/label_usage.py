@@ -7,13 +7,14 @@ import math
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
 
+from frozendict import frozendict
+
 from lsst.ctrl.bps import WmsStates
 
 from ...garbage_collection import in_bulk
 from ...rundir.events.job_records import Outcome, Try
 from ...rundir.many_runs.copies import merge_branches
 from ...rundir.run import Job, Run
-from ..frozen_dict import FrozenDict
 
 _SUCCEEDED, _OUT_OF_MEMORY = Outcome.SUCCEEDED, Outcome.OUT_OF_MEMORY  # Looking them up each time is slow.
 
@@ -162,7 +163,7 @@ def usage(run: Run) -> Mapping[str, LabelUsage]:
         run's ``warnings`` name the file.
     """
     with in_bulk():
-        return FrozenDict({label: _measure(jobs) for label, jobs in run.jobs_by_label().items()})
+        return frozendict({label: _measure(jobs) for label, jobs in run.jobs_by_label().items()})
 
 
 def merged_usage(runs: Iterable[Run]) -> Mapping[str, LabelUsage]:
@@ -172,4 +173,4 @@ def merged_usage(runs: Iterable[Run]) -> Mapping[str, LabelUsage]:
         for run in merge_branches(runs):
             for label, jobs in run.jobs_by_label().items():
                 jobs_by_label.setdefault(label, []).extend(jobs)
-        return FrozenDict({label: _measure(jobs) for label, jobs in jobs_by_label.items()})
+        return frozendict({label: _measure(jobs) for label, jobs in jobs_by_label.items()})
