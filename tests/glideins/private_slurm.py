@@ -107,7 +107,7 @@ class PrivateSlurm:
         script = START.format(**{name: shlex.quote(str(path)) for name, path in paths.items()})
         with open(self.directory / "daemons.log", "wb") as log:
             self.keeper = subprocess.Popen(
-                [sys.executable, "-I", process_keeper.__file__, "/bin/sh", "-c", script],
+                [sys.executable, "-P", process_keeper.__file__, "/bin/sh", "-c", script],
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,

@@ -77,7 +77,7 @@ class PrivatePool:
         try:
             with open(self.directory / "log/master.out", "ab") as output:
                 self._keeper = subprocess.Popen(
-                    [sys.executable, "-I", process_keeper.__file__, master, "-f"],
+                    [sys.executable, "-P", process_keeper.__file__, master, "-f"],
                     stdin=subprocess.PIPE,
                     stdout=output,
                     stderr=output,

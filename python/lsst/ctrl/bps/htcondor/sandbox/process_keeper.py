@@ -4,7 +4,7 @@ HTCondor gives each daemon and job a session of its own, so no process group hol
 script adopts their orphans instead. The kernel closes the pipe however the pool's owner ends, so
 not even SIGKILL leaves a pool behind.
 
-It is started by its path, and imports only the standard library.
+It is started by its path, and imports nothing of the plugin.
 """
 
 from __future__ import annotations
@@ -16,32 +16,23 @@ import signal
 import sys
 import time
 from contextlib import suppress
-from pathlib import Path
+
+import psutil
 
 _PR_SET_CHILD_SUBREAPER = 36
 _GRACE_SECONDS = 3
 
 
-def _family_tree() -> dict[int, list[int]]:
-    """Return the ids of the children of each process on this machine."""
-    tree: dict[int, list[int]] = {}
-    for pid in filter(str.isdigit, os.listdir("/proc")):
-        with suppress(OSError, IndexError):
-            # The name comes before the parent's id, in brackets, and may hold anything.
-            parent = Path("/proc", pid, "stat").read_bytes().rpartition(b")")[2].split()[1]
-            tree.setdefault(int(parent), []).append(int(pid))
-    return tree
-
-
 def _signal_descendants(number: signal.Signals) -> None:
     """Send a signal to our children, to their children, and so on."""
-    tree = _family_tree()
-    pending = tree.pop(os.getpid(), [])
-    while pending:
-        pid = pending.pop()
-        pending += tree.pop(pid, [])
-        with suppress(ProcessLookupError):
-            os.kill(pid, number)
+    # Process.children() raises where /proc is mounted with hidepid=1.
+    processes = list(psutil.process_iter(["ppid"]))
+    family = [psutil.Process()]
+    for parent in family:
+        family += [process for process in processes if process.info["ppid"] == parent.pid]
+    for process in family[1:]:
+        with suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
 
 
 def _reap() -> bool:
@@ -62,11 +53,11 @@ def _wait_for_the_end(received_signals: list[int]) -> None:
             return
 
 
-def _end_descendants(command_pid: int) -> None:
+def _end_descendants(command: psutil.Process) -> None:
     """Ask the command to end, and after a short while kill whatever is left."""
     _signal_descendants(signal.SIGCONT)
-    if command_pid in _family_tree().get(os.getpid(), []):
-        os.kill(command_pid, signal.SIGQUIT)  # This is HTCondor's fast shutdown.
+    with suppress(psutil.NoSuchProcess):
+        command.send_signal(signal.SIGQUIT)  # This is HTCondor's fast shutdown.
     deadline = time.monotonic() + _GRACE_SECONDS
     while _reap():
         if time.monotonic() > deadline:
@@ -82,9 +73,9 @@ def _keep(command: list[str]) -> None:
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda number, _: received_signals.append(number))
     no_input = (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)
-    command_pid = os.posix_spawn(command[0], command, os.environ, file_actions=[no_input])
+    process = psutil.Process(os.posix_spawn(command[0], command, os.environ, file_actions=[no_input]))
     _wait_for_the_end(received_signals)
-    _end_descendants(command_pid)
+    _end_descendants(process)
 
 
 if __name__ == "__main__":
