@@ -12,7 +12,6 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -25,6 +24,7 @@ from ..errors import BadInputError, DeniedError, PluginError, UnreachableError
 from ..lookup import constraints, job_ads
 from ..manage.cancel.dagman_release import end_cool_down
 from ..manage.report import run_messages
+from ..polling import poll
 from ..pool.schedd import Ad, Schedd
 from ..pool.session import Session
 from ..rundir.dagman import dagman_output
@@ -102,14 +102,13 @@ def act_as_owner(schedd: Schedd, action: str, condition: str, reason: str) -> No
 def _hold(session: Session, schedd: Schedd, dagmans: str) -> None:
     """Hold DAGMans, and wait until their processes have gone. One may start another before it stops."""
     has_process = expressions.any_of(_IS_AT_WORK, f"JobStatus == {job_ads.HELD} && CurrentHosts > 0")
-    end = time.monotonic() + session.remaining() / 2
-    while True:
+
+    def hold_and_check() -> bool:
         act_as_owner(schedd, "Hold", expressions.all_of(dagmans, _IS_AT_WORK), RELOAD_REASON)
-        if not schedd.query(expressions.all_of(dagmans, has_process), ["ClusterId"], limit=1):
-            return
-        if time.monotonic() > end:
-            raise UnreachableError("DAGMan is busy, and did not stop in time. Repeat this command later.")
-        time.sleep(_SECONDS_BETWEEN_LOOKS)
+        return not schedd.query(expressions.all_of(dagmans, has_process), ["ClusterId"], limit=1)
+
+    if not poll(hold_and_check, seconds=session.remaining() / 2, pause=_SECONDS_BETWEEN_LOOKS):
+        raise UnreachableError("DAGMan is busy, and did not stop in time. Repeat this command later.")
 
 
 def _dag_file(ad: Ad) -> Path:
@@ -140,11 +139,11 @@ def release_dagmans(session: Session, schedd: Schedd, layout: Layout) -> int:
     keep_their_places(schedd, layout, held)
     act_as_owner(schedd, "Release", held, "Released by bps-htcondor")
     # A report that finds the hold in the log, and the run's lock free, takes the command for dead.
-    end = time.monotonic() + _SECONDS_TO_LOG_A_RELEASE
-    while schedd.query(held, ["ClusterId"], limit=1) or _is_logged_as_held(layout):
-        if time.monotonic() > end:
-            break
-        time.sleep(_SECONDS_BETWEEN_LOOKS)
+    poll(
+        lambda: not (schedd.query(held, ["ClusterId"], limit=1) or _is_logged_as_held(layout)),
+        seconds=_SECONDS_TO_LOG_A_RELEASE,
+        pause=_SECONDS_BETWEEN_LOOKS,
+    )
     return count
 
 

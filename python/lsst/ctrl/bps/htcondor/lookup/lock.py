@@ -10,12 +10,12 @@ from __future__ import annotations
 import contextlib
 import errno
 import fcntl
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 from ..errors import PluginError
+from ..polling import poll
 from ..pool.session import Session
 from ..rundir.dagman.reload_hold import LOCK_FILE, WRITE_LOCK, is_locked
 
@@ -54,10 +54,8 @@ def _wait_for_learning_job(root: Path) -> None:
     """Let the learning job finish a change. One that hangs is not waited for, as a person's change wins."""
     if not (root / _LEARNING_LOCK_FILE).exists():
         return
-    end = time.monotonic() + _SECONDS_FOR_LEARNING_JOB
     with contextlib.suppress(PluginError), _open_lock_file(root, _LEARNING_LOCK_FILE) as stream:
-        while not _take(root, stream) and time.monotonic() < end:
-            time.sleep(_SECONDS_BETWEEN_TRIES)
+        poll(lambda: _take(root, stream), seconds=_SECONDS_FOR_LEARNING_JOB, pause=_SECONDS_BETWEEN_TRIES)
 
 
 @contextlib.contextmanager

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import logging
 import os
 import threading
 from pathlib import Path
-
-import tenacity
 
 from lsst.daf.butler import Config
 
 from .. import conventions
 from ..errors import BadInputError
 from ..files import PRIVATE, read_text, write_bytes, write_variables
+from ..polling import poll
 
 _LOG = logging.getLogger(__name__)
 
@@ -70,10 +70,5 @@ def hide_record_when_written(config: Config) -> None:
         key = ".bps_defined.submitPath"
         return Config.__contains__(config, key) and hide_records(Path(Config.__getitem__(config, key)))
 
-    retrying = tenacity.Retrying(
-        retry=tenacity.retry_if_not_result(bool),
-        wait=tenacity.wait_fixed(0.01),
-        stop=tenacity.stop_after_delay(_SECONDS_TO_WAIT_FOR_RECORD),
-        retry_error_callback=lambda _: False,
-    )
-    threading.Thread(target=retrying, args=[is_hidden], daemon=True).start()
+    wait = functools.partial(poll, is_hidden, seconds=_SECONDS_TO_WAIT_FOR_RECORD, pause=0.01)
+    threading.Thread(target=wait, daemon=True).start()

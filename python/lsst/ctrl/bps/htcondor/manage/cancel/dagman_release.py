@@ -7,13 +7,13 @@ again. The results of the finished jobs would then not reach the Butler.
 from __future__ import annotations
 
 import logging
-import time
 from collections.abc import Callable
 
 from lsst.ctrl.bps import WmsStates
 
 from ... import expressions
 from ...lookup import job_ads
+from ...polling import poll
 from ...pool.schedd import Schedd
 from ...pool.session import Session
 from ...rundir.dagman import dagman_output
@@ -31,12 +31,7 @@ _SECONDS_TO_START = 30.0
 
 def wait_until(session: Session, condition: Callable[[], object], seconds: float, pause: float) -> bool:
     """Wait for a condition, but leave most of the session's time for later. Say whether it came true."""
-    end = time.monotonic() + min(seconds, session.remaining() / 3)
-    while not condition():
-        if time.monotonic() > end:
-            return False
-        time.sleep(pause)
-    return True
+    return poll(condition, seconds=min(seconds, session.remaining() / 3), pause=pause)
 
 
 def end_cool_down(session: Session, schedd: Schedd, dagmans: str) -> None:
