@@ -11,12 +11,12 @@ Examples
 >>> analysis.usage(run)["isr"].peak_memory_mib.max  # doctest: +SKIP
 """
 
+from ..memory.learning.model import MemoryModel
 from ..rundir.run import Run
 from .causes.bad_machines import BadMachine
 from .causes.diagnosis import Cause, CauseJob, Diagnosis, diagnose
 from .causes.findings import CauseKind, FailedQuantum
 from .figures.label_usage import LabelUsage, Spread, usage
-from .memory_model import MemoryModel
 from .opening import open_run
 
 __all__ = [
