@@ -1,7 +1,8 @@
 """No regular expression takes more than linear time, whatever the text.
 
-Python's engine cannot count its steps. So the small one here, which backtracks
-in the same way, runs each pattern on texts that repeat the pattern's own parts.
+Python's engine cannot count its steps. So PCRE2, which backtracks in the same
+way and can report each step, runs each pattern on texts that repeat the
+pattern's own parts.
 """
 
 import ast
@@ -10,8 +11,8 @@ import itertools
 import random
 import re
 from pathlib import Path
-from re import _parser
 
+import pcre2
 import pytest
 
 from lsst.ctrl.bps import htcondor
@@ -20,125 +21,55 @@ PACKAGE = Path(htcondor.__file__).parent
 FOLDERS = ["analysis", "cli", "control", "dag", "edits", "lookup", "manage", "pool", "rundir", "translate"]
 CHECKED = [*(f"{folder}/**/[a-z]*.py" for folder in FOLDERS), "expressions.py", "text.py"]
 METHODS = {"match", "fullmatch", "search", "sub", "subn", "split", "findall", "finditer"}
-CATEGORIES = {
-    "DIGIT": r"\d",
-    "SPACE": r"\s",
-    "WORD": r"\w",
-    "NOT_DIGIT": r"\D",
-    "NOT_SPACE": r"\S",
-    "NOT_WORD": r"\W",
-}
-POSITIONS = {"BEGINNING": "^", "BEGINNING_STRING": r"\A", "END": "$", "END_STRING": r"\Z", "BOUNDARY": r"\b"}
+FLAGS = {re.I: pcre2.I, re.M: pcre2.M, re.S: pcre2.S, re.X: pcre2.X}
+PCRE2_AUTO_CALLOUT = 4  # This compile option of PCRE2's has no name in the bindings.
+ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "0": "\0", "x1b": "\x1b"}
+TOKEN = re.compile(
+    r"""
+      \[ \^? (?P<members> (?:\\.|[^]])+ ) \]
+    | (?P<text> (?: \\[\Wnrt0x] | [^\\[(){|?*+.^$] )+ )
+    | \( \? (?: P<\w+> | <?[:=!>] | \w+\) ) | \{ [\d,]+ \} | \\?.  # All else is syntax.
+    """,
+    re.VERBOSE,
+)
 
 
-class Engine:
-    """Matches a pattern against one text, and counts the steps."""
-
-    def __init__(self, pattern, text):
-        self.text, self.flags, self.steps = text, pattern.flags, 0
-
-    def is_in(self, character, kind, value):
-        """Say whether a character fits a part of a pattern that takes just one."""
-        match kind.name:
-            case "LITERAL" if self.flags & re.IGNORECASE:
-                return character.lower() == chr(value).lower()
-            case "LITERAL":
-                return character == chr(value)
-            case "NOT_LITERAL":
-                return character != chr(value)
-            case "ANY":
-                return character != "\n" or bool(self.flags & re.DOTALL)
-            case "RANGE":
-                return value[0] <= ord(character) <= value[1]
-            case "CATEGORY":
-                return bool(re.match(CATEGORIES[value.name.removeprefix("CATEGORY_")], character))
-            case "IN" if value[0][0].name == "NEGATE":
-                return not any(self.is_in(character, *item) for item in value[1:])
-            case "IN":
-                return any(self.is_in(character, *item) for item in value)
-        raise NotImplementedError(kind)
-
-    def repeats(self, least, most, parts, at, is_greedy):
-        if least <= 0 and not is_greedy:
-            yield at
-        if most > 0:
-            for end in self.ends(parts, at):
-                if end > at or least > 0:
-                    yield from self.repeats(least - 1, most - 1, parts, end, is_greedy)
-        if least <= 0 and is_greedy:
-            yield at
-
-    def ends_of_part(self, kind, value, at):
-        self.steps += 1
-        match kind.name:
-            case "SUBPATTERN":
-                yield from self.ends(value[-1], at)
-            case "BRANCH":
-                for parts in value[1]:
-                    yield from self.ends(parts, at)
-            case "MAX_REPEAT" | "MIN_REPEAT":
-                yield from self.repeats(*value, at, is_greedy=kind.name == "MAX_REPEAT")
-            case "POSSESSIVE_REPEAT":
-                yield from itertools.islice(self.repeats(*value, at, is_greedy=True), 1)
-            case "ASSERT" | "ASSERT_NOT":
-                direction, parts = value
-                start = at if direction > 0 else at - parts.getwidth()[0]
-                is_found = start >= 0 and next(self.ends(parts, start), None) is not None
-                if is_found == (kind.name == "ASSERT"):
-                    yield at
-            case "AT":
-                if re.compile(POSITIONS[value.name.removeprefix("AT_")], self.flags).match(self.text, at):
-                    yield at
-            case _:
-                if at < len(self.text) and self.is_in(self.text[at], kind, value):
-                    yield at + 1
-
-    def ends(self, parts, at, index=0):
-        """Yield each place at which the parts can end, in the order in which Python tries them."""
-        if index == len(parts):
-            yield at
-            return
-        for end in self.ends_of_part(*parts[index], at):
-            yield from self.ends(parts, end, index + 1)
+def fragments(pattern):
+    """Return the runs of plain text in a pattern, and the members of each class of characters."""
+    source = pattern.pattern
+    if pattern.flags & re.VERBOSE:
+        source = re.sub(r"(\\.)|\s|#.*", r"\1", source)
+    found = set()
+    for token in TOKEN.finditer(source):
+        text = token["text"] or re.sub(r"\\[dswDSW]|[^\\]-[^\\]", "", token["members"] or "")
+        found.add(re.sub(r"\\(x1b|.)", lambda match: ESCAPES.get(match[1], match[1]), text))
+    return found - {""}
 
 
-def count_steps(pattern, tree, method, text):
-    """Return the steps of a call, after checking that Python finds the same."""
-    engine = Engine(pattern, text)
+def count_steps(pattern, method, text):
+    """Return the items tried plus the characters passed, after checking that Python finds the same."""
+    places = [0]
+
+    def note_place(callout):
+        places.append(callout.span()[1])
+        return pcre2.CalloutReturn.PASS
+
+    flags = sum(theirs for ours, theirs in FLAGS.items() if pattern.flags & ours)
+    flags |= pcre2.ASCII | pcre2.NOOPT | PCRE2_AUTO_CALLOUT
+    twin = pcre2.compile(
+        pattern.pattern.encode(errors="surrogateescape"), flags, jit=False, callout=note_place
+    )
     if method in ("match", "fullmatch"):
-        is_found = any(method == "match" or end == len(text) for end in engine.ends(tree, 0))
-        assert is_found == bool(getattr(pattern, method)(text))
-        return engine.steps
-    spans = []
-    at = 0
-    while at <= len(text):
-        end = next(engine.ends(tree, at), at)
-        if end > at:
-            spans.append((at, end))
-        at = max(end, at + 1)
-    assert spans == [match.span() for match in pattern.finditer(text) if match[0]]
-    return engine.steps
-
-
-def fragments(node):
-    """Yield the runs of plain text in a parsed pattern."""
-    if not isinstance(node, _parser.SubPattern | list | tuple):
-        return
-    run = ""
-    for item in node:
-        if isinstance(item, tuple) and item and item[0] is _parser.LITERAL:
-            run += chr(item[1])
-        else:
-            yield run
-            run = ""
-            yield from fragments(item)
-    yield run
+        assert bool(getattr(twin, method)(text.encode())) == bool(getattr(pattern, method)(text))
+    else:
+        found = [match[0].decode() for match in twin.finditer(text.encode()) if match[0]]
+        assert found == [match[0] for match in pattern.finditer(text) if match[0]]
+    return sum(1 + max(0, after - before) for before, after in itertools.pairwise(places))
 
 
 def slow_text(pattern, method):
     """Return a text on which the steps grow faster than its length, or `None` if none is found."""
-    tree = _parser.parse(pattern.pattern, pattern.flags)
-    own = sorted(set(fragments(tree)) - {""})
+    own = sorted(fragments(pattern))
     pieces = [*own, "a", "1", " "]
     chance = random.Random(12)
     # First each piece, repeated after each opening. Then some mixtures.
@@ -147,9 +78,7 @@ def slow_text(pattern, method):
         start, first, second, last = chance.choices(["", *pieces], k=4)
         trials.append((start, first + second, last))
     for start, repeated, last in trials:
-        steps = [
-            count_steps(pattern, tree, method, start + repeated * count + last) for count in (3, 6, 9, 12)
-        ]
+        steps = [count_steps(pattern, method, start + repeated * count + last) for count in (3, 6, 9, 12)]
         gains = [after - before for before, after in itertools.pairwise(steps)]
         if 0 < gains[0] < gains[1] < gains[2]:
             return start + repeated * 3 + last
@@ -183,7 +112,13 @@ def test_the_steps_grow_no_faster_than_the_text(pattern, method):
 
 @pytest.mark.parametrize(
     ("pattern", "method"),
-    [(r"\d+\.?\d*", "fullmatch"), (r"<ENV:[^>]*>", "sub"), (r"(a+)+b", "match"), (r"\s+$", "search")],
+    [
+        (r"\d+\.?\d*", "fullmatch"),
+        (r"<ENV:[^>]*>", "sub"),
+        (r"(a+)+b", "match"),
+        (r"\s+$", "search"),
+        (r"<ENV:[^>]*+>", "sub"),
+    ],
 )
 def test_a_slow_pattern_is_noticed(pattern, method):
     assert slow_text(re.compile(pattern), method)
