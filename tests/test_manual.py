@@ -244,7 +244,16 @@ def test_every_flag_of_bps_htcondor_is_in_the_manual():
     assert set(FLAG.findall(" ".join(set().union(*ours)))) - documented <= {"--help"}
 
 
-def test_the_files_that_the_architecture_names_exist():
-    named = re.findall(r"`([\w/]+(?:\.py|\.rst|/))`", (DOC / "architecture.rst").read_text())
-    assert len(named) > 30
+@pytest.mark.parametrize(("page", "at_least"), [("architecture", 30), ("glossary", 5), ("testing", 5)])
+def test_the_files_that_a_page_for_developers_names_exist(page, at_least):
+    named = re.findall(r"`(\w[\w/]*(?:\.py|\.rst|/))`", (DOC / f"developers/{page}.rst").read_text())
+    assert len(named) > at_least
     assert [name for name in named if not (PACKAGE / name).exists() and not (ROOT / name).exists()] == []
+
+
+@pytest.mark.parametrize("name", ["README.md", "CHANGELOG.md"])
+def test_the_links_outside_the_manual_lead_to_files(name):
+    """Sphinx checks only the links between its own pages."""
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", (ROOT / name).read_text())
+    assert targets
+    assert [target for target in targets if not (ROOT / target).exists()] == []
