@@ -1,1 +1,1 @@
-"""Run a workflow while its pool is being broken, and check the result. See doc/chaos.rst."""
+"""Run a workflow while its pool is being broken, and check the result. See doc/developers/chaos.rst."""

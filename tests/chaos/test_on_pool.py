@@ -1,4 +1,4 @@
-"""One short seed of the chaos run. See doc/chaos.rst for what to do if it fails."""
+"""One short seed of the chaos run. See doc/developers/chaos.rst for what to do if it fails."""
 
 import os
 import subprocess
