@@ -17,7 +17,7 @@ from lsst.ctrl.bps.htcondor.pool.session import Session
 
 HOLDER = """
 import pathlib, sys
-from lsst.ctrl.bps.htcondor.manage.lock import locked
+from lsst.ctrl.bps.htcondor.lookup.lock import locked
 from lsst.ctrl.bps.htcondor.pool.session import Session
 
 with Session() as session, locked(session, pathlib.Path(sys.argv[1])):

@@ -64,7 +64,7 @@ def test_evictions_and_other_holds_do_not_move_the_ladder(pool, scenario):
 
 
 def test_releases_are_bounded_even_without_a_start(pool, scenario):
-    missing = GenericWorkflowExec("gone", "/no/such/program")
+    missing = GenericWorkflowExec("gone", "/no/such/program", transfer_executable=True)
     scenario.add("never", executable=missing, number_of_retries=2)
     scenario.add("silent", number_of_retries=2)
     scenario.workflow.add_job_outputs(
