@@ -7,6 +7,8 @@ import pytest
 from made_up_run import MadeUpRun
 from support import operate
 
+from lsst.ctrl.bps.htcondor.analysis import open_run
+from lsst.ctrl.bps.htcondor.analysis.figures.learning_results import learning_results
 from lsst.ctrl.bps.htcondor.cli.html import charts
 from lsst.ctrl.bps.htcondor.dag.learning_plan import LearningLabel, LearningPlan
 from lsst.ctrl.bps.htcondor.rundir.journal.learn_entries import Decision, Reason, append_decision
@@ -50,16 +52,15 @@ def test_the_table_and_the_page(learned, tmp_path):
         assert "coadd asks for 12288 MiB, and the measurements call for 15000." in words
 
 
-def test_a_chart_shows_the_last_request_and_the_peak_of_a_job_that_climbed(learned, tmp_path, monkeypatch):
+def test_a_chart_shows_the_last_request_and_the_peak_of_a_job_that_climbed(learned, tmp_path):
     run = MadeUpRun(tmp_path / "climbed")
     run.job("isr_before").start(4096).end(peak=900, after=HOUR)
     run.job("isr_killed").start(1024, after=HOUR).die().release().start(4096).end(peak=3000, after=HOUR)
     path = run.write(exit_code=0)
     for name in ("learning.json", "journal.jsonl"):
         shutil.copy(learned / name, path)
-    drawn = []
-    monkeypatch.setattr(charts, "over_time", lambda first, last, lines, unit: drawn.extend(lines) or "")
-    operate("html", path, "--output", tmp_path / "page.html")
+    climbed = open_run(path)
+    (drawn,) = charts.requests_over_time(climbed, learning_results(climbed), 1)["isr"].panels
     values = {line.caption: line.values for line in drawn}
     assert values["First request"][0] == 4096
     assert (values["First request"][-20:], values["Peak"][-20:]) == ([1024] * 20, [3000] * 20)

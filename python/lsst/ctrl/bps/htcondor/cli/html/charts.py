@@ -1,21 +1,18 @@
-"""Charts for the page, whose size does not grow with the number of jobs.
-
-Only the lines are SVG. The text is HTML, so that it stays legible on a phone.
-"""
+"""The figures of the page's charts, whose size does not grow with the number of jobs."""
 
 from __future__ import annotations
 
 import dataclasses
+import datetime
 import itertools
-import time
 from collections.abc import Iterable, Mapping, Sequence
 
-from ...analysis import LabelUsage, Spread
-from ...rundir.events.job_records import Outcome, Try
-from .markup import safe
+from ...analysis import LabelUsage
+from ...analysis.figures.learning_results import LearningResults
+from ...rundir.events.job_records import Outcome
+from ...rundir.run import Job, Run
 
 _BINS = 200
-_MOST_LABELS = 200
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -28,47 +25,43 @@ class Line:
     caption: str
     values: Sequence[float]
 
-
-def _polyline(line: Line, most: float) -> str:
-    """Return a line of steps in a square of 100 by 100."""
-    step = 100 / len(line.values)
-    points = []
-    position = 0
-    for value, equal_values in itertools.groupby(line.values):
-        height = f"{100 - 100 * value / most:.1f}"
-        points.append(f"{position * step:.1f},{height}")
-        position += len(list(equal_values))
-        points.append(f"{position * step:.1f},{height}")
-    return f'<polyline class="{line.style}" points="{" ".join(points)}"/>'
-
-
-def _panel(lines: Sequence[Line], unit: str) -> str:
-    most = max(1, *(max(line.values) for line in lines))
-    captions = "".join(f'<span class="{line.style}">{safe(line.caption)}</span>' for line in lines)
-    title = safe(", ".join(line.caption for line in lines))
-    return (
-        f'<div class="captions">{captions}</div>'
-        f'<div class="scale"><span>{most:,.0f} {safe(unit)}</span><span>0</span></div>'
-        f'<svg viewBox="0 0 100 100" preserveAspectRatio="none" role="img" aria-label="{title}">'
-        f"{''.join(_polyline(line, most) for line in lines)}</svg>"
-    )
+    def points(self, top: float) -> str:
+        """Return the corners of its steps, in a square of 100 by 100 with ``top`` at its upper edge."""
+        step = 100 / len(self.values)
+        points = []
+        position = 0
+        for value, equal_values in itertools.groupby(self.values):
+            height = f"{100 - 100 * value / top:.1f}"
+            points.append(f"{position * step:.1f},{height}")
+            position += len(list(equal_values))
+            points.append(f"{position * step:.1f},{height}")
+        return " ".join(points)
 
 
-def _chart(first: float, last: float, panels: Iterable[str]) -> str:
-    moments = [time.localtime(moment) for moment in (first, (first + last) / 2, last)]
-    times = "".join(time.strftime("<span>%b %d<br>%H:%M:%S</span>", moment) for moment in moments)
-    return f'<div class="chart">{"".join(panels)}<div class="times">{times}</div></div>'
+@dataclasses.dataclass(frozen=True, slots=True)
+class Chart:
+    """Lines that run from one time to another. Those of one panel share a scale."""
+
+    first: float
+    last: float
+    panels: Sequence[Sequence[Line]]
+    unit: str = ""
+
+    def moments(self) -> Iterable[datetime.datetime]:
+        """Return the local times to write below the chart."""
+        return map(datetime.datetime.fromtimestamp, (self.first, (self.first + self.last) / 2, self.last))
 
 
-def over_time(first: float, last: float, lines: Sequence[Line], unit: str = "") -> str:
-    """Return a chart of some lines that run from one time to another."""
-    return _chart(first, last, [_panel(lines, unit)])
+def top_of(lines: Iterable[Line]) -> float:
+    """Return the value at the upper edge of a panel."""
+    return max(1, *(max(line.values) for line in lines))
 
 
-def jobs_over_time(tries: list[Try]) -> str:
-    """Return a chart of the running jobs, above one of the tries that have ended."""
+def jobs_over_time(run: Run) -> Chart | None:
+    """Return a chart of the running jobs, above one of the tries that have ended, if any job has started."""
+    tries = [each for job in run.jobs for each in job.tries]
     if not tries:
-        return "<p>No job has started.</p>"
+        return None
     first = min(min(each.queued, each.start) for each in tries)
     last = max(max(each.end or 0, each.start) for each in tries)
     span = max(1.0, last - first)
@@ -101,32 +94,60 @@ def jobs_over_time(tries: list[Try]) -> str:
         Line("succeeded", "Succeeded so far", list(itertools.accumulate(succeeded))),
         Line("failed", "Failed tries", list(itertools.accumulate(failed))),
     ]
-    return _chart(first, first + span, [_panel([Line("running", "Running", running)], ""), _panel(ended, "")])
+    return Chart(first, first + span, [[Line("running", "Running", running)], ended])
 
 
-def _memory_row(label: str, peak: Spread, request: float, was_killed: bool, most: float) -> str:
-    sizes = {"most": peak.max, "median": peak.median, "request": request}
-    bars = "".join(f'<i class="{style}" style="width:{mib / most:.1%}"></i>' for style, mib in sizes.items())
-    figures = f"{peak.median:,.0f} / {peak.max:,.0f}{'+' if was_killed else ''} of {request:,.0f} MiB"
-    return f'<li><span>{safe(label)}</span><div class="memory">{bars}</div><small>{figures}</small></li>'
-
-
-def memory_by_label(labels: Mapping[str, LabelUsage]) -> str:
-    """Return a chart of peak memory against the request, for each label."""
-    measured = [
-        (label, usage.peak_memory_mib, usage.request_memory_mib.median, usage.out_of_memory_jobs > 0)
-        for label, usage in labels.items()
-        if usage.peak_memory_mib and usage.request_memory_mib
+def _requests_chart(configured: int, jobs: list[Job]) -> Chart | None:
+    """Return a chart of the largest first request and the highest peak, by the time at which jobs started."""
+    started = [job.tries for job in jobs if job.tries]
+    if not started:
+        return None
+    first = min(tries[0].start for tries in started)
+    # Going on to the last end leaves room to see what the last jobs asked for.
+    last = max(max(tries[0].start, tries[-1].end or 0) for tries in started)
+    requests, peaks = [0] * _BINS, [0] * _BINS
+    for tries in started:
+        index = min(_BINS - 1, int((tries[0].start - first) / max(1.0, last - first) * _BINS))
+        requests[index] = max(requests[index], tries[0].memory or 0)
+        # A job that was killed shows its need only in a later try.
+        peaks[index] = max(peaks[index], *(each.peak or 0 for each in tries))
+    for index in range(1, _BINS):  # Where no job started, the lines stay level.
+        requests[index] = requests[index] or requests[index - 1]
+        peaks[index] = peaks[index] or peaks[index - 1]
+    lines = [
+        Line("held", "Configured", [configured] * _BINS),
+        Line("running", "First request", requests),
+        Line("succeeded", "Peak", peaks),
     ]
-    if not measured:
-        return "<p>No job's memory has been measured.</p>"
-    shown = measured[:_MOST_LABELS]
-    most = max(max(peak.max, request) for _, peak, request, _ in shown)
-    chart = (
-        "<p><small>Dark: the median peak. Light: the highest. Line: the first request."
-        " +: some were killed, and needed at least this.</small></p>"
-        f'<ol class="rows">{"".join(_memory_row(*row, most) for row in shown)}</ol>'
-    )
-    if len(measured) > len(shown):
-        chart += f"<p>Only the first {len(shown)} of {len(measured)} labels are shown.</p>"
-    return chart
+    return Chart(first, last, [lines], unit="MiB")
+
+
+def requests_over_time(run: Run, learned: LearningResults, most: int) -> dict[str, Chart | None]:
+    """Return a chart for each of the ``most`` labels where learning mattered most."""
+    jobs = run.jobs_by_label()
+    largest_first = sorted(learned.labels.items(), key=lambda item: -abs(item[1].saved_gib_hours))
+    return {label: _requests_chart(result.request, jobs[label]) for label, result in largest_first[:most]}
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class MemoryBar:
+    """A label's peak memory against its request."""
+
+    label: str
+    caption: str
+    mib: Mapping[str, float]
+    """The length of each of its pieces, by the CSS class that draws it."""
+
+    longest: float
+
+
+def memory_bars(labels: Mapping[str, LabelUsage]) -> list[MemoryBar]:
+    """Return a bar for each label whose memory has been measured."""
+    bars = []
+    for label, usage in labels.items():
+        if (peak := usage.peak_memory_mib) and usage.request_memory_mib:
+            request, plus = usage.request_memory_mib.median, "+" if usage.out_of_memory_jobs else ""
+            caption = f"{peak.median:,.0f} / {peak.max:,.0f}{plus} of {request:,.0f} MiB"
+            mib = {"most": peak.max, "median": peak.median, "request": request}
+            bars.append(MemoryBar(label, caption, mib, max(mib.values())))
+    return bars

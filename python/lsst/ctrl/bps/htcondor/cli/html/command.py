@@ -13,7 +13,6 @@ from ...files import write_text
 from ...standard_streams import print_data
 from ...text import printable
 from ..options import about_runs, exit_if_unreadable
-from . import campaign_page, page
 
 
 def _is_standard_output(path: Path) -> bool:
@@ -44,8 +43,10 @@ def html(runs: tuple[str, ...], campaign: str | None, everywhere: bool, output: 
 
     Example: bps-htcondor html 123.0 -o run.html
     """
+    from .page import render  # No other command needs Jinja2, so none waits for its import.
+
     opened = open_runs(runs, campaign=campaign, is_global=everywhere)
-    text = page.render(opened.runs[0]) if opened.is_single else campaign_page.render(opened)
+    text = render(opened)
     if _is_standard_output(output):
         print_data(text)
     else:

@@ -1,89 +1,107 @@
-"""``html``: the page about a run, which needs no other file and no network."""
+"""The page about one run or several, which needs no other file and no network.
+
+This works out what the page shows. The markup is in ``etc/page*.html``, which
+takes its words from the modules that print ``why`` and ``stats``.
+"""
 
 from __future__ import annotations
 
-import string
+import dataclasses
 import time
-from collections.abc import Iterable, Mapping
-from importlib import resources
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import jinja2
 
 from lsst.ctrl.bps import WmsStates
 
-from ...analysis import Cause, Diagnosis, Run, diagnose, usage
-from ...analysis.causes.shared_causes import SharedCause, SharedDiagnosis
+from ...analysis import Diagnosis, Run, usage
+from ...analysis.causes.shared_causes import diagnose_runs
+from ...analysis.figures.label_usage import merged_usage
+from ...analysis.figures.learning_results import learning_results
 from ...analysis.figures.time_spent import TimeSpent, time_spent
+from ...analysis.opening import OpenedRuns
+from ...text import printable
+from ..run_names import names_of
 from ..stats import learning_output, stats_output, time_output
-from ..why import why_output
+from ..units import counted
+from ..why import run_notes, why_output
 from ..why.cause_sentences import describe
-from ..why.run_notes import run_notes
-from . import charts, markup
-from .markup import safe
+from . import charts
 
 
-def document(title: str, body: str) -> str:
-    """Return a whole page. The body must be HTML already."""
-    template = (resources.files("lsst.ctrl.bps.htcondor") / "etc" / "page.html").read_text(encoding="utf-8")
-    return string.Template(template).substitute(title=safe(title), body=body)
+@dataclasses.dataclass(frozen=True, slots=True)
+class _RunPage:
+    """What the page and the overview show of one run."""
+
+    run: Run
+    name: str
+    anchor: str
+    """Made of the run's position, so that no text of the user's is in an address."""
+
+    diagnosis: Diagnosis
+    spent: TimeSpent
 
 
-def now() -> str:
-    """Return the time for the words "as of"."""
-    return time.strftime("%Y-%m-%d %H:%M %Z")
+def _overview(opened: OpenedRuns, pages: Mapping[Run, _RunPage]) -> dict[str, Any]:
+    """Return the variables of ``page_overview.html``."""
+    campaigns = {run.attrs.get("bps_campaign") for run in pages}
+    campaign = campaigns.pop() if len(campaigns) == 1 else None
+    jobs = Counter({WmsStates.SUCCEEDED: 0, WmsStates.FAILED: 0})  # These two come first.
+    for page in pages.values():
+        jobs.update(page.diagnosis.counts)
+    begun = [page for page in pages.values() if page.spent.chain]
+    return {
+        "title": f"Campaign {campaign}" if campaign else "Overview of runs",
+        "missing": [*(each.message for each in opened.unreadable), *opened.notes],
+        "run_counts": dict(Counter(run.state for run in pages).most_common()),
+        "job_counts": +jobs,
+        "begun": begun,
+        "spent_by_all": TimeSpent(tuple(link for page in begun for link in page.spent.chain)),
+        "throttles": [
+            f"{page.name}: {text}" for page in begun for text in time_output.throttle_sentences(page.spent)
+        ],
+        "labels": merged_usage(opened.runs),
+    }
 
 
-def state_badge(state: WmsStates) -> str:
-    """Return a run's state in its colour."""
-    return f'<span class="state {state.name.lower()}">{state.name}</span>'
+def _without_control_codes(value: object) -> object:
+    """Return a value as a template is to show it. What a macro returns is markup, and stays as it is."""
+    return value if hasattr(value, "__html__") else printable(str(value))
 
 
-def state_bar(counts: Mapping[WmsStates, int]) -> str:
-    """Return a bar of the jobs in each state."""
-    names = {state.name.lower(): count for state, count in counts.items()}
-    return markup.bar((name, count, f"{count:,} {name}") for name, count in names.items())
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("lsst.ctrl.bps.htcondor", "etc"),
+        autoescape=True,
+        finalize=_without_control_codes,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    for module in (charts, learning_output, run_notes, stats_output, time_output, why_output):
+        environment.globals[module.__name__.rpartition(".")[2]] = module
+    environment.globals.update(
+        counted=counted, describe=describe, learning_results=learning_results, usage=usage
+    )
+    return environment.get_template("page.html")
 
 
-def _row(row: why_output.Row) -> str:
-    style = ' class="log"' if row.is_quoted else ""
-    return f"<dt>{safe(row.heading)}</dt><dd{style}>{safe(row.text)}</dd>"
-
-
-def cause_box(cause: Cause | SharedCause, summary: str, rows: Iterable[why_output.Row], top: str = "") -> str:
-    """Return the box about a cause. ``top`` is the HTML of any rows that come first."""
-    title = f"<b>{why_output.size_of(cause)}</b> {safe(summary)} <small>Cause {cause.number}</small>"
-    return f"<article><h3>{title}</h3><dl>{top}{''.join(map(_row, rows))}</dl></article>"
-
-
-def causes_section(diagnosis: Diagnosis | SharedDiagnosis, boxes: Iterable[str]) -> str:
-    """Return the boxes of the causes under their heading, and a word on those that have none."""
-    rest = why_output.other_causes(diagnosis) if diagnosis.causes else why_output.NO_CAUSES
-    return f"<h2>Causes</h2>{''.join(boxes)}" + (f"<p>{safe(rest)}</p>" if rest else "")
-
-
-def run_body(run: Run, diagnosis: Diagnosis, spent: TimeSpent) -> str:
-    """Return all that is shown of one run."""
-    labels = usage(run)
-    boxes = [
-        cause_box(cause, describe(run, cause).summary, why_output.rows(run, cause))
-        for cause in why_output.causes_to_show(diagnosis.causes)
-    ]
-    pieces = [
-        f"<h1>{safe(run.name)} {state_badge(run.state)}</h1>",
-        f"<p><small>{safe(run.path)}, as of {now()}</small></p>",
-        state_bar(diagnosis.counts),
-        f"<p>{why_output.headline(diagnosis)}</p>",
-        markup.notes([*run_notes(run, diagnosis), *stats_output.notes(run)]),
-        causes_section(diagnosis, boxes),
-        "<h2>Where the time went</h2>",
-        time_output.as_html(spent, run.status.is_live),
-        "<h2>Jobs over time</h2>",
-        charts.jobs_over_time([each for job in run.jobs for each in job.tries]),
-        "<h2>Memory used against requested</h2>",
-        charts.memory_by_label(labels),
-        learning_output.as_html(run),
-    ]
-    return "\n".join(pieces)
-
-
-def render(run: Run) -> str:
-    """Return the page about one run."""
-    return document(f"{run.name}: {run.state.name}", run_body(run, diagnose(run), time_spent(run)))
+def render(opened: OpenedRuns) -> str:
+    """Return the page of one run, or an overview of several with the page of each behind it."""
+    diagnosis = diagnose_runs(opened.runs)
+    names = names_of(opened.runs)
+    pages = {
+        run: _RunPage(run, names[run.path], f"run-{number}", diagnosis.by_run[run], time_spent(run))
+        for number, run in enumerate(opened.runs, 1)
+    }
+    if opened.is_single:
+        variables = {"title": f"{opened.runs[0].name}: {opened.runs[0].state.name}"}
+    else:
+        variables = _overview(opened, pages)
+    now = time.strftime("%Y-%m-%d %H:%M %Z")
+    return _template().render(
+        variables, is_single=opened.is_single, pages=pages, diagnosis=diagnosis, now=now
+    )

@@ -1,4 +1,4 @@
-"""The requests that a run has learned, and what they saved, as text, JSON and HTML."""
+"""The requests that a run has learned, and what they saved, as text and as JSON."""
 
 from __future__ import annotations
 
@@ -13,20 +13,16 @@ from rich.table import Table
 from ...analysis import Run
 from ...analysis.figures.learning_results import LabelResult, LearningResults, learning_results
 from ...rundir.journal.learn_entries import Decision, Reason
-from ...rundir.run import Job
-from ..html import charts, markup
 from ..terminal import plain
 
-_TITLE = "Learned memory requests"
-_COLUMNS = ("Label", "First request, MiB", "Lowered", "Ran again", "Raised", "Saved GiB-h")
-_LEGEND = (
+TITLE = "Learned memory requests"
+COLUMNS = ("Label", "First request, MiB", "Lowered", "Ran again", "Raised", "Saved GiB-h")
+LEGEND = (
     "The saving is net of the lowered tries that had to run again, and of what raised jobs reserved in vain."
     " It takes no credit for the kills that raising prevented."
 )
 
 _MOST_DECISIONS = 6
-_MOST_CHARTS = 12
-_BINS = 200
 
 _BOUNDS = {
     Reason.FAILED_TRIALS: "It is not lower, because jobs failed with less.",
@@ -59,23 +55,30 @@ def _figures(result: LabelResult) -> list[str]:
     return [*(f"{count:,}" for count in counts), f"{result.saved_gib_hours:,.2f}"]
 
 
+def rows(results: LearningResults) -> list[tuple[str, list[str], *tuple[str, ...]]]:
+    """Return the cells under `COLUMNS`. The second of each row is a list of lines."""
+    return [(label, _history(result), *_figures(result)) for label, result in results.labels.items()]
+
+
 def _total(results: LearningResults) -> float:
     return round(sum(result.saved_gib_hours for result in results.labels.values()), 4)
 
 
-def _notes(results: LearningResults) -> list[str]:
-    notes = list(results.warnings)
+def notes(results: LearningResults) -> list[str]:
+    """Return what could not be read, and why any request is not what the measurements call for."""
+    texts = list(results.warnings)
     for label, result in results.labels.items():
         latest = result.decisions[-1]
         if latest.reason in _BOUNDS:
-            notes.append(
+            texts.append(
                 f"{label} asks for {latest.memory} MiB, and the measurements call for {latest.wanted}."
                 f" {_BOUNDS[latest.reason]}"
             )
-    return notes
+    return texts
 
 
-def _summary(results: LearningResults) -> str:
+def summary(results: LearningResults) -> str:
+    """Return a sentence about the saving of all labels."""
     total = _total(results)
     return f"Learning has {'cost' if total < 0 else 'saved'} {abs(total):,.2f} GiB-hours."
 
@@ -85,16 +88,16 @@ def show(console: Console, run: Run) -> None:
     results = learning_results(run)
     if results.labels:
         table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-        for index, name in enumerate(_COLUMNS):
+        for index, name in enumerate(COLUMNS):
             table.add_column(name, justify="left" if index < 2 else "right", overflow="fold")
-        for label, result in results.labels.items():
-            table.add_row(plain(label), "\n".join(_history(result)), *_figures(result))
+        for label, history, *figures in rows(results):
+            table.add_row(plain(label), "\n".join(history), *figures)
         console.print()
-        console.print(plain(_TITLE, "bold"))
+        console.print(plain(TITLE, "bold"))
         console.print(table)
-        console.print(plain(_summary(results)))
-        console.print(plain(_LEGEND, "dim"))
-    for note in _notes(results):
+        console.print(plain(summary(results)))
+        console.print(plain(LEGEND, "dim"))
+    for note in notes(results):
         console.print(plain(f"! {note}"))
 
 
@@ -111,53 +114,4 @@ def as_json(run: Run) -> dict[str, Any]:
     if not results.labels and not results.warnings:
         return {}
     labels = {label: _result_as_json(result) for label, result in results.labels.items()}
-    return {"learning": {"saved_gib_hours": _total(results), "labels": labels, "notes": _notes(results)}}
-
-
-def _chart(result: LabelResult, jobs: list[Job]) -> str:
-    """Return a chart of the largest first request and the highest peak, by the time at which jobs started."""
-    started = [job.tries for job in jobs if job.tries]
-    if not started:
-        return "<p>No job has started.</p>"
-    first = min(tries[0].start for tries in started)
-    # Going on to the last end leaves room to see what the last jobs asked for.
-    last = max(max(tries[0].start, tries[-1].end or 0) for tries in started)
-    requests, peaks = [0] * _BINS, [0] * _BINS
-    for tries in started:
-        index = min(_BINS - 1, int((tries[0].start - first) / max(1.0, last - first) * _BINS))
-        requests[index] = max(requests[index], tries[0].memory or 0)
-        # A job that was killed shows its need only in a later try.
-        peaks[index] = max(peaks[index], *(each.peak or 0 for each in tries))
-    for index in range(1, _BINS):  # Where no job started, the lines stay level.
-        requests[index] = requests[index] or requests[index - 1]
-        peaks[index] = peaks[index] or peaks[index - 1]
-    lines = [
-        charts.Line("held", "Configured", [result.request] * _BINS),
-        charts.Line("running", "First request", requests),
-        charts.Line("succeeded", "Peak", peaks),
-    ]
-    return charts.over_time(first, last, lines, unit="MiB")
-
-
-def as_html(run: Run) -> str:
-    """Return the page's section about learning, which is empty if the run has not learned."""
-    results = learning_results(run)
-    if not results.labels:
-        return markup.notes(_notes(results))
-    rows = [
-        [markup.safe(label), "<br>".join(map(markup.safe, _history(result))), *_figures(result)]
-        for label, result in results.labels.items()
-    ]
-    parts = [
-        f"<h2>{_TITLE}</h2><p>{_summary(results)}</p>",
-        markup.notes(_notes(results)),
-        markup.table(_COLUMNS, rows),
-        f"<p><small>{_LEGEND}</small></p>",
-    ]
-    jobs = run.jobs_by_label()
-    largest_first = sorted(results.labels, key=lambda label: -abs(results.labels[label].saved_gib_hours))
-    for label in largest_first[:_MOST_CHARTS]:
-        parts.append(f"<h3>{markup.safe(label)}</h3>{_chart(results.labels[label], jobs[label])}")
-    if len(largest_first) > _MOST_CHARTS:
-        parts.append(f"<p>Only the {_MOST_CHARTS} labels where learning mattered most have charts.</p>")
-    return "".join(parts)
+    return {"learning": {"saved_gib_hours": _total(results), "labels": labels, "notes": notes(results)}}

@@ -1,9 +1,9 @@
-"""Where a run's time went, as text, JSON and HTML."""
+"""Where a run's time went, as text and as JSON."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from rich.console import Console
 
@@ -11,13 +11,12 @@ from ...analysis.figures.throttles import Throttle
 from ...analysis.figures.time_spent import Doubt, Link, Part, TimeSpent
 from ...rundir.dagman.dagman_cycles import SCAN_INTERVAL, Limit
 from ..figure_table import print_table
-from ..html import markup
 from ..terminal import plain
 from ..units import jobs
 
 _MOST_LINKS = 20
 
-_TITLES = {
+TITLES = {
     Part.RUNNING: "Running",
     Part.SLOT: "Waiting for a slot",
     Part.DAGMAN: "Waiting for DAGMan",
@@ -27,7 +26,7 @@ _TITLES = {
     Part.BETWEEN_ATTEMPTS: "Between attempts",
     Part.UNKNOWN: "Not in the logs",
 }
-_AS_THEY_HAPPEN = (
+AS_THEY_HAPPEN = (
     *(Part.BETWEEN_ATTEMPTS, Part.UNKNOWN, Part.HELD, Part.DAGMAN),
     *(Part.SLOT, Part.RETRIES, Part.RUNNING, Part.SCRIPTS),
 )
@@ -96,7 +95,7 @@ def cells(parts: Mapping[Part, int]) -> list[str]:
     return [clock(seconds) if seconds else "-" for seconds in (*main, sum(parts.values()) - sum(main))]
 
 
-def _shown_parts(spent: TimeSpent) -> list[tuple[Part, str, str]]:
+def shown_parts(spent: TimeSpent) -> list[tuple[Part, str, str]]:
     """Return the main parts and those others that took any time, each with its time and its share."""
     total = max(1, spent.seconds)
     return [
@@ -111,19 +110,30 @@ def _name(spent: TimeSpent, link: Link) -> str:
     return f"{name} (attempt {link.attempt})" if link.job and spent.chain[-1].attempt > 1 else name
 
 
-def _rows(spent: TimeSpent) -> list[tuple[str, Mapping[Part, int]]]:
+class ChainRow(NamedTuple):
+    """A job of the deciding chain, or the sum of several."""
+
+    name: str
+    parts: Mapping[Part, int]
+    seconds: int
+
+
+def chain_rows(spent: TimeSpent) -> list[ChainRow]:
     """Return the longest links in their order, and the sum of the rest."""
     by_length = sorted(enumerate(spent.chain), key=lambda item: -item[1].seconds)
-    rows = [(_name(spent, link), link.parts) for _, link in sorted(by_length[:_MOST_LINKS])]
-    if rest := tuple(link for _, link in by_length[_MOST_LINKS:]):
-        rows.append((f"({len(rest):,} shorter ones)", TimeSpent(rest).parts))
+    rows = [
+        ChainRow(_name(spent, link), link.parts, link.seconds) for _, link in sorted(by_length[:_MOST_LINKS])
+    ]
+    rest = TimeSpent(tuple(link for _, link in by_length[_MOST_LINKS:]))
+    if rest.chain:
+        rows.append(ChainRow(f"({len(rest.chain):,} shorter ones)", rest.parts, rest.seconds))
     return rows
 
 
-def _lead(spent: TimeSpent, is_live: bool) -> str:
-    if is_live:
-        return f"The run has taken {clock(spent.seconds)} so far."
-    return f"The run took {clock(spent.seconds)}."
+def lead(spent: TimeSpent, is_live: bool) -> str:
+    """Return the words that come before the parts."""
+    took = f"has taken {clock(spent.seconds)} so far" if is_live else f"took {clock(spent.seconds)}"
+    return f"The run {took}. Along the chain of jobs that decided this:"
 
 
 def show(console: Console, spent: TimeSpent, is_live: bool) -> None:
@@ -131,11 +141,11 @@ def show(console: Console, spent: TimeSpent, is_live: bool) -> None:
     if not spent.chain:
         return
     console.print()
-    console.print(plain(f"{_lead(spent, is_live)} Along the chain of jobs that decided this:", "bold"))
-    for part, time, share in _shown_parts(spent):
-        console.print(plain(f"  {_TITLES[part]:<21}{time:>9}{share:>7}"))
+    console.print(plain(lead(spent, is_live), "bold"))
+    for part, time, share in shown_parts(spent):
+        console.print(plain(f"  {TITLES[part]:<21}{time:>9}{share:>7}"))
     console.print()
-    print_table(console, ["Job", *COLUMNS], [[name, *cells(parts)] for name, parts in _rows(spent)])
+    print_table(console, ["Job", *COLUMNS], [[row.name, *cells(row.parts)] for row in chain_rows(spent)])
     for sentence in throttle_sentences(spent):
         console.print()
         console.print(plain(sentence, "yellow"), soft_wrap=True)
@@ -175,38 +185,3 @@ def as_json(spent: TimeSpent) -> dict[str, Any]:
         "throttles": [_throttle_as_json(*item) for item in spent.throttles.items()],
         "notes": doubt_sentences(spent),
     }
-
-
-def bar(parts: Mapping[Part, int], full_width: int) -> str:
-    """Return a bar of some parts, on a scale on which ``full_width`` seconds fill the width."""
-    present = [part for part in _AS_THEY_HAPPEN if part in parts]
-    pieces = [(f"t-{part}", parts[part], f"{_TITLES[part]}: {clock(parts[part])}") for part in present]
-    return markup.bar(pieces, sum(parts.values()) / max(1, full_width))
-
-
-def legend(spent: TimeSpent) -> str:
-    """Return the colour, the time and the share of each part."""
-    items = "".join(
-        f'<li class="t-{part}"><span>{_TITLES[part]}</span><b>{time}</b><small>{share}</small></li>'
-        for part, time, share in _shown_parts(spent)
-    )
-    return f'<ul class="legend">{items}</ul>'
-
-
-def as_html(spent: TimeSpent, is_live: bool) -> str:
-    """Return the part of a run's page about its time."""
-    doubts = markup.notes(doubt_sentences(spent))
-    if not spent.chain:
-        return doubts or "<p>The run has not begun.</p>"
-    rows = _rows(spent)
-    longest = max(sum(parts.values()) for _, parts in rows)
-    chain = "".join(
-        f"<li><span>{markup.safe(name)}</span><div>{bar(parts, longest)}</div>"
-        f"<small>{clock(sum(parts.values()))}</small></li>"
-        for name, parts in rows
-    )
-    return (
-        f"<p>{_lead(spent, is_live)} Along the chain of jobs that decided this:</p>"
-        f"{bar(spent.parts, spent.seconds)}{legend(spent)}{markup.notes(throttle_sentences(spent))}{doubts}"
-        f'<ol class="rows">{chain}</ol>'
-    )

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from rich.console import Console
 from rich.text import Text
+
+from lsst.ctrl.bps import WmsStates
 
 from ...analysis import Cause, CauseJob, CauseKind, Diagnosis, Run
 from ...analysis.causes.findings import FailedQuantum, QuantumDied, QuantumRaised
@@ -37,9 +39,21 @@ class Row:
     """Whether it is a line of a job's output."""
 
 
-def headline(diagnosis: Diagnosis) -> str:
-    """Return the counts of a run's jobs in one line."""
-    return ", ".join(f"{count:,} {state.name.lower()}" for state, count in diagnosis.counts.items())
+@dataclasses.dataclass(frozen=True, slots=True)
+class CauseText:
+    """All that is said about a cause, on a terminal or on the page."""
+
+    number: int
+    size: str
+    summary: str
+    rows: Sequence[Row]
+    sizes_by_run: Mapping[Run, str]
+    """Empty if the text is about one run alone."""
+
+
+def tally(counts: Mapping[WmsStates, int]) -> str:
+    """Return words such as "5 succeeded, 2 failed"."""
+    return ", ".join(f"{count:,} {state.name.lower()}" for state, count in counts.items())
 
 
 def size_of(cause: Cause | SharedCause) -> str:
@@ -136,35 +150,41 @@ def _detail_rows(run: Run, causes: Sequence[Cause]) -> Iterator[Row]:
     yield from _headed("Next", describe(run, cause).advice.split("\n"))
 
 
-def rows(run: Run, cause: Cause) -> Iterator[Row]:
-    """Yield the lines that describe a cause."""
-    yield _labels_row(cause)
-    yield from _detail_rows(run, [cause])
+def _cause_text(cause: Cause | SharedCause, by_run: Mapping[Run, Cause]) -> CauseText:
+    """Return the text about a cause. The examples and the advice are for the first of its runs."""
+    run, first = next(iter(by_run.items()))
+    rows = [_labels_row(cause), *_detail_rows(run, list(by_run.values()))]
+    if len(by_run) > 1:
+        rows.append(Row("", "Do the same for the other runs. The cause has the same number in each."))
+    sizes = {} if cause is first else {each: size_of(own) for each, own in by_run.items()}
+    return CauseText(cause.number, size_of(cause), describe(run, first).summary, rows, sizes)
 
 
-def shared_rows(shared: SharedCause) -> Iterator[Row]:
-    """Yield the lines that describe a cause of several runs. The advice is for the run that has the most."""
-    yield from _headed("Runs", (f"{run.path}: {size_of(cause)}" for run, cause in shared.by_run.items()))
-    yield _labels_row(shared)
-    yield from _detail_rows(shared.largest[0], list(shared.by_run.values()))
-    if len(shared.by_run) > 1:
-        yield Row("", "Do the same for the other runs. The cause has the same number in each.")
+def cause_texts(run: Run, diagnosis: Diagnosis) -> list[CauseText]:
+    """Return the texts about those causes of a run that there is room for."""
+    return [_cause_text(cause, {run: cause}) for cause in causes_to_show(diagnosis.causes)]
+
+
+def shared_cause_texts(diagnosis: SharedDiagnosis) -> list[CauseText]:
+    """Return the texts about those causes of several runs that there is room for."""
+    return [_cause_text(shared, shared.by_run) for shared in causes_to_show(diagnosis.causes)]
 
 
 def _run_line(name: str, run: Run, diagnosis: Diagnosis) -> Text:
-    return plain(f"{name} is {run.state.name}: {headline(diagnosis)}", "bold")
+    return plain(f"{name} is {run.state.name}: {tally(diagnosis.counts)}", "bold")
 
 
 def _note_lines(notes: Iterable[str]) -> list[Text]:
     return [plain(f"! {note}", "yellow") for note in notes]
 
 
-def _cause_lines(cause: Cause | SharedCause, summary: str, its_rows: Iterable[Row]) -> list[Text]:
-    title = plain(f"Cause {cause.number}, {size_of(cause)}: {summary}", "bold red")
-    return [Text(), title, *(plain(f"  {row.heading:<9}", "dim") + plain(row.text) for row in its_rows)]
-
-
-def _print(console: Console, lines: list[Text], diagnosis: Diagnosis | SharedDiagnosis) -> None:
+def _print(
+    console: Console, lines: list[Text], causes: list[CauseText], diagnosis: Diagnosis | SharedDiagnosis
+) -> None:
+    for cause in causes:
+        runs = _headed("Runs", (f"{run.path}: {size}" for run, size in cause.sizes_by_run.items()))
+        lines += [Text(), plain(f"Cause {cause.number}, {cause.size}: {cause.summary}", "bold red")]
+        lines += [plain(f"  {row.heading:<9}", "dim") + plain(row.text) for row in (*runs, *cause.rows)]
     if rest := other_causes(diagnosis):
         lines += [Text(), plain(rest)]
     if not diagnosis.causes:
@@ -176,9 +196,7 @@ def _print(console: Console, lines: list[Text], diagnosis: Diagnosis | SharedDia
 def show(console: Console, run: Run, diagnosis: Diagnosis) -> None:
     """Print the diagnosis of one run."""
     lines = [_run_line(run.name, run, diagnosis), *_note_lines(run_notes(run, diagnosis))]
-    for cause in causes_to_show(diagnosis.causes):
-        lines += _cause_lines(cause, describe(run, cause).summary, rows(run, cause))
-    _print(console, lines, diagnosis)
+    _print(console, lines, cause_texts(run, diagnosis), diagnosis)
 
 
 def show_shared(console: Console, diagnosis: SharedDiagnosis) -> None:
@@ -189,9 +207,7 @@ def show_shared(console: Console, diagnosis: SharedDiagnosis) -> None:
         lines += [_run_line(names[run.path], run, own), *_note_lines(own_notes(run, own))]
     if notes := shared_notes(diagnosis):
         lines += [Text(), *_note_lines(notes)]
-    for shared in causes_to_show(diagnosis.causes):
-        lines += _cause_lines(shared, describe(*shared.largest).summary, shared_rows(shared))
-    _print(console, lines, diagnosis)
+    _print(console, lines, shared_cause_texts(diagnosis), diagnosis)
 
 
 def quantum_as_json(quantum: FailedQuantum) -> dict[str, Any]:
