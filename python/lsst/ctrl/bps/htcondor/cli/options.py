@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import functools
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import click
 
 from ..analysis.opening import OpenedRuns
+from ..rundir.run import Run
 from .notes import print_notes
+from .run_names import names_of
 
 json_flag = click.option(
     "--json", "as_json", is_flag=True, help="Print JSON, with the keys that the manual lists."
@@ -49,13 +51,22 @@ def about_runs(function: Callable[..., None]) -> click.Command:
     return click.command()(runs_argument(campaign_option(everywhere_flag(checked))))
 
 
-def runs_as_json(opened: OpenedRuns, each_run: Iterable[dict[str, Any]]) -> dict[str, Any]:
-    """Return the keys that the JSON of every command has when it is about several runs."""
-    return {
-        "runs": list(each_run),
-        "unreadable": [each._asdict() for each in opened.unreadable],
-        "notes": list(opened.notes),
-    }
+def runs_as_json(opened: OpenedRuns, by_run: Mapping[Run, dict[str, Any]]) -> dict[str, Any]:
+    """Return the JSON of one run or of several, given the keys that the command has for each run."""
+    runs = [
+        {"run": run.name, "path": str(run.path), "state": run.state.name} | own for run, own in by_run.items()
+    ]
+    if opened.is_single:
+        return runs[0]
+    unreadable = [each._asdict() for each in opened.unreadable]
+    return {"runs": runs, "unreadable": unreadable, "notes": list(opened.notes)}
+
+
+def print_notes_by_run(opened: OpenedRuns, notes: Mapping[Run, Iterable[str]]) -> None:
+    """Print the notes of each run on standard error, with its name unless just one run was given."""
+    names = names_of(notes)
+    for run, texts in notes.items():
+        print_notes(text if opened.is_single else f"{names[run.path]}: {text}" for text in texts)
 
 
 def note_missing_runs(opened: OpenedRuns) -> None:

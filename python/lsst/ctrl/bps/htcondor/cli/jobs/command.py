@@ -7,7 +7,6 @@ from collections.abc import Iterable
 
 import click
 
-from ...analysis import Run
 from ...analysis.jobs.job_rows import JobRow, job_rows, warnings_about_rows
 from ...analysis.jobs.selection import Selected, Selection, select_in_runs
 from ...analysis.opening import OpenedRuns, open_runs
@@ -16,8 +15,7 @@ from ...errors import PluginError
 from ...garbage_collection import in_bulk
 from ...standard_streams import print_data
 from ..notes import print_notes
-from ..options import about_runs, exit_if_unreadable, note_missing_runs, runs_as_json
-from ..run_names import names_of
+from ..options import about_runs, exit_if_unreadable, note_missing_runs, print_notes_by_run, runs_as_json
 from ..selection_options import selecting
 from . import jobs_output
 from .query_sentences import query_notes
@@ -27,16 +25,8 @@ def _notes(selected: Selected, rows: list[JobRow]) -> list[str]:
     return list(dict.fromkeys([*selected.warnings, *warnings_about_rows(rows), *selected.run.warnings]))
 
 
-def _print_notes(opened: OpenedRuns, notes: dict[Run, list[str]]) -> None:
-    """Print the notes of each run. They come first, because a reader such as head may close the pipe."""
-    names = names_of(notes)
-    for run, texts in notes.items():
-        prefix = "" if opened.is_single else f"{names[run.path]}: "
-        print_notes(prefix + text for text in texts)
-
-
 def _print_query(opened: OpenedRuns, selections: list[Selected]) -> None:
-    _print_notes(opened, {each.run: _notes(each, []) for each in selections})
+    print_notes_by_run(opened, {each.run: _notes(each, []) for each in selections})
     if opened.unreadable:
         raise PluginError("There is no query, because it would leave out the runs that cannot be read.")
     query = rescue_query(selections)
@@ -48,12 +38,12 @@ def _print_query(opened: OpenedRuns, selections: list[Selected]) -> None:
 def _print_list(opened: OpenedRuns, selections: list[Selected], form: str) -> None:
     rows = {selected.run: job_rows(selected) for selected in selections}
     notes = {each.run: _notes(each, rows[each.run]) for each in selections}
-    _print_notes(opened, notes)
+    print_notes_by_run(opened, notes)  # They come first, because a reader such as head may close the pipe.
     pieces: Iterable[str] = ()
     if form == "json":
-        each_run = [jobs_output.as_json(run, rows[run], notes[run]) for run in rows]
+        by_run = {run: jobs_output.as_json(run, rows[run], notes[run]) for run in rows}
         # With indentation, Python takes several times as long.
-        pieces = (json.dumps(each_run[0] if opened.is_single else runs_as_json(opened, each_run)), "\n")
+        pieces = (json.dumps(runs_as_json(opened, by_run)), "\n")
     elif form == "csv":
         pieces = jobs_output.as_csv(rows)
     elif any(rows.values()):

@@ -65,13 +65,7 @@ def job_as_json(row: JobRow, tags: DataId) -> dict[str, Any]:
 def as_json(run: Run, rows: list[JobRow], notes: list[str]) -> dict[str, Any]:
     """Return the jobs of one run with the keys that the manual lists."""
     tags = read_tags(run) if rows else {}
-    return {
-        "run": run.name,
-        "path": str(run.path),
-        "state": run.state.name,
-        "notes": notes,
-        "jobs": [job_as_json(row, tags.get(row.job.node.node, {})) for row in rows],
-    }
+    return {"notes": notes, "jobs": [job_as_json(row, tags.get(row.job.node.node, {})) for row in rows]}
 
 
 def _as_csv_cell(value: object) -> object:

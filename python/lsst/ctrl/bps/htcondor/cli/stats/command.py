@@ -6,61 +6,42 @@ from typing import Any
 
 from rich.console import Console
 
-from ...analysis import Run, usage
+from ...analysis import usage
 from ...analysis.figures.label_usage import merged_usage
 from ...analysis.figures.memory_advice import Method
 from ...analysis.figures.time_spent import time_spent
 from ...analysis.opening import OpenedRuns, open_runs
 from ...standard_streams import print_data
-from ..notes import print_notes
-from ..options import about_runs, exit_if_unreadable, json_flag, print_json, runs_as_json
+from ..options import about_runs, exit_if_unreadable, json_flag, print_json, print_notes_by_run, runs_as_json
 from ..run_names import names_of
 from . import advice_output, learning_output, stats_output, time_output
 
 
 def _as_json(opened: OpenedRuns, advice: Method | None) -> dict[str, Any]:
-    each_run = [stats_output.as_json(run, usage(run), time_spent(run)) for run in opened.runs]
-    if opened.is_single:
-        result = each_run[0]
-    else:
-        result = runs_as_json(opened, each_run)
+    by_run = {run: stats_output.as_json(run, usage(run), time_spent(run)) for run in opened.runs}
+    result = runs_as_json(opened, by_run)
+    if not opened.is_single:
         result["labels"] = stats_output.labels_as_json(merged_usage(opened.runs))
     if advice:
         result["advice"] = advice_output.json_for(opened.runs, advice)
     return result
 
 
-def _warn(notes: list[str], prefix: str = "") -> None:
-    print_notes(prefix + note for note in notes)
-
-
-def _show_one(run: Run) -> None:
-    console, spent = Console(), time_spent(run)
-    _warn(time_output.doubt_sentences(spent))
-    stats_output.show(console, usage(run))
-    learning_output.show(console, run)
-    time_output.show(console, spent, run.status.is_live)
-
-
-def _show_several(named_runs: list[tuple[str, Run]]) -> None:
-    console = Console()
-    lines = [(name, run, time_spent(run)) for name, run in named_runs]
-    for name, _, spent in lines:
-        _warn(time_output.doubt_sentences(spent), f"{name}: ")
-    stats_output.show(console, merged_usage(run for _, run in named_runs))
-    stats_output.show_runs(console, lines)
-
-
 def _show(opened: OpenedRuns, advice: Method | None) -> None:
-    names = names_of(opened.runs)
-    for run in opened.runs:
-        _warn(stats_output.notes(run), "" if opened.is_single else f"{names[run.path]}: ")
+    print_notes_by_run(opened, {run: stats_output.notes(run) for run in opened.runs})
     if advice:
         print_data(advice_output.yaml_for(opened.runs, advice) + "\n")
-    elif opened.is_single:
-        _show_one(opened.runs[0])
+        return
+    console, spent = Console(), {run: time_spent(run) for run in opened.runs}
+    print_notes_by_run(opened, {run: time_output.doubt_sentences(spent[run]) for run in spent})
+    stats_output.show(console, merged_usage(opened.runs))
+    if opened.is_single:
+        (run,) = opened.runs
+        learning_output.show(console, run)
+        time_output.show(console, spent[run], run.status.is_live)
     else:
-        _show_several([(names[run.path], run) for run in opened.runs])
+        names = names_of(opened.runs)
+        stats_output.show_runs(console, [(names[run.path], run, spent[run]) for run in spent])
 
 
 @about_runs

@@ -105,9 +105,6 @@ def labels_as_json(labels: Mapping[str, LabelUsage]) -> dict[str, Any]:
 def as_json(run: Run, labels: Mapping[str, LabelUsage], spent: TimeSpent) -> dict[str, Any]:
     """Return the figures with the keys that the manual lists."""
     return {
-        "run": run.name,
-        "path": str(run.path),
-        "state": run.state.name,
         "labels": labels_as_json(labels),
         "time": time_output.as_json(spent),
         "notes": notes(run),

@@ -4,29 +4,11 @@ from __future__ import annotations
 
 from rich.console import Console
 
-from ...analysis.causes.shared_causes import SharedDiagnosis, diagnose_runs
-from ...analysis.opening import OpenedRuns, open_runs
+from ...analysis.causes.shared_causes import diagnose_runs
+from ...analysis.opening import open_runs
 from ..options import about_runs, exit_if_unreadable, json_flag, print_json, runs_as_json
 from . import why_output
 from .run_notes import shared_notes
-
-
-def _one_run(diagnosis: SharedDiagnosis, as_json: bool) -> None:
-    ((run, own),) = diagnosis.by_run.items()
-    if as_json:
-        print_json(why_output.as_json(run, own))
-    else:
-        why_output.show(Console(), run, own)
-
-
-def _several_runs(opened: OpenedRuns, diagnosis: SharedDiagnosis, as_json: bool) -> None:
-    if as_json:
-        result = runs_as_json(opened, (why_output.as_json(*each) for each in diagnosis.by_run.items()))
-        result["notes"] += shared_notes(diagnosis)
-        result["causes"] = list(map(why_output.shared_cause_as_json, diagnosis.causes))
-        print_json(result)
-    elif opened.runs:  # Without any, "no job has failed" would be a guess.
-        why_output.show_shared(Console(), diagnosis)
 
 
 @about_runs
@@ -38,8 +20,13 @@ def why(runs: tuple[str, ...], campaign: str | None, everywhere: bool, as_json: 
     """
     opened = open_runs(runs, campaign=campaign, is_global=everywhere)
     diagnosis = diagnose_runs(opened.runs)
-    if opened.is_single:
-        _one_run(diagnosis, as_json)
-    else:
-        _several_runs(opened, diagnosis, as_json)
+    if as_json:
+        by_run = {run: why_output.as_json(run, own) for run, own in diagnosis.by_run.items()}
+        result = runs_as_json(opened, by_run)
+        if not opened.is_single:
+            result["notes"] += shared_notes(diagnosis)
+            result["causes"] = list(map(why_output.shared_cause_as_json, diagnosis.causes))
+        print_json(result)
+    elif opened.runs:  # Without any, "no job has failed" would be a guess.
+        why_output.show(Console(), diagnosis, opened.is_single)
     exit_if_unreadable(opened)

@@ -170,17 +170,23 @@ def shared_cause_texts(diagnosis: SharedDiagnosis) -> list[CauseText]:
     return [_cause_text(shared, shared.by_run) for shared in causes_to_show(diagnosis.causes)]
 
 
-def _run_line(name: str, run: Run, diagnosis: Diagnosis) -> Text:
-    return plain(f"{name} is {run.state.name}: {tally(diagnosis.counts)}", "bold")
-
-
 def _note_lines(notes: Iterable[str]) -> list[Text]:
     return [plain(f"! {note}", "yellow") for note in notes]
 
 
-def _print(
-    console: Console, lines: list[Text], causes: list[CauseText], diagnosis: Diagnosis | SharedDiagnosis
-) -> None:
+def show(console: Console, diagnosis: SharedDiagnosis, is_single: bool) -> None:
+    """Print a line and the notes for each run, and then each cause once."""
+    lines = []
+    names = names_of(diagnosis.by_run)
+    for run, own in diagnosis.by_run.items():
+        lines.append(plain(f"{names[run.path]} is {run.state.name}: {tally(own.counts)}", "bold"))
+        lines += _note_lines(run_notes(run, own) if is_single else own_notes(run, own))
+    if is_single:
+        causes = cause_texts(*next(iter(diagnosis.by_run.items())))
+    else:
+        causes = shared_cause_texts(diagnosis)
+        if notes := shared_notes(diagnosis):
+            lines += [Text(), *_note_lines(notes)]
     for cause in causes:
         runs = _headed("Runs", (f"{run.path}: {size}" for run, size in cause.sizes_by_run.items()))
         lines += [Text(), plain(f"Cause {cause.number}, {cause.size}: {cause.summary}", "bold red")]
@@ -191,23 +197,6 @@ def _print(
         lines.append(plain(NO_CAUSES))
     for line in lines:
         console.print(line, soft_wrap=True)  # Lines are not folded, so that commands can be copied.
-
-
-def show(console: Console, run: Run, diagnosis: Diagnosis) -> None:
-    """Print the diagnosis of one run."""
-    lines = [_run_line(run.name, run, diagnosis), *_note_lines(run_notes(run, diagnosis))]
-    _print(console, lines, cause_texts(run, diagnosis), diagnosis)
-
-
-def show_shared(console: Console, diagnosis: SharedDiagnosis) -> None:
-    """Print a line and the notes for each run, and then each cause once."""
-    lines = []
-    names = names_of(diagnosis.by_run)
-    for run, own in diagnosis.by_run.items():
-        lines += [_run_line(names[run.path], run, own), *_note_lines(own_notes(run, own))]
-    if notes := shared_notes(diagnosis):
-        lines += [Text(), *_note_lines(notes)]
-    _print(console, lines, shared_cause_texts(diagnosis), diagnosis)
 
 
 def quantum_as_json(quantum: FailedQuantum) -> dict[str, Any]:
@@ -257,9 +246,6 @@ def _cause_as_json(run: Run, cause: Cause) -> dict[str, Any]:
 def as_json(run: Run, diagnosis: Diagnosis) -> dict[str, Any]:
     """Return a diagnosis with the keys that the manual lists."""
     return {
-        "run": run.name,
-        "path": str(run.path),
-        "state": run.state.name,
         "counts": {state.name: count for state, count in diagnosis.counts.items()},
         "causes": [_cause_as_json(run, cause) for cause in diagnosis.causes],
         "jobs_with_several_causes": diagnosis.jobs_with_several_causes,
