@@ -11,7 +11,6 @@ from lsst.ctrl.bps import WmsStates
 
 from ...errors import PluginError
 from ...lookup.run_search import FoundRuns, find_runs
-from ...rundir.many_runs.side_by_side import read_finished_runs
 from ..options import about_runs
 from .run_follower import RunFollower
 from .watch_output import Screen
@@ -22,8 +21,7 @@ _WORST_FIRST = (WmsStates.FAILED, WmsStates.DELETED, WmsStates.UNKNOWN, WmsState
 
 def _follow(found: FoundRuns, interval: float, linger: float) -> int:
     """Show the progress of runs until all have ended, and return the exit code."""
-    finished = read_finished_runs(found.roots, with_tries=False)
-    followers = [RunFollower(root, finished.pop(root, None)) for root in found.roots]
+    followers = [RunFollower(root) for root in found.roots]
     with Screen(found) as screen:
         while True:
             runs = [follower.look() for follower in followers]

@@ -85,15 +85,13 @@ class Progress:
 class RunFollower:
     """Follows one run. Of a run that has ended it keeps only the progress, and looks only for a restart."""
 
-    def __init__(self, root: Path, finished: Run | None) -> None:
+    def __init__(self, root: Path) -> None:
         self._progress = Progress(root, root.name)
         self._reader = RunReader(root)
         self._checks = _ScheddChecks()
         self._forecast = Forecast()
         self._is_over = self._is_live = False
         self._last_seen_live = time.monotonic()
-        if finished:
-            self._take(finished)
 
     def _take(self, run: Run) -> None:
         self._is_over = run.status.is_over

@@ -1,1 +1,1 @@
-"""Finding, telling apart and reading many run directories."""
+"""Finding many run directories, and telling them apart."""
