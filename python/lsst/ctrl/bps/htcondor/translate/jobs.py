@@ -84,8 +84,8 @@ def _kind_key(job: GenericWorkflowJob, outputs: list[GenericWorkflowFile]) -> ob
         repr(job.profile) if job.profile else None,
         # A job can override a command, but it cannot take one away.
         is_no_request(job.request_memory),
-        is_no_request(job.request_disk),
-        is_no_request(job.request_walltime),
+        job.request_disk is None or is_no_request(job.request_disk),
+        job.request_walltime is None or is_no_request(job.request_walltime),
         tuple((file.wms_transfer, file.job_shared) for file in outputs) if outputs else None,
     )
 
