@@ -17,6 +17,8 @@ import pytest
 
 from lsst.ctrl.bps import htcondor
 
+pytestmark = pytest.mark.any_version
+
 PACKAGE = Path(htcondor.__file__).parent
 FOLDERS = ["analysis", "cli", "control", "dag", "edits", "lookup", "manage", "pool", "rundir", "translate"]
 CHECKED = [*(f"{folder}/**/[a-z]*.py" for folder in FOLDERS), "expressions.py", "text.py"]

@@ -5,8 +5,11 @@ It runs as a black box, in an environment of its own, and is asked only what bps
 
 import json
 
+import pytest
 from run_changes import ordering, reach
 from support import command, environment_with, finish, operate, report, until
+
+pytestmark = pytest.mark.any_version
 
 ASK = """
 import json, sys

@@ -13,6 +13,8 @@ from support import command, finish, operate, states, until
 from lsst.ctrl.bps.htcondor.sandbox.pipeline import write_submit_yaml
 from lsst.daf.butler import Butler
 
+pytestmark = pytest.mark.any_version
+
 TASKS = {"isr": "clustered_tasks.Isr", "calibrateImage": "clustered_tasks.Calibrate"}
 
 

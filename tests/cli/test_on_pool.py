@@ -11,6 +11,8 @@ from support import Scenario, command, finish, operate, service, until
 
 from lsst.ctrl.bps.htcondor.sandbox import pipeline
 
+pytestmark = pytest.mark.any_version
+
 
 def why(run):
     return json.loads(operate("why", run, "--json"))

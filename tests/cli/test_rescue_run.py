@@ -9,6 +9,8 @@ from support import command, finish, operate, report
 from lsst.ctrl.bps.htcondor.sandbox import pipeline
 from lsst.daf.butler import Butler
 
+pytestmark = pytest.mark.any_version
+
 CLUSTERS = {
     "clusterAlgorithm": "lsst.ctrl.bps.quantum_clustering_funcs.dimension_clustering",
     "cluster": {"step1": {"pipetasks": "measure", "dimensions": "instrument"}},

@@ -73,6 +73,7 @@ def test_a_retry_is_refused_if_a_dependant_may_have_results(tmp_path, story, qua
 
 
 @pytest.mark.slow
+@pytest.mark.any_version
 def test_a_partial_total_reaches_the_butler_and_a_new_run_replaces_it(pool, tmp_path, monkeypatch):
     cause = tmp_path / "cause"
     cause.touch()

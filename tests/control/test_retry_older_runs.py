@@ -7,6 +7,8 @@ from lsst.ctrl.bps.htcondor import BadInputError
 from lsst.ctrl.bps.htcondor.control import dagman_stop
 from lsst.ctrl.bps.htcondor.rundir.reader import RunReader
 
+pytestmark = pytest.mark.any_version
+
 
 def unfinished(run):
     return {name: state for name, state in states(run).items() if state != "SUCCEEDED"}

@@ -46,6 +46,7 @@ def test_memory_survives_and_backups_are_kept(pool, scenario):
     assert "succeeded, so there is nothing to restart" in service.restart(scenario.id)[2]
 
 
+@pytest.mark.any_version
 def test_of_several_restarts_one_submits(pool, scenario):
     failed_run(scenario)
     with ThreadPoolExecutor() as threads:
@@ -64,6 +65,7 @@ def test_of_several_restarts_one_submits(pool, scenario):
     ],
     ids=["rescue", "missing", "cut"],
 )
+@pytest.mark.any_version
 def test_with_files_lost(pool, scenario, lost):
     failed_run(scenario)
     for pattern, _, kept in (item.partition(":") for item in lost):
@@ -101,6 +103,7 @@ def test_a_moved_run_that_was_never_submitted(pool, scenario):
     assert scenario.seen("inner")["arguments"] == [f"{scenario.path}/file"]
 
 
+@pytest.mark.any_version
 def test_a_place_where_every_job_would_fail_is_refused(pool, scenario):
     scenario.add("inner", "exit:1,ok", tags={"visit": 1})
     scenario.workflow.add_special_job_ordering({"order": {"labels": "inner", "dimensions": "visit"}})
@@ -172,6 +175,7 @@ class Killed(BaseException):
 
 
 @pytest.mark.slow
+@pytest.mark.any_version
 def test_a_restart_killed_at_any_step(pool, scenario, monkeypatch):
     """Every step ends in a rename, so stopping at each rename is a kill at each step."""
     scenario.add("inner", "exit:1,ok", tags={"visit": 1})
@@ -216,6 +220,7 @@ def test_a_restart_killed_at_any_step(pool, scenario, monkeypatch):
     assert os.listdir(half_done / "backups") == ["001"]
 
 
+@pytest.mark.any_version
 def test_a_restart_that_cannot_submit_changes_no_report(pool, scenario, monkeypatch):
     failed_run(scenario)
     before = scenario.states()

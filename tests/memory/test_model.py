@@ -9,6 +9,8 @@ import pytest
 from lsst.ctrl.bps.htcondor import BadInputError
 from lsst.ctrl.bps.htcondor.analysis import MemoryModel
 
+pytestmark = pytest.mark.any_version
+
 LIMIT = 491520
 SEEDS = range(5)
 

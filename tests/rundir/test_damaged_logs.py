@@ -16,6 +16,8 @@ from support import DATA, operate, recorded, service, states
 from lsst.ctrl.bps.htcondor import analysis
 from lsst.ctrl.bps.htcondor.rundir.events.event_log import EventLog
 
+pytestmark = pytest.mark.any_version
+
 RUNS = [f"htcondor/{version}/{when}" for version in ("23.9", "25.14") for when in ("live", "ended")]
 LOGS = [
     "recorded.dag.nodes.log",

@@ -20,7 +20,7 @@ _LOG = logging.getLogger(__name__)
 
 # bps records all of the shell's variables in "<run>.env.info.yaml", for anyone to read.
 _RECORD_SUFFIX = ".env.info.yaml"
-_SECONDS_TO_WAIT_FOR_RECORD = 120
+_SECONDS_TO_WAIT_FOR_RECORD = 30
 
 
 def replace_unreadable_values(root: Path) -> None:
@@ -70,5 +70,5 @@ def hide_record_when_written(config: Config) -> None:
         key = ".bps_defined.submitPath"
         return Config.__contains__(config, key) and hide_records(Path(Config.__getitem__(config, key)))
 
-    wait = functools.partial(poll, is_hidden, seconds=_SECONDS_TO_WAIT_FOR_RECORD, pause=0.01)
+    wait = functools.partial(poll, is_hidden, seconds=_SECONDS_TO_WAIT_FOR_RECORD, pause=0.05)
     threading.Thread(target=wait, daemon=True).start()
