@@ -103,10 +103,11 @@ def check_settings(config: BpsConfig) -> None:
     config.generate_config()
     for label, tasks in _clusters(config).items():
         cluster_requests.write_as_numbers(config, label, tasks)
-        # bps fills this into a cluster's command without a look at its tasks.
+        # bps fills this into a cluster's command without a look at its tasks. The bps for
+        # Python 3.11 even looks for the cluster among the tasks.
         options = Lookup(config, label, tasks=tasks).raw(_OPTIONS)
-        if options != Lookup(config, label).raw(_OPTIONS):
-            config.update({"cluster": {label: {_OPTIONS: options}}})
+        if options != Lookup(config).raw(_OPTIONS):
+            config.update({kind: {label: {_OPTIONS: options}} for kind in ("cluster", "pipetask")})
 
     complete = config.copy()
     complete.update({"bps_defined": {name: name for name in _DEFINED_LATER}})
