@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lsst.ctrl.bps.htcondor.analysis.jobs.data_id_condition import Condition
+from lsst.ctrl.bps.htcondor.analysis.jobs.data_id_condition import DataIdCondition
 from lsst.ctrl.bps.htcondor.analysis.quanta import butler_query
 from lsst.ctrl.bps.htcondor.analysis.quanta.butler_query import either_query, query_for
 from lsst.daf.butler import Butler
@@ -32,7 +32,7 @@ def test_a_query_never_misses_an_id_and_says_whether_it_takes_more(lists, most_c
         patch.setattr(butler_query, "_LONGEST_LIST", longest_list)
         query = query_for(lists)
     wanted = [all(any(each.items() <= full.items() for each in ids) for ids in lists) for full in EVERY_ID]
-    matched = list(map(Condition(query.text).judge, EVERY_ID))
+    matched = list(map(DataIdCondition(query.text).judge, EVERY_ID))
     assert all(is_matched for is_matched, is_wanted in zip(matched, wanted, strict=True) if is_wanted)
     assert matched == wanted or not query.is_exact
 

@@ -94,8 +94,8 @@ class FirstRun:
         return set(inputs)
 
 
-def ask(*paths, **selection):
-    return rescue_query(select_in_runs(list(map(analysis.open_run, paths)), Selection(**selection)))
+def ask(*paths, **fields):
+    return rescue_query(select_in_runs(list(map(analysis.open_run, paths)), Selection(**fields)))
 
 
 def notes(query):

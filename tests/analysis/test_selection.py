@@ -12,7 +12,7 @@ from lsst.ctrl.bps import WmsStates
 from lsst.ctrl.bps.htcondor import BadInputError, UnreachableError, analysis
 from lsst.ctrl.bps.htcondor.analysis.causes import diagnosis
 from lsst.ctrl.bps.htcondor.analysis.causes.shared_causes import diagnose_runs
-from lsst.ctrl.bps.htcondor.analysis.jobs.data_id_condition import Condition
+from lsst.ctrl.bps.htcondor.analysis.jobs.data_id_condition import DataIdCondition
 from lsst.ctrl.bps.htcondor.analysis.jobs.selection import Selection, select, select_in_runs
 from lsst.ctrl.bps.htcondor.analysis.jobs.task_clusters import clusters_of_task
 
@@ -78,10 +78,10 @@ def test_values_of_one_option_add_up_and_options_narrow(run):
     ids=range(8),
 )
 def test_where_selects_only_what_is_sure_to_match(run, where, expected, unjudged):
-    [selected] = select_in_runs([run], Selection(where=(where,)))
-    assert [job.node.name for job in selected.jobs] == expected
-    assert [job.node.name for job in selected.unjudged] == unjudged
-    assert f"could not judge {len(unjudged)} job" in selected.warnings[0]
+    [matches] = select_in_runs([run], Selection(where=(where,)))
+    assert [job.node.name for job in matches.jobs] == expected
+    assert [job.node.name for job in matches.unjudged] == unjudged
+    assert f"could not judge {len(unjudged)} job" in matches.warnings[0]
 
 
 def test_select_logs_the_jobs_that_it_could_not_judge(run, caplog):
@@ -176,8 +176,8 @@ def test_a_schedd_that_is_down_is_waited_for_once(tmp_path, monkeypatch):
 
     diagnoses = diagnose_runs(runs)
     assert ["is down" in "".join(each.warnings) for each in diagnoses.by_run.values()] == [True, True, False]
-    selected = select_in_runs(runs, Selection(causes=(diagnoses.causes[0].number,)))
-    assert ["is down" in "".join(each.warnings) for each in selected] == [True, True, False]
+    matches = select_in_runs(runs, Selection(causes=(diagnoses.causes[0].number,)))
+    assert ["is down" in "".join(each.warnings) for each in matches] == [True, True, False]
     assert asked == ["first", "elsewhere"] * 2
 
 
@@ -218,6 +218,6 @@ CONDITIONS = st.recursive(
 @given(CONDITIONS, st.fixed_dictionaries(dict.fromkeys("abc", SMALL)), st.sets(st.sampled_from("abc")))
 def test_a_verdict_on_part_of_a_data_id_holds_for_the_whole(condition, full, known):
     text, truth = condition
-    judge = Condition(text).judge
+    judge = DataIdCondition(text).judge
     assert judge(full) is truth(full)
     assert judge({name: full[name] for name in known}) in (None, truth(full))

@@ -36,7 +36,7 @@ _OPTIONS = (
         help="Select the jobs of the cause to which 'why' gives this number.",
     ),
     click.option(
-        "--job", "job_names", multiple=True, metavar="JOB", help="Select this job, by its name or its id."
+        "--job", "jobs", multiple=True, metavar="JOB", help="Select this job, by its name or its id."
     ),
     click.option(
         "--where",
@@ -59,12 +59,12 @@ def selecting(function: Callable[..., None]) -> Callable[..., None]:
         states: tuple[str, ...],
         labels: tuple[str, ...],
         causes: tuple[int, ...],
-        job_names: tuple[str, ...],
+        jobs: tuple[str, ...],
         where: tuple[str, ...],
         **others: Any,
     ) -> None:
         members = tuple(WmsStates[name.upper()] for name in states)
-        function(selection=Selection(members, labels, causes, job_names, where), **others)
+        function(selection=Selection(members, labels, causes, jobs, where), **others)
 
     decorated: Callable[..., None] = with_selection
     for option in reversed(_OPTIONS):

@@ -129,7 +129,7 @@ def _membership(dimension: str, items: Iterable[butler.Node]) -> _Test:
     return test
 
 
-class Condition:
+class DataIdCondition:
     """A condition on data ids, such as ``exposure = 102 AND detector IN (1..3)``.
 
     Parameters

@@ -19,7 +19,7 @@ from ..causes.diagnosis import Diagnosis, PoolQuestions, diagnose_with
 from ..causes.findings import FailedQuantum
 from ..causes.output_findings import JobErrors
 from ..output.output_reading import read_job_errors
-from .data_id_condition import Condition
+from .data_id_condition import DataIdCondition
 from .job_lookup import find_jobs, unknown_job_error
 from .task_clusters import unknown_label_error
 
@@ -50,7 +50,7 @@ class Selection:
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
-class Selected:
+class Matches:
     """The jobs of one run that match a selection."""
 
     run: Run
@@ -153,7 +153,7 @@ def _check_causes(diagnoses: Mapping[Run, Diagnosis], numbers: Sequence[int]) ->
             )
 
 
-def _of_causes(selected: Selected, diagnosis: Diagnosis, numbers: Sequence[int]) -> Selected:
+def _of_causes(matches: Matches, diagnosis: Diagnosis, numbers: Sequence[int]) -> Matches:
     """Return the selected jobs that have one of some causes, with the quanta that failed for those."""
     quanta: dict[str, tuple[FailedQuantum, ...]] = {}
     for cause in diagnosis.causes:
@@ -161,10 +161,10 @@ def _of_causes(selected: Selected, diagnosis: Diagnosis, numbers: Sequence[int])
             for job in cause.jobs:
                 quanta[job.name] = quanta.get(job.name, ()) + job.quanta
     return dataclasses.replace(
-        selected,
-        jobs=[job for job in selected.jobs if job.node.name in quanta],
+        matches,
+        jobs=[job for job in matches.jobs if job.node.name in quanta],
         quanta={name: each for name, each in quanta.items() if each},
-        cause_warnings=_own_warnings(selected.run, diagnosis),
+        cause_warnings=_own_warnings(matches.run, diagnosis),
     )
 
 
@@ -178,7 +178,7 @@ def _any_of(verdicts: Iterable[bool | None]) -> bool | None:
 class _Judge:
     """Applies ``--where`` to the jobs of one run: by their tags or, failing that, by their failed quanta."""
 
-    def __init__(self, run: Run, conditions: Sequence[Condition]) -> None:
+    def __init__(self, run: Run, conditions: Sequence[DataIdCondition]) -> None:
         self._jobs = run.jobs
         self._conditions = conditions
         self._tags = read_tags(run)
@@ -206,7 +206,7 @@ class _Judge:
     def _by_quanta(self, job: Job, of_cause: Sequence[FailedQuantum]) -> tuple[FailedQuantum, ...] | None:
         """Return those of a job's failed quanta that match. `None` means that none does, but one may.
 
-        If causes are selected, only the quanta of those count.
+        If causes are matches, only the quanta of those count.
         """
         quanta = of_cause or self._errors[job.node.name].quanta
         tags = self._tags.get(job.node.node, {})
@@ -216,29 +216,29 @@ class _Judge:
         is_sure = bool(of_cause) or names_all_failures(job, self._errors[job.node.name])
         return () if is_sure and None not in verdicts else None
 
-    def narrow(self, selected: Selected) -> Selected:
-        """Return what is left of a selection."""
-        candidates = list(filter(runs_quanta, selected.jobs))
+    def narrow(self, matches: Matches) -> Matches:
+        """Return those of some matches that also meet the conditions."""
+        candidates = list(filter(runs_quanta, matches.jobs))
         verdicts = [self._verdict(self._tags.get(job.node.node, {})) for job in candidates]
         in_doubt = [job for job, verdict in zip(candidates, verdicts, strict=True) if verdict is None]
-        self._read_outputs(job for job in in_doubt if job.node.name not in selected.quanta)
+        self._read_outputs(job for job in in_doubt if job.node.name not in matches.quanta)
 
-        jobs, unjudged, quanta = [], [], dict(selected.quanta)
+        jobs, unjudged, quanta = [], [], dict(matches.quanta)
         for job, verdict in zip(candidates, verdicts, strict=True):
             name = job.node.name
             if verdict:
                 jobs.append(job)
             elif verdict is None:
-                matching = self._by_quanta(job, selected.quanta.get(name, ()))
+                matching = self._by_quanta(job, matches.quanta.get(name, ()))
                 if matching:
                     jobs.append(job)
                     quanta[name] = matching
                 elif matching is None:
                     unjudged.append(job)
-        return dataclasses.replace(selected, jobs=jobs, quanta=quanta, unjudged=unjudged)
+        return dataclasses.replace(matches, jobs=jobs, quanta=quanta, unjudged=unjudged)
 
 
-def _check_dimensions(runs: Sequence[Run], judges: list[_Judge], conditions: list[Condition]) -> None:
+def _check_dimensions(runs: Sequence[Run], judges: list[_Judge], conditions: list[DataIdCondition]) -> None:
     needed = [name for condition in conditions for name in condition.dimensions]
     present = set().union(*(judge.dimensions_in_tags() for judge in judges))
     if not present.issuperset(needed):
@@ -250,13 +250,13 @@ def _check_dimensions(runs: Sequence[Run], judges: list[_Judge], conditions: lis
 
 
 @in_bulk()
-def select_in_runs(runs: Sequence[Run], selection: Selection) -> list[Selected]:
+def select_in_runs(runs: Sequence[Run], selection: Selection) -> list[Matches]:
     """Return the jobs of each run that match a selection, in the run's own order.
 
     The caller must show each result's ``warnings``. `BadInputError` is raised
     for a label, job, cause or dimension that none of the runs has.
     """
-    conditions = [Condition(text) for text in selection.where]
+    conditions = [DataIdCondition(text) for text in selection.where]
     if not runs:
         return []
     if selection.labels:
@@ -272,7 +272,7 @@ def select_in_runs(runs: Sequence[Run], selection: Selection) -> list[Selected]:
             jobs = [job for job in jobs if job.node.label in selection.labels]
         if named is not None:
             jobs = [job for job in jobs if job.node.name in named[index]]
-        results.append(Selected(run, jobs, {}, []))
+        results.append(Matches(run, jobs, {}, []))
 
     if selection.causes:
         # Every output is read. In a sample, a cause would have only some of its jobs.
@@ -290,13 +290,13 @@ def select_in_runs(runs: Sequence[Run], selection: Selection) -> list[Selected]:
 
 
 def select(run: Run, selection: Selection) -> list[Job]:
-    """Return the jobs of one run that a command is to change, and log the selection's warnings.
+    """Return the jobs of one run that a command is to change, and log any warnings.
 
     This raises as `select_in_runs` does, and also if no job is in any of the states.
     """
-    [selected] = select_in_runs([run], selection)
+    [matches] = select_in_runs([run], selection)
     if selection.states:
         _check_states(run, selection.states)
-    for warning in selected.warnings:
+    for warning in matches.warnings:
         _LOG.warning("! %s", warning)
-    return selected.jobs
+    return matches.jobs

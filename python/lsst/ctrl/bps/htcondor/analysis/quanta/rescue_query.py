@@ -14,8 +14,8 @@ from ...errors import BadInputError, PluginError
 from ...garbage_collection import in_bulk
 from ...rundir.run import Run
 from ...rundir.saved_config import read_data_query
-from ..jobs.data_id_condition import Condition
-from ..jobs.selection import Selected
+from ..jobs.data_id_condition import DataIdCondition
+from ..jobs.selection import Matches
 from .butler_query import can_be_spelled, either_query, query_for
 from .run_quanta import read_quantum_graph, unfinished_quanta
 from .whole_inputs import Table, key_values, read_tables
@@ -52,36 +52,36 @@ class _Work:
     doubt: str = ""
 
 
-def _check_jobs_tell_what_is_left(selected: Selected) -> None:
-    run = selected.run
+def _check_jobs_tell_what_is_left(matches: Matches) -> None:
+    run = matches.run
     if run.missing_jobs():
         raise PluginError(f"The DAG files in {run.path} lack some of the run's jobs.")
-    for job in selected.jobs:
+    for job in matches.jobs:
         if job.node.is_final and job.state is not WmsStates.SUCCEEDED and not run.status.is_live:
             raise PluginError(
                 f"The final job of {run.name} has not succeeded, so the Butler may lack any job's outputs."
             )
 
 
-def _work_left(selected: Selected) -> _Work | None:
+def _work_left(matches: Matches) -> _Work | None:
     """Return what the selected jobs of a run have left undone, if anything."""
-    if all(job.state is WmsStates.SUCCEEDED for job in selected.jobs):
+    if all(job.state is WmsStates.SUCCEEDED for job in matches.jobs):
         return None
-    work = _Work(selected.run)
+    work = _Work(matches.run)
     try:
-        graph = read_quantum_graph(selected.run)
+        graph = read_quantum_graph(matches.run)
         work.own_query = graph.header.metadata.get("data_query")
         if work.own_query is None:
-            raise PluginError(f"The quantum graph of {selected.run.name} records no data query.")
-        _check_jobs_tell_what_is_left(selected)
-        quanta = unfinished_quanta(selected, graph)
+            raise PluginError(f"The quantum graph of {matches.run.name} records no data query.")
+        _check_jobs_tell_what_is_left(matches)
+        quanta = unfinished_quanta(matches, graph)
         if not quanta:
             return None
         work.tables = list(read_tables(graph, quanta))
     except PluginError as error:
         work.doubt = error.message
     if work.own_query is None:
-        work.own_query = read_data_query(selected.run.path)
+        work.own_query = read_data_query(matches.run.path)
     return work
 
 
@@ -110,7 +110,7 @@ def _name_no_further_dimensions(works: Sequence[_Work], queries: Sequence[str]) 
     """Say whether each run's tables have the dimensions of all queries. Another would filter their rows."""
     try:
         named = [
-            {name.partition(".")[0] for name in Condition(each).dimensions} if each else set()
+            {name.partition(".")[0] for name in DataIdCondition(each).dimensions} if each else set()
             for each in queries
         ]
     except BadInputError:  # It does more than to compare dimensions with values.
@@ -168,7 +168,7 @@ def _narrow(query: RescueQuery, tables: Sequence[Table]) -> None:
 
 
 @in_bulk()
-def rescue_query(selections: Sequence[Selected]) -> RescueQuery:
+def rescue_query(matches_by_run: Sequence[Matches]) -> RescueQuery:
     """Return the query for all that some selected jobs, and those that wait for them, have left undone.
 
     With it, the runs' submit file gives each quantum the inputs that it had.
@@ -178,7 +178,7 @@ def rescue_query(selections: Sequence[Selected]) -> RescueQuery:
     lsst.ctrl.bps.htcondor.BadInputError
         Raised if nothing is left, or if no query is sure to do that.
     """
-    works = list(filter(None, map(_work_left, selections)))
+    works = list(filter(None, map(_work_left, matches_by_run)))
     if not works:
         raise BadInputError("There is no query, because none of the selected jobs has an unfinished quantum.")
     text, is_joined = _own_query(works)

@@ -21,7 +21,7 @@ from ...rundir.run import Job, Run
 from ...rundir.submitfile import read_commands_of_jobs
 from ..causes.findings import FailedQuantum
 from ..causes.pruning import Pruning
-from ..jobs.selection import Selected, names_all_failures, runs_quanta
+from ..jobs.selection import Matches, names_all_failures, runs_quanta
 from ..output.output_reading import read_job_errors
 
 _QUANTUM_ID = re.compile(r"[0-9a-f-]+")
@@ -88,19 +88,19 @@ def _ids_of(graph: PredictedQuantumGraph, failures: Iterable[FailedQuantum]) -> 
             yield None
 
 
-def unfinished_quanta(selected: Selected, graph: PredictedQuantumGraph) -> set[uuid.UUID]:
+def unfinished_quanta(matches: Matches, graph: PredictedQuantumGraph) -> set[uuid.UUID]:
     """Return the quanta that the selected jobs, and the jobs that wait for them, may have left undone.
 
     All that depends on these quanta is among them. This raises as `quanta_of_jobs` does.
     """
-    unfinished = [job for job in selected.jobs if job.state is not WmsStates.SUCCEEDED]
-    waiting = Pruning(selected.run, (WmsStates.PRUNED, WmsStates.UNREADY)).jobs_behind(unfinished)
-    quanta = quanta_of_jobs(selected.run, graph, filter(runs_quanta, [*unfinished, *waiting]))
+    unfinished = [job for job in matches.jobs if job.state is not WmsStates.SUCCEEDED]
+    waiting = Pruning(matches.run, (WmsStates.PRUNED, WmsStates.UNREADY)).jobs_behind(unfinished)
+    quanta = quanta_of_jobs(matches.run, graph, filter(runs_quanta, [*unfinished, *waiting]))
 
     failed = [job for job in unfinished if job.state is WmsStates.FAILED and runs_quanta(job)]
     for job, errors in zip(failed, read_job_errors(failed), strict=True):
         if names_all_failures(job, errors):
-            named = set(_ids_of(graph, selected.quanta.get(job.node.name, errors.quanta)))
+            named = set(_ids_of(graph, matches.quanta.get(job.node.name, errors.quanta)))
             if named <= quanta[job.node.name]:
                 quanta[job.node.name] &= named
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 import click
 
 from ...analysis.jobs.job_rows import JobRow, job_rows, warnings_about_rows
-from ...analysis.jobs.selection import Selected, Selection, select_in_runs
+from ...analysis.jobs.selection import Matches, Selection, select_in_runs
 from ...analysis.opening import OpenedRuns, open_runs
 from ...analysis.quanta.rescue_query import rescue_query
 from ...errors import PluginError
@@ -21,23 +21,23 @@ from . import jobs_output
 from .query_sentences import query_notes
 
 
-def _notes(selected: Selected, rows: list[JobRow]) -> list[str]:
-    return list(dict.fromkeys([*selected.warnings, *warnings_about_rows(rows), *selected.run.warnings]))
+def _notes(matches: Matches, rows: list[JobRow]) -> list[str]:
+    return list(dict.fromkeys([*matches.warnings, *warnings_about_rows(rows), *matches.run.warnings]))
 
 
-def _print_query(opened: OpenedRuns, selections: list[Selected]) -> None:
-    print_notes_by_run(opened, {each.run: _notes(each, []) for each in selections})
+def _print_query(opened: OpenedRuns, matches_by_run: list[Matches]) -> None:
+    print_notes_by_run(opened, {each.run: _notes(each, []) for each in matches_by_run})
     if opened.unreadable:
         raise PluginError("There is no query, because it would leave out the runs that cannot be read.")
-    query = rescue_query(selections)
+    query = rescue_query(matches_by_run)
     print_notes(query_notes(query))
     print_data(query.text + "\n")
 
 
 @in_bulk()
-def _print_list(opened: OpenedRuns, selections: list[Selected], form: str) -> None:
-    rows = {selected.run: job_rows(selected) for selected in selections}
-    notes = {each.run: _notes(each, rows[each.run]) for each in selections}
+def _print_list(opened: OpenedRuns, matches_by_run: list[Matches], form: str) -> None:
+    rows = {matches.run: job_rows(matches) for matches in matches_by_run}
+    notes = {each.run: _notes(each, rows[each.run]) for each in matches_by_run}
     print_notes_by_run(opened, notes)  # They come first, because a reader such as head may close the pipe.
     pieces: Iterable[str] = ()
     if form == "json":
@@ -77,11 +77,11 @@ def jobs(
     """
     opened = open_runs(runs, campaign=campaign, is_global=everywhere)
     try:
-        selections = select_in_runs(opened.runs, selection)
+        matches_by_run = select_in_runs(opened.runs, selection)
         if form == "query":
-            _print_query(opened, selections)
+            _print_query(opened, matches_by_run)
         else:
-            _print_list(opened, selections, form)
+            _print_list(opened, matches_by_run, form)
     except PluginError:
         # What was not found may be in a run that could not be read.
         note_missing_runs(opened)

@@ -8,7 +8,7 @@ from ... import analysis
 from ...analysis.jobs.job_lookup import find_jobs, unknown_job_error
 from ...analysis.jobs.job_rows import job_rows
 from ...analysis.jobs.job_submission import Submission
-from ...analysis.jobs.selection import Selected
+from ...analysis.jobs.selection import Matches
 from ...standard_streams import print_data
 from ...text import MASK, mask_passwords
 from ..notes import print_notes
@@ -73,7 +73,7 @@ def show(
     elif command:
         _print_command(Submission(found, job))
     else:
-        [row] = job_rows(Selected(found, [job], {}, []))
+        [row] = job_rows(Matches(found, [job], {}, []))
         result = show_output.as_json(found, row)
         if as_json:
             print_json(result)

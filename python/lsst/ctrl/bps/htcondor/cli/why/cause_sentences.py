@@ -45,11 +45,11 @@ def _other_steps(run: Run, cause: Cause) -> Iterator[str]:
     """Yield the commands that help with many kinds of cause."""
     if isinstance(cause.finding, findings.Idle | findings.Paused):
         return
-    selection = f"{_path(run)} --cause {cause.number}"
+    arguments = f"{_path(run)} --cause {cause.number}"
     can_skip = run.top.file.is_ours and cause.skipped < cause.count and list(cause.labels) != [_FINAL_LABEL]
     if can_skip and cause.kind in _OWN_FAILURES:
-        yield f"To give up on these jobs, run: bps-htcondor skip {selection}"
-    yield f"To list them all, run: bps-htcondor jobs {selection}"
+        yield f"To give up on these jobs, run: bps-htcondor skip {arguments}"
+    yield f"To list them all, run: bps-htcondor jobs {arguments}"
     yield f"To look at one, run: bps-htcondor show {_path(run)} {shell_word(cause.jobs[0].name)}"
 
 
@@ -142,9 +142,9 @@ def _tune_advice(run: Run, cause: Cause, is_tunable: bool) -> str:
     return "\n".join(lines)
 
 
-def _remove_advice(run: Run, selection: str) -> str:
+def _remove_advice(run: Run, condition: str) -> str:
     """Return the way out for held jobs that a user cannot release."""
-    constraint = shell_word(f"JobStatus == 5 && {selection}")
+    constraint = shell_word(f"JobStatus == 5 && {condition}")
     return (
         f"To take what is held out of the queue, run: bps cancel --id {_path(run)} --pass-thru {constraint}"
     )
@@ -227,8 +227,8 @@ def _on_hold(run: Run, cause: Cause, finding: findings.OnHold) -> Words:
     if not finding.is_still_held:
         return Words(f"Stopped at its last try: {finding.message}", _retry(run, cause))
 
-    selection = f"HoldReasonCode == {finding.code}"
-    of_this_run = f"bps_run == {expressions.string(run.name)} && {selection}"
+    condition = f"HoldReasonCode == {finding.code}"
+    of_this_run = f"bps_run == {expressions.string(run.name)} && {condition}"
     release = f"condor_release -constraint {shell_word(of_this_run)}"
     if finding.code in conventions.PERSON_HOLDS:
         return Words(f"Held by a person: {finding.message}", f"To end the hold, run: {release}")
@@ -243,12 +243,12 @@ def _on_hold(run: Run, cause: Cause, finding: findings.OnHold) -> Words:
         advice = (
             f"{tune}\nThen run: {release}"
             if finding.is_tunable
-            else f"{_remove_advice(run, selection)}\n{tune}\n{_restart(run)}"
+            else f"{_remove_advice(run, condition)}\n{tune}\n{_restart(run)}"
         )
     if finding.obstacle:
         summary += f" It stays held because {OBSTACLES[finding.obstacle]}."
     if finding.obstacle is Obstacle.RELEASE_LIMIT:
-        advice = f"{_remove_advice(run, selection)}\n{_restart(run)}"
+        advice = f"{_remove_advice(run, condition)}\n{_restart(run)}"
     return Words(summary, advice)
 
 

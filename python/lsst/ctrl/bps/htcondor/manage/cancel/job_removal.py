@@ -67,9 +67,9 @@ def _fewest_ids(schedd: Schedd, ads: list[Ad], by_run: bool) -> list[str]:
     return list(dict.fromkeys(result))
 
 
-def _ids_on(schedd: Schedd, scope: Scope | None, selection: str, wanted: str | None) -> list[str]:
+def _ids_on(schedd: Schedd, scope: Scope | None, constraint: str, wanted: str | None) -> list[str]:
     """Return the ids to cancel on one schedd."""
-    ads = schedd.query(selection, job_ads.JOB_ATTRIBUTES)
+    ads = schedd.query(constraint, job_ads.JOB_ATTRIBUTES)
     if scope is None or not scope.part:
         return _fewest_ids(schedd, ads, by_run=True)
     found = _fewest_ids(schedd, ads, by_run=False)
@@ -95,7 +95,7 @@ def list_jobs(
         except ids.NotFoundError as error:
             _LOG.warning("%s", error.message)
             return []
-        selection = expressions.all_of(
+        constraint = expressions.all_of(
             scope.constraint if scope else None,
             constraints.of_user(user),
             constraints.IS_BPS if require_bps else None,
@@ -103,7 +103,7 @@ def list_jobs(
         )
 
         def question(schedd: Schedd) -> list[str]:
-            return _ids_on(schedd, scope, selection, wanted)
+            return _ids_on(schedd, scope, constraint, wanted)
 
         if scope is None or (everywhere and isinstance(ids.parse(given), Path)):
             answers = session.ask(question, everywhere)
