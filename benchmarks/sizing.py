@@ -21,8 +21,8 @@ from typing import NamedTuple
 from sizing_workloads import LIMIT, SHAPES, SPECIAL, Job, Workload, draw, read_trace
 
 from lsst.ctrl.bps.htcondor.analysis import MemoryModel
-from lsst.ctrl.bps.htcondor.memory.learning.earlier_runs import model_after, starting_request
-from lsst.ctrl.bps.htcondor.memory.learning.evidence import MemoryEvidence, Observation, evenly_mixed
+from lsst.ctrl.bps.htcondor.learning.earlier_runs import model_after, starting_request
+from lsst.ctrl.bps.htcondor.learning.evidence import MemoryEvidence, Observation, evenly_mixed
 
 MULTIPLIER = 2
 SMALLEST_REQUEST = 128  # HTCondor makes no smaller slot.

@@ -8,7 +8,7 @@ from made_up_run import MadeUpRun, Story
 from support import operate, recorded
 
 from lsst.ctrl.bps.htcondor.analysis.opening import open_runs
-from lsst.ctrl.bps.htcondor.memory.learning.earlier_runs import read_earlier_runs
+from lsst.ctrl.bps.htcondor.learning.earlier_runs import read_earlier_runs
 
 
 @pytest.fixture

@@ -8,10 +8,10 @@ from made_up_run import MadeUpRun
 from support import operate
 
 from lsst.ctrl.bps.htcondor.analysis import open_run
-from lsst.ctrl.bps.htcondor.analysis.figures.learning_results import learning_results
 from lsst.ctrl.bps.htcondor.cli.html import charts
-from lsst.ctrl.bps.htcondor.dag.learning_plan import LearningLabel, LearningPlan
-from lsst.ctrl.bps.htcondor.rundir.journal.learn_entries import Decision, Reason, append_decision
+from lsst.ctrl.bps.htcondor.learning.learn_entries import Decision, Reason, append_decision
+from lsst.ctrl.bps.htcondor.learning.results import learning_results
+from lsst.ctrl.bps.htcondor.memory.learning_plan import LearningLabel, LearningPlan
 
 HOUR = 3600
 

@@ -4,8 +4,8 @@ import pytest
 from made_up_run import MadeUpRun
 from support import operate
 
-from lsst.ctrl.bps.htcondor.dag.learning_plan import LearningLabel, LearningPlan
-from lsst.ctrl.bps.htcondor.rundir.journal.learn_entries import Decision, Reason, append_decision
+from lsst.ctrl.bps.htcondor.learning.learn_entries import Decision, Reason, append_decision
+from lsst.ctrl.bps.htcondor.memory.learning_plan import LearningLabel, LearningPlan
 
 
 def many_labels(run):

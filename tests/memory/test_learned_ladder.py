@@ -12,8 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lsst.ctrl.bps.htcondor.memory.ladder import Ladder
-from lsst.ctrl.bps.htcondor.memory.learning.learned_expressions import slot_requirement
-from lsst.ctrl.bps.htcondor.memory.learning.learned_request import LearnedRequest
+from lsst.ctrl.bps.htcondor.memory.learned_expressions import slot_requirement
+from lsst.ctrl.bps.htcondor.memory.learned_request import LearnedRequest
 from lsst.ctrl.bps.htcondor.memory.retry_policy import Learning, RetryPolicy
 
 SITE_HOLD = (26, 0)

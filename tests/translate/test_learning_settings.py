@@ -7,7 +7,7 @@ from made_up_run import MadeUpRun
 from support import Scenario
 
 from lsst.ctrl.bps.htcondor import BadInputError
-from lsst.ctrl.bps.htcondor.dag.learning_plan import LearningLabel, LearningPlan
+from lsst.ctrl.bps.htcondor.memory.learning_plan import LearningLabel, LearningPlan
 
 LADDER = {"memory_multiplier": 2, "number_of_retries": 1, "request_memory": 2048}
 

@@ -13,8 +13,8 @@ from lsst.ctrl.bps import BaseWmsWorkflow, BpsConfig, GenericWorkflow
 from .dag.model import HTCDag, RunPlan
 from .dag.writer import write_run
 from .errors import PluginError
+from .learning.run_start import LearningStart, start_learning, write_learning_start
 from .manage.batch_submission import add_to_control_run
-from .manage.learning_start import LearningStart, start_learning, write_learning_start
 from .manage.run_directory_checks import ready_for
 from .pool import environment_file
 from .pool.session import Session
@@ -96,9 +96,11 @@ class HTCondorWorkflow(BaseWmsWorkflow):
         workflow = cls(generic_workflow.name, config)
         workflow.service_class = service_class
         attrs = {"bps_wms_service": service_class, "bps_wms_workflow": f"{cls.__module__}.{cls.__qualname__}"}
-        workflow._plan = plan_run(config, generic_workflow, os.fspath(out_prefix), attrs, _largest_slot)
-        if workflow._plan.learning:
-            workflow._learning = start_learning(workflow._plan.learning, workflow._plan.earlier_runs)
+        workflow._plan, learning = plan_run(
+            config, generic_workflow, os.fspath(out_prefix), attrs, _largest_slot
+        )
+        if learning:
+            workflow._learning = start_learning(learning)
         return workflow
 
     def write(self, out_prefix: str) -> None:

@@ -11,7 +11,7 @@ Examples
 >>> analysis.usage(run)["isr"].peak_memory_mib.max  # doctest: +SKIP
 """
 
-from ..memory.learning.model import MemoryModel
+from ..learning.model import MemoryModel
 from ..rundir.run import Run
 from .causes.bad_machines import BadMachine
 from .causes.diagnosis import Cause, CauseJob, Diagnosis, diagnose

@@ -4,7 +4,6 @@
 - ``names.py`` and ``quoting.py`` make users' text safe for HTCondor's files;
 - ``directories.py`` refuses a run directory in which the jobs would fail;
 - ``launch_commands.py`` has the commands that start a job through the launcher;
-- ``learning_plan.py`` is the file that says which labels learn their memory;
 - ``joins.py`` saves edges where many nodes have the same parents;
 - ``syntax.py`` turns the model into the lines of those files;
 - ``writer.py`` writes them to a run directory.

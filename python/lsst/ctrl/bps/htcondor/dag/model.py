@@ -8,7 +8,6 @@ import dataclasses
 from collections.abc import Collection, Iterator, Mapping
 
 from ..conventions import ENTRY_PREFIX
-from .learning_plan import LearningPlan
 
 
 @dataclasses.dataclass(slots=True, eq=False)
@@ -230,12 +229,6 @@ class RunPlan:
 
     seed_files: dict[str, str] = dataclasses.field(default_factory=dict)
     """Files elsewhere to write, unless they exist."""
-
-    learning: LearningPlan | None = None
-    """The labels that learn their memory. `write_run` leaves their files to its caller."""
-
-    earlier_runs: dict[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
-    """For each of those labels that has any, the runs that it learns from."""
 
     per_job_files: bool = False
     """Whether each job gets a whole submit file of its own."""

@@ -13,8 +13,8 @@ import dataclasses
 from lsst.ctrl.bps import WmsStates
 
 from .. import conventions, expressions
-from ..dag.learning_plan import LEARNING_PLAN
 from ..errors import PluginError
+from ..memory.learning_plan import LEARNING_PLAN
 from ..pool.schedd import Ad, job_id
 from ..pool.session import Session
 from ..rundir.run import Job, Obstacle, Run

@@ -18,12 +18,12 @@ from lsst.ctrl.bps import WmsStates
 
 from .. import expressions
 from ..dag.directories import check_directory, check_links
-from ..dag.learning_script import renew_learning_script
 from ..edits import next_attempt
 from ..edits.backup import back_up, begin_backup
 from ..edits.dependants import outlook
 from ..edits.final_script import add_transfer, check_path_is_one_word, lacks_transfer
 from ..edits.label_changes import replay_label_changes
+from ..edits.learned_requests import renew_learning_script
 from ..edits.left_out_jobs import plans_for_restart
 from ..edits.private_environment import make_environment_private
 from ..errors import BadInputError, PluginError

@@ -11,5 +11,6 @@ same rules. These modules write them as ClassAd expressions for a submit file:
 
 The tests in ``tests/memory`` hold the Python and the expressions equal.
 
-``learning/`` learns a label's first request. Start with its ``model.py``.
+A job may begin with a request that ``learning/`` has found. ``learned_request.py`` and
+``learned_expressions.py`` are the ladder of such a job, and ``learning_plan.py`` says which labels learn.
 """

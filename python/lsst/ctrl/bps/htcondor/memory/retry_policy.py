@@ -15,9 +15,8 @@ import dataclasses
 from .. import conventions
 from ..expressions import all_of, any_of
 from . import hold_expressions as holds
-from . import ladder_expressions
+from . import ladder_expressions, learned_expressions
 from .ladder import Ladder
-from .learning import learned_expressions
 from .sigterm_expressions import sigterm_commands
 
 _MAY_RETRY = "bps_may_retry"

@@ -14,16 +14,18 @@ import sys
 import time
 from pathlib import Path
 
-from ..dag.learning_plan import LearningLabel, read_learning_plan
-from ..edits.learned_requests import read_site_rules, set_for_future_jobs, set_for_queued_jobs
+from ..edits.learned_requests import set_for_future_jobs
 from ..errors import PluginError
+from ..learning.learn_entries import Decision, append_decision, read_decisions
+from ..learning.next_decision import Findings, decide, examine
+from ..learning.queued_jobs import set_for_queued_jobs
+from ..learning.site_rules import SiteRules, read_site_rules
 from ..lookup.lock import locked_if_free
 from ..lookup.run_lookup import FoundRun, home_schedd
-from ..memory.learning.next_decision import Findings, SiteRules, decide, examine
+from ..memory.learning_plan import LearningLabel, read_learning_plan
 from ..pool.session import Session
 from ..rundir.events.job_records import SUCCEEDED
 from ..rundir.events.try_follower import TryFollower
-from ..rundir.journal.learn_entries import Decision, append_decision, read_decisions
 from ..rundir.journal.tune_entries import read_tunings
 from ..rundir.layout import find_layout
 from ..rundir.run import Job
@@ -75,7 +77,7 @@ class Learner:
         self._examined: dict[str, tuple[int, int, int]] = {}
         self._latest = {each.label: each for each in read_decisions(root).changes if each.label in labels}
         # The labels whose latest decision may have reached only the journal.
-        self._owed = set(self._latest)
+        self._not_yet_in_queue = set(self._latest)
 
     def look(self) -> bool:
         """Read the run, and make the changes that are due. Return whether the run goes on."""
@@ -99,13 +101,13 @@ class Learner:
             with session.off_the_clock():
                 findings = examine(self._labels[label], jobs)
             decision = self._decide(session, run, label, jobs, findings)
-        if decision or label in self._owed:
+        if decision or label in self._not_yet_in_queue:
             if not self._change_files(label, decision):
                 return  # A person's command is at work. There is time at the next look.
             memory = self._latest[label].memory
             schedd = home_schedd(session, run)
             edited = set_for_queued_jobs(schedd, self._root, label, self._labels[label], memory)
-            self._owed.discard(label)
+            self._not_yet_in_queue.discard(label)
             _LOG.info("Jobs of %s now begin with %d MiB. %d queued jobs were changed.", label, memory, edited)
         self._examined[label] = progress
 
@@ -131,7 +133,7 @@ class Learner:
             if decision:
                 append_decision(self._root, decision)
                 self._latest[label] = decision
-                self._owed.add(label)
+                self._not_yet_in_queue.add(label)
             set_for_future_jobs(self._root, self._labels[label], self._latest[label].memory)
         return True
 

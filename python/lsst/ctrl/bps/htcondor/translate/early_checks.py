@@ -7,7 +7,7 @@ from collections.abc import Collection
 from lsst.ctrl.bps import BpsConfig
 
 from ..errors import BadInputError
-from . import cluster_requests, learning_job
+from . import cluster_requests, learning
 from .command import job_start
 from .provisioning import read_provisioning
 from .settings import condor_profile, yaml_values
@@ -69,7 +69,7 @@ def _check_all(config: BpsConfig) -> None:
     lookup = Lookup(config)
     dagman_config(lookup, _ignore_warning)
     lookup.flag(job_start.SETTING)
-    learning_job.read_interval(config)
+    learning.read_interval(config)
     if lookup.flag("provisionResources"):
         read_provisioning(config, _ignore_warning)
 

@@ -1,25 +1,52 @@
-"""``learnMemory`` and ``learnMemoryFrom``: which jobs may learn their first request, and how far."""
+"""``learnMemory`` and ``learnMemoryFrom``: which jobs may learn their first request, and how far.
+
+The service job that moves the requests is made here too. Its program is ``supervisor/learning.py``.
+"""
 
 from __future__ import annotations
 
 import dataclasses
+import os
+import shlex
+import sys
 from collections.abc import Mapping
 
-from lsst.ctrl.bps import GenericWorkflowJob
+from lsst.ctrl.bps import BpsConfig, GenericWorkflowJob
 
-from ..conventions import CONTROL_SUFFIX
-from ..dag import names
-from ..dag.learning_plan import LearningLabel
-from ..dag.model import Description, HTCDag, HTCJob
+from .. import conventions
+from ..conventions import CONTROL_SUFFIX, LEARNING_NODE
+from ..dag import names, quoting
+from ..dag.model import Description, HTCDag, HTCJob, RunPlan
 from ..expressions import all_of
-from ..memory.learning.learned_expressions import slot_requirement, speaks_of_earlier_tries, speaks_of_memory
+from ..memory.learned_expressions import slot_requirement, speaks_of_earlier_tries, speaks_of_memory
+from ..memory.learning_plan import LearningLabel
 from ..memory.retry_policy import Learning, RetryPolicy, policy_commands
+from .output_commands import output_commands
 from .policy_overrides import is_about_policy
 from .resource_requests import MEMORY_BASE_COMMAND, is_no_request
 from .run_context import Context
 from .settings import yaml_values
 from .settings.condor_profile import usual_spelling
+from .settings.config_lookup import Lookup
 from .settings.label_settings import LabelSettings
+
+_DEFAULT_INTERVAL = 60
+
+# A site may forbid "getenv = true", but no list of names. These lead to the schedd, and let the job in.
+_GETENV = (
+    "_CONDOR_*, CONDOR_CONFIG, BPS_HTCONDOR_*, PATH, USER, KRB5CCNAME, X509_USER_PROXY, BEARER_TOKEN_FILE"
+)
+
+# DAGMan counts a service job that is idle or held against its limit on idle jobs. With the provisioning
+# job, two could use up so low a limit, and then no payload job would be submitted.
+_FEW_IDLE_JOBS = ("1", "2")
+_GIVE_WAY = "JobStatus != 2 && time() - EnteredCurrentStatus > 60"
+
+LEARNING_SCRIPT = "helpers/learn_memory.sh"
+
+# What decides where Python finds this package, and where that finds its libraries.
+_SEARCH_PATHS = ("PYTHONPATH", "LD_LIBRARY_PATH")
+_OTHER_VARIABLES = ("HOME", "PYTHONHOME", "PYTHONUSERBASE")
 
 
 def _own_policy_command(policy: RetryPolicy, user_commands: Mapping[str, str]) -> str | None:
@@ -163,3 +190,49 @@ class Learners:
             retries=max(kind.policy.retries for kind in kinds),
             may_lower=any(kind.learning.may_lower for kind in kinds),
         )
+
+
+def read_interval(config: BpsConfig) -> int:
+    """Return ``learnMemoryInterval``, in seconds."""
+    name = "learnMemoryInterval"
+    return yaml_values.integer(f"{name} (seconds)", Lookup(config).value(name), low=1) or _DEFAULT_INTERVAL
+
+
+def learning_script() -> str:
+    """Return the script that starts the job's program with the Python that is running now."""
+    variables = {name: os.environ[name] for name in _OTHER_VARIABLES if name in os.environ}
+    for name in _SEARCH_PATHS:
+        if os.environ.get(name):  # The job works in another directory.
+            variables[name] = os.pathsep.join(map(os.path.abspath, os.environ[name].split(os.pathsep)))
+    lines = [
+        "#!/bin/sh",
+        "# Starts the job that learns memory, with the Python that prepared or last restarted this run.",
+        *(f"export {name}={shlex.quote(value)}" for name, value in variables.items()),
+        f'exec {shlex.quote(sys.executable)} -P -m lsst.ctrl.bps.htcondor.supervisor.learning "$@"',
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def add_learning_job(plan: RunPlan, submit_directory: str) -> None:
+    """Add the service node and its script."""
+    top = quoting.Macro(f"$({conventions.TOP_MACRO})")
+    commands = {
+        "universe": "local",
+        # A shell runs the script, which then works also in a copy of the run that has lost its file modes.
+        "executable": "/bin/sh",
+        "arguments": quoting.words([[top, LEARNING_SCRIPT], [top]]),
+        "getenv": _GETENV,
+        # It has nothing to tidy up, and must not outlive the run if it hangs.
+        "remove_kill_sig": "SIGKILL",
+        "should_transfer_files": "NO",
+        **output_commands({}),
+        "My.bps_job_name": quoting.attribute(LEARNING_NODE),
+        "My.bps_job_label": quoting.attribute(LEARNING_NODE),
+        "My.bps_job_quanta": '""',
+    }
+    if plan.config.get("DAGMAN_MAX_JOBS_IDLE") in _FEW_IDLE_JOBS:
+        commands["periodic_remove"] = _GIVE_WAY
+    description = Description(f"{submit_directory}/{LEARNING_NODE}@service.sub", commands)
+    name = LEARNING_NODE
+    plan.dag.learning_job = HTCJob(name, name, name, description, f"jobs/{name}")
+    plan.scripts[LEARNING_SCRIPT] = learning_script()

@@ -14,12 +14,12 @@ from lsst.ctrl.bps import BpsConfig
 from .. import conventions
 from ..dag import launch_commands, names
 from ..dag.directories import check_directory
-from ..dag.learning_plan import LearningPlan
 from ..dag.model import HTCDag, RunPlan
 from ..errors import BadInputError
 from ..garbage_collection import in_bulk
+from ..memory.learning_plan import LearningPlan
 from ..summaries import pack_counts, summary_label
-from . import graph, learning_job, service_nodes
+from . import graph, learning, service_nodes
 from .command import job_start
 from .jobs import JobTranslator
 from .provisioning import Provisioning, add_provisioning_job, read_provisioning
@@ -75,20 +75,18 @@ def _may_any_label_learn(config: BpsConfig) -> bool:
     return any(Lookup(config, label, site).flag("learnMemory") for label in labels for site in sites)
 
 
-def _add_learning(context: Context, translator: JobTranslator, submit_directory: str) -> None:
-    """Add the plan for the labels that learn their memory, and the learning job if the run needs one."""
+def _add_learning(context: Context, translator: JobTranslator, submit_directory: str) -> LearningPlan | None:
+    """Add the learning job if the run needs one, and return the plan for any labels that learn."""
     plan = context.plan
-    interval = learning_job.read_interval(context.config)
+    interval = learning.read_interval(context.config)
     labels = translator.learners.labels(plan.dag)
     if conventions.LAZY_NODE in plan.dag.children:
         needs_job = _may_any_label_learn(context.config)
     else:
         needs_job = any(label.is_live for label in labels.values()) and not _has_control_dag(context)
     if needs_job:
-        learning_job.add_learning_job(plan, submit_directory)
-    if labels:
-        plan.learning = LearningPlan(interval, labels)
-        plan.earlier_runs = translator.learners.earlier_runs
+        learning.add_learning_job(plan, submit_directory)
+    return LearningPlan(interval, labels, translator.learners.earlier_runs) if labels else None
 
 
 def _add_provisioning(context: Context, provisioning: Provisioning, submit_directory: str) -> None:
@@ -114,7 +112,7 @@ def _add_provisioning(context: Context, provisioning: Provisioning, submit_direc
 @in_bulk()
 def plan_run(
     config: BpsConfig, workflow: Any, out_prefix: str, attrs: Mapping[str, str], largest_slot: LargestSlot
-) -> RunPlan:
+) -> tuple[RunPlan, LearningPlan | None]:
     """Translate a workflow.
 
     Parameters
@@ -135,7 +133,9 @@ def plan_run(
     Returns
     -------
     plan : `RunPlan`
-        All that has to be written to the run directory.
+        The DAG, and all that its jobs need in the run directory.
+    learning_plan : `LearningPlan` or `None`
+        The labels that learn their memory, if there are any.
 
     Raises
     ------
@@ -178,7 +178,7 @@ def plan_run(
         condor_profile.check_attribute("the run's attributes", name, value)
     for inner in dag.walk():
         inner.attrs = dict(dag.attrs)
-    _add_learning(context, translator, submit_directory)
+    learning_plan = _add_learning(context, translator, submit_directory)
     # This comes last, as it adds an attribute that only the top DAG may have.
     if provisioning is not None:
         _add_provisioning(context, provisioning, submit_directory)
@@ -186,4 +186,4 @@ def plan_run(
     is_beside_services = _has_control_dag(context) and (provisioning or _may_any_label_learn(config))
     if dag.services or is_beside_services:
         service_nodes.keep_from_failing_run(plan)
-    return plan
+    return plan, learning_plan

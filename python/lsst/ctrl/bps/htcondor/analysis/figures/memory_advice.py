@@ -9,15 +9,10 @@ import statistics
 from collections.abc import Sequence
 
 from ...garbage_collection import in_bulk
+from ...learning import earlier_runs, model
+from ...learning.evidence import SECONDS_TO_BE_MEASURED, TrustedJob, evidence_for_next_run, trusted_jobs
+from ...learning.least_waste import SHARE_RUN_BEFORE_A_KILL
 from ...memory.ladder import Ladder
-from ...memory.learning import earlier_runs, model
-from ...memory.learning.evidence import (
-    SECONDS_TO_BE_MEASURED,
-    TrustedJob,
-    evidence_for_next_run,
-    trusted_jobs,
-)
-from ...memory.learning.least_waste import SHARE_RUN_BEFORE_A_KILL
 from ...rundir.events.job_records import Outcome, Try
 from ...rundir.run import Job, Run
 from ...rundir.submitfile import read_commands

@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Iterable, Mapping, Sequence
 
 from ...analysis import LabelUsage
-from ...analysis.figures.learning_results import LearningResults
+from ...learning.results import LearningResults
 from ...rundir.events.job_records import Outcome
 from ...rundir.run import Job, Run
 

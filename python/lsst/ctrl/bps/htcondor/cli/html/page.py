@@ -19,9 +19,9 @@ from lsst.ctrl.bps import WmsStates
 from ...analysis import Diagnosis, Run, usage
 from ...analysis.causes.shared_causes import diagnose_runs
 from ...analysis.figures.label_usage import merged_usage
-from ...analysis.figures.learning_results import learning_results
 from ...analysis.figures.time_spent import TimeSpent, time_spent
 from ...analysis.opening import OpenedRuns
+from ...learning.results import learning_results
 from ...text import printable
 from ..run_names import names_of
 from ..stats import learning_output, stats_output, time_output

@@ -11,8 +11,8 @@ from rich.console import Console
 from rich.table import Table
 
 from ...analysis import Run
-from ...analysis.figures.learning_results import LabelResult, LearningResults, learning_results
-from ...rundir.journal.learn_entries import Decision, Reason
+from ...learning.learn_entries import Decision, Reason
+from ...learning.results import LabelResult, LearningResults, learning_results
 from ..terminal import plain
 
 TITLE = "Learned memory requests"

@@ -10,7 +10,7 @@ from ...analysis.causes.ladder_checks import LadderFault, OverruledLadder
 from ...analysis.causes.shared_causes import SharedDiagnosis
 from ...analysis.jobs.partial_results import made_without
 from ...manage.report import run_messages
-from ...manage.report.learning_messages import describe_broken_learning
+from ...manage.report.run_messages import describe_broken_learning
 from ...rundir.dagman.dagfile import PAYLOAD_KINDS
 from ...rundir.states.provisioning_job import provisioning_status
 from ...shell_words import shell_word

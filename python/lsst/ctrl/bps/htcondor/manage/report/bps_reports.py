@@ -19,7 +19,7 @@ from ...standard_streams import is_bps_command
 from ...summaries import pack_counts
 from ...text import printable, without_ids
 from . import run_messages
-from .learning_messages import describe_broken_learning
+from .run_messages import describe_broken_learning
 
 _HAS_SITE = "site" in {field.name for field in dataclasses.fields(WmsRunReport)}  # Not in older bps.
 _MOST_REASONS = 10

@@ -11,7 +11,7 @@ from ...rundir.dagman.dagman_output import SubmitFailure
 from ...rundir.dagman.reload_hold import is_locked, is_reload
 from ...rundir.events.events import Remover
 from ...rundir.run import Dag, Job, Obstacle, Run
-from ...rundir.states.provisioning_job import Provisioning, ProvisioningStatus
+from ...rundir.states.provisioning_job import Provisioning, ProvisioningStatus, learning_status
 from ...shell_words import shell_word
 from ...text import printable, without_ids
 
@@ -167,3 +167,27 @@ def describe_standstill(run: Run, with_holds: bool = True) -> list[str]:
     sentences.append(f"This way out loses no finished work. When no job is running, run: {cancel}")
     sentences.append(f"When the run has then ended, run: {restart}")
     return list(map(printable, sentences))
+
+
+def _what_happened(status: ProvisioningStatus) -> str:
+    if status.progress is Provisioning.NOT_SUBMITTED:
+        return f"could not be submitted ({status.reason or 'DAGMan logged no reason'})"
+    if status.progress is Provisioning.HELD:
+        return f"is held ({status.reason})"
+    return f"was removed ({status.reason})" if status.reason else "died"
+
+
+def describe_broken_learning(run: Run) -> list[str]:
+    """Return a sentence if the run asked for learning, and the job that does it is dead, held or refused."""
+    status = learning_status(run)
+    if run.learning_job is None or status is None or not status.is_broken:
+        return []
+    if run.learning_job.hold and run.learning_job.hold.is_pause:
+        return []
+    output = run.learning_job.output_file()
+    where = f" Its output is in {output}" if output else ""
+    sentence = (
+        f"The job that learns memory {_what_happened(status)}. That fails no job, but the requests stay"
+        f" as they were then.{where}"
+    )
+    return [printable(sentence)]

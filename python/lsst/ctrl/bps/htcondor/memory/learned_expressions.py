@@ -12,11 +12,11 @@ from __future__ import annotations
 
 import re
 
-from ... import conventions
-from ...conventions import MEMORY_FIRST, MEMORY_LEARNED
-from .. import hold_expressions as holds
-from .. import ladder_expressions as ladder
-from ..sigterm_expressions import at_last_start
+from .. import conventions
+from ..conventions import MEMORY_FIRST, MEMORY_LEARNED
+from . import hold_expressions as holds
+from . import ladder_expressions as ladder
+from .sigterm_expressions import at_last_start
 
 FREE_FAILURES = "bps_free_failures"
 """The job attribute that holds `_free_failures`."""

@@ -12,9 +12,9 @@ import statistics
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from ...garbage_collection import in_bulk
-from ...rundir.events.job_records import Outcome, Try
-from ...rundir.run import Job
+from ..garbage_collection import in_bulk
+from ..rundir.events.job_records import Outcome, Try
+from ..rundir.run import Job
 
 _SUCCEEDED, _OUT_OF_MEMORY = Outcome.SUCCEEDED, Outcome.OUT_OF_MEMORY  # Looking them up each time is slow.
 

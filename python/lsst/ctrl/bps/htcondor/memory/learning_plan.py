@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ..errors import PluginError
 from ..files import read_text
+from .learned_request import LearnedRequest
 
 LEARNING_PLAN = "learning.json"
 
@@ -49,6 +50,10 @@ class LearningLabel:
         """Return what the user asks for one job."""
         return self.smaller_requests.get(node, self.request)
 
+    def learned(self, memory: int) -> LearnedRequest:
+        """Return what has the label's largest jobs begin with ``memory``."""
+        return LearnedRequest.on_ladder(memory, self.request, self.multiplier)
+
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class LearningPlan:
@@ -59,9 +64,13 @@ class LearningPlan:
 
     labels: Mapping[str, LearningLabel]
 
+    earlier_runs: Mapping[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
+    """For each label that has any, the runs of ``learnMemoryFrom``. The file has only what they measured."""
+
     def as_text(self) -> str:
         """Return the text of the file."""
-        return json.dumps(dataclasses.asdict(self)) + "\n"
+        labels = {name: dataclasses.asdict(label) for name, label in self.labels.items()}
+        return json.dumps({"interval": self.interval, "labels": labels}) + "\n"
 
 
 def read_learning_plan(root: Path) -> LearningPlan | None:

@@ -11,13 +11,14 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from ...dag.learning_plan import LearningLabel
-from ...rundir.events.events import Remover
-from ...rundir.events.job_records import Outcome
-from ...rundir.journal.learn_entries import Decision, Reason
-from ...rundir.run import Job
+from ..memory.learning_plan import LearningLabel
+from ..rundir.events.events import Remover
+from ..rundir.events.job_records import Outcome
+from ..rundir.run import Job
 from .earlier_runs import model_after
 from .evidence import MemoryEvidence, Observation, evidence_of, in_proportion
+from .learn_entries import Decision, Reason
+from .site_rules import SiteRules
 
 MOST_TRIES = 4000
 """How many of a label's latest tries the model is told of. It would forget older ones anyway."""
@@ -33,20 +34,6 @@ _WORTH_LOWERING = 0.85
 # A size is too small if this many of its trials, and this share of them, failed and then ran with more.
 _FAILED_TRIALS = 3
 _SHARE_OF_FAILED_TRIALS = 0.1
-
-
-@dataclasses.dataclass(frozen=True, slots=True)
-class SiteRules:
-    """What a schedd's own configuration would do to a job whose request has been changed."""
-
-    release_limit: int | None = None
-    """``SYSTEM_MAX_RELEASES``."""
-
-    punishes_less: bool = False
-    """Whether a rule refuses or removes jobs by their memory, or may freeze their first request."""
-
-    punishes_more: bool = False
-    """Whether a rule refuses jobs by their memory."""
 
 
 @dataclasses.dataclass(frozen=True, slots=True)

@@ -7,7 +7,7 @@ import enum
 from pathlib import Path
 from typing import Any
 
-from .journal_file import Change, Entries, append_change, read_changes
+from ..rundir.journal.journal_file import Change, Entries, append_change, read_changes
 
 
 class Reason(enum.StrEnum):

@@ -7,16 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from made_up_run import MadeUpRun
 
-from lsst.ctrl.bps.htcondor.dag.learning_plan import LearningLabel
-from lsst.ctrl.bps.htcondor.memory.learning.evidence import MemoryEvidence
-from lsst.ctrl.bps.htcondor.memory.learning.next_decision import (
-    Findings,
-    SiteRules,
-    decide,
-    examine,
-    rounded_up,
-)
-from lsst.ctrl.bps.htcondor.rundir.journal.learn_entries import Reason
+from lsst.ctrl.bps.htcondor.learning.evidence import MemoryEvidence
+from lsst.ctrl.bps.htcondor.learning.learn_entries import Reason
+from lsst.ctrl.bps.htcondor.learning.next_decision import Findings, decide, examine, rounded_up
+from lsst.ctrl.bps.htcondor.learning.site_rules import SiteRules
+from lsst.ctrl.bps.htcondor.memory.learning_plan import LearningLabel
 from lsst.ctrl.bps.htcondor.rundir.reader import RunReader
 
 PLAN = LearningLabel("isr.learned", True, 4096, {}, multiplier=2.0, limit=20000, retries=3, may_lower=True)

@@ -5,20 +5,21 @@ from __future__ import annotations
 import dataclasses
 import functools
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-from ..dag.learning_plan import LEARNING_PLAN, LearningLabel, LearningPlan
-from ..edits.learned_requests import read_site_rules, set_for_future_jobs
+from ..edits.learned_requests import set_for_future_jobs
 from ..errors import PluginError
 from ..files import write_text
 from ..lookup import run_lookup
-from ..memory.learning.earlier_runs import EarlierRuns, read_earlier_runs, starting_request
-from ..memory.learning.evidence import MemoryEvidence
-from ..memory.learning.next_decision import MOST_TRIES, SiteRules, decide, examine
+from ..memory.learning_plan import LEARNING_PLAN, LearningLabel, LearningPlan
 from ..pool.schedd import Schedd
 from ..pool.session import Session
-from ..rundir.journal.learn_entries import Decision, Reason, append_decision
+from .earlier_runs import EarlierRuns, read_earlier_runs, starting_request
+from .evidence import MemoryEvidence
+from .learn_entries import Decision, Reason, append_decision
+from .next_decision import MOST_TRIES, decide, examine
+from .site_rules import SiteRules, read_site_rules
 
 _LOG = logging.getLogger(__name__)
 
@@ -87,13 +88,13 @@ def _with_evidence(plan: LearningLabel, evidence: MemoryEvidence, largest_slot: 
     )
 
 
-def start_learning(plan: LearningPlan, earlier_runs: Mapping[str, tuple[str, ...]]) -> LearningStart:
-    """Add to a plan what earlier runs say, given those runs for each label. Nothing is written."""
+def start_learning(plan: LearningPlan) -> LearningStart:
+    """Add to a plan what earlier runs say. Nothing is written."""
     read_runs = functools.cache(_read_runs)
     ask_pool = functools.cache(_ask_pool)
     labels = dict(plan.labels)
     decisions = []
-    for label, runs in earlier_runs.items():
+    for label, runs in plan.earlier_runs.items():
         earlier = read_runs(runs)
         by_label = earlier.as_if_largest if labels[label].smaller_requests else earlier.by_label
         evidence = by_label.get(label)

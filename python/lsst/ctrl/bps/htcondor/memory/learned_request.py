@@ -17,7 +17,7 @@ from __future__ import annotations
 import dataclasses
 import math
 
-from ..ladder import Ladder
+from .ladder import Ladder
 
 
 @dataclasses.dataclass(frozen=True, slots=True)

@@ -12,7 +12,7 @@ import math
 import numbers
 import operator
 
-from ...errors import BadInputError
+from ..errors import BadInputError
 from . import drift
 from .least_waste import SHARE_RUN_BEFORE_A_KILL, least_waste_request
 

@@ -5,8 +5,8 @@ from made_up_run import MadeUpRun
 from support import DATA
 
 from lsst.ctrl.bps.htcondor import analysis
-from lsst.ctrl.bps.htcondor.memory.learning.earlier_runs import read_earlier_runs, starting_request
-from lsst.ctrl.bps.htcondor.memory.learning.evidence import MemoryEvidence, Observation, evidence_of
+from lsst.ctrl.bps.htcondor.learning.earlier_runs import read_earlier_runs, starting_request
+from lsst.ctrl.bps.htcondor.learning.evidence import MemoryEvidence, Observation, evidence_of
 
 
 @pytest.fixture

@@ -5,13 +5,13 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Mapping, Sequence
 
-from ...dag.learning_plan import LearningLabel, read_learning_plan
-from ...errors import PluginError
-from ...rundir.events.job_records import Outcome, Try
-from ...rundir.journal.journal_file import JOURNAL
-from ...rundir.journal.learn_entries import Decision, read_decisions
-from ...rundir.journal.tune_entries import read_tunings
-from ...rundir.run import Job, Run
+from ..errors import PluginError
+from ..memory.learning_plan import LearningLabel, read_learning_plan
+from ..rundir.events.job_records import Outcome, Try
+from ..rundir.journal.journal_file import JOURNAL
+from ..rundir.journal.tune_entries import read_tunings
+from ..rundir.run import Job, Run
+from .learn_entries import Decision, read_decisions
 
 _MIB_SECONDS_IN_A_GIB_HOUR = 1024 * 3600
 

@@ -8,12 +8,12 @@ import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from ...dag.learning_plan import LearningLabel, read_learning_plan
-from ...errors import PluginError
-from ...garbage_collection import in_bulk
-from ...rundir.many_runs.copies import leave_out_copies, merge_branches
-from ...rundir.reader import RunReader
-from ...rundir.run import Job, Run
+from ..errors import PluginError
+from ..garbage_collection import in_bulk
+from ..memory.learning_plan import LearningLabel, read_learning_plan
+from ..rundir.many_runs.copies import leave_out_copies, merge_branches
+from ..rundir.reader import RunReader
+from ..rundir.run import Job, Run
 from .evidence import MemoryEvidence, evidence_for_next_run, in_proportion, observation_of
 from .model import MemoryModel
 

@@ -1,1 +1,0 @@
-"""Learning a label's first memory request from the jobs that have ended."""
