@@ -16,9 +16,8 @@ from .errors import PluginError
 from .learning.run_start import LearningStart, start_learning, write_learning_start
 from .manage.batch_submission import add_to_control_run
 from .manage.run_directory_checks import ready_for
-from .pool import environment_file
+from .pool import environment
 from .pool.session import Session
-from .pool.submission import GETENV_SETTING
 from .rundir.private_files import hide_records
 from .translate.workflow import plan_run
 
@@ -127,7 +126,7 @@ class HTCondorWorkflow(BaseWmsWorkflow):
                 if self._learning:
                     write_learning_start(Path(root), self._learning)
                 write_run(self._plan, Path(root))
-                environment_file.write_if_missing(Path(root), self._plan.config.get(GETENV_SETTING, "TRUE"))
+                environment.write_file_if_missing(Path(root), self._plan.config)
         except OSError as error:
             raise PluginError(f"Cannot write the run to {root}: {error}") from None
         self.submit_path = root

@@ -311,8 +311,5 @@ def _locate_schedds(locate_all: bool = False) -> dict[str, Any]:
         Raised if the schedd or the collector does not answer in time.
     """
     with Session() as session:
-        if locate_all:
-            found = session.locations()
-        else:
-            found = [session.call(str(session.local()), "locate", schedd=None)]
+        found = session.locations() if locate_all else [session.local_location()]
     return {location["Name"]: bindings.schedd_at(location) for location in found}

@@ -5,7 +5,7 @@ values are in two files that only their owner can read, and the launcher takes
 them from there when the job starts:
 
 - The environment file has the variables that jobs inherit.
-  ``pool/environment_file.py`` writes it each time that the run is submitted.
+  ``pool/environment.py`` writes it each time that the run is submitted.
 - The values file has those that a command refers to as ``<ENV:name>``. It is
   written once, when the run is prepared.
 """

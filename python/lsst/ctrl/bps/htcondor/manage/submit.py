@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import logging
+import os
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from lsst.ctrl.bps import WmsStates
@@ -10,19 +12,64 @@ from lsst.ctrl.bps import WmsStates
 from .. import conventions
 from ..errors import BadInputError, PluginError, UnreachableError
 from ..lookup.lock import locked
+from ..pool.environment import GETENV_SETTING, set_up_for_submission
 from ..pool.faults import CannotWrite, RefusedForNow
 from ..pool.schedd import Ad, job_id
 from ..pool.session import Session
-from ..pool.submission import GETENV_SETTING, submit_dag
+from ..pool.submission import submit_dag
+from ..rundir.dagman.dagfile import Kind, read_dag, submit_paths
 from ..rundir.info import Info, write_info
 from ..rundir.layout import Layout, find_layout
 from ..rundir.private_files import hide_records, replace_unreadable_values
 from ..rundir.states.run_status import read_status
 from ..rundir.submitfile import read_commands
 from ..shell_words import shell_word
-from .getenv_rule import refuse_getenv
 
 _LOG = logging.getLogger(__name__)
+
+
+def _submit_files(top_dag: Path) -> Iterator[Path]:
+    """Yield the submit files of a DAG's jobs, and of the sub-DAGs that have been written."""
+    to_read = [top_dag]
+    seen = {top_dag}
+    while to_read:
+        nodes = read_dag(to_read.pop()).nodes
+        yield from submit_paths(node for node in nodes if node.kind is not Kind.SUBDAG)
+        for path in submit_paths(node for node in nodes if node.kind is Kind.SUBDAG):
+            if path not in seen and path.exists():
+                seen.add(path)
+                to_read.append(path)
+
+
+def _takes_every_variable(submit_file: Path) -> bool:
+    """Say whether a job has ``getenv = true``, or the environment file.
+
+    HTCondor would not notice the file, but the site's rule is about just this.
+    """
+    commands = {key.lower(): value for key, value in read_commands(submit_file).items()}
+    has_file = os.path.basename(conventions.ENVIRONMENT_FILE) in commands.get("arguments", "")
+    return has_file or commands.get("getenv", "").strip().lower() == "true"
+
+
+def _refuse_getenv(dag: Path, settings: Mapping[str, str]) -> None:
+    """Raise if DAGMan or any job would take the whole environment, which the site forbids.
+
+    HTCondor itself would refuse a job only when its turn came, perhaps hours later.
+    """
+    if settings[GETENV_SETTING].strip().lower() == "true":
+        culprit = "DAGMan's own job"
+    else:
+        path = next(filter(_takes_every_variable, _submit_files(dag)), None)
+        if path is None:
+            return
+        culprit = str(path)
+    raise BadInputError(
+        "This site does not let a job take all of your shell's variables (SUBMIT_ALLOW_GETENV is false),"
+        f" and {culprit} would. Nothing was submitted."
+        " List the variables that the jobs need in both"
+        f" wmsConfig.{GETENV_SETTING} and profile.condor.getenv, for example as"
+        ' "PATH, PYTHONPATH, LD_LIBRARY_PATH, *_DIR". Then submit your configuration again.'
+    )
 
 
 def _info_of(ad: Ad, local_name: str) -> Info:
@@ -42,19 +89,24 @@ def send(session: Session, layout: Layout) -> Info:
     settings = {GETENV_SETTING: "TRUE"} | read_commands(layout.root / conventions.DAGMAN_CONFIG)
     if not session.allows_getenv():
         with session.off_the_clock():
-            refuse_getenv(layout.dag, settings)
+            _refuse_getenv(layout.dag, settings)
 
     hide_records(layout.root)
     replace_unreadable_values(layout.root)
 
     schedd = session.local()
+    way_out = f"When that is fixed, run: bps restart --id {shell_word(layout.root)}"
+    try:
+        settings = set_up_for_submission(layout.root, settings, session.setting("DAGMAN_INSERT_SUB_FILE"))
+    except OSError as error:
+        raise PluginError(
+            f"Nothing was submitted, as your shell's variables could not be set up in {layout.root}: {error}."
+            f" {way_out}"
+        ) from None
     try:
         info = _info_of(submit_dag(schedd, layout.dag, settings), schedd.name)
     except CannotWrite as error:
-        raise CannotWrite(
-            f"Nothing was submitted. {error.message} When that is fixed, run:"
-            f" bps restart --id {shell_word(layout.root)}"
-        ) from None
+        raise CannotWrite(f"Nothing was submitted. {error.message} {way_out}") from None
     try:
         write_info(layout.info, info)
     except OSError as error:

@@ -17,7 +17,6 @@ from .faults import Transient, classify
 from .guard import Guard
 from .schedd import Ad
 from .session import COLLECTOR
-from .worker_process import decode
 
 OLDEST = Version("24.0")
 
@@ -65,19 +64,19 @@ def slots_of(guard: Guard, collector: Any, constraint: str) -> list[Ad]:
     def ask_in_a_fork(end: float) -> list[Ad]:
         reader, writer = multiprocessing.Pipe(duplex=False)
         child = multiprocessing.get_context("fork").Process(
-            target=lambda: writer.send_bytes(worker.answer("slots", arguments).encode())
+            target=lambda: writer.send(worker.answer("slots", arguments))
         )
         with reader, writer:
             child.start()
             try:
                 if not reader.poll(max(0.0, end - time.monotonic())):
                     raise Transient("it does not reply")
-                answer = decode(reader.recv_bytes())
+                error_kind, answer = reader.recv()
             finally:
                 child.kill()
                 child.join()
-        if "error" in answer:
-            raise classify(COLLECTOR, answer["type"], answer["error"])
-        return list(answer["result"])
+        if error_kind:
+            raise classify(COLLECTOR, error_kind, answer)
+        return list(answer)
 
     return guard.retrying(COLLECTOR, ask_in_a_fork)

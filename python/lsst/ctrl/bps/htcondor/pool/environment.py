@@ -1,17 +1,44 @@
-"""Which of the shell's variables HTCondor cannot carry to a job.
+"""The way of the shell's variables to a run's jobs.
 
-A variable travels in two steps, each by ``getenv``: from the shell into the
-DAGMan job, and from DAGMan into each job that it submits.
+No ad holds them, because anyone can read an ad. They are written to the run's
+environment file. Each job is started by ``etc/launch.sh``, which reads that
+file. So is each DAGMan, because PRE and POST commands inherit from it.
+
+Without the file, a variable travels in two steps, each by ``getenv``: from the
+shell into the DAGMan job, and from DAGMan into each job that it submits.
 """
 
 from __future__ import annotations
 
 import fnmatch
+import logging
 import os
 import re
-from collections.abc import Mapping
+import shlex
+import shutil
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 
+from .. import conventions
+from ..errors import BadInputError
+from ..files import read_text, write_bytes, write_variables
 from ..text import printable
+
+_LOG = logging.getLogger(__name__)
+
+GETENV_SETTING = "DAGMAN_MANAGER_JOB_APPEND_GETENV"
+"""The setting that says which of the shell's variables DAGMan gets: ``TRUE`` for all, or a list."""
+
+_INSERT_SETTING = "DAGMAN_INSERT_SUB_FILE"
+_DAGMAN_COMMANDS = "helpers/dagman_commands.txt"
+# HTCondor's tools know a DAGMan job by the name of its executable.
+_DAGMAN_STARTER = "helpers/condor_dagman"
+
+# What HTCondor gives to DAGMan beside any list in DAGMAN_MANAGER_JOB_APPEND_GETENV.
+_ALWAYS_GIVEN_TO_DAGMAN = (
+    "CONDOR_CONFIG, _CONDOR_*, PATH, PYTHONPATH, PERL*, PEGASUS_*, TZ, HOME, USER, LANG, LC_ALL,"
+    " ASAN_OPTIONS, LSAN_OPTIONS"
+)
 
 # Linux starts no program if one "NAME=value", with the zero byte that ends it, is longer than this.
 _MOST_BYTES = 128 * 1024
@@ -22,24 +49,20 @@ def is_too_long(name: str, value: str) -> bool:
     return len(os.fsencode(f"{name}={value}\0")) > _MOST_BYTES
 
 
-def _obstacle(name: str, value: str) -> str | None:
-    """Return why a variable cannot be carried, or `None` if it can."""
-    entry = f"{name}={value}"
-    # HTCondor drops a value with a newline in silence, and refuses the whole job for a carriage return.
-    if "\n" in entry or "\r" in entry:
-        return "has a line break"
-    # HTCondor would put one of the machine's attributes there, or hold the job if there is none.
-    if "$$(" in entry:
-        return "contains '$$('"
-    if is_too_long(name, value):
-        return "is longer than 128 KiB"
-    return None
-
-
-def obstacles(variables: Mapping[str, str]) -> dict[str, str]:
-    """Return the names of the variables that cannot be carried, each with the reason."""
-    reasons = {name: _obstacle(name, value) for name, value in variables.items()}
-    return {name: reason for name, reason in reasons.items() if reason}
+def obstacles() -> dict[str, str]:
+    """Return the names of the shell's variables that ``getenv`` cannot carry, each with the reason."""
+    reasons = {}
+    for name, value in os.environ.items():
+        entry = f"{name}={value}"
+        # HTCondor drops a value with a newline in silence, and refuses the whole job for a carriage return.
+        if "\n" in entry or "\r" in entry:
+            reasons[name] = "has a line break"
+        # HTCondor would put one of the machine's attributes there, or hold the job if there is none.
+        elif "$$(" in entry:
+            reasons[name] = "contains '$$('"
+        elif is_too_long(name, value):
+            reasons[name] = "is longer than 128 KiB"
+    return reasons
 
 
 def is_selected(name: str, getenv: str) -> bool:
@@ -55,10 +78,90 @@ def is_selected(name: str, getenv: str) -> bool:
     return selected
 
 
-def warning(reasons: Mapping[str, str]) -> str:
-    """Return the one warning that names all of the variables that are left out."""
-    listed = ", ".join(f"{printable(name)} ({reason})" for name, reason in sorted(reasons.items()))
-    return (
-        f"HTCondor cannot pass these variables of your shell on, so jobs will run without them: {listed}."
-        " If a job needs one, set it in a script that the job runs."
-    )
+def _write_file(root: Path, getenv: str) -> tuple[list[str], list[str]]:
+    """Write the variables that DAGMan is to get to the file. Return their names, and those that stay out."""
+    in_file, others = [], []
+    for name, value in os.environ.items():
+        if not is_selected(name, getenv) and not is_selected(name, _ALWAYS_GIVEN_TO_DAGMAN):
+            continue
+        if name and not is_too_long(name, value) and not is_selected(name, conventions.LEFT_TO_HTCONDOR):
+            in_file.append(name)
+        else:
+            others.append(name)
+    write_variables(root / conventions.ENVIRONMENT_FILE, in_file)
+    return in_file, others
+
+
+def write_file_if_missing(root: Path, settings: Mapping[str, str]) -> None:
+    """Give a prepared run its environment file, so that its jobs can be run by hand.
+
+    The payload of a batch submission keeps the file of its control run.
+    """
+    if (root / conventions.LAUNCHER).exists() and not (root / conventions.ENVIRONMENT_FILE).exists():
+        _write_file(root, settings.get(GETENV_SETTING, "TRUE"))
+
+
+def _write_dagman_starter(root: Path, dagman: str, withheld: Iterable[str]) -> Path:
+    """Write the script that starts DAGMan with the file's variables, but for those ``withheld``."""
+    words = [
+        *conventions.LAUNCHER_SHELL,
+        str(root / conventions.LAUNCHER),
+        str(root / conventions.ENVIRONMENT_FILE),
+        "=".join(["", *withheld, ""]),
+        os.path.abspath(dagman),
+    ]
+    path = root / _DAGMAN_STARTER
+    write_bytes(path, os.fsencode(f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n'), 0o700)
+    if not os.access(path, os.X_OK):
+        raise BadInputError(
+            f"Nothing was submitted. The file system of {root} lets no program run, so DAGMan cannot get your"
+            " shell's variables in private. Move the directory to another, and run bps restart on it."
+        )
+    return path
+
+
+def set_up_for_submission(root: Path, settings: Mapping[str, str], site_insert_file: str) -> dict[str, str]:
+    """Give a run the variables of this process, and warn of those that its jobs will not get.
+
+    Parameters
+    ----------
+    root : `pathlib.Path`
+        The run directory.
+    settings : `~collections.abc.Mapping` [`str`, `str`]
+        The settings in the DAG's configuration file.
+    site_insert_file : `str`
+        The file whose lines the site adds to each DAGMan job, or "".
+
+    Returns
+    -------
+    settings : `dict` [`str`, `str`]
+        The settings with which to submit the DAG.
+    """
+    settings = dict(settings)
+    getenv = settings[GETENV_SETTING]
+    lost = obstacles()
+    dagman = shutil.which("condor_dagman")  # Without it, the submission is refused.
+    if dagman and (root / conventions.LAUNCHER).exists():
+        in_file, others = _write_file(root, getenv)
+        # A job with a getenv of its own still takes DAGMan's variables, and some would keep it from starting.
+        withheld = [name for name in in_file if name in lost]
+        lost = {name: reason for name, reason in lost.items() if name not in withheld}
+        executable = str(_write_dagman_starter(root, dagman, withheld)).replace("$", "$(DOLLAR)")
+        in_ad = [
+            "CONDOR_CONFIG",
+            "_CONDOR_*",
+            *(name for name in others if name.isascii() and name.isidentifier()),
+        ]
+        commands = f"executable = {executable}\ngetenv = {', '.join(in_ad)}\n"
+        if their_file := settings.get(_INSERT_SETTING, site_insert_file):
+            commands += read_text(root / their_file)
+        write_bytes(root / _DAGMAN_COMMANDS, commands.encode(errors="surrogateescape"))
+        settings[_INSERT_SETTING] = _DAGMAN_COMMANDS
+
+    if listed := [f"{printable(name)} ({lost[name]})" for name in sorted(lost) if is_selected(name, getenv)]:
+        _LOG.warning(
+            "HTCondor cannot pass these variables of your shell on, so jobs will run without them: %s."
+            " If a job needs one, set it in a script that the job runs.",
+            ", ".join(listed),
+        )
+    return settings

@@ -33,18 +33,16 @@ class CannotWrite(PluginError):
 _SCHEDD_ANSWER = re.compile(
     r"(?:Unable to commit\w* transaction|Failed to create new cluster)\W*(?:(?:SCHEDD|QMGMT):-?\d+:)+(.+)"
 )
-_NO_ROOM = re.compile(r"MAX_JOBS_(SUBMITTED|PER_OWNER) exceeded")
+_NO_ROOM = re.compile(r"MAX_JOBS_(SUBMITTED|PER_OWNER) exceeded|(it has|you have) as many jobs as MAX_JOBS_")
 
 # Some refusals come only as a negative number in place of the job's id.
 _REFUSAL_CODE = re.compile(r"but Schedd says (-\d+)")
-_NO_ROOM_BY_CODE = {
-    -2: "it has as many jobs as MAX_JOBS_SUBMITTED allows",
-    -3: "you have as many jobs as MAX_JOBS_PER_OWNER allows",
-}
-_REFUSALS_BY_CODE = {
-    -4: "it is larger than MAX_JOBS_PER_SUBMISSION allows",
-    -5: "your user is disabled",
-    -6: "your user is unknown",
+_REASONS_BY_CODE = {
+    "-2": "it has as many jobs as MAX_JOBS_SUBMITTED allows",
+    "-3": "you have as many jobs as MAX_JOBS_PER_OWNER allows",
+    "-4": "it is larger than MAX_JOBS_PER_SUBMISSION allows.",
+    "-5": "your user is disabled.",
+    "-6": "your user is unknown.",
 }
 
 # Either the two sides share no way to authenticate, or each way that they share failed.
@@ -66,22 +64,12 @@ def _one_line(text: str) -> str:
     return printable(mask_passwords(" ".join(text.split())))
 
 
-def _refusal(daemon: str, text: str) -> Exception | None:
-    """Return our error if a schedd has turned a submission down."""
-    answer = _SCHEDD_ANSWER.match(text)
-    if answer:
-        reason = answer[1]
-        if _NO_ROOM.match(reason):
-            return QueueFull(reason)
-        return DeniedError(f"The submission was refused by {daemon}: {reason}")
-
+def _reason_of_refusal(text: str) -> str | None:
+    """Return why a schedd has turned a submission down, if it has."""
+    if answer := _SCHEDD_ANSWER.match(text):
+        return answer[1]
     coded = _REFUSAL_CODE.search(text)
-    code = int(coded[1]) if coded else None
-    if code in _NO_ROOM_BY_CODE:
-        return QueueFull(_NO_ROOM_BY_CODE[code])
-    if code in _REFUSALS_BY_CODE:
-        return DeniedError(f"The submission was refused by {daemon}: {_REFUSALS_BY_CODE[code]}.")
-    return None
+    return _REASONS_BY_CODE.get(coded[1]) if coded else None
 
 
 def classify(daemon: str, kind: str, text: str, printed: str = "") -> Exception:
@@ -107,9 +95,10 @@ def classify(daemon: str, kind: str, text: str, printed: str = "") -> Exception:
         return CannotWrite(_one_line(text))
 
     # This comes next, because a site's reason may contain any of the words that we look for below.
-    refusal = _refusal(daemon, _one_line(text))
-    if refusal:
-        return refusal
+    if reason := _reason_of_refusal(_one_line(text)):
+        if _NO_ROOM.match(reason):
+            return QueueFull(reason)
+        return DeniedError(f"The submission was refused by {daemon}: {reason}")
 
     text = _one_line(f"{text} {printed}")
     if kind not in _DAEMON_FAULTS or _BAD_DESCRIPTION.search(text):

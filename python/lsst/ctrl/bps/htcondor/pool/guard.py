@@ -14,7 +14,7 @@ from typing import Any, Self, TypeVar
 import tenacity
 
 from ..errors import BadInputError, PluginError, UnreachableError
-from .faults import QueueFull, RefusedForNow, Transient, classify
+from .faults import QueueFull, RefusedForNow, Transient
 from .worker_process import WorkerProcess
 
 DEADLINE_VARIABLE = "BPS_HTCONDOR_DEADLINE"
@@ -67,15 +67,13 @@ class Guard:
 
     Each call runs in a worker process, which is killed if it takes too long.
     Use the guard as a context manager. Leaving it ends all of its workers,
-    also those that other threads are waiting for.
+    and cancels the calls that other threads are waiting for.
     """
 
     def __init__(self) -> None:
         self._end = time.monotonic() + deadline_seconds()
         self._closed = threading.Event()
-        self._lock = threading.Lock()
         self._idle: list[WorkerProcess] = []
-        self._busy: set[WorkerProcess] = set()
         self._keep_open: tuple[int, ...] = ()
 
     def __enter__(self) -> Self:
@@ -84,16 +82,11 @@ class Guard:
     def __exit__(self, *exc_info: object) -> None:
         self._closed.set()
         self._close_idle_workers()
-        with self._lock:
-            for worker in self._busy:
-                worker.kill()
 
     def _close_idle_workers(self) -> None:
-        with self._lock:
-            workers = self._idle
-            self._idle = []
-        for worker in workers:
-            worker.close()
+        with contextlib.suppress(IndexError):  # Another thread may take the last one.
+            while True:
+                self._idle.pop().close()
 
     def share(self, *descriptors: int) -> None:
         """Have the workers of later calls hold these files open, and no others.
@@ -114,28 +107,6 @@ class Guard:
     def remaining(self) -> float:
         """Return the seconds left until the deadline."""
         return self._end - time.monotonic()
-
-    @contextlib.contextmanager
-    def _borrow_worker(self) -> Iterator[WorkerProcess]:
-        """Lend out a worker, and keep it for the next call if this one succeeds."""
-        with self._lock:
-            if self._closed.is_set():
-                raise UnreachableError("The call was cancelled.")
-            worker = self._idle.pop() if self._idle else WorkerProcess(self._keep_open)
-            self._busy.add(worker)
-        succeeded = False
-        try:
-            yield worker
-            succeeded = True
-        finally:
-            with self._lock:
-                self._busy.discard(worker)
-                # After a failure, the addresses and security sessions that it has cached are suspect.
-                keep = succeeded and not self._closed.is_set()
-                if keep:
-                    self._idle.append(worker)
-            if not keep:
-                worker.close()
 
     def once(self, daemon: str, call: str, arguments: dict[str, Any], end: float) -> Any:
         """Make a call a single time.
@@ -159,11 +130,22 @@ class Guard:
             Raised if it failed in any other way.
         """
         _LOG.debug("Daemon call %s to %s: %s", call, daemon, arguments)
-        with self._borrow_worker() as worker:
-            answer = worker.ask(call, arguments, timeout=max(0.0, end - time.monotonic()))
-            if "error" in answer:
-                raise classify(daemon, answer["type"], answer["error"], worker.printed())
-        return answer["result"]
+        if self._closed.is_set():
+            raise UnreachableError("The call was cancelled.")
+        try:
+            worker = self._idle.pop()
+        except IndexError:
+            worker = WorkerProcess(self._keep_open)
+        try:
+            result = worker.ask(daemon, call, arguments, end, self._closed)
+        except BaseException:
+            # After a failure, the addresses and security sessions that it has cached are suspect.
+            worker.close()
+            raise
+        self._idle.append(worker)
+        if self._closed.is_set():
+            self._close_idle_workers()
+        return result
 
     def retrying(self, daemon: str, action: Callable[[float], _T], patience: float = math.inf) -> _T:
         """Repeat an action until it raises no `Transient`, and return its result.
@@ -186,7 +168,7 @@ class Guard:
         """
         start = time.monotonic()
         end = min(self._end, start + patience)
-        earlier_faults: list[BaseException] = []
+        faults: list[Transient] = []
         user_was_told = threading.Event()
 
         def tell_user_once() -> None:
@@ -196,11 +178,12 @@ class Guard:
                     "Waiting for %s, for up to %.0f s more.", daemon, max(0.0, end - time.monotonic())
                 )
 
-        def note_fault(state: tenacity.RetryCallState) -> None:
-            fault = state.outcome.exception() if state.outcome else None
-            if fault:
-                earlier_faults.append(fault)
-            tell_user_once()
+        def try_once() -> _T:
+            try:
+                return action(end)
+            except Transient as fault:
+                faults.append(fault)
+                raise
 
         def seconds_to_spare() -> float:
             return end - time.monotonic() - _SHORTEST_CALL
@@ -211,17 +194,17 @@ class Guard:
             wait=lambda state: min(backoff(state), max(0.0, seconds_to_spare())),
             stop=lambda state: seconds_to_spare() < 0,
             sleep=self._closed.wait,  # type: ignore[arg-type]
-            before_sleep=note_fault,
+            before_sleep=lambda state: tell_user_once(),
             reraise=True,
         )
         timer = threading.Timer(_QUIET_SECONDS, tell_user_once)
         timer.daemon = True
         timer.start()
         try:
-            return repeat(action, end)
+            return repeat(try_once)
         except Transient as last_fault:
             # The deadline may have cut the last call short, so the fault before it says more.
-            fault = earlier_faults[-1] if earlier_faults else last_fault
+            fault = faults[-2] if len(faults) > 1 else last_fault
             if isinstance(fault, QueueFull) and not isinstance(last_fault, QueueFull):
                 # A submission that was cut short may have found room after all.
                 fault = Transient(f"its queue was full ({fault}), and then {last_fault}")

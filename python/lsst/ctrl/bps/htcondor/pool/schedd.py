@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 import time
 from collections.abc import Sequence
@@ -66,7 +67,9 @@ class Schedd:
 
     def _call(self, call: str, **arguments: Any) -> Any:
         if self.tries_again:
-            return self.guard.call(str(self), call, self.patience, schedd=self._target, **arguments)
+            return self.guard.retrying(
+                str(self), functools.partial(self.call_once, call, **arguments), self.patience
+            )
         try:
             end = time.monotonic() + min(self.patience, self.guard.remaining())
             return self.call_once(call, end, **arguments)
@@ -75,12 +78,8 @@ class Schedd:
 
     def call_once(self, call: str, end: float, **arguments: Any) -> Any:
         """Make a call that is not safe to repeat blindly. See `Guard.once`."""
-        return self.guard.once(str(self), call, {"schedd": self._target, **arguments}, end)
-
-    @property
-    def _target(self) -> str | None:
-        """The name by which the worker finds it. The local one is found without the collector."""
-        return None if self.is_local else self.name
+        name = None if self.is_local else self.name  # The local one is found without the collector.
+        return self.guard.once(str(self), call, {"schedd": (name, self.address), **arguments}, end)
 
     def ads(self, source: str, evaluate: bool, **options: Any) -> list[Ad]:
         """Return job ads from the queue or the history.
@@ -95,7 +94,7 @@ class Schedd:
         **options
             Passed on to the method of `htcondor2.Schedd` that ``source`` names.
         """
-        return list(self._call(source, address=self.address, evaluate=evaluate, **options))
+        return list(self._call(source, evaluate=evaluate, **options))
 
     def query(self, constraint: str, projection: Sequence[str], limit: int = -1) -> list[Ad]:
         """Return the values of queued jobs; undefined ones are left out."""

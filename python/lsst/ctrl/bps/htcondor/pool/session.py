@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import concurrent.futures
 import dataclasses
 import functools
 import math
+import re
 import socket
-import threading
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
@@ -23,6 +24,11 @@ PATIENCE = 15.0
 
 _LOCAL = "local"
 """Stands for the local schedd among the failures, while its name is not known."""
+
+_SETTINGS = (
+    *("SCHEDD_HOST", "SCHEDD_NAME", "FULL_HOSTNAME", "DAEMON_LIST"),
+    *("SUBMIT_ALLOW_GETENV", "DAGMAN_INSERT_SUB_FILE"),
+)
 
 _T = TypeVar("_T")
 
@@ -44,22 +50,32 @@ class Answers(Generic[_T]):
 class Session(Guard):
     """A guard that can find daemons."""
 
-    _local_name = ""
+    _local: Ad | None = None
+    _settings: dict[str, str] | None = None
+
+    def setting(self, name: str) -> str:
+        """Return one of the `_SETTINGS` in this machine's configuration. It is empty if it is not set."""
+        self._settings = self._settings or self.call(BINDINGS, "configuration", names=_SETTINGS)
+        return self._settings[name]
+
+    def local_location(self, patience: float = math.inf) -> Ad:
+        """Return the name and address of the schedd that this machine submits to."""
+        if self._local is None:
+            name = self.setting("SCHEDD_HOST") or self.setting("SCHEDD_NAME") or self.setting("FULL_HOSTNAME")
+            daemon = f"the local schedd ({name or socket.gethostname()})"
+            self._local = dict(self.call(daemon, "locate", patience, schedd=(None, None)))
+        return self._local
 
     def local(self, patience: float = math.inf) -> Schedd:
         """Return the schedd that this machine submits to."""
-        if not self._local_name:
-            expected_name = self.call(BINDINGS, "configured_name") or socket.gethostname()
-            daemon = f"the local schedd ({expected_name})"
-            self._local_name = self.call(daemon, "locate", patience, schedd=None)["Name"]
-        return Schedd(self, self._local_name, is_local=True, patience=patience)
+        return Schedd(self, self.local_location(patience)["Name"], is_local=True, patience=patience)
 
     def allows_getenv(self) -> bool:
         """Say whether this machine's configuration allows ``getenv = true``."""
-        return bool(self.call(BINDINGS, "allows_getenv"))
+        return self.setting("SUBMIT_ALLOW_GETENV").lower() not in ("false", "f", "no", "0")
 
     def locations(self, patience: float = math.inf) -> list[Ad]:
-        """Return the name and address of every schedd."""
+        """Return the name and address of every schedd that the collector lists."""
         return list(self.call(COLLECTOR, "schedds", patience))
 
     def slots(
@@ -80,23 +96,22 @@ class Session(Guard):
         size = self.call(COLLECTOR, "default_concurrency_limit", patience)
         return None if size is None else int(size)
 
-    def _find_schedds(self, patience: float) -> tuple[list[str], dict[str, PluginError]]:
-        """Return the names of all schedds that can be found, and the failures in finding them."""
-        listed: list[str] = []
-
-        def ask_collector() -> None:
-            listed.extend(location["Name"] for location in self.locations(patience))
-
-        def locate_local() -> None:
-            self.local(min(patience, 5.0))
-
-        failures = _side_by_side({COLLECTOR: ask_collector, _LOCAL: locate_local})
+    def _all_schedds(self, patience: float) -> tuple[list[Schedd], dict[str, PluginError]]:
+        """Return the schedds that can be found, in the order of their names, and the failures."""
+        found, failures = _side_by_side(
+            {
+                COLLECTOR: lambda: self.locations(patience),
+                _LOCAL: lambda: [self.local_location(min(patience, 5.0))],
+            }
+        )
         # A machine need not have a schedd. If it should have one, that one is down and must be named.
-        if _LOCAL in failures and listed and not self.call(BINDINGS, "has_schedd"):
-            del failures[_LOCAL]
-        if self._local_name:
-            return [self._local_name, *listed], failures
-        return listed, failures
+        if _LOCAL in failures and found:
+            daemons = re.findall(r"\w+", self.setting("DAEMON_LIST").upper())
+            if "SCHEDD" not in daemons and not self.setting("SCHEDD_HOST"):
+                del failures[_LOCAL]
+        names = {location["Name"] for locations in found.values() for location in locations}
+        local_name = self._local and self._local["Name"]
+        return [Schedd(self, name, is_local=name == local_name) for name in sorted(names)], failures
 
     def ask(
         self, question: Callable[[Schedd], _T], everywhere: bool, patience: float = PATIENCE
@@ -126,42 +141,34 @@ class Session(Guard):
             schedd = self.local()
             return Answers([(schedd, question(schedd))], {})
 
-        names, failures = self._find_schedds(patience)
-        answers: Answers[_T] = Answers([], failures)
-
-        def ask_one(name: str) -> None:
-            schedd = Schedd(self, name, is_local=name == self._local_name)
-            answer = question(dataclasses.replace(schedd, patience=patience))
-            # Later calls to a schedd that has answered may use the whole deadline.
-            answers.found.append((schedd, answer))
-
-        answers.failures.update(_side_by_side({name: functools.partial(ask_one, name) for name in names}))
+        schedds, failures = self._all_schedds(patience)
+        results, silent = _side_by_side(
+            {
+                each.name: functools.partial(question, dataclasses.replace(each, patience=patience))
+                for each in schedds
+            }
+        )
+        # Later calls to a schedd that has answered may use the whole deadline.
+        answers = Answers(
+            [(each, results[each.name]) for each in schedds if each.name in results], failures | silent
+        )
         if not answers.found:
             first_failure = next(iter(answers.failures.values()))
             raise type(first_failure)("\n".join(answers.missing))
-        answers.found.sort(key=lambda pair: pair[0].name)
         return answers
 
 
-def _side_by_side(calls: dict[str, Callable[[], object]]) -> dict[str, PluginError]:
-    """Make the calls in threads, and return the failures by name. Ctrl-C does not wait for them."""
-    errors: dict[str, Exception] = {}
-
-    def run(name: str) -> None:
+def _side_by_side(calls: dict[str, Callable[[], _T]]) -> tuple[dict[str, _T], dict[str, PluginError]]:
+    """Make the calls in threads, and return their results and failures. Ctrl-C does not wait for them."""
+    threads = concurrent.futures.ThreadPoolExecutor(max(1, len(calls)))
+    futures = {name: threads.submit(call) for name, call in calls.items()}
+    threads.shutdown(wait=False)
+    while concurrent.futures.wait(futures.values(), WAIT_SLICE).not_done:
+        pass
+    results, failures = {}, {}
+    for name, future in futures.items():
         try:
-            calls[name]()
-        except Exception as error:
-            errors[name] = error
-
-    threads = [threading.Thread(target=run, args=(name,), daemon=True) for name in calls]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        while thread.is_alive():
-            thread.join(WAIT_SLICE)
-    failures = {}
-    for name, error in errors.items():
-        if not isinstance(error, PluginError):
-            raise error
-        failures[name] = error
-    return failures
+            results[name] = future.result()
+        except PluginError as error:
+            failures[name] = error
+    return results, failures

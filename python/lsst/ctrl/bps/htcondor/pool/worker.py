@@ -2,22 +2,21 @@
 
 The bindings hold the GIL and can hang for minutes, so they run where they can
 be killed. This file is started by its path and imports only the bindings,
-which takes a twentieth of the time that ``lsst.ctrl.bps`` does. It reads a
-JSON request per line, which names one of the public functions here, and
-answers each with a line.
+which takes a twentieth of the time that ``lsst.ctrl.bps`` does. Its standard
+input is a connection to its parent. Each request there names one of the public
+functions here.
 """
 
 from __future__ import annotations
 
 import contextlib
 import io
-import json
 import os
 import re
 import shutil
 import signal
-import sys
 import warnings
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +24,6 @@ import classad2
 import htcondor2
 
 Ad = dict[str, Any]
-_LOCATION = ("Name", "MyAddress", "CondorVersion")
 
 # The settings that HTCondor reads when it writes the submit file of a DAGMan job. All others
 # reach DAGMan only through the DAG's configuration file, where an administrator's caps apply.
@@ -54,10 +52,11 @@ class CannotWrite(Exception):
     """A file that a submission needs could not be written, so nothing was sent."""
 
 
-def _is_set(name: str, default: bool) -> bool:
-    """Return a true-or-false setting of this machine's configuration."""
-    value = htcondor2.param.get(name, default)
-    return str(value).strip().lower() not in ("false", "f", "no", "0")
+class _Expression(str):
+    """The text of an expression. It arrives in the parent as an ``ExprTree``, which cannot be pickled."""
+
+    def __reduce__(self) -> tuple[Any, tuple[str]]:
+        return classad2.ExprTree, (str(self),)
 
 
 def _value(ad: classad2.ClassAd, name: str, evaluate: bool) -> Any:
@@ -72,7 +71,7 @@ def _value(ad: classad2.ClassAd, name: str, evaluate: bool) -> Any:
 
 
 def _plain_ad(ad: classad2.ClassAd, evaluate: bool) -> Ad:
-    """Return an ad as a dictionary that JSON can carry.
+    """Return an ad as a dictionary that can be sent to the parent.
 
     With ``evaluate``, expressions are replaced by their values, and those that
     have none are left out. Without it, only the requests and bps's own
@@ -83,33 +82,26 @@ def _plain_ad(ad: classad2.ClassAd, evaluate: bool) -> Ad:
         item = _value(ad, name, evaluate=False)
         if isinstance(item, classad2.ExprTree) and (evaluate or name.startswith(("Request", "bps_"))):
             value = _value(ad, name, evaluate=True)
-            if evaluate or not _is_undefined(value):
+            if evaluate or not isinstance(value, classad2.Value):
                 item = value
-        if evaluate and _is_undefined(item):
+        if evaluate and isinstance(item, classad2.Value):  # It is undefined, or an error.
             continue
         result[name] = _plain(item, evaluate)
     return result
 
 
-def _is_undefined(value: Any) -> bool:
-    """Say whether a value is ClassAd's ``undefined`` or ``error``."""
-    return isinstance(value, classad2.Value)
-
-
 def _plain(value: Any, evaluate: bool) -> Any:
-    """Return any ClassAd value in a form that JSON can carry."""
+    """Return any ClassAd value in a form that can be sent to the parent."""
     if isinstance(value, classad2.ClassAd):
         return _plain_ad(value, evaluate)
     if isinstance(value, list):
         return [_plain(item, evaluate) for item in value]
-    if _is_undefined(value):
-        return {"$expression": value.name.lower()}
-    if isinstance(value, str | int | float):
-        return value
-    return {"$expression": str(value)}
+    if isinstance(value, classad2.Value):
+        return _Expression(value.name.lower())
+    return _Expression(value) if isinstance(value, classad2.ExprTree) else value
 
 
-def _locate(name: str | None) -> Any:
+def _find_by_name(name: str | None) -> classad2.ClassAd:
     """Find a schedd, or with `None` the local one. One that has restarted is on another port."""
     collector = htcondor2.Collector()
     try:
@@ -129,38 +121,24 @@ def _locate(name: str | None) -> Any:
     raise NotListed("the collector does not list it")
 
 
-def _schedd(name: str | None, address: Ad | None = None) -> Any:
-    """Return a schedd by its name or, if that finds none, at an address that the caller knows."""
+def _find_schedd(name: str | None, address: Ad | None) -> classad2.ClassAd:
+    """Find a schedd by its name or, if that fails, at an address that the caller knows."""
     try:
-        location = _locate(name)
+        return _find_by_name(name)
     except (NotListed, htcondor2.HTCondorException):
         if not address:
             raise
-        location = classad2.ClassAd(address)
-    return htcondor2.Schedd(location)
+        return classad2.ClassAd(address)
 
 
-def locate(schedd: str | None) -> Ad:
+def locate(schedd: classad2.ClassAd) -> Ad:
     """Return a schedd's name and address."""
-    location = _locate(schedd)
-    return {key: location[key] for key in _LOCATION}
+    return {key: schedd[key] for key in ("Name", "MyAddress", "CondorVersion")}
 
 
-def configured_name() -> str:
-    """Return the local schedd's name by the configuration, if it has one."""
-    name = htcondor2.param.get("SCHEDD_HOST") or htcondor2.param.get("SCHEDD_NAME")
-    return str(name or htcondor2.param.get("FULL_HOSTNAME", ""))
-
-
-def has_schedd() -> bool:
-    """Say whether the configuration gives this machine a schedd."""
-    daemons = htcondor2.param.get("DAEMON_LIST", "").upper().replace(",", " ").split()
-    return "SCHEDD" in daemons or bool(htcondor2.param.get("SCHEDD_HOST"))
-
-
-def allows_getenv() -> bool:
-    """Say whether the configuration allows ``getenv = true``."""
-    return _is_set("SUBMIT_ALLOW_GETENV", default=True)
+def configuration(names: list[str]) -> dict[str, str]:
+    """Return some settings of this machine's configuration. One that is not set is empty."""
+    return {name: str(htcondor2.param.get(name, "")).strip() for name in names}
 
 
 def schedds() -> list[Ad]:
@@ -168,7 +146,7 @@ def schedds() -> list[Ad]:
     found = htcondor2.Collector().locateAll(htcondor2.DaemonType.Schedd)
     if not found:
         raise NotListed("it lists no schedd")
-    return [{key: location[key] for key in _LOCATION} for location in found]
+    return [locate(schedd) for schedd in found]
 
 
 def slots(constraint: str, projection: list[str], evaluate: bool, collector: Any = None) -> list[Ad]:
@@ -177,22 +155,22 @@ def slots(constraint: str, projection: list[str], evaluate: bool, collector: Any
     return [_plain(ad, evaluate) for ad in ads]
 
 
-def query(schedd: str | None, address: Ad | None, evaluate: bool, **options: Any) -> list[Ad]:
+def query(schedd: classad2.ClassAd, evaluate: bool, **options: Any) -> list[Ad]:
     """Return ads from the queue."""
-    return [_plain(ad, evaluate) for ad in _schedd(schedd, address).query(**options)]
+    return [_plain(ad, evaluate) for ad in htcondor2.Schedd(schedd).query(**options)]
 
 
-def history(schedd: str | None, address: Ad | None, evaluate: bool, **options: Any) -> list[Ad]:
+def history(schedd: classad2.ClassAd, evaluate: bool, **options: Any) -> list[Ad]:
     """Return ads from the history, newest first."""
     if options.get("since"):
         options["since"] = classad2.ExprTree(options["since"])
-    return [_plain(ad, evaluate) for ad in _schedd(schedd, address).history(**options)]
+    return [_plain(ad, evaluate) for ad in htcondor2.Schedd(schedd).history(**options)]
 
 
-def number_setting(schedd: str | None, name: str) -> int | None:
-    """Return a whole number in a schedd's own configuration, or `None` if it does not say."""
+def number_setting(schedd: classad2.ClassAd, name: str) -> int | None:
+    """Return a whole number in a daemon's own configuration, or `None` if it does not say."""
     try:
-        return int(htcondor2.RemoteParam(_locate(schedd))[name])
+        return int(htcondor2.RemoteParam(schedd)[name])
     except (KeyError, ValueError, htcondor2.HTCondorException):
         return None
 
@@ -200,45 +178,41 @@ def number_setting(schedd: str | None, name: str) -> int | None:
 def default_concurrency_limit() -> int | None:
     """Return the size of a concurrency limit that nobody has set, or `None` if no negotiator says."""
     negotiators = htcondor2.Collector().locateAll(htcondor2.DaemonType.Negotiator)
-    try:
-        sizes = [int(htcondor2.RemoteParam(each)["CONCURRENCY_LIMIT_DEFAULT"]) for each in negotiators]
-    except (KeyError, ValueError, htcondor2.HTCondorException):
-        return None
+    sizes = [number_setting(each, "CONCURRENCY_LIMIT_DEFAULT") or 0 for each in negotiators]
     return min(sizes, default=0) or None
 
 
-def text_setting(schedd: str | None, name: str) -> str:
+def text_setting(schedd: classad2.ClassAd, name: str) -> str:
     """Return a text in a schedd's own configuration, which is empty if it has none."""
     try:
-        return str(htcondor2.RemoteParam(_locate(schedd))[name])
+        return str(htcondor2.RemoteParam(schedd)[name])
     except KeyError:
         return ""
 
 
-def act(schedd: str | None, action: str, constraint: str, reason: str) -> Ad:
+def act(schedd: classad2.ClassAd, action: str, constraint: str, reason: str) -> Ad:
     """Remove, hold or release jobs, and return the totals."""
     # The bindings drop a reason that comes without a subcode.
-    result = _schedd(schedd).act(getattr(htcondor2.JobAction, action), constraint, (reason, 0))
+    result = htcondor2.Schedd(schedd).act(getattr(htcondor2.JobAction, action), constraint, (reason, 0))
     return dict(_plain(result, True)) if result is not None else {}
 
 
-def edit(schedd: str | None, constraint: str, name: str, value: str) -> int:
+def edit(schedd: classad2.ClassAd, constraint: str, name: str, value: str) -> int:
     """Set an attribute of jobs, and return how many there were."""
     try:
-        return int(_schedd(schedd).edit(constraint, name, value))
+        return int(htcondor2.Schedd(schedd).edit(constraint, name, value))
     except htcondor2.HTCondorException as error:
         if "Unable to edit jobs" in str(error):  # None matched, or none was ours to edit.
             return 0
         raise
 
 
-def ping(schedd: str | None) -> None:
+def ping(schedd: classad2.ClassAd) -> None:
     """Check that we may submit; bindings without ``ping`` can only read."""
-    location = _locate(schedd)
     if hasattr(htcondor2, "ping"):
-        htcondor2.ping(location, "WRITE")
+        htcondor2.ping(schedd, "WRITE")
     else:
-        htcondor2.Schedd(location).query("false", ["ClusterId"])
+        htcondor2.Schedd(schedd).query("false", ["ClusterId"])
 
 
 def _write(path: Path, data: bytes) -> None:
@@ -303,15 +277,19 @@ def _pass_on_to_subdags(dag: Path, description: Any, settings: dict[str, str]) -
 
 
 def submit(
-    schedd: str | None, dag: str, settings: dict[str, str], commands: dict[str, str], left_out: list[str]
-) -> Ad:
+    schedd: classad2.ClassAd,
+    dag: Path,
+    settings: dict[str, str],
+    commands: dict[str, str],
+    left_out: list[str],
+) -> tuple[Ad, list[str]]:
     """Submit a DAG.
 
     Parameters
     ----------
-    schedd : `str` or `None`
-        The schedd's name, or `None` for the local one.
-    dag : `str`
+    schedd : `classad2.ClassAd`
+        The schedd's location.
+    dag : `pathlib.Path`
         The absolute path of the DAG file.
     settings : `dict` [`str`, `str`]
         The settings in the DAG's configuration file.
@@ -322,20 +300,20 @@ def submit(
 
     Returns
     -------
-    receipt : `dict`
-        Under ``ad``, the job's id and bps's attributes. Under ``warnings``,
-        whatever the schedd had to remark.
+    ad : `dict`
+        The job's id and bps's attributes.
+    remarks : `list` [`str`]
+        The schedd's warnings.
     """
-    path = Path(dag)
-    os.chdir(path.parent)
-    description = _describe_dagman_job(path, settings)
+    os.chdir(dag.parent)
+    description = _describe_dagman_job(dag, settings)
     description.update(commands)
     description.setQArgs("queue 1")
 
     # The job takes its variables from this process.
     for name in left_out:
         os.environ.pop(name, None)
-    _pass_on_to_subdags(path, description, settings)
+    _pass_on_to_subdags(dag, description, settings)
     if "DAGMAN_DEBUG" in settings:
         # HTCondor 23.9 sets up DAGMan's log before it reads the DAG's configuration file.
         os.environ["_CONDOR_DAGMAN_DEBUG"] = settings["DAGMAN_DEBUG"]
@@ -343,38 +321,40 @@ def submit(
     # The 24.0 bindings print the whole description, which would end up in our messages.
     with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
-        result = _schedd(schedd).submit(description, itemdata=None)
+        result = htcondor2.Schedd(schedd).submit(description, itemdata=None)
 
     sent = _plain_ad(result.clusterad(), evaluate=True)
     ad = {name: value for name, value in sent.items() if name.startswith("bps_")}
     ad.update(ClusterId=int(result.cluster()), ProcId=0)
-    return {"ad": ad, "warnings": [str(item.message) for item in caught if item.category is UserWarning]}
+    return ad, [str(item.message) for item in caught if item.category is UserWarning]
 
 
-def answer(call: str, arguments: Ad) -> str:
-    """Make one of the calls above, and return its result or error as JSON."""
+def answer(call: str, arguments: Ad) -> tuple[str | None, Any]:
+    """Make one of the calls above. Return `None` and its result, or the kind and the text of its error.
+
+    An argument ``schedd`` holds a name and an address. The call gets the location that they lead to.
+    """
     try:
-        return json.dumps({"result": globals()[call](**arguments)})
+        if "schedd" in arguments:
+            arguments["schedd"] = _find_schedd(*arguments["schedd"])
+        return None, globals()[call](**arguments)
     except UnicodeDecodeError as error:
         # The bindings could not make an exception of a daemon's complaint that is not UTF-8.
-        text = bytes(error.object).decode(errors="replace")
-        return json.dumps({"error": text, "type": "HTCondorException"})
+        return "HTCondorException", bytes(error.object).decode(errors="replace")
     except Exception as error:
-        return json.dumps({"error": str(error), "type": type(error).__name__})
+        return type(error).__name__, str(error)
 
 
 def main() -> None:
-    """Serve requests until the parent closes the pipe."""
-    answers = os.fdopen(os.dup(1), "w")
-    # The bindings print, and that must not get mixed into the answers.
-    os.dup2(2, 1)
-    for line in sys.stdin:
-        request = json.loads(line)
-        # The alarm ends this process even if the parent has been killed.
-        signal.alarm(int(request["timeout"]) + 2)
-        reply = answer(request["call"], request["arguments"])
-        signal.alarm(0)
-        print(reply, file=answers, flush=True)
+    """Serve requests until the parent closes the connection."""
+    with Connection(0) as parent, contextlib.suppress(EOFError):
+        while True:
+            call, arguments, seconds = parent.recv()
+            # The alarm ends this process even if the parent has been killed.
+            signal.alarm(int(seconds) + 2)
+            reply = answer(call, arguments)
+            signal.alarm(0)
+            parent.send(reply)
 
 
 if __name__ == "__main__":
