@@ -5,7 +5,7 @@ from support import until
 
 from lsst.ctrl.bps.htcondor.analysis.causes.findings import Idle
 from lsst.ctrl.bps.htcondor.analysis.causes.idle_jobs import IdleReason, IdleVerdict, explain_idle
-from lsst.ctrl.bps.htcondor.cli.why.idle_sentences import describe
+from lsst.ctrl.bps.htcondor.cli.why.cause_sentences import describe_idle
 
 GLIDEINS = """
 NUM_CPUS = 8
@@ -74,7 +74,7 @@ def test_idle_jobs_are_judged_by_both_sides(own_pool, scenario):
         "picky": IdleVerdict(IdleReason.REQUIREMENTS_UNMET),
         "lost": IdleVerdict(IdleReason.NO_SLOTS_IN_NODESET, nodeset="none"),
     }
-    summary, _ = describe(refused)
+    summary, _ = describe_idle(refused)
     assert Idle(refused).kind == "no_match"
     assert summary.endswith(rule)
 

@@ -89,8 +89,10 @@ def test_bps_finds_the_advice_for_tasks_and_clusters(made, tmp_path, method, has
     for label in ("pipetaskInit", "visit", "coadd", "finalJob"):
         made.job(label).start(4096).end(peak=1000)
     run = made.write()
+    (run / "a_users_config.yaml").write_text("includeConfigs: [clusters.yaml]")  # bps copies the submit file.
     if has_config:
-        (run / "made_config.yaml").write_text(yaml.safe_dump({"cluster": {"visit": {"pipetasks": "isr"}}}))
+        saved = {"bps_defined": {}, "cluster": {"visit": {"pipetasks": "isr"}}}
+        (run / "made_config.yaml").write_text(yaml.safe_dump(saved))
     else:
         with (run / "made.dag").open("a") as dag:
             dag.write('SET_JOB_ATTR bps_run_quanta = "isr:1;coadd:1"\n')

@@ -14,10 +14,10 @@ from support import DATA, operate
 
 from lsst.ctrl.bps import GenericWorkflowExec
 from lsst.ctrl.bps.htcondor import analysis
-from lsst.ctrl.bps.htcondor.analysis.causes import cause_numbers
+from lsst.ctrl.bps.htcondor.analysis.causes import findings
 from lsst.ctrl.bps.htcondor.analysis.output import output_file
+from lsst.ctrl.bps.htcondor.analysis.output.job_errors import read_job_errors
 from lsst.ctrl.bps.htcondor.analysis.output.message_signature import signature_of
-from lsst.ctrl.bps.htcondor.analysis.output.output_reading import read_job_errors
 from lsst.ctrl.bps.htcondor.analysis.output.printed_data_id import PrintedDataId
 from lsst.ctrl.bps.htcondor.cli.why.cause_sentences import describe
 
@@ -322,7 +322,7 @@ def test_a_number_depends_only_on_what_went_wrong(tmp_path):
 
 
 def test_two_causes_with_one_number_are_noticed(tmp_path, monkeypatch):
-    monkeypatch.setattr(cause_numbers, "_HOW_MANY", 1)
+    monkeypatch.setattr(findings, "_HOW_MANY", 1)
     first, second = MadeUpRun(tmp_path / "first"), MadeUpRun(tmp_path / "second")
     add(first, "step_1", failure("isr", "KeyError: 1"))
     add(second, "step_1", failure("isr", "OSError: 1"))

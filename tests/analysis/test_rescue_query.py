@@ -13,7 +13,7 @@ from lsst.ctrl.bps.htcondor import BadInputError, analysis
 from lsst.ctrl.bps.htcondor.analysis.jobs.selection import Selection, select_in_runs
 from lsst.ctrl.bps.htcondor.analysis.quanta import butler_query
 from lsst.ctrl.bps.htcondor.analysis.quanta.rescue_query import rescue_query
-from lsst.ctrl.bps.htcondor.cli.jobs.query_sentences import query_notes
+from lsst.ctrl.bps.htcondor.cli.jobs.jobs_output import query_notes
 from lsst.daf.butler import DatasetType
 from lsst.pipe.base.tests.mocks import DynamicTestPipelineTaskConfig
 

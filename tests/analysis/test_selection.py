@@ -11,7 +11,7 @@ from support import DATA
 from lsst.ctrl.bps import WmsStates
 from lsst.ctrl.bps.htcondor import BadInputError, UnreachableError, analysis
 from lsst.ctrl.bps.htcondor.analysis.causes import diagnosis
-from lsst.ctrl.bps.htcondor.analysis.causes.shared_causes import diagnose_runs
+from lsst.ctrl.bps.htcondor.analysis.causes.diagnosis import diagnose_runs
 from lsst.ctrl.bps.htcondor.analysis.jobs.data_id_condition import DataIdCondition
 from lsst.ctrl.bps.htcondor.analysis.jobs.selection import Selection, select, select_in_runs
 from lsst.ctrl.bps.htcondor.analysis.jobs.task_clusters import clusters_of_task
@@ -140,7 +140,7 @@ def test_a_number_that_two_causes_have_selects_neither(run, monkeypatch):
 def test_a_cause_has_all_its_jobs_where_why_would_sample(run, monkeypatch):
     flat = number_of(run, "flat")
     stale = number_of(run, "stale")
-    monkeypatch.setitem(diagnosis.diagnose.__kwdefaults__, "max_outputs", 1)
+    monkeypatch.setitem(diagnose_runs.__wrapped__.__kwdefaults__, "max_outputs", 1)
     assert names(run, causes=(flat, stale)) == ["isr_1", "isr_2", "coadd_r"]
 
 
@@ -175,8 +175,8 @@ def test_a_schedd_that_is_down_is_waited_for_once(tmp_path, monkeypatch):
         runs.append(analysis.open_run(made.path))
 
     diagnoses = diagnose_runs(runs)
-    assert ["is down" in "".join(each.warnings) for each in diagnoses.by_run.values()] == [True, True, False]
-    matches = select_in_runs(runs, Selection(causes=(diagnoses.causes[0].number,)))
+    assert ["is down" in "".join(each.warnings) for each in diagnoses.values()] == [True, True, False]
+    matches = select_in_runs(runs, Selection(causes=(diagnoses[runs[0]].causes[0].number,)))
     assert ["is down" in "".join(each.warnings) for each in matches] == [True, True, False]
     assert asked == ["first", "elsewhere"] * 2
 

@@ -14,8 +14,7 @@ from made_up_run import MadeUpRun
 from support import DATA
 
 from lsst.ctrl.bps.htcondor import analysis
-from lsst.ctrl.bps.htcondor.analysis.causes import output_findings
-from lsst.ctrl.bps.htcondor.analysis.output import output_file
+from lsst.ctrl.bps.htcondor.analysis.output import job_errors, output_file
 from lsst.ctrl.bps.htcondor.cli.main import main
 from lsst.ctrl.bps.htcondor.sandbox.pipeline import find_script
 
@@ -185,7 +184,7 @@ def test_an_output_that_cannot_be_read_is_named(clustered, monkeypatch):
             raise OSError(errno.EIO, "Input/output error", path)
         return output_file.open_output(path)
 
-    monkeypatch.setattr(output_findings, "open_output", open_output)
+    monkeypatch.setattr(job_errors, "open_output", open_output)
     note = "could not be read for 1 of the jobs, such as step_2: Input/output error."
     table, notes = jobs(clustered, "--cause", stale)
     assert ("step_2" in table, notes.count(note)) == (False, 1)

@@ -18,7 +18,7 @@ from support import DATA, Scenario, command, finish, operate, recorded, service,
 from lsst.ctrl.bps.htcondor import BadInputError, PluginError, UnreachableError
 from lsst.ctrl.bps.htcondor.analysis.opening import open_runs
 from lsst.ctrl.bps.htcondor.cli.main import main
-from lsst.ctrl.bps.htcondor.cli.run_names import distinct_names
+from lsst.ctrl.bps.htcondor.cli.many_runs import distinct_names
 from lsst.ctrl.bps.htcondor.cli.watch import command as watch_command
 from lsst.ctrl.bps.htcondor.pool.schedd import Schedd
 from lsst.ctrl.bps.htcondor.rundir.reader import RunReader
@@ -99,7 +99,7 @@ def test_stats_merges_the_tries_and_not_the_percentiles(tmp_path):
     assert lines == [["a", "SUCCEEDED", "39/39"], ["b", "SUCCEEDED", "1/1"]]
 
 
-@pytest.mark.parametrize(("answers", "questions"), [(False, 1), (True, 4)])
+@pytest.mark.parametrize(("answers", "questions"), [(False, 1), (True, 3)])
 def test_a_silent_schedd_is_waited_for_once_and_another_checks_each_run(
     tmp_path, monkeypatch, answers, questions
 ):

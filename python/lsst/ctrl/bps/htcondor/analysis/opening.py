@@ -8,65 +8,23 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..errors import PluginError
-from ..lookup import constraints, held_jobs, lost_jobs, run_lookup, run_search
-from ..lookup.run_search import Unreadable
+from ..lookup import held_jobs, lost_jobs, run_lookup, run_search
+from ..lookup.run_search import FoundRuns
 from ..pool.session import Session
 from ..rundir.reader import RunReader
 from ..rundir.run import Run
 
 
-@dataclasses.dataclass(frozen=True, slots=True)
-class OpenedRuns:
-    """Several runs, and what could not be read.
+@dataclasses.dataclass(slots=True)
+class OpenedRuns(FoundRuns):
+    """What a search found, with each run that could be read, however often it was named or copied."""
 
-    Attributes
-    ----------
-    runs : `tuple` [`Run`, ...]
-        Each run once, however often it was named, restarted or copied.
-    unreadable : `tuple` [`tuple` [`str`, `str`], ...]
-        The runs that could not be read, and the directories and schedds that
-        could not be searched. Each has the attributes ``given`` and ``message``.
-    notes : `tuple` [`str`, ...]
-        Why there may be more runs than these, though nothing failed, and which
-        directories were left out as copies.
-    is_single : `bool`
-        Whether just one run was named, by its id or its own directory.
-    """
-
-    runs: tuple[Run, ...]
-    unreadable: tuple[Unreadable, ...] = ()
-    notes: tuple[str, ...] = ()
-    is_single: bool = False
+    runs: list[Run] = dataclasses.field(default_factory=list)
 
 
-class _SilentSchedds:
-    """Finds out once whether a schedd answers, so that it is not waited for again with each of its runs."""
-
-    def __init__(self) -> None:
-        self._is_silent: dict[str, bool] = {}
-
-    def would_delay(self, run: Run) -> bool:
-        """Say whether looking for a run's lost jobs means waiting for its schedd in vain."""
-        status = run.status
-        if not status.is_live or not status.info or run.quiet_seconds < lost_jobs.QUIET_SECONDS:
-            return False
-        name = status.info.schedd
-        if name not in self._is_silent:
-            try:
-                with Session() as session:
-                    schedd = run_lookup.schedd_for_a_quick_look(session, status)
-                    schedd.query(constraints.has_global_id(status.global_id), ["ClusterId"])
-                self._is_silent[name] = False
-            except PluginError:
-                self._is_silent[name] = True
-        return self._is_silent[name]
-
-
-def _read(directory: Path, silent_schedds: _SilentSchedds | None = None) -> Run:
+def _read(directory: Path, silent_schedds: set[str] | None = None) -> Run:
     run = held_jobs.confirm_releases(RunReader(directory, with_tries=True).read())
-    if silent_schedds and silent_schedds.would_delay(run):
-        return run  # As `find_lost_jobs` would, after its wait.
-    return lost_jobs.find_lost_jobs(run)
+    return lost_jobs.find_lost_jobs(run, silent_schedds)
 
 
 def open_run(path_or_id: str | int | os.PathLike[str], *, is_global: bool = False) -> Run:
@@ -104,10 +62,7 @@ def open_run(path_or_id: str | int | os.PathLike[str], *, is_global: bool = Fals
 
 
 def open_runs(
-    given: Sequence[str | int | os.PathLike[str]] = (),
-    *,
-    campaign: str | None = None,
-    is_global: bool = False,
+    given: Sequence[str | os.PathLike[str]] = (), *, campaign: str | None = None, is_global: bool = False
 ) -> OpenedRuns:
     """Read several runs as they are now.
 
@@ -135,18 +90,14 @@ def open_runs(
         could be asked for it, or if just one run is named and `open_run`
         would raise for it.
     """
-    if isinstance(given, str | os.PathLike):
-        given = [given]
-    names = [os.fspath(each) if isinstance(each, os.PathLike) else str(each) for each in given]
-    found = run_search.find_runs(names, campaign, is_global)
-    if found.is_single:
-        return OpenedRuns((_read(found.roots[0]),), is_single=True)
-
-    silent_schedds = _SilentSchedds()
-    runs = []
+    found = run_search.find_runs([os.fspath(each) for each in given], campaign, is_global)
+    opened = OpenedRuns(found.roots, found.unreadable, found.notes, found.is_single)
+    silent_schedds: set[str] = set()
     for root in found.roots:
         try:
-            runs.append(_read(root, silent_schedds))
+            opened.runs.append(_read(root, silent_schedds))
         except (PluginError, OSError) as error:
-            found.unreadable.append(run_search.failure(root, error))
-    return OpenedRuns(tuple(runs), tuple(found.unreadable), tuple(found.notes))
+            if found.is_single:
+                raise
+            opened.unreadable.append(run_search.failure(root, error))
+    return opened

@@ -54,17 +54,10 @@ def selecting(function: Callable[..., None]) -> Callable[..., None]:
     """
 
     @functools.wraps(function)
-    def with_selection(
-        *,
-        states: tuple[str, ...],
-        labels: tuple[str, ...],
-        causes: tuple[int, ...],
-        jobs: tuple[str, ...],
-        where: tuple[str, ...],
-        **others: Any,
-    ) -> None:
+    def with_selection(states: tuple[str, ...], **others: Any) -> None:
         members = tuple(WmsStates[name.upper()] for name in states)
-        function(selection=Selection(members, labels, causes, jobs, where), **others)
+        fields = {name: others.pop(name) for name in ("labels", "causes", "jobs", "where")}
+        function(selection=Selection(members, **fields), **others)
 
     decorated: Callable[..., None] = with_selection
     for option in reversed(_OPTIONS):

@@ -12,7 +12,7 @@ import dataclasses
 from lsst.ctrl.bps import WmsStates
 
 from .. import expressions
-from ..errors import PluginError
+from ..errors import PluginError, UnreachableError
 from ..pool.schedd import job_id
 from ..pool.session import Session
 from ..rundir.dagman.dagfile import NodeKey
@@ -55,16 +55,22 @@ def _by_own_logs(run: Run, jobs: list[Job]) -> dict[NodeKey, Job]:
     return judged
 
 
-def find_lost_jobs(run: Run) -> Run:
+def find_lost_jobs(run: Run, silent_schedds: set[str] | None = None) -> Run:
     """Return a run that knows which of its jobs have left the queue without a word.
 
     If the schedd cannot be asked, the run is returned as its files describe it.
+    A schedd that does not answer is added to ``silent_schedds``, and is not waited for again.
     """
     if not run.status.is_live or not run.status.global_id or run.quiet_seconds < QUIET_SECONDS:
         return run
+    schedd = run.status.info.schedd if run.status.info else ""
+    if silent_schedds and schedd in silent_schedds:
+        return run
     try:
         queued = _queued_ids(run)
-    except PluginError:
+    except PluginError as error:
+        if silent_schedds is not None and isinstance(error, UnreachableError):
+            silent_schedds.add(schedd)
         return run
     if run.seconds_since_last_event() < QUIET_SECONDS:  # Something happened while we asked.
         return run

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 
 from ...rundir.events.job_records import Outcome, Try
 from ...rundir.run import Run
@@ -63,22 +64,16 @@ def _has_failed(each: Try) -> bool:
     return each.outcome is Outcome.FAILED or each.met_fault
 
 
-def _tally_by_machine(run: Run) -> dict[str, _Tally]:
+def _visits(run: Run) -> Iterator[tuple[str, str, bool]]:
+    """Yield the machine, the label and whether it failed, for each job's first try on each machine."""
     succeeded = Outcome.SUCCEEDED
-    visits = []
     for job in run.jobs:
         # A job that always fails is often retried on one machine. That is one piece of evidence, not six.
         seen = {""}
         for each in job.tries:
             if (each.outcome is succeeded or _has_failed(each)) and each.machine not in seen:
                 seen.add(each.machine)
-                visits.append((each.machine, job.node.label, each.outcome is not succeeded))
-    tallies: dict[str, _Tally] = {}
-    for (machine, label, has_failed), count in Counter(visits).items():
-        tally = tallies.get(machine) or tallies.setdefault(machine, _Tally())
-        tally.jobs[label] += count
-        tally.failures[label] += count if has_failed else 0
-    return tallies
+                yield each.machine, job.node.label, each.outcome is not succeeded
 
 
 def _log_chance(failures: int, jobs: int, rate: float) -> float:
@@ -116,10 +111,11 @@ def _judge(name: str, here: _Tally, everywhere: _Tally, machines: int) -> BadMac
 
 def bad_machines(run: Run) -> tuple[BadMachine, ...]:
     """Return the machines on which failures cluster, the worst first."""
-    tallies = _tally_by_machine(run)
+    tallies: dict[str, _Tally] = defaultdict(_Tally)
     everywhere = _Tally()
-    for tally in tallies.values():
-        everywhere.jobs.update(tally.jobs)
-        everywhere.failures.update(tally.failures)
+    for (machine, label, has_failed), count in Counter(_visits(run)).items():
+        for tally in (tallies[machine], everywhere):
+            tally.jobs[label] += count
+            tally.failures[label] += count if has_failed else 0
     judged = (_judge(name, tally, everywhere, len(tallies)) for name, tally in tallies.items())
     return tuple(sorted(filter(None, judged), key=lambda machine: (-machine.failures, machine.name)))

@@ -16,17 +16,17 @@ from ...errors import BadInputError, PluginError, UnreachableError
 from ...garbage_collection import in_bulk
 from ...rundir.data_ids import read_data_ids
 from ...rundir.run import Job, Run, Step
-from ..output.output_file import MOST_BYTES
-from ..output.output_reading import MOST_OUTPUTS, Outputs, Share, read_outputs, warnings_about_unreadable
 from . import findings
 from .bad_machines import BadMachine, bad_machines
-from .cause_numbers import number_of
 from .classify import Classifier
-from .findings import CauseKind, FailedQuantum, Finding
+from .findings import CauseKind, FailedQuantum, Finding, number_of
 from .idle_jobs import IdleVerdict, explain_idle
-from .ladder_checks import OverruledLadder, overruled_ladders
-from .output_findings import NO_EVIDENCE, lines_to_show
+from .job_groups import JobGroup, JobGroups
+from .ladder_checks import LadderFault, overruled_ladders
+from .output_findings import NOT_IN_OUTPUT, lines_to_show
 from .pruning import Pruning
+
+MOST_OUTPUTS = 50_000
 
 _TROUBLED = (WmsStates.FAILED, WmsStates.HELD, WmsStates.DELETED, WmsStates.UNKNOWN)
 _JOBS_TO_TRY_FOR_OUTPUT = 3
@@ -152,66 +152,47 @@ class Diagnosis:
     causes: tuple[Cause, ...]
     bad_machines: tuple[BadMachine, ...]
     warnings: tuple[str, ...]
-    overruled_ladders: tuple[OverruledLadder, ...] = dataclasses.field(repr=False)
-    """Not public."""
+    overruled_ladders: tuple[tuple[tuple[str, LadderFault], int], ...] = dataclasses.field(repr=False)
+    """Not public: a label and a fault, with the number of its jobs, the largest first."""
 
     jobs_with_several_causes: int
 
 
-def _troubled_shares(run: Run, max_outputs: int) -> Outputs:
-    """Return the jobs that failed, were removed, are held or are unknown, by finding and label."""
+def _ask_pool(run: Run, unreachable: dict[str, UnreachableError]) -> dict[str, IdleVerdict]:
+    """Return what `explain_idle` does. ``unreachable`` keeps the error of each schedd that is down."""
+    schedd = run.status.info.schedd if run.status.info else ""
+    if schedd in unreachable:
+        raise unreachable[schedd]
+    try:
+        return explain_idle(run.path)
+    except UnreachableError as error:
+        if schedd:  # Otherwise the error may be about finding this one run.
+            unreachable[schedd] = error
+        raise
+
+
+def _grouped(run: Run, verdicts: Mapping[str, IdleVerdict], max_outputs: int) -> JobGroups:
+    """Return the jobs that failed, were removed, are held, are unknown or are idle, by finding."""
     classifier = Classifier(run)
-    groups: dict[tuple[Finding, str], list[Job]] = {}
+    alike: dict[tuple[Finding, str], list[Job]] = {}
+    idle: dict[tuple[IdleVerdict | None, str], list[Job]] = {}
     for job in run.jobs:
         if job.state in _TROUBLED:
-            groups.setdefault((classifier.classify(job), job.node.label), []).append(job)
+            alike.setdefault((classifier.classify(job), job.node.label), []).append(job)
+        elif job.state is WmsStates.PENDING:
+            idle.setdefault((verdicts.get(job.id), job.node.label), []).append(job)
 
-    shares: list[tuple[Finding, Share]] = []
+    groups = JobGroups()
     to_read: list[tuple[Finding, list[Job]]] = []
-    for (finding, _), jobs in groups.items():
+    for (finding, _), jobs in alike.items():
         if isinstance(finding, _TOLD_BY_OUTPUT):
             to_read.append((finding, jobs))
         else:
-            shares.append((finding, Share(jobs, len(jobs))))
-    outputs = read_outputs(to_read, max_outputs)
-    return dataclasses.replace(outputs, shares=[*shares, *outputs.shares])
-
-
-class PoolQuestions:
-    """Asks the pool why jobs are idle. With many runs, a daemon that is down is waited for only once."""
-
-    def __init__(self) -> None:
-        self._failures: dict[str, UnreachableError] = {}
-
-    def explain_idle(self, run: Run) -> dict[str, IdleVerdict]:
-        """Return what `explain_idle` does, or raise as it did for an earlier run of the same schedd."""
-        schedd = run.status.info.schedd if run.status.info else ""
-        if schedd in self._failures:
-            raise self._failures[schedd]
-        try:
-            return explain_idle(run.path)
-        except UnreachableError as error:
-            if schedd:  # Otherwise the error may be about finding this one run.
-                self._failures[schedd] = error
-            raise
-
-
-def _idle_shares(run: Run, pool: PoolQuestions | None) -> tuple[list[tuple[Finding, Share]], list[str]]:
-    """Return the idle jobs by finding and label, and warnings."""
-    pending = [job for job in run.jobs if job.state is WmsStates.PENDING]
-    verdicts: dict[str, IdleVerdict] = {}
-    warnings = []
-    if pending and pool:
-        try:
-            verdicts = pool.explain_idle(run)
-        except PluginError as error:
-            warnings.append(f"The pool could not be asked why jobs are idle. {error.message}")
-    groups: dict[tuple[IdleVerdict | None, str], list[Job]] = {}
-    for job in pending:
-        groups.setdefault((verdicts.get(job.id), job.node.label), []).append(job)
-    return [
-        (findings.Idle(verdict), Share(jobs, len(jobs))) for (verdict, _), jobs in groups.items()
-    ], warnings
+            groups.add(finding, jobs)
+    groups.add_by_output(to_read, max_outputs)
+    for (verdict, _), jobs in idle.items():
+        groups.add(findings.Idle(verdict), jobs)
+    return groups
 
 
 def _memory_tried(jobs: list[Job]) -> dict[str, tuple[int, ...]]:
@@ -239,62 +220,39 @@ def _exit_code(jobs: list[Job]) -> int | None:
     return codes.pop() if len(codes) == 1 else None
 
 
-def _cause(finding: Finding, shares: list[Share], pruning: Pruning, data_ids: Mapping[str, str]) -> Cause:
-    """Join the shares that have one finding."""
-    jobs = [job for share in shares for job in share.jobs]
-    labels: Counter[str] = Counter()
-    evidence = {}
-    for share in shares:
-        labels[share.jobs[0].node.label] += share.count
-        evidence.update(share.evidence)
-
+def _cause(finding: Finding, group: JobGroup, pruning: Pruning, data_ids: Mapping[str, str]) -> Cause:
+    jobs = group.jobs
     output = None
     last_lines: tuple[str, ...] = ()
     for job in jobs[:_JOBS_TO_TRY_FOR_OUTPUT]:
         if output := _output_of(job, finding):
-            last_lines = lines_to_show(output, finding, evidence.get(job.node.key, NO_EVIDENCE))
+            last_lines = lines_to_show(output, finding, group.in_output.get(job.node.key, NOT_IN_OUTPUT))
             break
 
     def cause_job(job: Job) -> CauseJob:
-        quanta = evidence.get(job.node.key, NO_EVIDENCE).quanta
+        quanta = group.in_output.get(job.node.key, NOT_IN_OUTPUT).quanta
         return CauseJob(job.node.name, job.node.label, job.id, data_ids[job.node.node], quanta)
 
     looks_like_memory = isinstance(finding, findings.OnHold) and finding.looks_like_memory
     is_about_memory = finding.kind is CauseKind.MEMORY or looks_like_memory
     return Cause(
         kind=finding.kind,
-        count=labels.total(),
+        count=group.labels.total(),
         jobs=tuple(map(cause_job, jobs)),
-        is_estimate=any(share.is_estimate for share in shares),
-        labels=frozendict(labels.most_common()),
+        is_estimate=group.is_estimate,
+        labels=frozendict(group.labels.most_common()),
         exit_code=_exit_code(jobs) if finding.kind is CauseKind.EXIT else None,
         signal=finding.code if isinstance(finding, findings.EndedBadly) and finding.by_signal else None,
         message=getattr(finding, "message", ""),
         output_file=Path(output) if output else None,
         last_lines=last_lines,
-        pruned=0 if isinstance(finding, findings.Idle) else pruning.count(jobs),
+        pruned=0 if isinstance(finding, findings.Idle) else len(pruning.jobs_behind(jobs)),
         memory_tried=frozendict(_memory_tried(jobs) if is_about_memory else {}),
         finding=finding,
         number=number_of(finding),
-        overlap=sum(share.overlap for share in shares),
+        overlap=group.overlap,
         skipped=sum(job.node.is_skipped for job in jobs),
     )
-
-
-def _warnings_about_outputs(outputs: Outputs) -> Iterator[str]:
-    yield from warnings_about_unreadable(outputs.unreadable)
-    if outputs.unread:
-        yield (
-            f"So many jobs failed that the output of {outputs.unread:,} was not read. The counts of the"
-            " causes that only an output shows are estimates from a random sample, and the jobs that they"
-            " pruned are not counted."
-        )
-    if outputs.too_large:
-        yield (
-            f"Only the last {MOST_BYTES >> 20} MiB of an output are searched. So quanta that failed early may"
-            f" be missing for {len(outputs.too_large):,} of the jobs, such as"
-            f" {outputs.too_large[0].node.name}."
-        )
 
 
 def warnings_about_numbers(causes: Iterable[Cause]) -> Iterator[str]:
@@ -336,31 +294,36 @@ def diagnose(run: Run, *, ask_pool: bool = True, max_outputs: int = MOST_OUTPUTS
     lsst.ctrl.bps.htcondor.BadInputError
         Raised if ``max_outputs`` is less than 1.
     """
-    return diagnose_with(run, PoolQuestions() if ask_pool else None, max_outputs)
+    return diagnose_runs([run], ask_pool=ask_pool, max_outputs=max_outputs)[run]
 
 
-def diagnose_with(run: Run, pool: PoolQuestions | None, max_outputs: int) -> Diagnosis:
-    """Do as `diagnose` does, with questions to the pool that several runs may share."""
+@in_bulk()
+def diagnose_runs(
+    runs: Iterable[Run], *, ask_pool: bool = True, max_outputs: int = MOST_OUTPUTS
+) -> dict[Run, Diagnosis]:
+    """Do as `diagnose` does for each of some runs. A daemon that is down is waited for only once."""
     if max_outputs < 1:
         raise BadInputError(f"max_outputs must be 1 or more, not {max_outputs}.")
-    with in_bulk():
-        idle, warnings = _idle_shares(run, pool)
-        outputs = _troubled_shares(run, max_outputs)
-        by_finding: dict[Finding, list[Share]] = {}
-        for finding, share in (*outputs.shares, *idle):
-            by_finding.setdefault(finding, []).append(share)
-        largest_first = sorted(by_finding.items(), key=lambda item: -sum(share.count for share in item[1]))
-
-        shares = [share for group in by_finding.values() for share in group]
-        data_ids = read_data_ids(run, [job for share in shares for job in share.jobs])
+    unreachable: dict[str, UnreachableError] = {}
+    diagnoses = {}
+    for run in runs:
+        counts, verdicts, warnings = run.totals(), {}, []
+        if ask_pool and counts[WmsStates.PENDING]:
+            try:
+                verdicts = _ask_pool(run, unreachable)
+            except PluginError as error:
+                warnings.append(f"The pool could not be asked why jobs are idle. {error.message}")
+        groups = _grouped(run, verdicts, max_outputs)
+        largest_first = sorted(groups.by_finding.items(), key=lambda item: -item[1].labels.total())
+        data_ids = read_data_ids(run, [job for _, group in largest_first for job in group.jobs])
         pruning = Pruning(run)
         causes = tuple(_cause(finding, group, pruning, data_ids) for finding, group in largest_first)
-        warnings += [*_warnings_about_outputs(outputs), *warnings_about_numbers(causes)]
-        return Diagnosis(
-            counts=frozendict(run.totals()),
+        diagnoses[run] = Diagnosis(
+            counts=frozendict(counts),
             causes=causes,
             bad_machines=bad_machines(run),
-            warnings=(*warnings, *run.warnings),
-            overruled_ladders=overruled_ladders(run),
-            jobs_with_several_causes=outputs.with_several,
+            warnings=(*warnings, *groups.warnings, *warnings_about_numbers(causes), *run.warnings),
+            overruled_ladders=tuple(overruled_ladders(run).most_common()),
+            jobs_with_several_causes=groups.with_several,
         )
+    return diagnoses

@@ -37,6 +37,10 @@ _IS_WHOLE_SLOT = 'SlotType =!= "Dynamic"'
 # Jobs of the scheduler, grid and local universes do not run in a slot.
 _NEEDS_A_SLOT = "!member(JobUniverse, {7, 9, 12})"
 
+# What slots have, by its name in their ads. A job's ad has "Request" before that name, and bps's setting
+# has "request". Each comes with the unit of the setting, and how many of the ad's units make one of those.
+_RESOURCES = {"Cpus": ("CPUs", 1), "Memory": ("MiB", 1), "Disk": ("MB", 1024)}
+
 
 class IdleReason(enum.Enum):
     """What keeps an idle job from starting."""
@@ -89,25 +93,6 @@ class IdleVerdict:
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
-class _Resource:
-    """Something that slots have and that a bps setting asks for."""
-
-    name: str
-    """Its name in a slot's ad. A job's ad has ``Request`` before it."""
-
-    setting: str
-    unit: str
-    ad_units_per_unit: int = 1
-
-
-_RESOURCES = (
-    _Resource("Cpus", "requestCpus", "CPUs"),
-    _Resource("Memory", "requestMemory", "MiB"),
-    _Resource("Disk", "requestDisk", "MB", ad_units_per_unit=1024),
-)
-
-
-@dataclasses.dataclass(frozen=True, slots=True)
 class _Slot:
     """A static or partitionable slot."""
 
@@ -150,7 +135,7 @@ def _query_slots(session: Session, names: set[str]) -> list[Ad]:
 
 def _distinct_slots(session: Session, names: set[str]) -> list[_Slot]:
     """Return one of each set of slots that are alike in the named attributes, their size and their rules."""
-    names = names | {resource.name for resource in _RESOURCES}
+    names = names | _RESOURCES.keys()
     totals = {f"TotalSlot{name}" for name in names}
     ads = _query_slots(session, {"Nodeset", "State", *names, *totals})
     distinct = {repr(ad): ad for ad in ads}
@@ -172,7 +157,7 @@ def _groups_of_alike_jobs(schedd: Schedd, root: Path, names: set[str]) -> list[l
     is_idle = expressions.all_of(
         constraints.in_directory(root), f"JobStatus == {job_ads.IDLE}", _NEEDS_A_SLOT
     )
-    requests = {f"Request{resource.name}" for resource in _RESOURCES}
+    requests = {f"Request{name}" for name in _RESOURCES}
     projection = sorted({"ClusterId", "ProcId", "Requirements", "JobNodeset", *requests, *names})
     # A job's id sets it apart only if a machine's rule looks at it.
     ignored = {"clusterid", "procid", "servertime"} - {name.lower() for name in names}
@@ -227,15 +212,15 @@ def _refusing_rule(slot: classad2.ClassAd, job: classad2.ClassAd) -> str:
 
 def _too_large(job: classad2.ClassAd, slots: list[_Slot]) -> IdleVerdict | None:
     """Return a verdict if one request is beyond every slot."""
-    for resource in _RESOURCES:
-        request = job.get(f"Request{resource.name}")
-        largest = max(slot.empty.get(resource.name, 0) for slot in slots)
+    for name, (unit, scale) in _RESOURCES.items():
+        request = job.get(f"Request{name}")
+        largest = max(slot.empty.get(name, 0) for slot in slots)
         if isinstance(request, int | float) and request > largest:
             return IdleVerdict(
                 IdleReason.REQUEST_TOO_LARGE,
-                setting=resource.setting,
-                largest=int(largest // resource.ad_units_per_unit),
-                unit=resource.unit,
+                setting=f"request{name}",
+                largest=int(largest // scale),
+                unit=unit,
             )
     return None
 

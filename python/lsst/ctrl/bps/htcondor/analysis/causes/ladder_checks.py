@@ -7,7 +7,6 @@ but the tries show it.
 
 from __future__ import annotations
 
-import dataclasses
 import enum
 import functools
 import itertools
@@ -31,15 +30,6 @@ class LadderFault(enum.Enum):
 
     RELEASED_BY_SITE = enum.auto()
     """A rule of the site released it when its own rule would not."""
-
-
-@dataclasses.dataclass(frozen=True, slots=True)
-class OverruledLadder:
-    """The jobs of one label with one fault."""
-
-    label: str
-    fault: LadderFault
-    count: int
 
 
 def find_ladder_fault(job: Job, commands: Mapping[str, str]) -> LadderFault | None:
@@ -66,12 +56,12 @@ def find_ladder_fault(job: Job, commands: Mapping[str, str]) -> LadderFault | No
     return None
 
 
-def overruled_ladders(run: Run) -> tuple[OverruledLadder, ...]:
-    """Return the labels whose jobs did not follow their ladders."""
+def overruled_ladders(run: Run) -> Counter[tuple[str, LadderFault]]:
+    """Count the jobs that did not follow their ladders, by label and fault."""
     commands_of = functools.cache(read_commands)
     counts: Counter[tuple[str, LadderFault]] = Counter()
     for job in run.jobs:
         was_ever_held = job.record and job.record.was_released
         if was_ever_held and (fault := find_ladder_fault(job, commands_of(job.node.path))):
             counts[job.node.label, fault] += 1
-    return tuple(OverruledLadder(label, fault, count) for (label, fault), count in counts.most_common())
+    return counts

@@ -63,10 +63,6 @@ class Pruning:
             if group.state in self._states:
                 self._lost_after.setdefault(group.node.key, []).append(list(filter(self._is_lost, members)))
 
-    def count(self, failed: Iterable[Job]) -> int:
-        """Return how many jobs `jobs_behind` gives."""
-        return len(self.jobs_behind(failed))
-
     def jobs_behind(self, failed: Iterable[Job]) -> list[Job]:
         """Return the payload jobs that these kept from running, and that have not been given yet."""
         if not self._lost_after:

@@ -31,23 +31,14 @@ _ASSUMED_LADDER = Ladder(model.USUAL_MULTIPLIER, limit=1 << 30, limit_setting=""
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
-class HighestPeak:
-    """The method that advises enough for every job."""
+class Method:
+    """How to advise. By default, the request is enough for every job."""
 
+    least_waste: bool = False
+    """Whether to advise what `MemoryModel` would ask for."""
 
-@dataclasses.dataclass(frozen=True, slots=True)
-class LeastWaste:
-    """The method that advises what `MemoryModel` would ask for."""
-
-
-@dataclasses.dataclass(frozen=True, slots=True)
-class Percentile:
-    """The method that advises enough for a share of the jobs."""
-
-    percent: float
-
-
-Method = HighestPeak | LeastWaste | Percentile
+    percentile: float | None = None
+    """The share of the jobs, in per cent, for which the request is to be enough."""
 
 
 class Basis(enum.Enum):
@@ -256,12 +247,12 @@ def _least_waste(jobs_by_run: list[list[Job]]) -> Advice | TooLittleData:
 
 
 def _advise_label(jobs_by_run: list[list[Job]], method: Method) -> Advice | TooLittleData:
-    if isinstance(method, LeastWaste):
+    if method.least_waste:
         return _least_waste(jobs_by_run)
     jobs = [job for in_run in jobs_by_run for job in in_run]
     jobs_in_a_run = max(map(len, jobs_by_run))
-    if isinstance(method, Percentile):
-        return _percentile(jobs, jobs_in_a_run, method.percent)
+    if method.percentile:
+        return _percentile(jobs, jobs_in_a_run, method.percentile)
     return _highest_peak(jobs, jobs_in_a_run)
 
 

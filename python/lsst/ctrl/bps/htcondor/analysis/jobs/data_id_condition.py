@@ -129,13 +129,24 @@ def _membership(dimension: str, items: Iterable[butler.Node]) -> _Test:
     return test
 
 
+def _parsed(text: str) -> butler.Node:
+    try:
+        tree = butler.parse_expression(text)
+    except (butler.ParserYaccError, butler.ParserLexError, ValueError, TypeError) as error:
+        reason = printable(str(error)).rstrip(".")
+        raise BadInputError(f"--where does not parse: {reason}. An example is: {_EXAMPLE}") from None
+    if tree is None:
+        raise BadInputError(f"--where is empty. Leave it out, or give a condition such as: {_EXAMPLE}")
+    return tree
+
+
 class DataIdCondition:
     """A condition on data ids, such as ``exposure = 102 AND detector IN (1..3)``.
 
     Parameters
     ----------
-    text : `str`
-        The condition.
+    *texts : `str`
+        The condition, or several, of which any one is to hold.
 
     Attributes
     ----------
@@ -148,17 +159,10 @@ class DataIdCondition:
         Raised if it does not parse, or needs more than a data id to be judged.
     """
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, *texts: str) -> None:
         self.dimensions: list[str] = []
         try:
-            tree = butler.parse_expression(text)
-        except (butler.ParserYaccError, butler.ParserLexError, ValueError, TypeError) as error:
-            reason = printable(str(error)).rstrip(".")
-            raise BadInputError(f"--where does not parse: {reason}. An example is: {_EXAMPLE}") from None
-        if tree is None:
-            raise BadInputError(f"--where is empty. Leave it out, or give a condition such as: {_EXAMPLE}")
-        try:
-            self._test = self._compile(tree)
+            self._test = _joined([self._compile(_parsed(text)) for text in texts], decisive=True)
         except RecursionError:
             raise BadInputError("--where is nested too deeply. Use fewer parentheses.") from None
         self._verdicts: dict[tuple[int | str | None, ...], bool | None] = {}

@@ -3,17 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 from ...rundir.run import Job
-from ..causes.output_findings import JobErrors, error_of
-from ..output.output_reading import read_job_errors, warnings_about_unreadable
+from ..output.job_errors import JobErrors, error_of, in_parallel, read_job_errors
 from .selection import Matches
-
-# The time goes in waiting for a shared file system, so there are more threads than cores.
-_THREADS = 8
-_JOBS_PER_TASK = 2048
 
 
 @dataclasses.dataclass(slots=True)
@@ -33,38 +26,15 @@ class JobRow:
         return because.reason if because else ""
 
 
-def _errors_of(matches: Matches) -> list[JobErrors]:
-    """Return what went wrong in each selected job, with only the quanta that the selection means."""
+def job_rows(matches: Matches) -> list[JobRow]:
+    """Return a row for each job that matches, with only the quanta that the selection means."""
     jobs = matches.jobs
     # A quantum that was only running when its job ended has no error. That is then in the job's output.
     errors = {name: error_of(quanta[0]) for name, quanta in matches.quanta.items()}
     unread = iter(read_job_errors([job for job in jobs if not errors.get(job.node.name)]))
-    result = []
-    for job in jobs:
+    rows = []
+    for job, log in zip(jobs, in_parallel(Job.output_file, jobs), strict=True):
         error, quanta = errors.get(job.node.name), matches.quanta.get(job.node.name)
         found = JobErrors(error) if error else next(unread)
-        result.append(dataclasses.replace(found, quanta=quanta) if quanta else found)
-    return result
-
-
-def warnings_about_rows(rows: Sequence[JobRow]) -> list[str]:
-    """Return what the rows lack, because it could not be read."""
-    return warnings_about_unreadable(
-        [(row.job, row.errors.read_error) for row in rows if row.errors.read_error]
-    )
-
-
-def _output_files(jobs: Sequence[Job]) -> list[str | None]:
-    return [job.output_file() for job in jobs]
-
-
-def job_rows(matches: Matches) -> list[JobRow]:
-    """Return a row for each selected job."""
-    jobs = matches.jobs
-    batches = [jobs[start : start + _JOBS_PER_TASK] for start in range(0, len(jobs), _JOBS_PER_TASK)]
-    threads = ThreadPoolExecutor(_THREADS)
-    try:
-        logs = [log for batch in threads.map(_output_files, batches) for log in batch]
-    finally:
-        threads.shutdown(cancel_futures=True)  # Ctrl-C must not wait for the rest.
-    return list(map(JobRow, jobs, _errors_of(matches), logs))
+        rows.append(JobRow(job, dataclasses.replace(found, quanta=quanta) if quanta else found, log))
+    return rows

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import logging
+import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -12,13 +13,12 @@ from lsst.ctrl.bps import WmsStates
 from ...conventions import SIGNAL_EXITS
 from ...errors import BadInputError
 from ...garbage_collection import in_bulk
-from ...rundir.data_ids import DataId, read_tags
+from ...rundir.data_ids import read_tags
 from ...rundir.run import Job, Run
 from ...text import printable
-from ..causes.diagnosis import Diagnosis, PoolQuestions, diagnose_with
+from ..causes.diagnosis import Diagnosis, diagnose_runs
 from ..causes.findings import FailedQuantum
-from ..causes.output_findings import JobErrors
-from ..output.output_reading import read_job_errors
+from ..output.job_errors import JobErrors, read_job_errors
 from .data_id_condition import DataIdCondition
 from .job_lookup import find_jobs, unknown_job_error
 from .task_clusters import unknown_label_error
@@ -55,10 +55,10 @@ class Matches:
 
     run: Run
     jobs: list[Job]
-    quanta: Mapping[str, tuple[FailedQuantum, ...]]
+    quanta: Mapping[str, tuple[FailedQuantum, ...]] = dataclasses.field(default_factory=dict)
     """For each job that matches by some of its failed quanta, those quanta. It is keyed by the job's name."""
 
-    unjudged: list[Job]
+    unjudged: Sequence[Job] = ()
     """The jobs that match all else, and of whose data ids too little is known. They are not in `jobs`."""
 
     cause_warnings: tuple[str, ...] = ()
@@ -168,19 +168,12 @@ def _of_causes(matches: Matches, diagnosis: Diagnosis, numbers: Sequence[int]) -
     )
 
 
-def _any_of(verdicts: Iterable[bool | None]) -> bool | None:
-    seen = set(verdicts)
-    if True in seen:
-        return True
-    return None if None in seen else False
-
-
 class _Judge:
     """Applies ``--where`` to the jobs of one run: by their tags or, failing that, by their failed quanta."""
 
-    def __init__(self, run: Run, conditions: Sequence[DataIdCondition]) -> None:
+    def __init__(self, run: Run, condition: DataIdCondition) -> None:
         self._jobs = run.jobs
-        self._conditions = conditions
+        self._verdict = condition.judge
         self._tags = read_tags(run)
         self._errors: dict[str, JobErrors] = {}
 
@@ -198,11 +191,6 @@ class _Judge:
         self._read_outputs(self._jobs)
         return {name for errors in self._errors.values() for each in errors.quanta for name in each.data_id}
 
-    def _verdict(self, data_id: DataId) -> bool | None:
-        if len(self._conditions) == 1:
-            return self._conditions[0].judge(data_id)
-        return _any_of(condition.judge(data_id) for condition in self._conditions)
-
     def _by_quanta(self, job: Job, of_cause: Sequence[FailedQuantum]) -> tuple[FailedQuantum, ...] | None:
         """Return those of a job's failed quanta that match. `None` means that none does, but one may.
 
@@ -217,7 +205,7 @@ class _Judge:
         return () if is_sure and None not in verdicts else None
 
     def narrow(self, matches: Matches) -> Matches:
-        """Return those of some matches that also meet the conditions."""
+        """Return those of some matches that also meet the condition."""
         candidates = list(filter(runs_quanta, matches.jobs))
         verdicts = [self._verdict(self._tags.get(job.node.node, {})) for job in candidates]
         in_doubt = [job for job, verdict in zip(candidates, verdicts, strict=True) if verdict is None]
@@ -238,8 +226,7 @@ class _Judge:
         return dataclasses.replace(matches, jobs=jobs, quanta=quanta, unjudged=unjudged)
 
 
-def _check_dimensions(runs: Sequence[Run], judges: list[_Judge], conditions: list[DataIdCondition]) -> None:
-    needed = [name for condition in conditions for name in condition.dimensions]
+def _check_dimensions(runs: Sequence[Run], judges: list[_Judge], needed: list[str]) -> None:
     present = set().union(*(judge.dimensions_in_tags() for judge in judges))
     if not present.issuperset(needed):
         present = present.union(*(judge.dimensions_in_outputs() for judge in judges))
@@ -256,7 +243,7 @@ def select_in_runs(runs: Sequence[Run], selection: Selection) -> list[Matches]:
     The caller must show each result's ``warnings``. `BadInputError` is raised
     for a label, job, cause or dimension that none of the runs has.
     """
-    conditions = [DataIdCondition(text) for text in selection.where]
+    condition = DataIdCondition(*selection.where)
     if not runs:
         return []
     if selection.labels:
@@ -272,20 +259,19 @@ def select_in_runs(runs: Sequence[Run], selection: Selection) -> list[Matches]:
             jobs = [job for job in jobs if job.node.label in selection.labels]
         if named is not None:
             jobs = [job for job in jobs if job.node.name in named[index]]
-        results.append(Matches(run, jobs, {}, []))
+        results.append(Matches(run, jobs))
 
     if selection.causes:
         # Every output is read. In a sample, a cause would have only some of its jobs.
-        pool = PoolQuestions()
-        diagnoses = {run: diagnose_with(run, pool, max_outputs=len(run.jobs) or 1) for run in runs}
+        diagnoses = diagnose_runs(runs, max_outputs=sys.maxsize)
         _check_causes(diagnoses, selection.causes)
         results = [_of_causes(each, diagnoses[each.run], selection.causes) for each in results]
     # Only failed quanta give some dimensions, so a run without the selected jobs may well lack them.
-    if not conditions or not any(each.jobs for each in results):
+    if not selection.where or not any(each.jobs for each in results):
         return results
 
-    judges = [_Judge(run, conditions) for run in runs]
-    _check_dimensions(runs, judges, conditions)
+    judges = [_Judge(run, condition) for run in runs]
+    _check_dimensions(runs, judges, condition.dimensions)
     return [judge.narrow(result) for judge, result in zip(judges, results, strict=True)]
 
 

@@ -125,8 +125,8 @@ class OutputFile:
 
 
 @contextlib.contextmanager
-def open_output(path: str) -> Iterator[OutputFile]:
-    """Open an output, with any standard error that is kept beside it. What is no regular file is empty.
+def open_output(path: str | None) -> Iterator[OutputFile]:
+    """Open an output, with any standard error that is kept beside it. No file, or an odd one, is empty.
 
     Raises
     ------

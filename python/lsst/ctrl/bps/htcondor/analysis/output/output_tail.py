@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 
 from ...text import printable, without_ids
-from .tracebacks import START_OF_TRACEBACK, without_long_prefix
+from .tracebacks import START_OF_TRACEBACK, level_of, without_long_prefix
 
 _MOST_LINES = 200
 _WIDEST_LINE = 300
@@ -81,3 +81,13 @@ def decisive_lines(text: str) -> Tail:
         return Tail(tuple(map(printable, lines[-_LINES_BEFORE_ERROR:])))
     shown = tuple(map(printable, lines[max(0, index - _LINES_BEFORE_ERROR) : index + 1]))
     return Tail(shown, shown[-1].strip())
+
+
+def last_words(tail: str) -> Tail:
+    """Return the decisive lines after pipetask's last ordinary record. It survived all before that."""
+    lines: list[str] = []
+    for line in reversed(tail.splitlines()):
+        if level_of(line) not in (None, "ERROR", "CRITICAL"):
+            break
+        lines.append(without_long_prefix(line))
+    return decisive_lines("\n".join(reversed(lines)))

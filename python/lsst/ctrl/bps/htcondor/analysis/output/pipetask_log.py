@@ -71,29 +71,6 @@ class Failure:
     """With `death`, the exit code or the signal."""
 
 
-@dataclasses.dataclass(slots=True)
-class PipetaskLog:
-    """What an output says about quanta. It is empty for the output of any other program."""
-
-    failures: list[Failure]
-    running: list[FailedQuantum]
-    """The quanta that were running when the output broke off."""
-
-    has_quanta: bool
-    """Whether the output is known to be pipetask's."""
-
-    has_summary: bool
-    """Whether pipetask ended with its own exception, which says only that quanta failed."""
-
-    has_tried_all: bool
-    """Whether that exception says that pipetask went on after each failure, to the last quantum."""
-
-    is_partial: bool
-    """Whether the output is so large that its start was not searched."""
-
-    tail: str
-
-
 def _quantum(key: _Key, exception: str = "", message: str = "") -> FailedQuantum:
     task, data_id = key
     # A million quanta then share a few names.
@@ -106,55 +83,91 @@ def _until_record(lines: Iterator[str]) -> Iterator[str]:
     return itertools.takewhile(lambda line: not level_of(line), lines)
 
 
-class _Reader:
-    """Reads the lines of one output."""
+class PipetaskLog:
+    """What an output says about quanta. It is empty for the output of any other program.
+
+    Attributes
+    ----------
+    failures : `list` [`Failure`]
+        The quanta that failed, in the order of the output.
+    running : `list` [`FailedQuantum`]
+        The quanta that were running when the output broke off.
+    has_quanta : `bool`
+        Whether the output is known to be pipetask's.
+    has_summary : `bool`
+        Whether pipetask ended with its own exception, which says only that quanta failed.
+    has_tried_all : `bool`
+        Whether that exception says that pipetask went on after each failure, to the last quantum.
+    is_partial : `bool`
+        Whether the output is so large that its start was not searched.
+    """
 
     def __init__(self, output: OutputFile) -> None:
         self._output = output
-        self.failures: dict[_Key, Failure] = {}
-        self.running: dict[_Key, None] = {}
-        self.has_started = False
+        self._failures: dict[_Key, Failure] = {}
+        self._running: dict[_Key, None] = {}
+        self.has_quanta = False
+        self.is_partial = output.size > MOST_BYTES
+        self.tail = output.tail()
+        summaries = _LAST_EXCEPTION.findall(self.tail)
+        self.has_summary = bool(summaries)
+        self.has_tried_all = self.has_summary and summaries[-1].startswith("One or more tasks")
+
+        # Following every quantum takes longer, and is needed only if pipetask did not reach its end.
+        markers = (_RAISED, _GIVEN_UP) if summaries else (_STARTED, _ENDED, _GIVEN_UP)
+        for marker, offset, line in output.search(*markers):
+            if marker is _STARTED:
+                self._started(line)
+            elif marker is _GIVEN_UP:
+                self._given_up(line, offset, offset)
+            else:
+                self._ended(line, offset)
+        if summaries:
+            self._summary(summaries[-1])
+        self.failures = sorted(self._failures.values(), key=lambda failure: failure.offset)
+        self.running = [_quantum(key) for key in self._running if key not in self._failures]
+        self.has_quanta |= bool(self.failures)
 
     def _lines_after(self, offset: int) -> Iterator[str]:
         return itertools.islice(self._output.lines(offset, offset + _NEARBY_BYTES), 1, None)
 
-    def started(self, line: str) -> None:
+    def _started(self, line: str) -> None:
         before, _, rest = line.partition(" quantum for label=")
         task, _, data_id = rest.rstrip("\r").removesuffix(".").partition(" dataId=")
         if before.endswith("Preparing execution of") and data_id.endswith("}"):
-            self.running[task, data_id] = None
-            self.has_started = True
+            self._running[task, data_id] = None
+            self.has_quanta = True
         elif before.endswith("Skipping already-successful"):
-            self.running.pop((task, data_id), None)
+            self._running.pop((task, data_id), None)
 
-    def ended(self, line: str, offset: int) -> None:
+    def _ended(self, line: str, offset: int) -> None:
         before, _, rest = line.partition("' on quantum ")
         before, _, task = before.rpartition(" task '")
         if before.endswith("Nothing to do for"):
-            self.running.pop((task, rest.partition("; saving metadata")[0]), None)
+            self._running.pop((task, rest.partition("; saving metadata")[0]), None)
         elif before.endswith("Execution of"):
             data_id, has_raised, error = rest.partition(" failed. Exception ")
             if has_raised:
                 exception, _, first = error.partition(":")
                 message = first.strip() or gist("", self._lines_after(offset))
-                self.failures[task, data_id] = Failure(_quantum((task, data_id), exception, message), offset)
+                self._failures[task, data_id] = Failure(_quantum((task, data_id), exception, message), offset)
             else:
-                self.running.pop((task, rest.rpartition(" took ")[0]), None)
+                self._running.pop((task, rest.rpartition(" took ")[0]), None)
 
-    def given_up(self, line: str, offset: int, tracebacks_offset: int) -> None:
+    def _given_up(self, line: str, offset: int, tracebacks_offset: int) -> None:
         """Read the executor's report. In one process, tracebacks follow the line at the last offset."""
         if "> failed, " in line or " sec) for task <" in line:
             before, _, rest = line.partition(" dataId=")
             data_id, _, ending = rest.rpartition("}>")
             key = before.rpartition("<")[2], data_id + "}"
-            if data_id and key not in self.failures:
-                self.failures[key] = self._failure_of_process(key, ending, offset)
+            if data_id and key not in self._failures:
+                self._failures[key] = self._failure_of_process(key, ending, offset)
         elif "}) failed" in line:
             before, _, rest = line.partition("@{")
             key = before.rpartition("(")[2], "{" + rest.rpartition(") failed")[0]
-            if rest and key not in self.failures:
+            if rest and key not in self._failures:
                 chain = first_chain(_until_record(self._lines_after(tracebacks_offset)))
-                self.failures[key] = self._failure_by_traceback(key, chain, tracebacks_offset)
+                self._failures[key] = self._failure_by_traceback(key, chain, tracebacks_offset)
 
     def _failure_by_traceback(self, key: _Key, chain: list[Traceback], offset: int) -> Failure:
         for traceback in reversed(chain):
@@ -175,41 +188,14 @@ class _Reader:
                 return self._failure_by_traceback(key, chain, heading)
         return Failure(quantum, offset, Death.EXIT, int(death[1]))
 
-    def summary(self, message: str) -> None:
+    def _summary(self, message: str) -> None:
         """Read pipetask's last exception, which names a quantum under ``--fail-fast``."""
         if "{" not in message:
             return
         end = self._output.size
         offset = self._output.last_offset_of(message, end, _NEARBY_BYTES)
         heading = self._output.last_offset_of(_BEFORE_LAST_EXCEPTION, end, _NEARBY_BYTES)
-        self.given_up(message, offset or 0, end if heading is None else heading)
-
-
-def read_pipetask_log(output: OutputFile) -> PipetaskLog:
-    """Return the quanta that failed in a job, and those that it left unfinished."""
-    tail = output.tail()
-    summaries = _LAST_EXCEPTION.findall(tail)
-    # Following every quantum takes longer, and is needed only if pipetask did not reach its end.
-    markers = (_RAISED, _GIVEN_UP) if summaries else (_STARTED, _ENDED, _GIVEN_UP)
-    reader = _Reader(output)
-    for marker, offset, line in output.search(*markers):
-        if marker is _STARTED:
-            reader.started(line)
-        elif marker is _GIVEN_UP:
-            reader.given_up(line, offset, offset)
-        else:
-            reader.ended(line, offset)
-    if summaries:
-        reader.summary(summaries[-1])
-    return PipetaskLog(
-        failures=sorted(reader.failures.values(), key=lambda failure: failure.offset),
-        running=[_quantum(key) for key in reader.running if key not in reader.failures],
-        has_quanta=reader.has_started or bool(reader.failures),
-        has_summary=bool(summaries),
-        has_tried_all=bool(summaries) and summaries[-1].startswith("One or more tasks"),
-        is_partial=output.size > MOST_BYTES,
-        tail=tail,
-    )
+        self._given_up(message, offset or 0, end if heading is None else heading)
 
 
 def lines_of_failure(output: OutputFile, quantum: FailedQuantum, offset: int) -> list[str]:

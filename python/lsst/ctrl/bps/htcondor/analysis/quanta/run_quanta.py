@@ -22,7 +22,7 @@ from ...rundir.submitfile import read_commands_of_jobs
 from ..causes.findings import FailedQuantum
 from ..causes.pruning import Pruning
 from ..jobs.selection import Matches, names_all_failures, runs_quanta
-from ..output.output_reading import read_job_errors
+from ..output.job_errors import read_job_errors
 
 _QUANTUM_ID = re.compile(r"[0-9a-f-]+")
 

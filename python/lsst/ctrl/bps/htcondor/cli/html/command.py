@@ -7,12 +7,12 @@ from pathlib import Path
 
 import click
 
-from ...analysis.opening import open_runs
+from ...analysis.opening import OpenedRuns
 from ...errors import PluginError
 from ...files import write_text
 from ...standard_streams import print_data
 from ...text import printable
-from ..options import about_runs, exit_if_unreadable
+from ..many_runs import about_runs, opening
 
 
 def _is_standard_output(path: Path) -> bool:
@@ -38,14 +38,14 @@ def _write(path: Path, text: str) -> None:
     type=click.Path(dir_okay=False, readable=False, writable=True, path_type=Path),
     help="The file to write.",
 )
-def html(runs: tuple[str, ...], campaign: str | None, everywhere: bool, output: Path) -> None:
+@opening
+def html(opened: OpenedRuns, output: Path) -> None:
     """Write one self-contained page about a run, or about several.
 
     Example: bps-htcondor html 123.0 -o run.html
     """
     from .page import render  # No other command needs Jinja2, so none waits for its import.
 
-    opened = open_runs(runs, campaign=campaign, is_global=everywhere)
     text = render(opened)
     if _is_standard_output(output):
         print_data(text)
@@ -55,4 +55,3 @@ def html(runs: tuple[str, ...], campaign: str | None, everywhere: bool, output: 
         except OSError as error:
             raise PluginError(printable(f"Cannot write {output}: {error.strerror}.")) from None
         click.echo(printable(f"Wrote {output}"))
-    exit_if_unreadable(opened)

@@ -17,13 +17,13 @@ import jinja2
 from lsst.ctrl.bps import WmsStates
 
 from ...analysis import Diagnosis, Run, usage
-from ...analysis.causes.shared_causes import diagnose_runs
+from ...analysis.causes.diagnosis import diagnose_runs
 from ...analysis.figures.label_usage import merged_usage
 from ...analysis.figures.time_spent import TimeSpent, time_spent
 from ...analysis.opening import OpenedRuns
 from ...learning.results import learning_results
 from ...text import printable
-from ..run_names import names_of
+from ..many_runs import names_of
 from ..stats import learning_output, stats_output, time_output
 from ..units import counted
 from ..why import run_notes, why_output
@@ -91,10 +91,10 @@ def _template() -> jinja2.Template:
 
 def render(opened: OpenedRuns) -> str:
     """Return the page of one run, or an overview of several with the page of each behind it."""
-    diagnosis = diagnose_runs(opened.runs)
+    diagnoses = diagnose_runs(opened.runs)
     names = names_of(opened.runs)
     pages = {
-        run: _RunPage(run, names[run.path], f"run-{number}", diagnosis.by_run[run], time_spent(run))
+        run: _RunPage(run, names[run.path], f"run-{number}", diagnoses[run], time_spent(run))
         for number, run in enumerate(opened.runs, 1)
     }
     if opened.is_single:
@@ -103,5 +103,5 @@ def render(opened: OpenedRuns) -> str:
         variables = _overview(opened, pages)
     now = time.strftime("%Y-%m-%d %H:%M %Z")
     return _template().render(
-        variables, is_single=opened.is_single, pages=pages, diagnosis=diagnosis, now=now
+        variables, is_single=opened.is_single, pages=pages, diagnoses=diagnoses, now=now
     )

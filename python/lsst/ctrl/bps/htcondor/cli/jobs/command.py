@@ -7,22 +7,25 @@ from collections.abc import Iterable
 
 import click
 
-from ...analysis.jobs.job_rows import JobRow, job_rows, warnings_about_rows
+from ...analysis.jobs.job_rows import JobRow, job_rows
 from ...analysis.jobs.selection import Matches, Selection, select_in_runs
-from ...analysis.opening import OpenedRuns, open_runs
+from ...analysis.opening import OpenedRuns
+from ...analysis.output.job_errors import warnings_about_unreadable
 from ...analysis.quanta.rescue_query import rescue_query
 from ...errors import PluginError
 from ...garbage_collection import in_bulk
 from ...standard_streams import print_data
-from ..notes import print_notes
-from ..options import about_runs, exit_if_unreadable, note_missing_runs, print_notes_by_run, runs_as_json
+from ..many_runs import about_runs, opening, print_notes_by_run, runs_as_json
 from ..selection_options import selecting
+from ..terminal import print_notes
 from . import jobs_output
-from .query_sentences import query_notes
 
 
 def _notes(matches: Matches, rows: list[JobRow]) -> list[str]:
-    return list(dict.fromkeys([*matches.warnings, *warnings_about_rows(rows), *matches.run.warnings]))
+    unreadable = [(row.job, row.errors.read_error) for row in rows if row.errors.read_error]
+    return list(
+        dict.fromkeys([*matches.warnings, *warnings_about_unreadable(unreadable), *matches.run.warnings])
+    )
 
 
 def _print_query(opened: OpenedRuns, matches_by_run: list[Matches]) -> None:
@@ -30,7 +33,7 @@ def _print_query(opened: OpenedRuns, matches_by_run: list[Matches]) -> None:
     if opened.unreadable:
         raise PluginError("There is no query, because it would leave out the runs that cannot be read.")
     query = rescue_query(matches_by_run)
-    print_notes(query_notes(query))
+    print_notes(jobs_output.query_notes(query))
     print_data(query.text + "\n")
 
 
@@ -66,24 +69,16 @@ def _print_list(opened: OpenedRuns, matches_by_run: list[Matches], form: str) ->
     default="table",
     help="How to print them. 'query' is a Butler data query for the work that they left undone.",
 )
-def jobs(
-    runs: tuple[str, ...], campaign: str | None, everywhere: bool, selection: Selection, form: str
-) -> None:
+@opening
+def jobs(opened: OpenedRuns, selection: Selection, form: str) -> None:
     """List the jobs that match, with their tries, memory, exception and log.
 
     Each option that selects may be repeated. A job must match one value of each.
 
     Example: bps-htcondor jobs 123.0 --state failed --where "detector=2"
     """
-    opened = open_runs(runs, campaign=campaign, is_global=everywhere)
-    try:
-        matches_by_run = select_in_runs(opened.runs, selection)
-        if form == "query":
-            _print_query(opened, matches_by_run)
-        else:
-            _print_list(opened, matches_by_run, form)
-    except PluginError:
-        # What was not found may be in a run that could not be read.
-        note_missing_runs(opened)
-        raise
-    exit_if_unreadable(opened)
+    matches_by_run = select_in_runs(opened.runs, selection)
+    if form == "query":
+        _print_query(opened, matches_by_run)
+    else:
+        _print_list(opened, matches_by_run, form)

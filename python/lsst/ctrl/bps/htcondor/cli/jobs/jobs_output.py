@@ -1,4 +1,4 @@
-"""``jobs``: a list of jobs as a table, CSV or JSON."""
+"""``jobs``: a list of jobs as a table, CSV or JSON, and the notes that go with a query."""
 
 from __future__ import annotations
 
@@ -11,9 +11,10 @@ from typing import Any
 
 from ...analysis import Run
 from ...analysis.jobs.job_rows import JobRow
+from ...analysis.quanta.rescue_query import RescueQuery
 from ...rundir.data_ids import DataId, read_data_ids, read_tags
 from ...text import printable
-from ..run_names import names_of
+from ..many_runs import names_of
 from ..why.why_output import quantum_as_json
 
 Rows = Mapping[Run, list[JobRow]]
@@ -56,10 +57,7 @@ def _fields(row: JobRow) -> dict[str, Any]:
 
 def job_as_json(row: JobRow, tags: DataId) -> dict[str, Any]:
     """Return one job with the keys that the manual lists."""
-    fields = _fields(row)
-    fields["data_id"] = tags
-    fields["quanta"] = list(map(quantum_as_json, row.errors.quanta))
-    return fields
+    return _fields(row) | {"data_id": tags, "quanta": list(map(quantum_as_json, row.errors.quanta))}
 
 
 def as_json(run: Run, rows: list[JobRow], notes: list[str]) -> dict[str, Any]:
@@ -160,3 +158,28 @@ def as_table(rows_by_run: Rows, with_run: bool) -> Iterator[str]:
     template = "  ".join(slots if with_run else slots[1:]) + "\n"
     for start in range(0, len(table), _LINES_PER_WRITE):
         yield "".join([template.format(*cells) for cells in table[start : start + _LINES_PER_WRITE]])
+
+
+def query_notes(query: RescueQuery) -> Iterator[str]:
+    """Yield what the user must know before submitting a query."""
+    for run in query.runs:
+        if run.status.is_live:
+            yield f"{run.name} has not ended. The query also selects work that the run may still do."
+    if query.joins_own_queries:
+        yield (
+            "The runs were made with different data queries. A task that gathers gets the inputs that any of"
+            " them gave it."
+        )
+
+    whose = "run's" if len(query.runs) == 1 else "runs'"
+    everything = f"this is the {whose} own query, which selects all of the work again"
+    no_narrower = "No narrower query both suits Butler and is sure to give each task all of its inputs"
+    if query.doubts:
+        yield from query.doubts
+        yield f"It is not known which quanta are left, so {everything}."
+    elif query.is_coarse and query.dimensions:
+        yield f"{no_narrower}, so this one selects more than is needed, by: {', '.join(query.dimensions)}."
+    elif query.is_coarse:
+        yield f"{no_narrower}, so {everything}."
+    elif not query.dimensions:
+        yield f"The unfinished quanta, and the tasks that gather, need all of the data. So {everything}."

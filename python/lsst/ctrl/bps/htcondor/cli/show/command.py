@@ -11,8 +11,8 @@ from ...analysis.jobs.job_submission import Submission
 from ...analysis.jobs.selection import Matches
 from ...standard_streams import print_data
 from ...text import MASK, mask_passwords
-from ..notes import print_notes
-from ..options import about_a_run, json_flag, print_json
+from ..options import about_a_run, json_flag
+from ..terminal import print_json, print_notes
 from . import log_output, shell_command, show_output
 
 
@@ -73,7 +73,7 @@ def show(
     elif command:
         _print_command(Submission(found, job))
     else:
-        [row] = job_rows(Matches(found, [job], {}, []))
+        [row] = job_rows(Matches(found, [job]))
         result = show_output.as_json(found, row)
         if as_json:
             print_json(result)

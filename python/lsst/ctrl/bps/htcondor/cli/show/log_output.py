@@ -18,7 +18,7 @@ from ...rundir.events.job_records import ENDED
 from ...rundir.output_files import ERROR, OUTPUT, file_stem, with_error_file, written_in_place
 from ...rundir.run import Job, Run
 from ...text import printable
-from ..notes import print_notes
+from ..terminal import print_notes
 
 
 class _Printer:

@@ -2,63 +2,21 @@
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import click
 import yaml
 
 from ...analysis import Run
-from ...analysis.figures.memory_advice import (
-    Advice,
-    Basis,
-    HighestPeak,
-    LeastWaste,
-    Method,
-    Percentile,
-    TooLittleData,
-    advise_runs,
-)
+from ...analysis.figures.memory_advice import Advice, Basis, Method, TooLittleData, advise_runs
+from ...rundir.saved_config import read_clusters
 from ...summaries import unpack_counts
 from ...text import printable
 from ..units import jobs
 
 # The jobs whose settings have a section of their own at the top level.
 _OWN_SECTION = ("finalJob", "customJob", "buildQuantumGraph", "preparePayloadWorkflow")
-
-
-def advising(function: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the flags that ask for advice.
-
-    Its function gets one argument, ``advice``: the method, or `None` if no advice is wanted.
-    """
-
-    @click.option("--advise", is_flag=True, help="Print memory requests as YAML, for includeConfigs.")
-    @click.option(
-        "--least-waste", is_flag=True, help="Advise the requests that waste least, though a few jobs climb."
-    )
-    @click.option(
-        "--percentile", type=float, metavar="P", help="Advise requests that are enough for P % of the jobs."
-    )
-    @functools.wraps(function)
-    def with_method(*, advise: bool, least_waste: bool, percentile: float | None, **others: Any) -> None:
-        function(advice=_method(advise, least_waste, percentile), **others)
-
-    return with_method
-
-
-def _method(is_wanted: bool, least_waste: bool, percentile: float | None) -> Method | None:
-    if least_waste and percentile is not None:
-        raise click.UsageError("Give --least-waste or --percentile, and not both.")
-    if least_waste:
-        return LeastWaste()
-    if percentile is None:
-        return HighestPeak() if is_wanted else None
-    if not 0 < percentile <= 100:
-        raise click.UsageError(f"--percentile must be above 0 and at most 100, and not {percentile:g}.")
-    return Percentile(percentile)
 
 
 def _reason(advice: Advice | TooLittleData, method: Method) -> str:
@@ -81,8 +39,7 @@ def _reason(advice: Advice | TooLittleData, method: Method) -> str:
         case Basis.FEW_JOBS:
             reason = f"{jobs(advice.measured)} reached {advice.evidence} MiB, and so few need a wide margin"
         case Basis.PERCENTILE:
-            assert isinstance(method, Percentile)
-            reason = f"{advice.evidence} MiB is enough for {method.percent:g} % of {jobs(advice.measured)}"
+            reason = f"{advice.evidence} MiB is enough for {method.percentile:g} % of {jobs(advice.measured)}"
     if advice.too_large:
         reason += f"; {jobs(advice.too_large)} would need memoryMultiplier and a retry to get more"
     if advice.unmeasured:
@@ -103,11 +60,8 @@ def _effect(advice: Advice) -> str:
 
 def _cluster_labels(run: Run) -> set[str]:
     """Return the labels that are clusters, by the configuration that bps saved in the run directory."""
-    for path in run.path.glob("*_config.yaml"):
-        try:
-            return set(yaml.load(path.read_bytes(), yaml.BaseLoader).get("cluster") or ())
-        except (OSError, ValueError, yaml.YAMLError, AttributeError, TypeError):
-            continue
+    if clusters := read_clusters(run.path):
+        return set(clusters)
     # Without it, a cluster shows itself by a label that is not one of the run's tasks.
     tasks = unpack_counts(run.attrs.get("bps_run_quanta", ""))
     if not tasks:
@@ -139,17 +93,11 @@ def yaml_for(runs: Sequence[Run], method: Method) -> str:
 
 
 def _label_as_json(advice: Advice | TooLittleData, method: Method) -> dict[str, Any]:
-    if isinstance(advice, TooLittleData):
-        return {
-            "request_memory_mib": None,
-            "at_least": False,
-            "saving_gib_hours": None,
-            "reason": _reason(advice, method),
-        }
+    known = advice if isinstance(advice, Advice) else None
     return {
-        "request_memory_mib": advice.request,
-        "at_least": advice.never_enough > 0,
-        "saving_gib_hours": advice.saving_gib_hours,
+        "request_memory_mib": known and known.request,
+        "at_least": bool(known and known.never_enough),
+        "saving_gib_hours": known and known.saving_gib_hours,
         "reason": _reason(advice, method),
     }
 

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
+import click
 from rich.console import Console
 
 from ...analysis import usage
 from ...analysis.figures.label_usage import merged_usage
 from ...analysis.figures.memory_advice import Method
 from ...analysis.figures.time_spent import time_spent
-from ...analysis.opening import OpenedRuns, open_runs
+from ...analysis.opening import OpenedRuns
 from ...standard_streams import print_data
-from ..options import about_runs, exit_if_unreadable, json_flag, print_json, print_notes_by_run, runs_as_json
-from ..run_names import names_of
+from ..many_runs import about_runs, names_of, opening, print_notes_by_run, runs_as_json
+from ..options import json_flag
+from ..terminal import print_json
 from . import advice_output, learning_output, stats_output, time_output
 
 
@@ -46,17 +48,27 @@ def _show(opened: OpenedRuns, advice: Method | None) -> None:
 
 @about_runs
 @json_flag
-@advice_output.advising
+@click.option("--advise", is_flag=True, help="Print memory requests as YAML, for includeConfigs.")
+@click.option(
+    "--least-waste", is_flag=True, help="Advise the requests that waste least, though a few jobs climb."
+)
+@click.option(
+    "--percentile", type=float, metavar="P", help="Advise requests that are enough for P % of the jobs."
+)
+@opening
 def stats(
-    runs: tuple[str, ...], campaign: str | None, everywhere: bool, as_json: bool, advice: Method | None
+    opened: OpenedRuns, as_json: bool, advise: bool, least_waste: bool, percentile: float | None
 ) -> None:
     """Show what each label used, and where each run's time went.
 
     Example: bps-htcondor stats 123.0 --advise > memory.yaml
     """
-    opened = open_runs(runs, campaign=campaign, is_global=everywhere)
+    if least_waste and percentile is not None:
+        raise click.UsageError("Give --least-waste or --percentile, and not both.")
+    if percentile is not None and not 0 < percentile <= 100:
+        raise click.UsageError(f"--percentile must be above 0 and at most 100, and not {percentile:g}.")
+    advice = Method(least_waste, percentile) if advise or least_waste or percentile else None
     if as_json:
         print_json(_as_json(opened, advice))
     elif opened.runs:
         _show(opened, advice)
-    exit_if_unreadable(opened)

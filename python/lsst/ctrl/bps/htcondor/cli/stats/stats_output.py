@@ -14,8 +14,7 @@ from lsst.ctrl.bps import WmsStates
 from ...analysis import LabelUsage, Run, Spread
 from ...analysis.figures.label_usage import lacks_log
 from ...analysis.figures.time_spent import TimeSpent
-from ..figure_table import print_table
-from ..terminal import plain
+from ..terminal import plain, print_table
 from ..units import duration, jobs
 from . import learning_output, time_output
 

@@ -10,8 +10,7 @@ from rich.console import Console
 from ...analysis.figures.throttles import Throttle
 from ...analysis.figures.time_spent import Doubt, Link, Part, TimeSpent
 from ...rundir.dagman.dagman_cycles import SCAN_INTERVAL, Limit
-from ..figure_table import print_table
-from ..terminal import plain
+from ..terminal import plain, print_table
 from ..units import jobs
 
 _MOST_LINKS = 20

@@ -11,7 +11,7 @@ from lsst.ctrl.bps import WmsStates
 
 from ...errors import PluginError
 from ...lookup.run_search import FoundRuns, find_runs
-from ..options import about_runs
+from ..many_runs import about_runs
 from .run_follower import RunFollower
 from .watch_output import Screen
 

@@ -15,7 +15,7 @@ from rich.table import Column, Table
 from lsst.ctrl.bps import WmsStates
 
 from ...lookup.run_search import FoundRuns
-from ..run_names import distinct_names
+from ..many_runs import distinct_names
 from ..terminal import plain
 from ..units import counted, duration
 from .run_follower import Progress

@@ -5,18 +5,18 @@ from __future__ import annotations
 import dataclasses
 import signal
 from collections.abc import Iterator, Sequence
-from typing import assert_never
+from typing import NamedTuple, assert_never
 
 from ... import conventions, expressions
 from ...analysis import Cause, CauseKind, Run
 from ...analysis.causes import findings
 from ...analysis.causes.findings import Death, LadderEnd
+from ...analysis.causes.idle_jobs import IdleReason, IdleVerdict
 from ...manage.report.run_messages import OBSTACLES, restart_command
 from ...rundir.events.events import Remover
 from ...rundir.run import Obstacle, Step
 from ...shell_words import shell_word
 from ...text import printable
-from . import idle_sentences
 
 _MOST_TUNE_COMMANDS = 5
 _FINAL_LABEL = "finalJob"  # bps names it so.
@@ -25,13 +25,49 @@ _FINAL_LABEL = "finalJob"  # bps names it so.
 _OWN_FAILURES = (CauseKind.EXIT, CauseKind.SIGNAL, CauseKind.MEMORY, CauseKind.WALLTIME)
 
 
-@dataclasses.dataclass(frozen=True, slots=True)
-class Words:
+class Words(NamedTuple):
     """A cause in words."""
 
     summary: str
     advice: str
     """One step to a line. A command stands at the end of its line, so that it can be copied."""
+
+
+_START_WORKERS = "Start glideins or workers. The jobs will then run."
+# The names in braces are fields of `IdleVerdict`.
+_IDLE = {
+    IdleReason.NO_SLOTS: Words("The pool has no slots", _START_WORKERS),
+    IdleReason.NO_SLOTS_IN_NODESET: Words("The pool has no slots in the nodeset {nodeset}", _START_WORKERS),
+    IdleReason.REQUEST_TOO_LARGE: Words(
+        "No slot can meet {setting}: the largest has {largest} {unit}",
+        "Lower {setting}, or add larger slots.",
+    ),
+    IdleReason.REQUIREMENTS_UNMET: Words(
+        "No slot meets all of the requests and requirements together",
+        "Check the requests, and any requirements in profile.condor. To see which part fails,"
+        " run 'condor_q -better-analyze' with a job's id.",
+    ),
+    IdleReason.REFUSED_BY_MACHINES: Words(
+        "Every machine that is suitable refuses these jobs. The rule of one of them is: {start}",
+        "Start glideins or workers that take these jobs, or change the jobs to meet the rule."
+        " A glidein often takes only its owner's jobs, or only jobs of about its own size.",
+    ),
+    IdleReason.BUSY: Words(
+        "The pool is only busy: it has slots that are large enough",
+        "Wait. Other jobs are using the slots that would take these jobs.",
+    ),
+    IdleReason.THROTTLED: Words(
+        "Their label has reached its limit, which is tune --max-running {max_running}",
+        "Wait, or give bps-htcondor tune a larger --max-running for this label.",
+    ),
+}
+
+
+def describe_idle(verdict: IdleVerdict | None) -> Words:
+    """Return what keeps a job from starting, and what to do about it."""
+    if verdict is None:
+        return Words("Waiting for a slot or for a retry", "Look again in a minute.")
+    return Words(*(text.format(**dataclasses.asdict(verdict)) for text in _IDLE[verdict.reason]))
 
 
 def describe(run: Run, cause: Cause) -> Words:
@@ -79,11 +115,8 @@ def _describe(run: Run, cause: Cause) -> Words:
             return Words("Skipped with bps-htcondor skip", _retry(run, cause))
         case findings.StepFailed():
             return _step_failed(run, cause, finding)
-        case findings.Idle(verdict=None):
-            return Words("Waiting for a slot or for a retry", "Look again in a minute.")
         case findings.Idle():
-            assert finding.verdict is not None
-            return Words(*idle_sentences.describe(finding.verdict))
+            return describe_idle(finding.verdict)
         case findings.StateUnknown():
             advice = "The warnings name the files that could not be read. A restart runs these jobs again."
             return Words("No file shows what became of them", advice)

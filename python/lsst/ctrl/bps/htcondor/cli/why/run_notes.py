@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 from ...analysis import BadMachine, Diagnosis, Run
-from ...analysis.causes.errors_across_tasks import ErrorAcrossTasks, errors_across_tasks
-from ...analysis.causes.ladder_checks import LadderFault, OverruledLadder
-from ...analysis.causes.shared_causes import SharedDiagnosis
+from ...analysis.causes.diagnosis import warnings_about_numbers
+from ...analysis.causes.ladder_checks import LadderFault
+from ...analysis.causes.shared_causes import errors_across_tasks, shared_causes
 from ...analysis.jobs.partial_results import made_without
 from ...manage.report import run_messages
-from ...manage.report.run_messages import describe_broken_learning
 from ...rundir.dagman.dagfile import PAYLOAD_KINDS
 from ...rundir.states.provisioning_job import provisioning_status
 from ...shell_words import shell_word
@@ -80,49 +79,42 @@ def _machine_note(machine: BadMachine) -> str:
     )
 
 
-def _ladder_note(item: OverruledLadder) -> str:
-    return f"The memory ladder of {jobs(item.count)} of {item.label} {_LADDER_FAULTS[item.fault]}"
+def _notes_across_causes(diagnoses: Collection[Diagnosis], only_run: Run | None) -> Iterator[str]:
+    """Yield which errors several tasks raised, and how many jobs have several causes."""
+    for error in errors_across_tasks(diagnoses)[:_MOST_OF_A_KIND]:
+        size = f"at least {jobs(error.jobs)}" if error.is_estimate else jobs(error.jobs)
+        causes = ", ".join(f"{number} ({task})" for task, number in error.numbers.items())
+        note = (
+            f"{len(error.numbers)} tasks raised the same error in {size}, so look first at what they share,"
+            f" such as a database or a file system: {error.message.rstrip('.')}. The causes are {causes}."
+        )
+        if only_run:
+            note += f" When it is fixed, run: {retry_command(only_run, list(error.numbers.values()))}"
+        yield printable(note)
+    if several := sum(each.jobs_with_several_causes for each in diagnoses):
+        is_estimate = any(cause.is_estimate for each in diagnoses for cause in each.causes)
+        size = f"About {jobs(several)}" if is_estimate else jobs(several)
+        yield (
+            f"{size} failed for more than one cause. Such a job counts in each of its causes, so their counts"
+            " add up to more than the number of jobs."
+        )
 
 
-def _error_note(error: ErrorAcrossTasks) -> str:
-    size = f"at least {jobs(error.jobs)}" if error.is_estimate else jobs(error.jobs)
-    causes = ", ".join(f"{number} ({task})" for task, number in error.numbers.items())
-    return (
-        f"{len(error.numbers)} tasks raised the same error in {size}, so look first at what they share, such"
-        f" as a database or a file system: {error.message.rstrip('.')}. The causes are {causes}."
-    )
-
-
-def _overlap_notes(diagnoses: Collection[Diagnosis]) -> Iterator[str]:
-    several = sum(each.jobs_with_several_causes for each in diagnoses)
-    if not several:
-        return
-    is_estimate = any(cause.is_estimate for each in diagnoses for cause in each.causes)
-    size = f"About {jobs(several)}" if is_estimate else jobs(several)
-    yield (
-        f"{size} failed for more than one cause. Such a job counts in each of its causes, so their counts add"
-        " up to more than the number of jobs."
-    )
-
-
-def shared_notes(diagnosis: SharedDiagnosis) -> list[str]:
+def shared_notes(diagnoses: Mapping[Run, Diagnosis]) -> list[str]:
     """Return the sentences about several runs taken together."""
-    each_run = diagnosis.by_run.values()
-    errors = errors_across_tasks(each.causes for each in each_run)
-    notes = [*map(_error_note, errors[:_MOST_OF_A_KIND]), *_overlap_notes(each_run), *diagnosis.warnings]
-    return [printable(note) for note in notes]
+    about_numbers = warnings_about_numbers(cause.largest for cause in shared_causes(diagnoses))
+    return [*_notes_across_causes(diagnoses.values(), None), *about_numbers]
 
 
 def own_notes(run: Run, diagnosis: Diagnosis) -> list[str]:
     """Return those notes about a run that `shared_notes` does not sum up."""
     notes = [*run_messages.describe_standstill(run), *_dagman_notes(run), *_provisioning_notes(run)]
-    notes += describe_broken_learning(run)
+    notes += run_messages.describe_broken_learning(run)
     notes += _partial_results_notes(run)
-    notes += map(_ladder_note, diagnosis.overruled_ladders[:_MOST_OF_A_KIND])
-    if others := diagnosis.overruled_ladders[_MOST_OF_A_KIND:]:
-        notes.append(
-            f"The memory ladder was also not followed by {jobs(sum(each.count for each in others))}."
-        )
+    for (label, fault), count in diagnosis.overruled_ladders[:_MOST_OF_A_KIND]:
+        notes.append(f"The memory ladder of {jobs(count)} of {label} {_LADDER_FAULTS[fault]}")
+    if others := sum(count for _, count in diagnosis.overruled_ladders[_MOST_OF_A_KIND:]):
+        notes.append(f"The memory ladder was also not followed by {jobs(others)}.")
     notes += map(_machine_note, diagnosis.bad_machines[:_MOST_OF_A_KIND])
     if machines := diagnosis.bad_machines[_MOST_OF_A_KIND:]:
         notes.append(f"Failures also cluster on: {', '.join(machine.name for machine in machines)}.")
@@ -131,9 +123,4 @@ def own_notes(run: Run, diagnosis: Diagnosis) -> list[str]:
 
 def run_notes(run: Run, diagnosis: Diagnosis) -> list[str]:
     """Return the sentences about what is wrong with a run, apart from its causes."""
-    notes = []
-    for error in errors_across_tasks([diagnosis.causes])[:_MOST_OF_A_KIND]:
-        command = retry_command(run, list(error.numbers.values()))
-        notes.append(f"{_error_note(error)} When it is fixed, run: {command}")
-    notes += _overlap_notes([diagnosis])
-    return [*own_notes(run, diagnosis), *map(printable, notes)]
+    return [*own_notes(run, diagnosis), *_notes_across_causes([diagnosis], run)]

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple
 
 from rich.console import Console
 from rich.text import Text
@@ -14,41 +13,25 @@ from lsst.ctrl.bps import WmsStates
 
 from ...analysis import Cause, CauseJob, CauseKind, Diagnosis, Run
 from ...analysis.causes.findings import FailedQuantum, QuantumDied, QuantumRaised
-from ...analysis.causes.shared_causes import SharedCause, SharedDiagnosis
+from ...analysis.causes.shared_causes import SharedCause, error_in, shared_causes
 from ...rundir.output_files import error_file_beside
-from ..run_names import names_of
+from ..many_runs import names_of
 from ..terminal import plain
 from ..units import jobs
 from .cause_sentences import describe
 from .run_notes import own_notes, run_notes, shared_notes
 
-MOST_CAUSES = 20
-NO_CAUSES = "No job has failed, is held or is idle."
+_MOST_CAUSES = 20
 _EXAMPLES = 3
 
-_AnyCause = TypeVar("_AnyCause", Cause, SharedCause)
 
-
-@dataclasses.dataclass(frozen=True, slots=True)
-class Row:
+class Row(NamedTuple):
     """A line about a cause."""
 
     heading: str
     text: str
     is_quoted: bool = False
     """Whether it is a line of a job's output."""
-
-
-@dataclasses.dataclass(frozen=True, slots=True)
-class CauseText:
-    """All that is said about a cause, on a terminal or on the page."""
-
-    number: int
-    size: str
-    summary: str
-    rows: Sequence[Row]
-    sizes_by_run: Mapping[Run, str]
-    """Empty if the text is about one run alone."""
 
 
 def tally(counts: Mapping[WmsStates, int]) -> str:
@@ -61,44 +44,27 @@ def size_of(cause: Cause | SharedCause) -> str:
     return f"About {jobs(cause.count)}" if cause.is_estimate else jobs(cause.count)
 
 
-def _repeated_error(cause: Cause | SharedCause) -> object:
-    """Return what a cause has in common with those of other tasks that met the same error."""
-    finding = cause.finding if isinstance(cause, Cause) else cause.largest[1].finding
-    if isinstance(finding, QuantumRaised) and finding.signature:
-        return finding.exception, finding.signature
-    return finding
-
-
-def causes_to_show(causes: Sequence[_AnyCause]) -> list[_AnyCause]:
-    """Return the causes that there is room for, the largest first.
+def causes_to_show(diagnoses: Mapping[Run, Diagnosis]) -> tuple[list[SharedCause], str]:
+    """Return the causes that there is room for, the largest first, and any sentence that is to follow them.
 
     An outage makes a cause of every task that it hits. Those must not crowd out
     all others, so each error has a place before any has a second one.
     """
-    firsts: dict[object, int] = {}
-    for index, cause in enumerate(causes):
-        firsts.setdefault(_repeated_error(cause), index)
-    by_priority = list(dict.fromkeys([*firsts.values(), *range(len(causes))]))
-    return [causes[index] for index in sorted(by_priority[:MOST_CAUSES])]
-
-
-def other_causes(diagnosis: Diagnosis | SharedDiagnosis) -> str:
-    """Return a sentence about the causes that are too many to show, or "" if there are none."""
-    causes: Sequence[Any] = diagnosis.causes
-    shown = causes_to_show(causes)
-    if len(shown) == len(causes):
-        return ""
-    total = sum(cause.count for cause in causes) - sum(cause.count for cause in shown)
-    return f"{len(causes) - len(shown)} other causes have {jobs(total)}. 'bps-htcondor why --json' lists all."
+    causes = shared_causes(diagnoses)
+    if len(causes) <= _MOST_CAUSES:
+        return causes, "" if causes else "No job has failed, is held or is idle."
+    firsts: dict[object, SharedCause] = {}
+    for cause in causes:
+        firsts.setdefault(error_in(cause.largest.finding) or cause, cause)
+    by_priority = list(dict.fromkeys([*firsts.values(), *causes]))
+    shown, others = sorted(by_priority[:_MOST_CAUSES], key=causes.index), by_priority[_MOST_CAUSES:]
+    total = sum(cause.count for cause in others)
+    return shown, f"{len(others)} other causes have {jobs(total)}. 'bps-htcondor why --json' lists all."
 
 
 def _headed(heading: str, texts: Iterable[str]) -> Iterator[Row]:
     for index, text in enumerate(texts):
         yield Row("" if index else heading, text)
-
-
-def _labels_row(cause: Cause | SharedCause) -> Row:
-    return Row("Labels", ", ".join(f"{label} {count:,}" for label, count in cause.labels.items()))
 
 
 def _job_text(job: CauseJob) -> str:
@@ -126,9 +92,10 @@ def _quanta_rows(causes: Sequence[Cause]) -> Iterator[Row]:
     return _headed("Quanta" if have_failed else "Running", texts)
 
 
-def _detail_rows(run: Run, causes: Sequence[Cause]) -> Iterator[Row]:
-    """Yield the lines about one cause in some runs. The examples are from the first, which is ``run``."""
-    cause = causes[0]
+def rows_about(shared: SharedCause) -> Iterator[Row]:
+    """Yield the lines about a cause. The examples and the advice are for the run that has most of it."""
+    cause, causes = shared.largest, list(shared.by_run.values())
+    yield Row("Labels", ", ".join(f"{label} {count:,}" for label, count in shared.labels.most_common()))
     yield from _headed("Such as", map(_job_text, cause.jobs[:_EXAMPLES]))
     yield from _quanta_rows(causes)
     for label, tried in cause.memory_tried.items():
@@ -147,54 +114,33 @@ def _detail_rows(run: Run, causes: Sequence[Cause]) -> Iterator[Row]:
         yield from (Row("", f"| {line}", is_quoted=True) for line in cause.last_lines)
     elif cause.kind in (CauseKind.EXIT, CauseKind.SIGNAL):
         yield Row("Output", "It is missing or empty, or you may not read it.")
-    yield from _headed("Next", describe(run, cause).advice.split("\n"))
-
-
-def _cause_text(cause: Cause | SharedCause, by_run: Mapping[Run, Cause]) -> CauseText:
-    """Return the text about a cause. The examples and the advice are for the first of its runs."""
-    run, first = next(iter(by_run.items()))
-    rows = [_labels_row(cause), *_detail_rows(run, list(by_run.values()))]
-    if len(by_run) > 1:
-        rows.append(Row("", "Do the same for the other runs. The cause has the same number in each."))
-    sizes = {} if cause is first else {each: size_of(own) for each, own in by_run.items()}
-    return CauseText(cause.number, size_of(cause), describe(run, first).summary, rows, sizes)
-
-
-def cause_texts(run: Run, diagnosis: Diagnosis) -> list[CauseText]:
-    """Return the texts about those causes of a run that there is room for."""
-    return [_cause_text(cause, {run: cause}) for cause in causes_to_show(diagnosis.causes)]
-
-
-def shared_cause_texts(diagnosis: SharedDiagnosis) -> list[CauseText]:
-    """Return the texts about those causes of several runs that there is room for."""
-    return [_cause_text(shared, shared.by_run) for shared in causes_to_show(diagnosis.causes)]
+    yield from _headed("Next", describe(shared.run, cause).advice.split("\n"))
+    if len(causes) > 1:
+        yield Row("", "Do the same for the other runs. The cause has the same number in each.")
 
 
 def _note_lines(notes: Iterable[str]) -> list[Text]:
     return [plain(f"! {note}", "yellow") for note in notes]
 
 
-def show(console: Console, diagnosis: SharedDiagnosis, is_single: bool) -> None:
+def show(console: Console, diagnoses: Mapping[Run, Diagnosis], is_single: bool) -> None:
     """Print a line and the notes for each run, and then each cause once."""
     lines = []
-    names = names_of(diagnosis.by_run)
-    for run, own in diagnosis.by_run.items():
+    names = names_of(diagnoses)
+    for run, own in diagnoses.items():
         lines.append(plain(f"{names[run.path]} is {run.state.name}: {tally(own.counts)}", "bold"))
         lines += _note_lines(run_notes(run, own) if is_single else own_notes(run, own))
-    if is_single:
-        causes = cause_texts(*next(iter(diagnosis.by_run.items())))
-    else:
-        causes = shared_cause_texts(diagnosis)
-        if notes := shared_notes(diagnosis):
-            lines += [Text(), *_note_lines(notes)]
+    if not is_single and (notes := shared_notes(diagnoses)):
+        lines += [Text(), *_note_lines(notes)]
+    causes, last_sentence = causes_to_show(diagnoses)
     for cause in causes:
-        runs = _headed("Runs", (f"{run.path}: {size}" for run, size in cause.sizes_by_run.items()))
-        lines += [Text(), plain(f"Cause {cause.number}, {cause.size}: {cause.summary}", "bold red")]
-        lines += [plain(f"  {row.heading:<9}", "dim") + plain(row.text) for row in (*runs, *cause.rows)]
-    if rest := other_causes(diagnosis):
-        lines += [Text(), plain(rest)]
-    if not diagnosis.causes:
-        lines.append(plain(NO_CAUSES))
+        summary = describe(cause.run, cause.largest).summary
+        lines += [Text(), plain(f"Cause {cause.largest.number}, {size_of(cause)}: {summary}", "bold red")]
+        sizes = [] if is_single else [f"{run.path}: {size_of(own)}" for run, own in cause.by_run.items()]
+        for row in (*_headed("Runs", sizes), *rows_about(cause)):
+            lines.append(plain(f"  {row.heading:<9}", "dim") + plain(row.text))
+    if last_sentence:
+        lines += [Text(), plain(last_sentence)] if causes else [plain(last_sentence)]
     for line in lines:
         console.print(line, soft_wrap=True)  # Lines are not folded, so that commands can be copied.
 
@@ -214,23 +160,23 @@ def _job_as_json(job: CauseJob) -> dict[str, Any]:
     return {"name": job.name, "id": job.id, "data_id": job.data_id, "quanta": quanta}
 
 
-def _identity_as_json(cause: Cause) -> dict[str, Any]:
+def _in_brief(shared: SharedCause) -> dict[str, Any]:
+    """Return the keys that a cause has both in one run and across runs."""
+    cause = shared.largest
     return {
         "number": cause.number,
         "kind": cause.kind.value,
         "task": getattr(cause.finding, "task", None),
         "exception": getattr(cause.finding, "exception", None) or None,
+        "summary": describe(shared.run, cause).summary,
+        "count": shared.count,
+        "is_estimate": shared.is_estimate,
+        "labels": dict(shared.labels.most_common()),
     }
 
 
 def _cause_as_json(run: Run, cause: Cause) -> dict[str, Any]:
-    words = describe(run, cause)
-    return {
-        **_identity_as_json(cause),
-        "summary": words.summary,
-        "count": cause.count,
-        "is_estimate": cause.is_estimate,
-        "labels": dict(cause.labels),
+    return _in_brief(SharedCause({run: cause})) | {
         "overlap": cause.overlap,
         "skipped": cause.skipped,
         "quantum_count": _count_quanta(cause),
@@ -239,7 +185,7 @@ def _cause_as_json(run: Run, cause: Cause) -> dict[str, Any]:
         "last_lines": cause.last_lines,
         "pruned": cause.pruned,
         "memory_tried": dict(cause.memory_tried),
-        "advice": words.advice,
+        "advice": describe(run, cause).advice,
     }
 
 
@@ -255,15 +201,7 @@ def as_json(run: Run, diagnosis: Diagnosis) -> dict[str, Any]:
 
 def shared_cause_as_json(shared: SharedCause) -> dict[str, Any]:
     """Return a cause of several runs. Its details are in the JSON of each run, under the same number."""
-    run, cause = shared.largest
-    return {
-        **_identity_as_json(cause),
-        "summary": describe(run, cause).summary,
-        "count": shared.count,
-        "is_estimate": shared.is_estimate,
-        "labels": dict(shared.labels),
-        "runs": [
-            {"run": run.name, "path": str(run.path), "count": cause.count}
-            for run, cause in shared.by_run.items()
-        ],
-    }
+    runs = [
+        {"run": run.name, "path": str(run.path), "count": own.count} for run, own in shared.by_run.items()
+    ]
+    return _in_brief(shared) | {"runs": runs}

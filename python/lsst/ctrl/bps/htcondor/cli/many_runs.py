@@ -1,0 +1,91 @@
+"""What the commands that take several runs share: their arguments, the runs' names, and what is missing."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..analysis.opening import OpenedRuns, open_runs
+from ..rundir.run import Run
+from .terminal import print_notes
+
+
+def about_runs(function: Callable[..., None]) -> click.Command:
+    """Make a function a command that takes RUN..., --campaign and --global."""
+
+    @click.command()
+    @click.argument("runs", nargs=-1, metavar="[RUN]...")
+    @click.option(
+        "--campaign",
+        metavar="NAME",
+        help="Take the runs of this campaign: from the schedd, or from among the runs that are given.",
+    )
+    @click.option(
+        "--global", "everywhere", is_flag=True, help="Look for job ids and the campaign on all schedds."
+    )
+    @functools.wraps(function)
+    def checked(runs: tuple[str, ...], campaign: str | None, **others: Any) -> None:
+        if not runs and campaign is None:
+            raise click.UsageError("Missing argument 'RUN'. Give runs, their directory, or --campaign NAME.")
+        function(runs=runs, campaign=campaign, **others)
+
+    return checked
+
+
+def opening(function: Callable[..., None]) -> Callable[..., None]:
+    """Hand a command its runs as ``opened``. Put this right above its function, and below `about_runs`.
+
+    Afterwards, it says which runs are or may be missing, and exits with 1 if any could not be read.
+    """
+
+    @functools.wraps(function)
+    def with_runs(runs: tuple[str, ...], campaign: str | None, everywhere: bool, **others: Any) -> None:
+        opened = open_runs(runs, campaign=campaign, is_global=everywhere)
+        try:
+            function(opened=opened, **others)
+        finally:  # What a command fails to find may be in a run that could not be read.
+            print_notes((*opened.notes, *(each.message for each in opened.unreadable)))
+        if opened.unreadable:
+            raise click.exceptions.Exit(1)
+
+    return with_runs
+
+
+def distinct_names(names: Mapping[Path, str]) -> dict[Path, str]:
+    """Return the name of each run directory's run, or enough of its path if another run has that name."""
+    uses = Counter(names.values())
+    common = os.path.commonpath(list(names)) if names else ""
+    result = {}
+    for path, name in names.items():
+        place = str(path) if common in (str(path), os.sep) else os.path.relpath(path, common)
+        result[path] = name if uses[name] == 1 else place
+    return result
+
+
+def names_of(runs: Iterable[Run]) -> dict[Path, str]:
+    """Return `distinct_names` for some runs."""
+    return distinct_names({run.path: run.name for run in runs})
+
+
+def runs_as_json(opened: OpenedRuns, by_run: Mapping[Run, dict[str, Any]]) -> dict[str, Any]:
+    """Return the JSON of one run or of several, given the keys that the command has for each run."""
+    runs = [
+        {"run": run.name, "path": str(run.path), "state": run.state.name} | own for run, own in by_run.items()
+    ]
+    if opened.is_single:
+        return runs[0]
+    unreadable = [each._asdict() for each in opened.unreadable]
+    return {"runs": runs, "unreadable": unreadable, "notes": list(opened.notes)}
+
+
+def print_notes_by_run(opened: OpenedRuns, notes: Mapping[Run, Iterable[str]]) -> None:
+    """Print the notes of each run on standard error, with its name unless just one run was given."""
+    names = names_of(notes)
+    for run, texts in notes.items():
+        print_notes(text if opened.is_single else f"{names[run.path]}: {text}" for text in texts)
