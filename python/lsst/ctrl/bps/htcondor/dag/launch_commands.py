@@ -43,9 +43,6 @@ WRITTEN_BY_LAUNCHED = ("arguments", "executable", "getenv", "transfer_executable
 READ_BY_LAUNCHED = (*WRITTEN_BY_LAUNCHED, "environment")
 """The submit commands that change, or matter, when the launcher starts a job."""
 
-WHOLE_PATH_COMMANDS = ("initialdir", "initial_dir", "preserve_relative_paths")
-"""With one of these, a path from the job's directory to the run directory would go astray."""
-
 # Other ways to write those commands, which would replace the launcher's.
 _USUAL_SPELLINGS = {
     **dict.fromkeys(("args", "my.args", "my.arguments"), "arguments"),
@@ -70,6 +67,11 @@ def carries_files(commands: Mapping[str, str]) -> bool:
     """Say whether HTCondor carries files to and from a job. Otherwise it uses all of them where they are."""
     is_local = commands.get("universe", "").lower() in ("local", "scheduler")
     return not is_local and commands.get("should_transfer_files", "").lower() != "no"
+
+
+def needs_whole_paths(commands: Mapping[str, str]) -> bool:
+    """Say whether a path from the job's directory to the run directory would go astray."""
+    return not commands.keys().isdisjoint(("initialdir", "initial_dir", "preserve_relative_paths"))
 
 
 def obstacle(commands: Mapping[str, str]) -> tuple[str, str] | None:
@@ -131,7 +133,7 @@ def launched(commands: Mapping[str, str], up: str) -> dict[str, str] | None:
     # Our own environment2 only repeats the environment.
     others = {key: value for key, value in commands.items() if value != "$(environment)"}
     program = commands.get("executable", "")
-    if obstacle(others) or not others.keys().isdisjoint(WHOLE_PATH_COMMANDS) or not program:
+    if obstacle(others) or needs_whole_paths(others) or not program:
         return None
     files = [up + conventions.LAUNCHER, up + conventions.ENVIRONMENT_FILE]
     inputs = [commands.get("transfer_input_files", "")]

@@ -13,13 +13,12 @@ from __future__ import annotations
 import copy
 import functools
 import operator
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from lsst.ctrl.bps import BpsConfig, GenericWorkflowJob
 
 from ..errors import BadInputError
-from .resource_requests import walltime_seconds
 from .settings import yaml_values
 from .settings.config_lookup import Lookup
 
@@ -35,16 +34,18 @@ _SUMMED = {"request_disk": "requestDisk", "request_walltime": "requestWalltime"}
 _SETTINGS = _LARGEST | _SUMMED
 _requests_of = operator.attrgetter(*_SETTINGS)
 
+# The other settings are whole numbers.
+_READERS: dict[str, Callable[[str, object], float | None]] = {
+    "requestWalltime": yaml_values.seconds,
+    "memoryMultiplier": yaml_values.number,
+    "priority": yaml_values.signed_integer,
+}
+
 
 def _number(task: str, lookup: Lookup, setting: str) -> float | None:
     """Return the number that a task's setting stands for, or `None` if it is unset."""
     name = f"{setting} of the task {task}"
-    value = lookup.fill(lookup.raw(setting), name)
-    if setting == "requestWalltime":
-        return walltime_seconds(name, value)
-    if setting == "memoryMultiplier":
-        return yaml_values.number(name, value)
-    return yaml_values.integer(name, value, low=-yaml_values.LARGEST_INTEGER if setting == "priority" else 0)
+    return _READERS.get(setting, yaml_values.integer)(name, lookup.fill(lookup.raw(setting), name))
 
 
 def write_as_numbers(config: BpsConfig, cluster: str, tasks: Collection[str]) -> None:

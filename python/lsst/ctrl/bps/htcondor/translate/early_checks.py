@@ -8,12 +8,11 @@ from lsst.ctrl.bps import BpsConfig
 
 from ..errors import BadInputError
 from . import cluster_requests, learning
-from .command import job_start
-from .provisioning import read_provisioning
+from .provisioning import Provisioning
 from .settings import condor_profile, yaml_values
 from .settings.config_lookup import Lookup
 from .settings.dagman_config import dagman_config
-from .settings.label_settings import read_label_settings
+from .settings.label_settings import LabelSettings
 from .settings.written_text import restore_written_text
 
 # bps itself refuses a cluster whose tasks differ in these, but only once it has the quantum graph.
@@ -43,7 +42,7 @@ def _ignore_warning(message: str) -> None:
 def _check_label(config: BpsConfig, label: str, tasks: Collection[str] = ()) -> None:
     """Read all of a label's settings, for the sake of the errors that this raises."""
     lookup = Lookup(config, label, tasks=tasks)
-    settings = read_label_settings(lookup, label)
+    settings = LabelSettings(lookup, label)
     condor_profile.profile_commands(settings.profile)
     for key in _EQUAL_FOR_BPS:
         lookup.raw(key)
@@ -68,10 +67,10 @@ def _check_all(config: BpsConfig) -> None:
     """Read the settings of the run and of each label."""
     lookup = Lookup(config)
     dagman_config(lookup, _ignore_warning)
-    lookup.flag(job_start.SETTING)
+    lookup.flag("environmentFile")
     learning.read_interval(config)
     if lookup.flag("provisionResources"):
-        read_provisioning(config, _ignore_warning)
+        Provisioning(config, _ignore_warning)
 
     # Other labels are not known yet, and a reference may have a value for each that exists.
     _check_label(config, "finalJob")

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import copy
+import functools
 import re
+from collections.abc import Callable, Mapping
+from typing import cast
 
 from lsst.ctrl.bps import GenericWorkflowJob
 from lsst.daf.butler import Config
@@ -11,9 +14,10 @@ from lsst.daf.butler import Config
 from .. import expressions
 from ..dag import names, quoting
 from ..dag.model import NO_OPTIONS, NodeOptions
+from ..errors import BadInputError
+from ..rundir.output_files import ERROR, OUTPUT, streamed_endings
 from ..summaries import pack_counts, summary_label
 from . import policy_overrides
-from .command.command_line import CommandLine
 from .run_context import Context
 from .settings import condor_profile, yaml_values
 from .settings.label_settings import LabelSettings
@@ -21,26 +25,31 @@ from .settings.label_settings import LabelSettings
 SUBMIT_SITE = "BPS_SUBMIT"
 """The site of the control jobs of a batch submission."""
 
-SHARED_FIELDS = (
-    "abort_on_value",
-    "abort_return_value",
-    "accounting_group",
-    "accounting_user",
-    "category",
-    "compute_cloud",
-    "compute_site",
-    "concurrency_limit",
-    "mail_to",
-    "memory_multiplier",
-    "number_of_retries",
-    "preemptible",
-    "priority",
-    "queue",
-    "request_cpus",
-    "request_memory_max",
-    "when_to_mail",
-)
+# The fields that have one value, and the function that checks each and gives it its type.
+_READERS: dict[str, Callable[[str, object], object]] = {
+    "abort_on_value": yaml_values.exit_code,
+    "abort_return_value": yaml_values.exit_code,
+    "accounting_group": yaml_values.text,
+    "accounting_user": yaml_values.text,
+    "category": yaml_values.text,
+    "concurrency_limit": yaml_values.text,
+    "mail_to": yaml_values.text,
+    "memory_multiplier": yaml_values.number,
+    "number_of_retries": yaml_values.integer,
+    "preemptible": functools.partial(yaml_values.flag, default=True),
+    "priority": yaml_values.signed_integer,
+    "request_cpus": yaml_values.integer,
+    "request_memory_max": lambda name, value: yaml_values.integer(f"{name} (MiB)", value),
+    "when_to_mail": yaml_values.text,
+}
+
+SHARED_FIELDS = (*_READERS, "compute_cloud", "compute_site", "queue")
 """The single values in which the jobs of a label must agree to share a submit file."""
+
+
+# A schedd that is restarted forgets the starts of the last few minutes, but it still counts their exits.
+# With the count of starts alone, the next try would overwrite the output of such a try.
+_EARLIER_TRIES = "$$([max({NumJobStarts?:0,NumJobCompletions?:0})])"
 
 
 def _setting_of(field: str) -> str:
@@ -64,12 +73,14 @@ def with_commands_evaluated(job: GenericWorkflowJob, settings: LabelSettings) ->
     return evaluated
 
 
-def with_references_filled(job: GenericWorkflowJob, settings: LabelSettings) -> GenericWorkflowJob:
-    """Return a copy of a job without the ``{name}`` and ``<ENV:name>`` that bps leaves in it."""
+def with_fields_read(job: GenericWorkflowJob, settings: LabelSettings) -> GenericWorkflowJob:
+    """Return a copy of a job with checked values, and without the references that bps leaves in them."""
     fill = settings.lookup.fill
     filled = copy.copy(job)
-    for field in (*SHARED_FIELDS, "request_memory", "retry_unless_exit"):
-        setattr(filled, field, fill(getattr(job, field), _setting_of(field)))
+    for field, read in (*_READERS.items(), ("retry_unless_exit", yaml_values.exit_codes)):
+        setting = _setting_of(field)
+        setattr(filled, field, read(setting, fill(getattr(job, field), setting)))
+    filled.request_memory = fill(job.request_memory, "requestMemory")
 
     # These two are sections of the configuration if bps set them, and dicts if a program did.
     attrs: object = job.attrs
@@ -88,15 +99,11 @@ def quanta_attribute(job: GenericWorkflowJob) -> str:
     return quoting.attribute(pack_counts(job.quanta_counts))
 
 
-def _priority(job: GenericWorkflowJob) -> int | None:
-    return yaml_values.integer("priority", job.priority, low=-yaml_values.LARGEST_INTEGER)
-
-
 def warn_of_unsupported(context: Context, job: GenericWorkflowJob, settings: LabelSettings) -> None:
     """Warn of the fields that HTCondor cannot honour."""
     if job.queue:
         context.warn("'queue' is ignored: HTCondor has none. Choose machines with nodeset or requirements.")
-    if not yaml_values.flag("preemptible", job.preemptible, default=True):
+    if not job.preemptible:
         context.warn("'preemptible: false' is ignored: only the pool's own policy can rule out preemption.")
     if job.category and settings.max_running:
         context.warn(
@@ -109,36 +116,10 @@ def warn_of_unsupported(context: Context, job: GenericWorkflowJob, settings: Lab
         )
 
 
-def _accounting_name(setting: str, own: object, fallback: str) -> str:
-    """Return the job's accounting group or user, or else that of the settings."""
-    name = yaml_values.text(setting, own) or fallback
+def _one_word(setting: str, name: str) -> str:
     if re.search(r"\s", name):
         yaml_values.refuse(setting, name, "one word")
     return name
-
-
-def _optional_commands(job: GenericWorkflowJob, settings: LabelSettings) -> dict[str, str]:
-    """Return the commands for the fields that are left out when they are not set."""
-    values = {
-        "accounting_group": _accounting_name(
-            "accountingGroup", job.accounting_group, settings.accounting_group
-        ),
-        "accounting_group_user": _accounting_name(
-            "accountingUser", job.accounting_user, settings.accounting_user
-        ),
-        "concurrency_limits": yaml_values.text("concurrencyLimit", job.concurrency_limit),
-        "notify_user": yaml_values.text("mailTo", job.mail_to),
-        "request_cpus": yaml_values.integer("requestCpus", job.request_cpus),
-        "priority": _priority(job),
-    }
-    commands = {key: quoting.literal(str(value).strip()) for key, value in values.items() if value}
-
-    when_to_mail = yaml_values.text("whenToMail", job.when_to_mail)
-    if job.mail_to and not when_to_mail:
-        when_to_mail = "Error"
-    if when_to_mail:
-        commands |= condor_profile.notification_command("whenToMail", when_to_mail)
-    return commands
 
 
 def _attribute_commands(job: GenericWorkflowJob) -> dict[str, str]:
@@ -151,12 +132,44 @@ def field_commands(job: GenericWorkflowJob, settings: LabelSettings) -> dict[str
         "universe": "vanilla",
         "My.bps_job_name": '"$(JOB)"',
         "My.bps_job_label": quoting.attribute(summary_label(job.label)),
-        **_optional_commands(job, settings),
     }
+    optional = {
+        "accounting_group": _one_word("accountingGroup", job.accounting_group or settings.accounting_group),
+        "accounting_group_user": _one_word("accountingUser", job.accounting_user or settings.accounting_user),
+        "concurrency_limits": job.concurrency_limit,
+        "notify_user": job.mail_to,
+        "request_cpus": job.request_cpus,
+        "priority": job.priority,
+    }
+    commands |= {key: quoting.literal(str(value).strip()) for key, value in optional.items() if value}
+    if job.when_to_mail or job.mail_to:
+        commands |= condor_profile.notification_command("whenToMail", job.when_to_mail or "Error")
     for key, value in _attribute_commands(job).items():
         if not policy_overrides.is_about_policy(key):  # user_commands() has those.
             commands[key] = value
     return commands
+
+
+def output_commands(others: Mapping[str, str], overwrite: bool = False) -> dict[str, str]:
+    """Return the commands ``output``, ``error`` and ``log``, whose files ``rundir/output_files.py`` finds.
+
+    Parameters
+    ----------
+    others : `~collections.abc.Mapping` [`str`, `str`]
+        The job's other commands. If they have HTCondor stream standard output
+        or standard error, each gets a file, or they would overwrite each other.
+    overwrite : `bool`, optional
+        Whether all tries write to one file.
+
+    Returns
+    -------
+    commands : `dict` [`str`, `str`]
+        The commands.
+    """
+    job = "$(JOB).$(Cluster)"
+    stem = job if overwrite else f"{job}.{_EARLIER_TRIES}"
+    error_ending = ERROR if streamed_endings(others) else OUTPUT
+    return {"output": stem + OUTPUT, "error": stem + error_ending, "log": f"{job}.log"}
 
 
 def _nodeset(context: Context, settings: LabelSettings) -> str:
@@ -178,6 +191,11 @@ def user_commands(context: Context, job: GenericWorkflowJob, settings: LabelSett
     own_profile = yaml_values.mapping("profile", job.profile).get("condor")
     profile = settings.profile | yaml_values.mapping("profile.condor", own_profile)
     commands |= condor_profile.profile_commands(profile)
+    if commands.get("universe", "").lower() == "scheduler":
+        raise BadInputError(
+            "profile.condor.universe is 'scheduler', where HTCondor cannot limit a job's retries."
+            " To run it on the submit machine, write 'local'."
+        )
 
     nodeset = _nodeset(context, settings)
     if nodeset:
@@ -188,26 +206,17 @@ def user_commands(context: Context, job: GenericWorkflowJob, settings: LabelSett
     return commands
 
 
-def _category(job: GenericWorkflowJob, settings: LabelSettings) -> str | None:
-    """Return a job's DAGMan category. A node can have only one, and ``maxRunning`` needs its own."""
-    if settings.max_running:
-        return names.throttle_name(summary_label(job.label))
-    category = yaml_values.text("category", job.category)
-    return names.file_name(category) if category else None
-
-
-def node_options(job: GenericWorkflowJob, settings: LabelSettings, command_line: CommandLine) -> NodeOptions:
-    """Return what DAGMan, rather than the schedd, does for a job."""
-    pre = command_line.node_script_words("preCmdline", job.pre_cmdline)
-    post = command_line.node_script_words("postCmdline", job.post_cmdline)
+def node_options(job: GenericWorkflowJob, settings: LabelSettings) -> NodeOptions:
+    """Return what DAGMan, rather than the schedd, does for a job, apart from running its scripts."""
+    category = names.file_name(job.category) if job.category else None
+    if settings.max_running:  # A node can have only one category, and this needs its own.
+        category = names.throttle_name(summary_label(job.label))
     options = NodeOptions(
-        pre=f"pre $JOB {pre}" if pre else "",
-        post=f"post $JOB $RETURN {post}" if post else "",
-        priority=_priority(job),
-        category=_category(job, settings),
+        priority=cast(int | None, job.priority),
+        category=category,
         max_running=settings.max_running,
-        abort_on=yaml_values.exit_code("abortOnValue", job.abort_on_value),
-        abort_return=yaml_values.exit_code("abortReturnValue", job.abort_return_value),
+        abort_on=job.abort_on_value,
+        abort_return=job.abort_return_value,
     )
     # The writer knows this one object at a glance, and skips it.
     return NO_OPTIONS if options == NO_OPTIONS else options

@@ -5,73 +5,33 @@ description. Each later job is compared with that first one, and keeps only
 the commands in which it differs. DAGMan applies those through a ``VARS`` line.
 
 `JobTranslator.translate` runs once for each of up to a million jobs, so all
-that it can reuse is worked out once, in `_Kind`.
+that it can reuse is worked out once, in `JobKind`.
 """
 
 from __future__ import annotations
 
-import dataclasses
 import operator
 from collections import Counter
 from typing import Any
 
 from lsst.ctrl.bps import GenericWorkflowFile, GenericWorkflowJob
 
-from ..dag import names, quoting
-from ..dag.model import Description, HTCJob, NodeOptions
+from ..dag import launch_commands, names, quoting
+from ..dag.model import Description, HTCJob
 from ..errors import BadInputError
-from ..memory.ladder import Ladder
 from ..summaries import summary_label
 from . import job_fields, learning, policy_overrides, resource_requests
 from .cluster_requests import ClusterRequests
-from .command import custom_job, job_start, placeholders
+from .command import custom_job, placeholders
 from .command.command_line import CommandLine, commands_to_keep_semicolons
-from .command.file_transfer import Transfers
-from .output_commands import output_commands
+from .command.file_transfer import Files
 from .resource_requests import is_no_request
 from .run_context import Context
 from .settings import condor_profile, yaml_values
 from .settings.config_lookup import Lookup
-from .settings.label_settings import LabelSettings, read_label_settings, tasks_of_cluster
-
-_Files = tuple[list[GenericWorkflowFile], list[GenericWorkflowFile]]
-"""A job's inputs and its outputs."""
+from .settings.label_settings import LabelSettings, tasks_of_cluster
 
 _label_and_shared_fields = operator.attrgetter("label", *job_fields.SHARED_FIELDS)
-
-
-@dataclasses.dataclass(frozen=True, slots=True)
-class _ArgumentValue:
-    """A ``{name}`` in the arguments of a kind's first job."""
-
-    name: str
-    first_value: object
-    macro: str | None
-    """The submit macro that stands for it, if its value is one plain word.
-
-    Another job then has to override only this macro, not the whole command.
-    """
-
-
-@dataclasses.dataclass(frozen=True, slots=True)
-class _Kind:
-    """A submit description, and the job that it was made from."""
-
-    first_job: GenericWorkflowJob
-    first_files: _Files
-    argument_values: list[_ArgumentValue]
-    longest_safe_value: int
-    """A job with a longer name or value gets a command line of its own, whose size is then checked."""
-
-    label: str
-    settings: LabelSettings
-    ladder: Ladder | None
-    user_commands: dict[str, str]
-    """The user's own commands, which no job overrides."""
-
-    start: job_start.Start
-    description: Description
-    options: NodeOptions
 
 
 def _kind_key(job: GenericWorkflowJob, outputs: list[GenericWorkflowFile]) -> object:
@@ -90,63 +50,151 @@ def _kind_key(job: GenericWorkflowJob, outputs: list[GenericWorkflowFile]) -> ob
     )
 
 
-def _argument_values(job: GenericWorkflowJob) -> list[_ArgumentValue]:
-    """Return each ``{name}`` in a job's arguments."""
-    arguments = yaml_values.text("arguments", job.arguments)
-    values = []
-    for index, name in enumerate(placeholders.names_in_braces(arguments)):
-        value = job.cmdvals.get(name)
-        is_plain_word = isinstance(value, str) and quoting.is_plain(value)
-        values.append(_ArgumentValue(name, value, f"bps.value{index}" if is_plain_word else None))
-    return values
+class JobKind:
+    """A submit description with the file ``path``, made by translating the kind's first job in full."""
 
+    def __init__(
+        self,
+        context: Context,
+        settings: LabelSettings,
+        first_job: GenericWorkflowJob,
+        files: Files,
+        path: str,
+    ) -> None:
+        self._context = context
+        self._first_job, self._first_files = first_job, files
+        self.settings = settings
+        self.label = summary_label(first_job.label)
+        job = job_fields.with_fields_read(first_job, settings)
+        job_fields.warn_of_unsupported(context, job, settings)
+        self._options = job_fields.node_options(job, settings)
 
-def _macro_overrides(job: GenericWorkflowJob, files: _Files, kind: _Kind) -> list[tuple[str, str]] | None:
-    """Return the macros that turn the kind's command line into this job's.
+        of_user = self._user_commands = job_fields.user_commands(context, job, settings)
+        policy = resource_requests.retry_policy(context, job, settings, of_user)
+        self.policy = learning.with_learning(context, job, policy, settings, of_user)
+        of_user |= learning.requirements(self.policy, of_user)
 
-    The result is `None` if macros cannot do that, and the job needs a command
-    line of its own.
-    """
-    first_job = kind.first_job
-    if job.arguments != first_job.arguments or job.executable != first_job.executable:
-        return None
-    if files != kind.first_files:
-        return None
-    overrides = []
-    for argument in kind.argument_values:
-        value = job.cmdvals.get(argument.name)
-        # The types are compared because 1, 1.0 and True are equal, but are written differently.
-        if value == argument.first_value and type(value) is type(argument.first_value):
-            continue
-        if argument.macro is None or not isinstance(value, str) or not quoting.is_plain(value):
+        # No job overrides these commands. `CommandLine` writes the user's others.
+        self._fixed = {
+            key: text for key, text in of_user.items() if key not in launch_commands.READ_BY_LAUNCHED
+        }
+
+        # The value of each {name} in the arguments, and a submit macro for each that is one plain word.
+        # Another job then has to override only that macro, and not the whole command.
+        arguments = yaml_values.text("arguments", job.arguments)
+        self._values = {name: job.cmdvals.get(name) for name in placeholders.names_in_braces(arguments)}
+        self._macros = {
+            name: f"bps.value{index}"
+            for index, (name, value) in enumerate(self._values.items())
+            if isinstance(value, str) and quoting.is_plain(value)
+        }
+        self.description = Description(path, self._commands(job, files))
+
+    def _commands(self, job: GenericWorkflowJob, files: Files) -> dict[str, str]:
+        """Return all of the first job's submit commands."""
+        # The macros are defined first, and the command line then refers to them.
+        commands = {macro: str(self._values[name]) for name, macro in self._macros.items()}
+        references = {name: quoting.Macro(f"$({macro})") for name, macro in self._macros.items()}
+        longest_value = max(map(len, commands.values()), default=0)
+
+        command_line = self._command_line(job, files)
+        requests = resource_requests.request_commands(self._context, job, self.settings, self.policy.ladder)
+        has_memory = resource_requests.MEMORY_BASE_COMMAND in requests
+        commands |= job_fields.field_commands(job, self.settings)
+        commands |= job_fields.output_commands(commands | self._fixed, self.settings.overwrite_files)
+        commands |= command_line.submit_commands(job.cmdvals | references)
+
+        # A job with a longer name or value gets a command line of its own, whose size is then checked.
+        # If even the first job may be too large, so may any that has its values.
+        self._longest_safe_value = command_line.longest_safe_value
+        if longest_value > self._longest_safe_value:
+            self._longest_safe_value = 0
+
+        commands |= requests
+        commands["My.bps_job_quanta"] = job_fields.quanta_attribute(job)
+        commands |= policy_overrides.remaining_policy_commands(
+            self._context, self.policy, has_memory, self._fixed
+        )
+        commands = condor_profile.without_replaced(commands, self._fixed) | self._fixed
+        return commands | commands_to_keep_semicolons(commands)
+
+    def _command_line(self, job: GenericWorkflowJob, files: Files) -> CommandLine:
+        return CommandLine(self._context, self.settings, self._user_commands, job, files)
+
+    def translate(self, job: GenericWorkflowJob, files: Files) -> HTCJob:
+        """Translate a job of this kind."""
+        node = names.node_name(job.name)
+        overrides = self._overrides(job, files, node)
+        options = self._options
+        if job.pre_cmdline or job.post_cmdline:
+            options = self._command_line(job, files).with_scripts(options)
+        directory = self.settings.directories.for_tags(job.tags or {})
+        return HTCJob(job.name, self.label, node, self.description, directory, overrides, options, job.tags)
+
+    def _overrides(self, job: GenericWorkflowJob, files: Files, node: str) -> tuple[tuple[str, str], ...]:
+        """Return the macros and commands in which a job differs from its kind."""
+        first_job = self._first_job
+        own_commands: dict[str, str] = {}
+
+        overrides = self._macro_overrides(job, files)
+        if overrides is None or len(node) > self._longest_safe_value:
+            overrides = []
+            own_commands |= self._command_line(job, files).submit_commands(job.cmdvals)
+        if (
+            job.request_memory != first_job.request_memory
+            or job.request_disk != first_job.request_disk
+            or job.request_walltime != first_job.request_walltime
+        ):
+            own_commands |= resource_requests.request_commands(
+                self._context, job, self.settings, self.policy.ladder
+            )
+        if not dict.__eq__(job.quanta_counts, first_job.quanta_counts):  # Counter's own test is slow.
+            own_commands["My.bps_job_quanta"] = job_fields.quanta_attribute(job)
+        if node != job.name:
+            own_commands["My.bps_job_name"] = quoting.attribute(job.name)
+
+        if own_commands:
+            for key, value in condor_profile.without_replaced(own_commands, self._fixed).items():
+                if value != self.description.commands.get(key):
+                    overrides.append((key, value))
+        return tuple(overrides)
+
+    def _macro_overrides(self, job: GenericWorkflowJob, files: Files) -> list[tuple[str, str]] | None:
+        """Return the macros that turn the kind's command line into this job's.
+
+        The result is `None` if macros cannot do that, and the job needs a command
+        line of its own.
+        """
+        first_job = self._first_job
+        if job.arguments != first_job.arguments or job.executable != first_job.executable:
             return None
-        if len(value) > kind.longest_safe_value:
+        if files != self._first_files:
             return None
-        overrides.append((argument.macro, value))
-    return overrides
+        overrides = []
+        for name, first_value in self._values.items():
+            value = job.cmdvals.get(name)
+            # The types are compared because 1, 1.0 and True are equal, but are written differently.
+            if value == first_value and type(value) is type(first_value):
+                continue
+            if name not in self._macros or not isinstance(value, str) or not quoting.is_plain(value):
+                return None
+            if len(value) > self._longest_safe_value:
+                return None
+            overrides.append((self._macros[name], value))
+        return overrides
 
 
 class JobTranslator:
-    """Translates the jobs of one workflow, and counts them.
+    """Translates the jobs of one workflow, and counts them."""
 
-    Parameters
-    ----------
-    context : `Context`
-        The run.
-    submit_directory : `str`
-        Where the submit files go, relative to the run directory.
-    """
-
-    def __init__(self, context: Context, submit_directory: str) -> None:
+    def __init__(self, context: Context) -> None:
         self._context = context
-        self._submit_directory = submit_directory
-        self._kinds: dict[object, _Kind] = {}
         self._settings: dict[tuple[str, str | None, str | None], LabelSettings] = {}
         self._cluster_requests = ClusterRequests(context.config)
         # The last arguments that needed no evaluation. The next job most often has the same.
         self._plain_arguments: str | None = None
         self._files_by_stem: Counter[str] = Counter()
-        self.learners = learning.Learners(submit_directory)
+        self.kinds: dict[object, JobKind] = {}
         self.job_counts: Counter[str] = Counter()
         self.quanta_counts: Counter[str] = Counter()
 
@@ -154,140 +202,41 @@ class JobTranslator:
         """Translate a job of ``owner``, which is the workflow or a group."""
         files = (owner.get_job_inputs(job.name), owner.get_job_outputs(job.name))
         try:
-            return self._translate(job, files)
+            job = self._mended(job, files)
+            translated = self._kind_of(job, files).translate(job, files)
         except BadInputError as error:
             raise BadInputError(f"Job {job.name!r} (label {job.label!r}): {error.message}") from None
+        self.job_counts[translated.label] += 1
+        for label, count in job.quanta_counts.items():
+            self.quanta_counts[label] += count
+        return translated
 
-    def _translate(self, job: GenericWorkflowJob, files: _Files) -> HTCJob:
+    def _mended(self, job: GenericWorkflowJob, files: Files) -> GenericWorkflowJob:
+        """Return the job, or a copy in which is put right what bps has done wrong or left undone."""
         if self._cluster_requests.has_text:
             job = self._cluster_requests.corrected(job)
         if job.label in custom_job.LABELS:
             job = custom_job.without_values(job, [*files[0], *files[1]], self._settings_of(job).lookup)
         if job.pre_cmdline or job.post_cmdline or job.arguments != self._plain_arguments:
             if job_fields.needs_evaluation(job):
-                job = job_fields.with_commands_evaluated(job, self._settings_of(job))
-            else:
-                self._plain_arguments = job.arguments
-        kind = self._kind_of(job, files)
-        node = names.node_name(job.name)
-        overrides = self._overrides(job, files, node, kind)
+                return job_fields.with_commands_evaluated(job, self._settings_of(job))
+            self._plain_arguments = job.arguments
+        return job
 
-        options = kind.options
-        if job.pre_cmdline or job.post_cmdline or options.pre or options.post:
-            filled = job_fields.with_references_filled(job, kind.settings)
-            command_line = self._command_line(job, files, kind.settings, kind.start)
-            options = job_fields.node_options(filled, kind.settings, command_line)
-
-        self.job_counts[kind.label] += 1
-        for label, count in job.quanta_counts.items():
-            self.quanta_counts[label] += count
-        directory = kind.settings.directories.for_tags(job.tags or {})
-        return HTCJob(job.name, kind.label, node, kind.description, directory, overrides, options, job.tags)
-
-    def _overrides(
-        self, job: GenericWorkflowJob, files: _Files, node: str, kind: _Kind
-    ) -> tuple[tuple[str, str], ...]:
-        """Return the macros and commands in which a job differs from its kind."""
-        first_job = kind.first_job
-        own_commands: dict[str, str] = {}
-
-        overrides = _macro_overrides(job, files, kind)
-        if overrides is None or len(node) > kind.longest_safe_value:
-            overrides = []
-            command_line = self._command_line(job, files, kind.settings, kind.start)
-            own_commands |= command_line.submit_commands(job.cmdvals)
-        if (
-            job.request_memory != first_job.request_memory
-            or job.request_disk != first_job.request_disk
-            or job.request_walltime != first_job.request_walltime
-        ):
-            own_commands |= resource_requests.request_commands(self._context, job, kind.settings, kind.ladder)
-        if not dict.__eq__(job.quanta_counts, first_job.quanta_counts):  # Counter's own test is slow.
-            own_commands["My.bps_job_quanta"] = job_fields.quanta_attribute(job)
-        if node != job.name:
-            own_commands["My.bps_job_name"] = quoting.attribute(job.name)
-
-        if own_commands:
-            for key, value in condor_profile.without_replaced(own_commands, kind.user_commands).items():
-                if value != kind.description.commands.get(key):
-                    overrides.append((key, value))
-        return tuple(overrides)
-
-    def _kind_of(self, job: GenericWorkflowJob, files: _Files) -> _Kind:
+    def _kind_of(self, job: GenericWorkflowJob, files: Files) -> JobKind:
         """Return a job's kind, which is made now if this is its first job."""
         _, outputs = files
         key = _kind_key(job, outputs)
         try:
-            kind = self._kinds.get(key)
+            kind = self.kinds.get(key)
         except TypeError:
-            # A field holds a list where one value belongs. _new_kind() will refuse it by name.
+            # A field holds a list where one value belongs. JobKind will refuse it by name.
             key = repr(key)
-            kind = self._kinds.get(key)
+            kind = self.kinds.get(key)
         if kind is None:
-            kind = self._new_kind(job, files)
-            self._kinds[key] = kind
+            path = self._new_submit_path(job.label)
+            kind = self.kinds[key] = JobKind(self._context, self._settings_of(job), job, files, path)
         return kind
-
-    def _new_kind(self, first_job: GenericWorkflowJob, files: _Files) -> _Kind:
-        """Translate a job in full."""
-        context = self._context
-        settings = self._settings_of(first_job)
-        job = job_fields.with_references_filled(first_job, settings)
-        job_fields.warn_of_unsupported(context, job, settings)
-
-        user_commands = job_fields.user_commands(context, job, settings)
-        policy = resource_requests.retry_policy(context, job, settings)
-        policy = policy_overrides.with_user_conditions(policy, user_commands)
-        user_commands = policy_overrides.without_conditions(user_commands)
-        policy = learning.with_learning(context, job, policy, settings, user_commands)
-        user_commands |= learning.requirements(policy, user_commands)
-
-        in_shell = settings.shell_template is not None
-        start = job_start.Start.read(user_commands, context.environment_file, in_shell)
-        for key in start.taken_over:
-            del user_commands[key]
-
-        # The macros are defined first, and the command line then refers to them.
-        commands: dict[str, str] = {}
-        argument_values = _argument_values(job)
-        job_values = dict(job.cmdvals)
-        for argument in argument_values:
-            if argument.macro:
-                commands[argument.macro] = str(argument.first_value)
-                job_values[argument.name] = quoting.Macro(f"$({argument.macro})")
-
-        command_line = self._command_line(job, files, settings, start)
-        requests = resource_requests.request_commands(context, job, settings, policy.ladder)
-        has_memory = resource_requests.MEMORY_BASE_COMMAND in requests
-        commands |= job_fields.field_commands(job, settings)
-        commands |= output_commands(commands | user_commands, settings.overwrite_files)
-        commands |= command_line.submit_commands(job_values)
-        longest_safe_value = command_line.longest_safe_value
-        if any(value.macro and len(str(value.first_value)) > longest_safe_value for value in argument_values):
-            # Even this job may be too large, and so may any that has its values.
-            longest_safe_value = 0
-        commands |= requests
-        commands["My.bps_job_quanta"] = job_fields.quanta_attribute(job)
-        commands |= policy_overrides.remaining_policy_commands(context, policy, has_memory, user_commands)
-        commands = condor_profile.without_replaced(commands, user_commands) | user_commands
-        commands |= commands_to_keep_semicolons(commands)
-
-        description = Description(self._new_submit_path(job.label), commands)
-        self.learners.add(summary_label(job.label), description, policy, settings)
-
-        return _Kind(
-            first_job=first_job,
-            first_files=files,
-            argument_values=argument_values,
-            longest_safe_value=longest_safe_value,
-            label=summary_label(job.label),
-            settings=settings,
-            ladder=policy.ladder,
-            user_commands=user_commands,
-            start=start,
-            description=description,
-            options=job_fields.node_options(job, settings, command_line),
-        )
 
     def _settings_of(self, job: GenericWorkflowJob) -> LabelSettings:
         """Return the settings of a job's label at its site, which are read once."""
@@ -295,15 +244,8 @@ class JobTranslator:
         if key not in self._settings:
             config = self._context.config
             tasks = tasks_of_cluster(config, self._context.workflow, job)
-            self._settings[key] = read_label_settings(Lookup(config, *key, tasks), job.label)
+            self._settings[key] = LabelSettings(Lookup(config, *key, tasks), job.label)
         return self._settings[key]
-
-    def _command_line(
-        self, job: GenericWorkflowJob, files: _Files, settings: LabelSettings, start: job_start.Start
-    ) -> CommandLine:
-        inputs, outputs = files
-        transfers = Transfers(self._context, settings.use_shared, start, inputs, outputs)
-        return CommandLine(self._context, settings, start, job, transfers)
 
     def _new_submit_path(self, label: object) -> str:
         """Return the path of a label's next submit file: ``isr.sub``, then ``isr@2.sub``."""
@@ -313,4 +255,4 @@ class JobTranslator:
         number = self._files_by_stem[stem.lower()]
         if number > 1:
             stem += f"@{number}"
-        return f"{self._submit_directory}/{stem}.sub"
+        return f"{self._context.submit_directory}/{stem}.sub"

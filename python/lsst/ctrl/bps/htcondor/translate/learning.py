@@ -9,26 +9,29 @@ import dataclasses
 import os
 import shlex
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
 
 from lsst.ctrl.bps import BpsConfig, GenericWorkflowJob
 
 from .. import conventions
-from ..conventions import CONTROL_SUFFIX, LEARNING_NODE
 from ..dag import names, quoting
-from ..dag.model import Description, HTCDag, HTCJob, RunPlan
+from ..dag.model import HTCJob
 from ..expressions import all_of
 from ..memory.learned_expressions import slot_requirement, speaks_of_earlier_tries, speaks_of_memory
-from ..memory.learning_plan import LearningLabel
+from ..memory.learning_plan import LearningLabel, LearningPlan
 from ..memory.retry_policy import Learning, RetryPolicy, policy_commands
-from .output_commands import output_commands
 from .policy_overrides import is_about_policy
 from .resource_requests import MEMORY_BASE_COMMAND, is_no_request
 from .run_context import Context
+from .service_nodes import service_job
 from .settings import yaml_values
 from .settings.condor_profile import usual_spelling
 from .settings.config_lookup import Lookup
 from .settings.label_settings import LabelSettings
+
+if TYPE_CHECKING:
+    from .jobs import JobKind
 
 _DEFAULT_INTERVAL = 60
 
@@ -68,7 +71,7 @@ def with_learning(
     """Return a job's policy with as much learning as is asked for and safe, and warn of what is left out."""
     is_asked_for = settings.learn_memory or settings.earlier_runs
     # The few jobs that prepare a batch submission have nothing to learn from.
-    if not is_asked_for or context.workflow.name.endswith(CONTROL_SUFFIX):
+    if not is_asked_for or context.is_control:
         return policy
 
     label = job.label
@@ -89,11 +92,8 @@ def with_learning(
     if policy.ladder is not None:
         limit = policy.ladder.limit
     else:
-        limits = [
-            settings.memory_limit,
-            yaml_values.integer("requestMemoryMax (MiB)", job.request_memory_max),
-        ]
-        limit = min(filter(None, limits), default=yaml_values.LARGEST_INTEGER)
+        limits = filter(None, (settings.memory_limit, job.request_memory_max))
+        limit = min(limits, default=yaml_values.LARGEST_INTEGER)
 
     can_climb = policy.ladder is not None and policy.retries > 0
     may_be_removed = any(
@@ -121,75 +121,57 @@ def requirements(policy: RetryPolicy, user_commands: Mapping[str, str]) -> dict[
     return {"requirements": all_of(user_commands.get("requirements"), slot_requirement())}
 
 
-@dataclasses.dataclass(frozen=True, slots=True)
-class _Learner:
-    """A kind of job that learns."""
-
-    policy: RetryPolicy
-    learning: Learning
-    settings: LabelSettings
-
-
-class Learners:
-    """Collects the kinds of job that learn, and then describes their labels.
-
-    Parameters
-    ----------
-    submit_directory : `str`
-        Where the submit files go, relative to the run directory.
-    """
-
-    def __init__(self, submit_directory: str) -> None:
-        self._submit_directory = submit_directory
-        self._files: dict[str, str] = {}
-        self._by_description: dict[Description, _Learner] = {}
-        self.earlier_runs: dict[str, tuple[str, ...]] = {}
-        """For each label that has any, the runs of ``learnMemoryFrom``."""
-
-    def add(self, label: str, description: Description, policy: RetryPolicy, settings: LabelSettings) -> None:
-        """Take note of a kind of job, and have it include its label's learned request, if it learns."""
-        if policy.learning is None:
-            return
-        # The number keeps labels apart on a file system that does not tell upper case from lower case.
-        name = f"{names.file_name(label)}.{len(self._files) + 1}.learned"
-        description.optional_include = self._files.setdefault(label, f"{self._submit_directory}/{name}")
-        self._by_description[description] = _Learner(policy, policy.learning, settings)
-        if settings.earlier_runs:
-            self.earlier_runs.setdefault(label, settings.earlier_runs)
-
-    def labels(self, dag: HTCDag) -> dict[str, LearningLabel]:
-        """Return what the learning job has to know of each label."""
-        if not self._by_description:
-            return {}
-        jobs: dict[str, list[HTCJob]] = {}
-        for job in dag.all_jobs():
-            if job.description in self._by_description:
-                jobs.setdefault(job.label, []).append(job)
-        return {label: self._describe(label, its_jobs) for label, its_jobs in jobs.items()}
-
-    def _request_of(self, job: HTCJob) -> int:
+def _describe(jobs: list[tuple[HTCJob, JobKind, Learning]], file: str) -> LearningLabel:
+    """Return what the learning job has to know of a label."""
+    requests = {}
+    for job, _, learning in jobs:
         written = (
             dict(job.overrides).get(MEMORY_BASE_COMMAND) or job.description.commands[MEMORY_BASE_COMMAND]
         )
-        return min(int(written), self._by_description[job.description].learning.limit)
+        requests[job.node] = min(int(written), learning.limit)
+    # Each job keeps to its own ladder and limit, whatever is learned. The largest speaks for the label.
+    largest, its_kind, its_learning = max(jobs, key=lambda each: requests[each[0].node])
+    kinds = {kind for _, kind, _ in jobs}
+    return LearningLabel(
+        file=file,
+        is_live=any(kind.settings.learn_memory for kind in kinds),
+        request=requests[largest.node],
+        smaller_requests={node: size for node, size in requests.items() if size < requests[largest.node]},
+        multiplier=its_kind.policy.ladder.multiplier if its_kind.policy.ladder else None,
+        limit=its_learning.limit,
+        retries=max(kind.policy.retries for kind in kinds),
+        may_lower=any(kind.policy.has_trials for kind in kinds),
+    )
 
-    def _describe(self, label: str, jobs: list[HTCJob]) -> LearningLabel:
-        requests = {job.node: self._request_of(job) for job in jobs}
-        largest = max(jobs, key=lambda job: requests[job.node])
-        # Each job keeps to its own ladder and limit, whatever is learned. The largest speaks for the label.
-        learner = self._by_description[largest.description]
-        kinds = [self._by_description[each] for each in {job.description for job in jobs}]
-        ladder = learner.policy.ladder
-        return LearningLabel(
-            file=self._files[label],
-            is_live=any(kind.settings.learn_memory for kind in kinds),
-            request=requests[largest.node],
-            smaller_requests={node: size for node, size in requests.items() if size < requests[largest.node]},
-            multiplier=ladder.multiplier if ladder else None,
-            limit=learner.learning.limit,
-            retries=max(kind.policy.retries for kind in kinds),
-            may_lower=any(kind.learning.may_lower for kind in kinds),
-        )
+
+def plan_learning(context: Context, kinds: Iterable[JobKind]) -> LearningPlan:
+    """Have each kind of job that learns include its label's learned request, and describe those labels."""
+    learners = {kind.description: (kind, kind.policy.learning) for kind in kinds if kind.policy.learning}
+    files: dict[str, str] = {}
+    earlier_runs: dict[str, tuple[str, ...]] = {}
+    for description, (kind, _) in learners.items():
+        # The number keeps labels apart on a file system that does not tell upper case from lower case.
+        path = f"{context.submit_directory}/{names.file_name(kind.label)}.{len(files) + 1}.learned"
+        description.optional_include = files.setdefault(kind.label, path)
+        if kind.settings.earlier_runs:
+            earlier_runs.setdefault(kind.label, kind.settings.earlier_runs)
+
+    by_label: dict[str, list[tuple[HTCJob, JobKind, Learning]]] = {}
+    for job in context.plan.dag.all_jobs() if learners else ():
+        if job.description in learners:
+            by_label.setdefault(job.label, []).append((job, *learners[job.description]))
+    labels = {label: _describe(jobs, files[label]) for label, jobs in by_label.items()}
+    return LearningPlan(read_interval(context.config), labels, earlier_runs)
+
+
+def may_any_label_learn(config: BpsConfig) -> bool:
+    """Say whether ``learnMemory`` is on for any label, while the payload's labels are not yet known."""
+    top_level = yaml_values.mapping("The configuration", config)
+    labels = ["any label"]
+    for section in ("pipetask", "cluster"):
+        labels += yaml_values.mapping(section, top_level.get(section))
+    sites = [None, *yaml_values.mapping("site", top_level.get("site"))]
+    return any(Lookup(config, label, site).flag("learnMemory") for label in labels for site in sites)
 
 
 def read_interval(config: BpsConfig) -> int:
@@ -213,26 +195,18 @@ def learning_script() -> str:
     return "\n".join(lines) + "\n"
 
 
-def add_learning_job(plan: RunPlan, submit_directory: str) -> None:
+def add_learning_job(context: Context) -> None:
     """Add the service node and its script."""
-    top = quoting.Macro(f"$({conventions.TOP_MACRO})")
-    commands = {
-        "universe": "local",
+    top, plan = quoting.Macro(f"$({conventions.TOP_MACRO})"), context.plan
+    program = {
         # A shell runs the script, which then works also in a copy of the run that has lost its file modes.
         "executable": "/bin/sh",
         "arguments": quoting.words([[top, LEARNING_SCRIPT], [top]]),
         "getenv": _GETENV,
         # It has nothing to tidy up, and must not outlive the run if it hangs.
         "remove_kill_sig": "SIGKILL",
-        "should_transfer_files": "NO",
-        **output_commands({}),
-        "My.bps_job_name": quoting.attribute(LEARNING_NODE),
-        "My.bps_job_label": quoting.attribute(LEARNING_NODE),
-        "My.bps_job_quanta": '""',
     }
+    plan.dag.learning_job = service_job(context, conventions.LEARNING_NODE, program, {})
     if plan.config.get("DAGMAN_MAX_JOBS_IDLE") in _FEW_IDLE_JOBS:
-        commands["periodic_remove"] = _GIVE_WAY
-    description = Description(f"{submit_directory}/{LEARNING_NODE}@service.sub", commands)
-    name = LEARNING_NODE
-    plan.dag.learning_job = HTCJob(name, name, name, description, f"jobs/{name}")
+        plan.dag.learning_job.description.commands["periodic_remove"] = _GIVE_WAY
     plan.scripts[LEARNING_SCRIPT] = learning_script()

@@ -7,7 +7,6 @@ warning that says what is lost.
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Mapping
 
 from ..memory.retry_policy import RetryPolicy, policy_commands
@@ -72,25 +71,10 @@ def is_about_policy(key: str) -> bool:
     return command in _COMBINED or command in _EFFECTS
 
 
-def _conditions(command: str, user_commands: Mapping[str, str]) -> tuple[str, ...]:
-    """Return the user's conditions for a command, under all of its spellings."""
-    return tuple(
-        f"({text})" for key, text in user_commands.items() if text and usual_spelling(key) == command
-    )
-
-
-def with_user_conditions(policy: RetryPolicy, user_commands: Mapping[str, str]) -> RetryPolicy:
-    """Return a policy that also releases and removes jobs when the user's commands would."""
-    return dataclasses.replace(
-        policy,
-        release_conditions=policy.release_conditions + _conditions("periodic_release", user_commands),
-        remove_conditions=policy.remove_conditions + _conditions("periodic_remove", user_commands),
-    )
-
-
-def without_conditions(user_commands: Mapping[str, str]) -> dict[str, str]:
-    """Return the user's commands, less those that `with_user_conditions` takes up."""
-    return {key: text for key, text in user_commands.items() if usual_spelling(key) not in _COMBINED}
+def take_conditions(command: str, user_commands: dict[str, str]) -> tuple[str, ...]:
+    """Remove a command from the user's, under all of its spellings, and return its conditions."""
+    texts = [user_commands.pop(key) for key in list(user_commands) if usual_spelling(key) == command]
+    return tuple(f"({text})" for text in texts if text)
 
 
 def _effect(command: str, policy: RetryPolicy, ours: Mapping[str, str]) -> str | None:
@@ -121,7 +105,7 @@ def remaining_policy_commands(
     has_memory : `bool`
         Whether the job has a memory request.
     user_commands : `~collections.abc.Mapping` [`str`, `str`]
-        The result of `without_conditions`.
+        The user's commands, after `take_conditions`.
 
     Returns
     -------

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import re
+from typing import cast
 
 from lsst.ctrl.bps import GenericWorkflowJob
 
@@ -10,6 +10,7 @@ from ..conventions import MEMORY_BASE
 from ..errors import BadInputError
 from ..memory.ladder import Ladder
 from ..memory.retry_policy import RetryPolicy
+from .policy_overrides import take_conditions
 from .run_context import Context
 from .settings import yaml_values
 from .settings.label_settings import LabelSettings
@@ -17,7 +18,6 @@ from .settings.label_settings import LabelSettings
 MEMORY_BASE_COMMAND = f"My.{MEMORY_BASE}"
 """The submit command that holds ``requestMemory``."""
 
-_CLOCK_TIME = re.compile(r"(\d+):([0-5]\d)(?::([0-5]\d))?")
 # The characters of the ways to write zero, such as "0.0", "0e0" and "0:00:00".
 _CHARACTERS_OF_ZERO = "0.:+eE "
 
@@ -27,15 +27,6 @@ def is_no_request(size: object) -> bool:
     if isinstance(size, str):
         return not size.strip(_CHARACTERS_OF_ZERO) or yaml_values.is_unset(size)
     return not size
-
-
-def walltime_seconds(name: str, value: object) -> int | None:
-    """Return a wall time that is given in seconds, as minutes:seconds or as hours:minutes:seconds."""
-    clock = _CLOCK_TIME.fullmatch(value) if isinstance(value, str) else None
-    if clock is None:
-        return yaml_values.integer(f"{name} (seconds)", value)
-    hours, minutes, seconds = map(int, clock.groups() if clock[3] else ("0", clock[1], clock[2]))
-    return hours * 3600 + minutes * 60 + seconds
 
 
 def request_commands(
@@ -58,7 +49,7 @@ def request_commands(
     if disk:
         commands["request_disk"] = f"{disk}M"
 
-    seconds = walltime_seconds("requestWalltime", fill(job.request_walltime, "requestWalltime"))
+    seconds = yaml_values.seconds("requestWalltime", fill(job.request_walltime, "requestWalltime"))
     if seconds:
         # With the name "RequestWalltime", HTCondor would look for a machine that has some.
         commands["My.bps_walltime"] = str(seconds)
@@ -83,8 +74,7 @@ def _memory_limit(context: Context, settings: LabelSettings) -> int:
 
 def _ladder(context: Context, job: GenericWorkflowJob, settings: LabelSettings) -> Ladder | None:
     """Return a job's memory ladder, or `None` if its request never grows."""
-    multiplier = yaml_values.number("memoryMultiplier", job.memory_multiplier)
-    own_limit = yaml_values.integer("requestMemoryMax (MiB)", job.request_memory_max)
+    multiplier, own_limit = job.memory_multiplier, job.request_memory_max
     if multiplier is None or multiplier <= 1 or is_no_request(job.request_memory):
         return None
     limit = _memory_limit(context, settings)
@@ -93,16 +83,16 @@ def _ladder(context: Context, job: GenericWorkflowJob, settings: LabelSettings) 
     return Ladder(multiplier, limit, "memoryLimit")
 
 
-def retry_policy(context: Context, job: GenericWorkflowJob, settings: LabelSettings) -> RetryPolicy:
-    """Return the policy that a job's settings ask for."""
-    final_exits = yaml_values.exit_codes("retryUnlessExit", job.retry_unless_exit)
-    abort_code = yaml_values.exit_code("abortOnValue", job.abort_on_value)
-    if abort_code:
-        # DAGMan sees an exit code only when the job leaves the queue.
-        final_exits += (abort_code,)
+def retry_policy(
+    context: Context, job: GenericWorkflowJob, settings: LabelSettings, user_commands: dict[str, str]
+) -> RetryPolicy:
+    """Return the policy that a job's settings ask for. It takes the conditions out of ``user_commands``."""
+    # DAGMan sees an exit code only when the job leaves the queue.
+    abort_codes = (job.abort_on_value,) if job.abort_on_value else ()
     return RetryPolicy(
-        retries=yaml_values.integer("numberOfRetries", job.number_of_retries) or 0,
-        final_exits=final_exits,
+        retries=job.number_of_retries or 0,
+        final_exits=(*cast(list[int], job.retry_unless_exit), *abort_codes),
         ladder=_ladder(context, job, settings),
-        release_conditions=(settings.release_condition,) if settings.release_condition else (),
+        release_conditions=settings.release_conditions + take_conditions("periodic_release", user_commands),
+        remove_conditions=take_conditions("periodic_remove", user_commands),
     )

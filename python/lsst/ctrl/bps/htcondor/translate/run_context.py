@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-import dataclasses
+import functools
 import logging
+import os
 from collections.abc import Callable
 from typing import Any
 
 from lsst.ctrl.bps import BpsConfig
 
-from ..dag.model import RunPlan
+from .. import conventions
+from ..dag import names
+from ..dag.model import HTCDag, RunPlan
 from .command import start_limits
+from .settings.config_lookup import Lookup
+from .settings.dagman_config import dagman_config
 
 _LOG = logging.getLogger(__name__)
 
@@ -19,43 +24,54 @@ LargestSlot = Callable[[str], int]
 (MiB) that one of their slots has, or 0 if no machine matches."""
 
 
-@dataclasses.dataclass(slots=True)
 class Context:
-    """One workflow on its way to becoming a run."""
+    """One workflow on its way to becoming a run. The arguments are those of `.workflow.plan_run`."""
 
-    config: BpsConfig
-    workflow: Any
-    plan: RunPlan
-    root: str
-    """The run directory, with links resolved."""
+    def __init__(self, config: BpsConfig, workflow: Any, out_prefix: str, largest_slot: LargestSlot) -> None:
+        self.config = config
+        self.workflow = workflow
+        self.largest_slot = functools.cache(largest_slot)
+        self._warned_topics: set[str] = set()
 
-    root_as_given: str
-    """The run directory as bps spells it in the paths of files."""
+        self.root = os.path.realpath(out_prefix)
+        self._root_as_given = os.path.abspath(out_prefix)  # bps spells it so in the paths of files.
 
-    largest_slot: LargestSlot
-    """The one question about the pool, which the caller answers."""
+        self.is_control: bool = workflow.name.endswith(conventions.CONTROL_SUFFIX)
+        """Whether the workflow is the one that prepares the payload of a batch submission."""
 
-    nodeset: str = ""
-    """The nodeset of the glideins that the run provisions."""
+        control_name = names.file_name(workflow.name + conventions.CONTROL_SUFFIX)
+        self.has_control_dag = os.path.exists(f"{self.root}/{control_name}.dag")
+        """Whether it is the payload of a batch submission, whose control DAG has the service jobs."""
 
-    environment_file: bool = False
-    """Whether the launcher gives the shell's variables to the jobs."""
+        self.submit_directory = "submit/ctrl" if self.is_control else "submit"
+        """Where its submit files go. A control workflow shares the run directory with its payload."""
 
-    inherited_size: int = dataclasses.field(default_factory=start_limits.inherited_size)
-    """The bytes that the shell's variables take up."""
+        lookup = Lookup(config)
+        self.plan = RunPlan(
+            HTCDag(names.file_name(workflow.name)),
+            config=dagman_config(lookup, self.warn),
+            values_file=f"{self.submit_directory}/{conventions.VALUES_FILE}",
+            per_job_files=lookup.flag("perJobSubmitFiles"),
+            dot=lookup.flag("saveHTCdot"),
+        )
 
-    warned_topics: set[str] = dataclasses.field(default_factory=set)
+        self.environment_file = lookup.flag("environmentFile", default=True)
+        """Whether the launcher gives the shell's variables to the jobs."""
+
+        self.inherited_size = start_limits.inherited_size()
+        self.nodeset = ""
+        """The nodeset of the glideins that the run provisions."""
 
     def warn(self, message: str, topic: str | None = None) -> None:
         """Log a warning, unless there was one on its topic in this run."""
         topic = topic or message
-        if topic not in self.warned_topics:
-            self.warned_topics.add(topic)
+        if topic not in self._warned_topics:
+            self._warned_topics.add(topic)
             _LOG.warning("%s", message)
 
     def relative_to_run(self, path: str) -> str | None:
         """Return a path relative to the run directory, or `None` if it lies outside."""
-        for root in (self.root, self.root_as_given):
+        for root in (self.root, self._root_as_given):
             if path.startswith(root + "/"):
                 return path.removeprefix(root + "/")
         return None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -12,7 +11,7 @@ import networkx
 from lsst.ctrl.bps import BpsConfig
 
 from .. import conventions
-from ..dag import launch_commands, names
+from ..dag import launch_commands
 from ..dag.directories import check_directory
 from ..dag.model import HTCDag, RunPlan
 from ..errors import BadInputError
@@ -20,13 +19,11 @@ from ..garbage_collection import in_bulk
 from ..memory.learning_plan import LearningPlan
 from ..summaries import pack_counts, summary_label
 from . import graph, learning, service_nodes
-from .command import job_start
 from .jobs import JobTranslator
-from .provisioning import Provisioning, add_provisioning_job, read_provisioning
+from .provisioning import Provisioning
 from .run_context import Context, LargestSlot
-from .settings import condor_profile, yaml_values
+from .settings import condor_profile
 from .settings.config_lookup import Lookup
-from .settings.dagman_config import dagman_config
 from .settings.written_text import restore_written_text
 
 
@@ -59,54 +56,24 @@ def _run_attributes(dag: HTCDag, workflow: Any, translator: JobTranslator) -> di
     return attrs
 
 
-def _has_control_dag(context: Context) -> bool:
-    """Say whether the workflow is the payload of a batch submission, whose control DAG has the services."""
-    control_name = names.file_name(context.workflow.name + conventions.CONTROL_SUFFIX)
-    return os.path.exists(f"{context.root}/{control_name}.dag")
-
-
-def _may_any_label_learn(config: BpsConfig) -> bool:
-    """Say whether ``learnMemory`` is on for any label, while the payload's labels are not yet known."""
-    top_level = yaml_values.mapping("The configuration", config)
-    labels = ["any label"]
-    for section in ("pipetask", "cluster"):
-        labels += yaml_values.mapping(section, top_level.get(section))
-    sites = [None, *yaml_values.mapping("site", top_level.get("site"))]
-    return any(Lookup(config, label, site).flag("learnMemory") for label in labels for site in sites)
-
-
-def _add_learning(context: Context, translator: JobTranslator, submit_directory: str) -> LearningPlan | None:
-    """Add the learning job if the run needs one, and return the plan for any labels that learn."""
-    plan = context.plan
-    interval = learning.read_interval(context.config)
-    labels = translator.learners.labels(plan.dag)
-    if conventions.LAZY_NODE in plan.dag.children:
-        needs_job = _may_any_label_learn(context.config)
+def _add_services(context: Context, learning_plan: LearningPlan, provisioning: Provisioning | None) -> None:
+    """Add the learning job and the provisioning job, if the run needs them and has no control DAG."""
+    dag = context.plan.dag
+    if context.has_control_dag:
+        # The payload of a batch submission replaces the control DAG's configuration file with its own.
+        if provisioning or learning.may_any_label_learn(context.config):
+            service_nodes.keep_from_failing_run(context.plan)
+        return
+    if conventions.LAZY_NODE in dag.children:
+        learns = learning.may_any_label_learn(context.config)
     else:
-        needs_job = any(label.is_live for label in labels.values()) and not _has_control_dag(context)
-    if needs_job:
-        learning.add_learning_job(plan, submit_directory)
-    return LearningPlan(interval, labels, translator.learners.earlier_runs) if labels else None
-
-
-def _add_provisioning(context: Context, provisioning: Provisioning, submit_directory: str) -> None:
-    """Add the provisioning job, unless the run's control DAG has one."""
-    if _has_control_dag(context):
-        return
-    add_provisioning_job(context.plan, provisioning, submit_directory)
-
-    # A site that forbids "getenv = true" forbids it for this job too. The
-    # rest of the profile is meant for jobs that run on the workers.
-    profile = Lookup(context.config, "provisioning").merged("profile", "condor")
-    getenv = condor_profile.profile_commands(profile).get("getenv")
-    service = context.plan.dag.service
-    if service is None:
-        return
-    if context.environment_file and launch_commands.is_true(getenv or "true"):
-        commands = service.description.commands
-        commands |= launch_commands.launched(commands, f"$({conventions.TOP_MACRO})") or {}
-    elif getenv is not None:
-        service.description.commands["getenv"] = getenv
+        learns = any(label.is_live for label in learning_plan.labels.values())
+    if learns:
+        learning.add_learning_job(context)
+    if provisioning:
+        provisioning.add_job(context)
+    if dag.services:
+        service_nodes.keep_from_failing_run(context.plan)
 
 
 @in_bulk()
@@ -142,32 +109,17 @@ def plan_run(
     BadInputError
         Raised if a setting or a job is wrong.
     """
-    root = os.path.realpath(out_prefix)
-    check_directory(root)
+    check_directory(os.path.realpath(out_prefix))
     restore_written_text(config, jobs_are_made=True)
-    lookup = Lookup(config)
-    dag = HTCDag(names.file_name(workflow.name))
-    plan = RunPlan(dag, per_job_files=lookup.flag("perJobSubmitFiles"), dot=lookup.flag("saveHTCdot"))
-    context = Context(
-        config, workflow, plan, root, os.path.abspath(out_prefix), functools.cache(largest_slot)
-    )
-
-    plan.config = dagman_config(lookup, context.warn)
-    context.environment_file = lookup.flag(job_start.SETTING, default=True)
-    if context.environment_file:
-        job_start.add_script(plan)
-    provisioning = None
-    if lookup.flag("provisionResources"):
-        provisioning = read_provisioning(config, context.warn)
+    context = Context(config, workflow, out_prefix, largest_slot)
+    plan, dag, lookup = context.plan, context.plan.dag, Lookup(config)
+    provisioning = Provisioning(config, context.warn) if lookup.flag("provisionResources") else None
+    if provisioning:
         context.nodeset = provisioning.nodeset
-    memory_limit = yaml_values.integer("memoryLimit", lookup.value("memoryLimit"), low=1)
-    if memory_limit:
+    if memory_limit := lookup.count("memoryLimit"):
         config[".bps_defined.memory_limit"] = memory_limit
 
-    # A control workflow shares the directory with the one that it prepares.
-    submit_directory = "submit/ctrl" if workflow.name.endswith(conventions.CONTROL_SUFFIX) else "submit"
-    plan.values_file = f"{submit_directory}/{conventions.VALUES_FILE}"
-    translator = JobTranslator(context, submit_directory)
+    translator = JobTranslator(context)
     graph.add_nodes(dag, workflow, translator)
     dag.final = graph.final_job(workflow, translator)
     if not translator.job_counts:
@@ -178,12 +130,9 @@ def plan_run(
         condor_profile.check_attribute("the run's attributes", name, value)
     for inner in dag.walk():
         inner.attrs = dict(dag.attrs)
-    learning_plan = _add_learning(context, translator, submit_directory)
+    if context.environment_file or plan.values:
+        plan.scripts[conventions.LAUNCHER] = launch_commands.script()
+    learning_plan = learning.plan_learning(context, translator.kinds.values())
     # This comes last, as it adds an attribute that only the top DAG may have.
-    if provisioning is not None:
-        _add_provisioning(context, provisioning, submit_directory)
-    # The payload of a batch submission replaces the control DAG's configuration file with its own.
-    is_beside_services = _has_control_dag(context) and (provisioning or _may_any_label_learn(config))
-    if dag.services or is_beside_services:
-        service_nodes.keep_from_failing_run(plan)
-    return plan, learning_plan
+    _add_services(context, learning_plan, provisioning)
+    return plan, learning_plan if learning_plan.labels else None

@@ -1,7 +1,11 @@
-"""What a job runs: its executable, arguments and environment."""
+"""What a job runs: its executable, arguments and environment.
+
+``dag/launch_commands.py`` explains the launcher, through which most jobs start.
+"""
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import shutil
 from collections.abc import Iterable, Mapping
@@ -10,15 +14,16 @@ from lsst.ctrl.bps import GenericWorkflowJob
 
 from ... import conventions
 from ...conventions import RUN_DIR_MACRO
-from ...dag import launch_commands, names, quoting
+from ...dag import launch_commands, quoting
+from ...dag.model import NodeOptions
 from ...dag.quoting import Macro
 from ...errors import BadInputError
 from ..run_context import Context
 from ..settings import yaml_values
 from ..settings.label_settings import LabelSettings
-from . import job_start, shell_mode, shell_variables, start_limits
-from .file_transfer import Transfers, local_path
-from .placeholders import EARLIER_STARTS, Expander, Piece, Variable
+from . import shell_mode, shell_variables, start_limits
+from .file_transfer import Files, Transfers, local_path
+from .placeholders import Expander, Piece, Variable
 
 _RUN_DIR = Macro(f"$({RUN_DIR_MACRO})")
 _EXECUTABLE_MACRO = "bps.executable"
@@ -51,19 +56,20 @@ class CommandLine:
         self,
         context: Context,
         settings: LabelSettings,
-        start: job_start.Start,
+        user_commands: Mapping[str, str],
         job: GenericWorkflowJob,
-        transfers: Transfers,
+        files: Files,
     ) -> None:
         self._context = context
         self._settings = settings
-        self._start = start
-        self._of_user = start.taken_over
+        self._of_user = user_commands
         self._job = job
-        self._transfers = transfers
-        self._expander = Expander(transfers.location_in_job, settings.lookup.get)
-        self._argument_sizes: list[int] = []
-        self._varying_macros = 0
+        self._transfers = Transfers(context, settings.use_shared, user_commands, files)
+        self._expander = Expander(self._transfers.location_in_job, settings.lookup.get)
+
+        getenv = user_commands.get("getenv")
+        inherits_all = not settings.in_shell if getenv is None else launch_commands.is_true(getenv)
+        self._inherits_from_file = context.environment_file and inherits_all
 
         self.longest_safe_value = 0
         """How long the value of each macro may be, with the job sure to start. `submit_commands` sets it."""
@@ -76,8 +82,7 @@ class CommandLine:
         """
         arguments = self._expander.words(yaml_values.text("arguments", self._job.arguments), job_values)
         variables = self._environment()
-        template = self._settings.shell_template
-        if template is None:
+        if not self._settings.in_shell:
             if variables and not self._settings.htcondor_sets_environment:
                 self._context.warn(
                     "bpsUseHTCEnvironment: false needs bpsMakeCommand: false, so it is ignored."
@@ -86,14 +91,13 @@ class CommandLine:
             path = self._find_program(program, transfer)
         else:
             exports = {} if self._settings.htcondor_sets_environment else variables
-            arguments = [["-c"], [*self._script(template, arguments, exports)]]
+            arguments = [["-c"], [*self._script(arguments, exports)]]
             path, transfer = "/bin/bash", False
             variables = {} if exports else variables
 
         if "transfer_executable" in self._of_user:
-            transfer = (
-                launch_commands.is_true(self._of_user["transfer_executable"]) and self._start.carries_files
-            )
+            is_wanted = launch_commands.is_true(self._of_user["transfer_executable"])
+            transfer = is_wanted and self._transfers.carries_files
         arguments = [] if "arguments" in self._of_user else list(map(shell_variables.in_argument, arguments))
         assignments = {
             name: shell_variables.in_environment(self._context, [f"{name}=", *value])
@@ -101,24 +105,37 @@ class CommandLine:
             if "environment" not in self._of_user
         }
         has_values = _has_variables([*arguments, *assignments.values()])
-        if self._start.from_file or has_values:
-            commands = self._run_by_launcher(path, transfer, arguments, assignments, has_values)
+        if self._inherits_from_file or has_values:
+            commands, first_words = self._run_by_launcher(path, transfer, assignments, has_values)
         else:
-            commands = self._run_directly(path, transfer, arguments)
-        self._check_size(assignments)
+            commands, first_words = self._run_directly(path, transfer)
+        arguments = first_words + arguments
+        commands["arguments"] = self._spell_arguments(arguments)
+        in_shell = self._settings.in_shell
+        self.longest_safe_value = start_limits.check_job(
+            self._job.name, arguments, assignments, 0 if in_shell else self._context.inherited_size, in_shell
+        )
 
         if assignments or "environment" in self._of_user:
             commands["environment"] = self._of_user.get(
                 "environment", self._spell_words(assignments.values())
             )
-        if self._start.from_file:
+        if self._inherits_from_file:
             commands["getenv"] = launch_commands.GETENV
-        elif template is None or "getenv" in self._of_user:
+        elif not in_shell or "getenv" in self._of_user:
             commands["getenv"] = self._of_user.get("getenv", "true")
         # This comes last, because each <FILE:name> above may have added a file.
         return commands | self._transfers.submit_commands()
 
-    def node_script_words(self, setting: str, line: object) -> str:
+    def with_scripts(self, options: NodeOptions) -> NodeOptions:
+        """Return a node's options with the job's ``preCmdline`` and ``postCmdline``."""
+        pre = self._node_script_words("preCmdline", self._job.pre_cmdline)
+        post = self._node_script_words("postCmdline", self._job.post_cmdline)
+        return dataclasses.replace(
+            options, pre=f"pre $JOB {pre}" if pre else "", post=f"post $JOB $RETURN {post}" if post else ""
+        )
+
+    def _node_script_words(self, setting: str, line: object) -> str:
         """Spell ``preCmdline`` or ``postCmdline`` as arguments of the node script."""
         context = self._context
         expander = Expander(self._transfers.location_on_submit_machine, self._settings.lookup.get)
@@ -133,7 +150,6 @@ class CommandLine:
                 shell_variables.in_path(shell_variables.for_launcher(context, piece) for piece in word)
             )
         if _has_variables(arguments):
-            job_start.add_script(context.plan)
             script, values = (
                 f"{context.root}/{name}" for name in (conventions.LAUNCHER, context.plan.values_file)
             )
@@ -149,32 +165,8 @@ class CommandLine:
         start_limits.check_script(setting, spelled, context.inherited_size)
         return " ".join(spelled)
 
-    def _size_of(self, word: Iterable[Piece]) -> int:
-        """Return the bytes of a word. The macro of a ``{name}`` is counted, but not measured."""
-        size = 0
-        for piece in word:
-            if isinstance(piece, str):
-                size += start_limits.size_of(piece)
-            elif isinstance(piece, Variable):
-                size += start_limits.size_of(shell_variables.value_of(piece.name) or "")
-            elif piece == EARLIER_STARTS:
-                size += 1
-            else:
-                self._varying_macros += 1
-                if piece == shell_mode.JOB_NAME:
-                    size += len(names.node_name(self._job.name))
-        return size
-
-    def _check_size(self, assignments: Mapping[str, list[Piece]]) -> None:
-        """Refuse the job if its arguments and its variables are too large to start it with."""
-        in_shell = self._settings.shell_template is not None
-        inherited = 0 if in_shell else self._context.inherited_size
-        variable_sizes = {name: self._size_of(word) for name, word in assignments.items()}
-        spare = start_limits.check_job(self._argument_sizes, variable_sizes, inherited, in_shell)
-        self.longest_safe_value = spare // max(1, self._varying_macros)
-
-    def _run_directly(self, path: str, transfer: bool, arguments: list[list[Piece]]) -> dict[str, str]:
-        """Return the commands with which HTCondor starts the job's own program."""
+    def _run_directly(self, path: str, transfer: bool) -> tuple[dict[str, str], list[list[Piece]]]:
+        """Return the commands and the first arguments with which HTCondor starts the job's own program."""
         first_words: list[list[Piece]] = []
         if "executable" in self._of_user:
             commands = {"executable": self._of_user["executable"]}
@@ -189,18 +181,18 @@ class CommandLine:
             # look for it in the job's scratch directory. $Ff() makes it absolute
             # at the moment when the job is submitted.
             commands = {_EXECUTABLE_MACRO: self._transfers.submit_path(path), "executable": _WHOLE_PATH.text}
-        return commands | {
-            "transfer_executable": str(transfer).lower(),
-            "arguments": self._spell_arguments([*first_words, *arguments]),
-        }
+        return commands | {"transfer_executable": str(transfer).lower()}, first_words
 
     def _run_by_launcher(
-        self, path: str, transfer: bool, arguments: list[list[Piece]], own: Iterable[str], has_values: bool
-    ) -> dict[str, str]:
-        """Return the commands with which HTCondor starts the launcher, which runs the program."""
+        self, path: str, transfer: bool, own: Iterable[str], has_values: bool
+    ) -> tuple[dict[str, str], list[list[Piece]]]:
+        """Return the same for a job whose program the launcher runs."""
         context, transfers = self._context, self._transfers
-        self._start.check_launcher_fits()
-        job_start.add_script(context.plan)
+        if found := launch_commands.obstacle(self._of_user):
+            key, way_out = found
+            raise BadInputError(
+                f"With profile.condor.{key}, the job cannot get your shell's variables in private. {way_out}"
+            )
         commands = {"executable": conventions.LAUNCHER_SHELL[0], "transfer_executable": "false"}
 
         program: list[Piece]
@@ -225,16 +217,14 @@ class CommandLine:
             own = launch_commands.variable_names(self._of_user["environment"])
         first_words = launch_commands.words(
             in_job(conventions.LAUNCHER),
-            in_job(conventions.ENVIRONMENT_FILE) if self._start.from_file else None,
+            in_job(conventions.ENVIRONMENT_FILE) if self._inherits_from_file else None,
             in_job(context.plan.values_file) if has_values else None,
             own,
         )
         words: list[list[Piece]] = [[word] for word in first_words]
-        return commands | {"arguments": self._spell_arguments([*words, program, *arguments])}
+        return commands, [*words, program]
 
-    def _script(
-        self, template: str, arguments: list[list[Piece]], exports: Mapping[str, list[Piece]]
-    ) -> list[str | Macro]:
+    def _script(self, arguments: list[list[Piece]], exports: Mapping[str, list[Piece]]) -> list[str | Macro]:
         """Return the script with which bash runs the program in shell mode."""
         program, transfer = self._program()
         is_plain_path = len(program) == 1 and "/" in str(program[0])
@@ -243,7 +233,9 @@ class CommandLine:
         elif is_plain_path:
             uri = str(program[0])
             program = [local_path(uri) or uri]
-        return shell_mode.job_script(template, self._expander, [program, *arguments], exports)
+        return shell_mode.job_script(
+            self._settings.shell_template, self._expander, [program, *arguments], exports
+        )
 
     def _program(self) -> tuple[list[Piece], bool]:
         """Return the job's program, and whether HTCondor carries it to the worker."""
@@ -251,7 +243,7 @@ class CommandLine:
         if executable is None or not (executable.src_uri or executable.name):
             raise BadInputError("It has no executable. Give it a command to run.")
         program = self._expander.text(str(executable.src_uri or executable.name))
-        if executable.transfer_executable and not self._start.carries_files:
+        if executable.transfer_executable and not self._transfers.carries_files:
             return [self._find_program(program, transfer=True)], False
         return program, executable.transfer_executable
 
@@ -289,8 +281,7 @@ class CommandLine:
         return pieces
 
     def _spell_arguments(self, words: list[list[Piece]]) -> str:
-        """Spell the value of the submit command ``arguments``, and note their sizes."""
-        self._argument_sizes = [self._size_of(word) for word in words]
+        """Spell the value of the submit command ``arguments``, with the user's own at the end."""
         of_user = self._of_user.get("arguments")
         if of_user is None:
             return self._spell_words(words)

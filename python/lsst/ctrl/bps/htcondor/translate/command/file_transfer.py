@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping
 from urllib.parse import unquote, urlsplit
 
 from lsst.ctrl.bps import GenericWorkflowFile
 
 from ...conventions import RUN_DIR_MACRO, TOP_MACRO
-from ...dag import names, quoting
+from ...dag import launch_commands, names, quoting
 from ...errors import BadInputError
 from ..run_context import Context
 from . import shell_variables
-from .job_start import Start
 from .placeholders import variables_in
+
+Files = tuple[list[GenericWorkflowFile], list[GenericWorkflowFile]]
+"""A job's inputs and its outputs."""
 
 _URL = re.compile(r"[A-Za-z][\w+.-]*://")
 # HTCondor's lists of files have no quoting, so an item cannot hold a comma, a
@@ -58,22 +60,19 @@ class Transfers:
     """The files of one job."""
 
     def __init__(
-        self,
-        context: Context,
-        use_shared: bool,
-        start: Start,
-        inputs: Sequence[GenericWorkflowFile],
-        outputs: Sequence[GenericWorkflowFile],
+        self, context: Context, use_shared: bool, user_commands: Mapping[str, str], files: Files
     ) -> None:
+        inputs, outputs = files
         self._context = context
         self._use_shared = use_shared
-        self._start = start
+        self.carries_files = launch_commands.carries_files(user_commands)
+        self._needs_whole_paths = launch_commands.needs_whole_paths(user_commands)
         self._files = {file.name: file for file in (*inputs, *outputs)}
         # From a name in the scratch directory to the location, as a submit file spells it.
         self._inputs: dict[str, str] = {}
         self._outputs: dict[str, str] = {}
         # The inputs that the user's own commands name.
-        self._spelled_inputs = [start.user_commands.get("transfer_input_files", "")]
+        self._spelled_inputs = [user_commands.get("transfer_input_files", "")]
         # From bps's name of a file to its name in the scratch directory.
         self._scratch_names: dict[str, str] = {}
 
@@ -94,7 +93,7 @@ class Transfers:
         relative = self._context.relative_to_run(path)
         if relative is None:
             return quoting.literal(path)
-        if not self._start.needs_whole_paths:
+        if not self._needs_whole_paths:
             return f"$({TOP_MACRO}){quoting.literal(relative)}"
         root = self._context.root
         if not _LIST_ITEM.fullmatch(root) or quoting.inside_word(root) != root:
@@ -126,7 +125,7 @@ class Transfers:
 
     def add_input(self, uri: str) -> str:
         """Have a file carried to the job, and return where the job finds it."""
-        if not self._start.carries_files:
+        if not self.carries_files:
             return self._in_place(uri)
         path = local_path(uri)
         if path is None:
@@ -149,7 +148,7 @@ class Transfers:
         path = local_path(uri)
         if path:
             self._context.plan.directories.add(os.path.dirname(path))
-        if not self._start.carries_files:
+        if not self.carries_files:
             return self._in_place(uri)
         name = _name_for_list(os.path.basename(path or uri))
         location = self.submit_path(path) if path else quoting.literal(uri)
@@ -194,7 +193,7 @@ class Transfers:
 
     def submit_commands(self) -> dict[str, str]:
         """Return the submit commands that move the files."""
-        if not self._start.carries_files:
+        if not self.carries_files:
             return {"should_transfer_files": "NO"}
         inputs = filter(None, [*self._inputs.values(), *self._spelled_inputs])
         commands = {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 import re
 from collections.abc import Callable, Mapping
 
@@ -48,6 +49,15 @@ class Variable:
     name: str
     default: str | None = None
     """The default in ``${NAME:-default}``."""
+
+    def value(self) -> str | None:
+        """Return its value in the submitting shell, or `None` if it is not set.
+
+        Our files are written as UTF-8, with any other bytes kept. The value is
+        decoded in that same way, so the job gets the same bytes in any locale.
+        """
+        value = os.environb.get(self.name.encode())
+        return None if value is None else value.decode("utf-8", errors="surrogateescape")
 
     def __str__(self) -> str:
         if self.default is None:

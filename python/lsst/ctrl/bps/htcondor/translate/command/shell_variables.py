@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable
 
 from ...dag.quoting import Macro
@@ -11,21 +10,11 @@ from ..run_context import Context
 from .placeholders import Piece, Variable
 
 
-def value_of(name: str) -> str | None:
-    """Return a variable's value, or `None` if it is not set.
-
-    Our files are written as UTF-8, with any other bytes kept. The value is
-    decoded in that same way, so the job gets the same bytes in any locale.
-    """
-    value = os.environb.get(name.encode())
-    return None if value is None else value.decode("utf-8", errors="surrogateescape")
-
-
 def _resolved(piece: Piece) -> Piece:
     """Return a variable that has text as it is, and the text that stands for any other."""
     if not isinstance(piece, Variable):
         return piece
-    value = value_of(piece.name)
+    value = piece.value()
     if value is None and piece.default is None:
         raise BadInputError(
             f"It refers to the environment variable {piece.name}, which is not set."
@@ -43,7 +32,7 @@ def in_environment(context: Context, word: Iterable[Piece]) -> list[Piece]:
     """Do as `in_argument` does, but take an unset variable for empty text, as a shell would."""
     pieces = []
     for piece in word:
-        if isinstance(piece, Variable) and piece.default is None and value_of(piece.name) is None:
+        if isinstance(piece, Variable) and piece.default is None and piece.value() is None:
             context.warn(f"The environment variable {piece.name} is not set, so jobs get empty text for it.")
         else:
             pieces.append(piece)
@@ -53,7 +42,7 @@ def in_environment(context: Context, word: Iterable[Piece]) -> list[Piece]:
 def _text(piece: Piece) -> str:
     if isinstance(piece, Macro):
         raise BadInputError("<WMS:attemptNum> is known only in arguments and environment. Remove it.")
-    return piece if isinstance(piece, str) else value_of(piece.name) or ""
+    return piece if isinstance(piece, str) else piece.value() or ""
 
 
 def in_path(word: Iterable[Piece]) -> str:

@@ -8,7 +8,11 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
+from ...dag import names
+from ...dag.quoting import Macro
 from ...errors import BadInputError
+from .placeholders import EARLIER_STARTS, Piece
+from .shell_mode import JOB_NAME
 
 LONGEST_STRING = 128 * 1024 - 1
 """The most bytes in one argument, or in one variable with its name and "="."""
@@ -25,8 +29,13 @@ _OVERHEAD = 9
 _USE_A_FILE = "Put the long text in a file, and give the name of the file instead."
 
 
-def size_of(text: str) -> int:
-    """Return the number of bytes that a program gets for a text."""
+def _size_of(piece: Piece, job_name: str) -> int:
+    """Return the bytes that a program gets for a piece. The macro of a ``{name}`` counts as none."""
+    if isinstance(piece, Macro):
+        if piece == JOB_NAME:
+            return len(names.node_name(job_name))
+        return 1 if piece == EARLIER_STARTS else 0
+    text = piece if isinstance(piece, str) else piece.value() or ""
     return len(text) if text.isascii() else len(text.encode(errors="surrogateescape"))
 
 
@@ -54,15 +63,19 @@ def _too_long(what: str) -> BadInputError:
     )
 
 
-def check_job(arguments: Sequence[int], variables: dict[str, int], inherited: int, in_shell: bool) -> int:
+def check_job(
+    name: str, arguments: list[list[Piece]], variables: dict[str, list[Piece]], inherited: int, in_shell: bool
+) -> int:
     """Refuse a job that cannot be started.
 
     Parameters
     ----------
-    arguments : `~collections.abc.Sequence` [`int`]
-        The size of each argument, in bytes.
-    variables : `dict` [`str`, `int`]
-        The size of each of the job's own variables, with its name and "=".
+    name : `str`
+        The job's name.
+    arguments : `list` [`list`]
+        The pieces of each argument.
+    variables : `dict` [`str`, `list`]
+        The pieces of each of the job's own variables, with its name and "=".
     inherited : `int`
         What `inherited_size` gives, or 0 if the job inherits no variables.
     in_shell : `bool`
@@ -71,25 +84,26 @@ def check_job(arguments: Sequence[int], variables: dict[str, int], inherited: in
     Returns
     -------
     spare : `int`
-        The bytes by which the job's arguments could still grow.
+        The bytes that each macro in them could stand for.
 
     Raises
     ------
     BadInputError
         Raised if one string is too long, or if all of them together are.
     """
-    longest = max(arguments, default=0)
+    words = [*arguments, *variables.values()]
+    sizes = [sum(_size_of(piece, name) for piece in word) for word in words]
+    longest = max(sizes[: len(arguments)], default=0)
     if longest > LONGEST_STRING:
         if in_shell:
             raise _too_long("Its script, which is payloadCommand with the job's command and environment,")
         raise _too_long("One of its arguments")
-    for name, size in variables.items():
+    for variable, size in zip(variables, sizes[len(arguments) :], strict=True):
         if size > LONGEST_STRING:
-            raise _too_long(f"Its environment.{name}")
-    total = _total(
-        "Its arguments and environment", [*arguments, *variables.values()], inherited, _MOST_FOR_A_JOB
-    )
-    return min(LONGEST_STRING - longest, _MOST_FOR_A_JOB - total)
+            raise _too_long(f"Its environment.{variable}")
+    total = _total("Its arguments and environment", sizes, inherited, _MOST_FOR_A_JOB)
+    macros = sum(isinstance(piece, Macro) and piece != EARLIER_STARTS for word in words for piece in word)
+    return min(LONGEST_STRING - longest, _MOST_FOR_A_JOB - total) // max(1, macros)
 
 
 def check_script(setting: str, spelled_words: Sequence[str], inherited: int) -> None:

@@ -292,6 +292,10 @@ class Lookup:
         """Return a setting that is true or false."""
         return yaml_values.flag(key, self.value(key), default)
 
+    def count(self, key: str) -> int | None:
+        """Return a setting that is a whole number above 0, or `None`."""
+        return yaml_values.integer(key, self.value(key), low=1)
+
     def text(self, key: str, is_code: bool = False) -> str:
         """Return a setting that is text."""
         return yaml_values.text(key, self.value(key, is_code))

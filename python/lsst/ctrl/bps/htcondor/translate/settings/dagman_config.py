@@ -42,7 +42,7 @@ def _spell_value(name: str, value: object, warn: Callable[[str], None]) -> str:
     if _is_among(name, _COUNTS):
         return str(yaml_values.integer(setting, value))
     if name == "DAGMAN_DEFAULT_PRIORITY":
-        return str(yaml_values.integer(setting, value, low=-yaml_values.LARGEST_INTEGER))
+        return str(yaml_values.signed_integer(setting, value))
     if not _is_among(name, _TEXTS):
         warn(f"{setting} is not a DAGMan setting that this plugin knows. It is passed on as it is.")
     text = yaml_values.text(setting, value).strip()

@@ -7,12 +7,16 @@ from collections.abc import Mapping
 
 from ...dag import names
 from ...errors import BadInputError
+from . import yaml_values
 
 
 class JobDirectories:
-    """Fills in the template of one label. No tag can lead out of ``jobs``."""
+    """Fills in a label's template, given one template or a map of them. No tag can lead out of ``jobs``."""
 
-    def __init__(self, template: str, label: str) -> None:
+    def __init__(self, written: object, label: str) -> None:
+        if written is not None and not isinstance(written, str):
+            written = yaml_values.mapping("subDirTemplate", written).get(label)
+        template = "{label}" if written is None else yaml_values.text("subDirTemplate", written)
         try:
             # Each part is some plain text, and then a field with its format.
             self._parts = list(string.Formatter().parse(template))
@@ -32,8 +36,7 @@ class JobDirectories:
         except TypeError:  # A tag that is a list cannot be part of a key.
             return self._fill(tags)
         if directory is None:
-            directory = self._fill(tags)
-            self._by_tag_values[values] = directory
+            directory = self._by_tag_values[values] = self._fill(tags)
         return directory
 
     def _format_field(self, field: str, format_spec: str, tags: Mapping[str, object]) -> str:

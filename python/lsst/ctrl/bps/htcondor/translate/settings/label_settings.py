@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 from typing import Any
 
@@ -15,46 +14,6 @@ from . import yaml_values
 from .condor_profile import usual_spelling
 from .config_lookup import Lookup
 from .job_directories import JobDirectories
-
-
-@dataclasses.dataclass(frozen=True, slots=True)
-class LabelSettings:
-    """What the configuration, rather than the job itself, says about a job.
-
-    `read_label_settings` shows which setting each field comes from.
-    """
-
-    lookup: Lookup
-    """For the references that bps leaves in a job's own fields."""
-
-    site: str
-    memory_limit: int | None
-    max_running: int | None
-    learn_memory: bool
-    earlier_runs: tuple[str, ...]
-    machines_pattern: str
-    release_condition: str | None
-    overwrite_files: bool
-    enforce_walltime: bool
-    use_shared: bool
-    nodeset: str
-    accounting_group: str
-    accounting_user: str
-    directories: JobDirectories
-    profile: dict[str, Any]
-    htcondor_sets_environment: bool
-    shell_template: str | None
-    """In shell mode, the script with slots for each job's parts. Otherwise `None`."""
-
-
-def _directory_template(lookup: Lookup, label: str) -> str:
-    """Return ``subDirTemplate``, which is one template or a map of them by label."""
-    template = lookup.raw("subDirTemplate")
-    if template is not None and not isinstance(template, str):
-        template = yaml_values.mapping("subDirTemplate", template).get(label)
-    if template is None:
-        return "{label}"
-    return yaml_values.text("subDirTemplate", template)
 
 
 def _earlier_runs(lookup: Lookup) -> tuple[str, ...]:
@@ -86,27 +45,31 @@ def tasks_of_cluster(config: BpsConfig, workflow: Any, job: GenericWorkflowJob) 
     return sorted(tasks.union(*(other.quanta_counts for other in workflow.get_jobs_by_label(job.label))))
 
 
-def read_label_settings(lookup: Lookup, label: str) -> LabelSettings:
-    """Return a label's settings, or raise `BadInputError` for the one that is wrong."""
-    make_command = lookup.flag("bpsMakeCommand", default=True)
-    release = lookup.text("releaseExpr", is_code=True)
-    return LabelSettings(
-        lookup=lookup,
-        site=yaml_values.text("computeSite", lookup.site),
-        memory_limit=yaml_values.integer("memoryLimit", lookup.value("memoryLimit"), low=1),
-        max_running=yaml_values.integer("maxRunning", lookup.value("maxRunning"), low=1),
-        learn_memory=lookup.flag("learnMemory"),
-        earlier_runs=_earlier_runs(lookup),
-        machines_pattern=lookup.text("executeMachinesPattern", is_code=True) or ".*worker.*",
-        release_condition=expressions.checked(release, "releaseExpr") if release else None,
-        overwrite_files=lookup.flag("overwriteJobFiles"),
-        enforce_walltime=lookup.flag("enforceWalltime"),
-        use_shared=lookup.flag("bpsUseShared"),
-        nodeset=lookup.text("nodeset"),
-        accounting_group=lookup.text("accountingGroup"),
-        accounting_user=lookup.text("accountingUser"),
-        directories=JobDirectories(_directory_template(lookup, label), label),
-        profile=lookup.merged("profile", "condor", spelling=_command_spelling),
-        htcondor_sets_environment=lookup.flag("bpsUseHTCEnvironment", default=make_command),
-        shell_template=None if make_command else shell_mode.read_template(lookup),
-    )
+class LabelSettings:
+    """What the configuration, rather than the job itself, says about a job. A wrong setting is refused."""
+
+    def __init__(self, lookup: Lookup, label: str) -> None:
+        self.lookup = lookup
+        """For the references that bps leaves in a job's own fields."""
+
+        self.site = yaml_values.text("computeSite", lookup.site)
+        self.memory_limit = lookup.count("memoryLimit")
+        self.max_running = lookup.count("maxRunning")
+        self.learn_memory = lookup.flag("learnMemory")
+        self.earlier_runs = _earlier_runs(lookup)
+        self.machines_pattern = lookup.text("executeMachinesPattern", is_code=True) or ".*worker.*"
+        release = lookup.text("releaseExpr", is_code=True)
+        self.release_conditions = (expressions.checked(release, "releaseExpr"),) if release else ()
+        self.overwrite_files = lookup.flag("overwriteJobFiles")
+        self.enforce_walltime = lookup.flag("enforceWalltime")
+        self.use_shared = lookup.flag("bpsUseShared")
+        self.nodeset = lookup.text("nodeset")
+        self.accounting_group = lookup.text("accountingGroup")
+        self.accounting_user = lookup.text("accountingUser")
+        self.directories = JobDirectories(lookup.raw("subDirTemplate"), label)
+        self.profile = lookup.merged("profile", "condor", spelling=_command_spelling)
+
+        self.in_shell = not lookup.flag("bpsMakeCommand", default=True)
+        self.htcondor_sets_environment = lookup.flag("bpsUseHTCEnvironment", default=not self.in_shell)
+        self.shell_template = shell_mode.read_template(lookup) if self.in_shell else ""
+        """In shell mode, the script with slots for each job's parts."""

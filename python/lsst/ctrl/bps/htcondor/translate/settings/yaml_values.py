@@ -20,6 +20,7 @@ LARGEST_INTEGER = 2**31 - 1
 """The largest whole number that all of HTCondor's programs take."""
 
 _NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+_CLOCK_TIME = re.compile(r"(\d+):([0-5]\d)(?::([0-5]\d))?")
 _IDENTIFIER = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _TRUE_WORDS = ("true", "yes", "on", "1")
 _FALSE_WORDS = ("false", "no", "off", "0")
@@ -101,6 +102,20 @@ def comparable(value: object) -> str:
     if _NUMBER.fullmatch(written):
         return str(Decimal(written).normalize())
     return written.lower() if written.lower() in ("true", "false") else written
+
+
+def signed_integer(name: str, value: object) -> int | None:
+    """Return a whole number that may be negative, or `None` if it is unset."""
+    return integer(name, value, low=-LARGEST_INTEGER)
+
+
+def seconds(name: str, value: object) -> int | None:
+    """Return a time that is given in seconds, as minutes:seconds or as hours:minutes:seconds."""
+    clock = _CLOCK_TIME.fullmatch(value) if isinstance(value, str) else None
+    if clock is None:
+        return integer(f"{name} (seconds)", value)
+    hours, minutes, rest = map(int, clock.groups() if clock[3] else ("0", clock[1], clock[2]))
+    return hours * 3600 + minutes * 60 + rest
 
 
 def exit_code(name: str, value: object) -> int | None:
