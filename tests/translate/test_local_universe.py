@@ -41,7 +41,11 @@ def test_retries_end_and_files_are_used_in_place(pool, scenario, tmp_path):
 
 @pytest.mark.parametrize(
     ("fields", "message"),
-    [(LOCAL, "Give the path of 'graph.qg'"), ({"profile": {"condor": {"universe": "scheduler"}}}, "'local'")],
+    [
+        (LOCAL, "Give the path of 'graph.qg'"),
+        ({"profile": {"condor": {"should_transfer_files": False}}}, "Give the path of 'graph.qg'"),
+        ({"profile": {"condor": {"universe": "scheduler"}}}, "'local'"),
+    ],
 )
 def test_what_cannot_work_is_refused(scenario, fields, message):
     scenario.add("job", **fields)

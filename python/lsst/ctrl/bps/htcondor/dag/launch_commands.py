@@ -13,7 +13,7 @@ them from there when the job starts:
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from importlib import resources
 
 from .. import conventions
@@ -51,11 +51,13 @@ _USUAL_SPELLINGS = {
     "my.transferinput": "transfer_input_files",
 }
 _NO_FILE = "/dev/null"
+_YES, _NO = ("true", "t", "yes", "y", "1"), ("false", "f", "no", "n", "0")
 
 
-def is_true(value: str) -> bool:
-    """Say whether the value of a submit command means yes."""
-    return value.lower() in ("true", "t", "yes", "y", "1")
+def is_true(value: str, default: bool = False) -> bool:
+    """Say whether a submit command's value means yes. Text that is neither yes nor no gives ``default``."""
+    word = value.strip().lower()
+    return word in _YES or (default and word not in _NO)
 
 
 def script() -> str:
@@ -63,10 +65,13 @@ def script() -> str:
     return (resources.files("lsst.ctrl.bps.htcondor") / "etc" / "launch.sh").read_text()
 
 
-def carries_files(commands: Mapping[str, str]) -> bool:
-    """Say whether HTCondor carries files to and from a job. Otherwise it uses all of them where they are."""
+def carries_files(commands: Mapping[str, str], default: bool = True) -> bool:
+    """Say whether HTCondor carries files to and from a job. Otherwise it uses all of them where they are.
+
+    ``default`` is for commands that leave it open. The plugin has the files of its own jobs carried.
+    """
     is_local = commands.get("universe", "").lower() in ("local", "scheduler")
-    return not is_local and commands.get("should_transfer_files", "").lower() != "no"
+    return not is_local and is_true(commands.get("should_transfer_files", ""), default)
 
 
 def needs_whole_paths(commands: Mapping[str, str]) -> bool:
@@ -86,14 +91,19 @@ def obstacle(commands: Mapping[str, str]) -> tuple[str, str] | None:
     return None
 
 
-def words(script: str, file: str | None, values: str | None, own_variables: Iterable[str]) -> list[str]:
-    """Return the arguments of bash that come before a job's program.
+def words(
+    locate: Callable[[str], str], inherits: bool, values_file: str | None, own: Iterable[str]
+) -> list[str]:
+    """Return the arguments of bash that come before a program.
 
-    The job's own variables come from HTCondor, and the environment file must not replace them.
+    ``locate`` says where the program finds a file of the run. The job's ``own``
+    variables come from HTCondor, and the environment file must not replace them.
     """
     _, *options = conventions.LAUNCHER_SHELL
-    with_values = ["--values", values] if values else []
-    return [*options, script, *with_values, file or _NO_FILE, "=".join(["", *own_variables, ""])]
+    launcher = locate(conventions.LAUNCHER)
+    file = locate(conventions.ENVIRONMENT_FILE) if inherits else _NO_FILE
+    with_values = ["--values", locate(values_file)] if values_file else []
+    return [*options, launcher, *with_values, file, "=".join(["", *own, ""])]
 
 
 def variable_names(environment: str) -> list[str]:
@@ -135,19 +145,22 @@ def launched(commands: Mapping[str, str], up: str) -> dict[str, str] | None:
     program = commands.get("executable", "")
     if obstacle(others) or needs_whole_paths(others) or not program:
         return None
-    files = [up + conventions.LAUNCHER, up + conventions.ENVIRONMENT_FILE]
     inputs = [commands.get("transfer_input_files", "")]
-    if carries_files(commands):
-        inputs += files
-        files = [file.rpartition("/")[2] for file in files]
-        if is_true(commands.get("transfer_executable", "true")):
-            if "," in program:
-                return None
-            inputs.append(program)
-            program = program.removeprefix(up).rpartition("/")[2]
+
+    def locate(name: str) -> str:
+        if not carries_files(commands):
+            return up + name
+        inputs.append(up + name)
+        return name.rpartition("/")[2]
+
+    first = words(locate, True, None, variable_names(commands.get("environment", "")))
+    if carries_files(commands) and is_true(commands.get("transfer_executable", "true")):
+        if "," in program:
+            return None
+        inputs.append(program)
+        program = program.removeprefix(up).rpartition("/")[2]
     if not program.startswith(("/", "$")):
         program = f"./{program}"
-    first = words(files[0], files[1], None, variable_names(commands.get("environment", "")))
     program = program.replace("'", "''").replace('"', '""')
     further = as_further_words(commands.get("arguments", ""))
     return {

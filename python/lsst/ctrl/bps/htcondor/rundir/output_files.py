@@ -14,6 +14,7 @@ import itertools
 import os
 from collections.abc import Mapping, Sequence
 
+from ..dag.launch_commands import carries_files, is_true
 from .dagman.dagfile import Node
 from .events.events import JobKey, cluster_of
 from .events.job_records import Try
@@ -30,9 +31,8 @@ _STREAM_COMMANDS = {
 
 def streamed_endings(commands: Mapping[str, str]) -> set[str]:
     """Return the endings of the files to which HTCondor streams, given a job's submit commands."""
-    is_set = {
-        key.lower(): text.lower() not in ("", "false", "f", "no", "0") for key, text in commands.items()
-    }
+    # An expression or a macro may well be true.
+    is_set = {key.lower(): text and is_true(text, default=True) for key, text in commands.items()}
     return {ending for ending, names in _STREAM_COMMANDS.items() if any(map(is_set.get, names))}
 
 
@@ -44,8 +44,7 @@ def written_in_place(node: Node) -> dict[str, bool]:
     commands = {key.lower(): text.strip().lower() for key, text in read_commands(node.path).items()}
     if not commands:  # Without its submit file, a job is taken to be like all that bps makes.
         return {OUTPUT: False}
-    is_local = commands.get("universe") in ("local", "scheduler")
-    is_carried = commands.get("should_transfer_files") == "yes" and not is_local
+    is_carried = carries_files(commands, default=False)
     streamed = streamed_endings(commands)
     endings = (OUTPUT, ERROR) if commands.get("error", "").endswith(ERROR) else (OUTPUT,)
     return {ending: ending in streamed or not is_carried for ending in endings}

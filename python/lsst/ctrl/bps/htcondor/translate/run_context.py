@@ -69,6 +69,10 @@ class Context:
             self._warned_topics.add(topic)
             _LOG.warning("%s", message)
 
+    def in_run(self, relative_path: str) -> str:
+        """Return the whole path of a file in the run directory."""
+        return f"{self.root}/{relative_path}"
+
     def relative_to_run(self, path: str) -> str | None:
         """Return a path relative to the run directory, or `None` if it lies outside."""
         for root in (self.root, self._root_as_given):

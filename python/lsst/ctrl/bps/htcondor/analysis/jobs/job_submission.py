@@ -9,7 +9,7 @@ import re
 import classad2
 
 from ... import conventions
-from ...dag import quoting, unquoting
+from ...dag import launch_commands, quoting, unquoting
 from ...errors import BadInputError
 from ...rundir.run import Job, Run
 from ...rundir.submitfile import read_job_commands
@@ -96,8 +96,7 @@ class Submission:
 
     def flag(self, name: str, default: bool) -> bool:
         """Return the value of a command that is true or false."""
-        text = self.value(name).lower()
-        return text in ("true", "t", "yes", "1") if text else default
+        return launch_commands.is_true(self.value(name), default)
 
     def arguments(self) -> list[str]:
         """Return the job's arguments."""
@@ -123,9 +122,8 @@ class Submission:
     @property
     def has_scratch_directory(self) -> bool:
         """Whether the job runs in an empty directory on the worker, and not in `directory`."""
-        if self.value("universe").lower() in ("local", "scheduler"):
-            return False
-        return self.value("should_transfer_files").lower() == "yes"
+        commands = {name: self.value(name) for name in ("universe", "should_transfer_files")}
+        return launch_commands.carries_files(commands, default=False)
 
     def inputs(self) -> list[str]:
         """Return the paths or URLs of what HTCondor carries to the job. A final slash means the contents."""

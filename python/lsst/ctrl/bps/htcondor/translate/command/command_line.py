@@ -150,10 +150,8 @@ class CommandLine:
                 shell_variables.in_path(shell_variables.for_launcher(context, piece) for piece in word)
             )
         if _has_variables(arguments):
-            script, values = (
-                f"{context.root}/{name}" for name in (conventions.LAUNCHER, context.plan.values_file)
-            )
-            texts = [conventions.LAUNCHER_SHELL[0], *launch_commands.words(script, None, values, ()), *texts]
+            launcher = launch_commands.words(context.in_run, False, context.plan.values_file, ())
+            texts = [conventions.LAUNCHER_SHELL[0], *launcher, *texts]
 
         spelled = []
         for text in texts:
@@ -207,20 +205,16 @@ class CommandLine:
         else:
             # Spelled from the root, a path follows the run directory when that is moved.
             relative = context.relative_to_run(path)
-            program = [path if relative is None else f"{context.root}/{relative}"]
+            program = [path if relative is None else context.in_run(relative)]
 
         def in_job(name: str) -> str:
             # They are carried even if the file system is shared, as the job may run under another account.
-            return transfers.add_input(f"{context.root}/{name}")
+            return transfers.add_input(context.in_run(name))
 
         if "environment" in self._of_user:
             own = launch_commands.variable_names(self._of_user["environment"])
-        first_words = launch_commands.words(
-            in_job(conventions.LAUNCHER),
-            in_job(conventions.ENVIRONMENT_FILE) if self._inherits_from_file else None,
-            in_job(context.plan.values_file) if has_values else None,
-            own,
-        )
+        values_file = context.plan.values_file if has_values else None
+        first_words = launch_commands.words(in_job, self._inherits_from_file, values_file, own)
         words: list[list[Piece]] = [[word] for word in first_words]
         return commands, [*words, program]
 

@@ -121,7 +121,7 @@ class Transfers:
         link = f"links/{directory}/{_name_for_list(os.path.basename(path))}"
         relative = self._context.relative_to_run(path)
         self._context.plan.links[link] = path if relative is None else f"../../{relative}"
-        return f"{self._context.root}/{link}"
+        return self._context.in_run(link)
 
     def add_input(self, uri: str) -> str:
         """Have a file carried to the job, and return where the job finds it."""
