@@ -12,7 +12,7 @@ from support import Scenario, ads, command, finish, operate, service, until
 import lsst.ctrl.bps
 from lsst.ctrl.bps.cancel import cancel
 from lsst.ctrl.bps.htcondor import BadInputError
-from lsst.ctrl.bps.htcondor.manage.cancel.cancel_condition import read_condition
+from lsst.ctrl.bps.htcondor.manage.cancel.cancel_scope import read_condition
 
 RUN = {"bps_isjob": "True", "bps_run": "x", "bps_campaign": "DR1", "Owner": "me", "JobStatus": 2}
 NODE = RUN | {"DAGManJobId": 1, "RequestMemory": 1}

@@ -5,8 +5,10 @@ from __future__ import annotations
 import dataclasses
 import math
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
+from .. import expressions
 from ..errors import BadInputError, UnreachableError
 from ..pool.schedd import Ad, Schedd, job_id
 from ..pool.session import PATIENCE, Answers, Session
@@ -46,48 +48,59 @@ class FoundRun:
         return cls(layout.root, read_status(layout))
 
 
-def newest_match(schedd: Schedd, constraint: str, since: float | None) -> FoundJob | None:
-    """Return a matching job from the queue or, failing that, from the history back to ``since``."""
-    if queued := schedd.query(constraint, job_ads.RUN_ATTRIBUTES, limit=1):
-        return FoundJob(schedd, queued[0], is_queued=True)
-    if since is None:
-        return None
-    finished = schedd.history(constraint, job_ads.RUN_ATTRIBUTES, since, limit=1)
-    return FoundJob(schedd, finished[0], is_queued=False) if finished else None
+def matches(schedd: Schedd, constraint: str, since: float | None, limit: int = -1) -> Iterator[FoundJob]:
+    """Yield the matching jobs of the queue, and then those of the history back to ``since``, if given.
+
+    The queue comes first, so that a job which ends between the two questions is not missed.
+    """
+    for ad in schedd.query(constraint, job_ads.RUN_ATTRIBUTES, limit):
+        yield FoundJob(schedd, ad, is_queued=True)
+    if since is not None:
+        for ad in schedd.history(constraint, job_ads.RUN_ATTRIBUTES, since, limit):
+            yield FoundJob(schedd, ad, is_queued=False)
 
 
-def ask_for(
-    session: Session, wanted: ids.JobId, everywhere: bool, constraint: str, since: float | None
-) -> Answers[FoundJob | None]:
-    """Ask for a match on each schedd that an id may be on."""
-    if wanted.schedd:
-        schedd = Schedd(session, wanted.schedd)
-        return Answers([(schedd, newest_match(schedd, constraint, since))], {})
-    return session.ask(lambda schedd: newest_match(schedd, constraint, since), everywhere)
-
-
-def only_match(wanted: ids.JobId, answers: Answers[FoundJob | None]) -> FoundJob | None:
-    """Return the job of the one schedd that has a match. Raise if several have, or if one might."""
-    matches = [dataclasses.replace(job, schedd=schedd) for schedd, job in answers.found if job]
-    if len(matches) > 1:
-        listed = ", ".join(match.ad["GlobalJobId"] for match in matches)
-        raise BadInputError(f"The id {wanted.text} matches on several schedds. Give one of: {listed}")
-    if matches:
-        return dataclasses.replace(matches[0], warnings=tuple(answers.missing))
-    if answers.failures:
-        raise UnreachableError("\n".join([f"Cannot tell where {wanted.text} is.", *answers.missing]))
-    return None
+def newest_attempts(schedd: Schedd, constraint: str, since: float | None) -> tuple[list[FoundJob], list[str]]:
+    """Return the newest DAGMan job of each run that `matches`, and warnings that there may be more."""
+    newest: dict[object, FoundJob] = {}
+    for job in matches(schedd, expressions.all_of(constraints.IS_RUN, constraint), since):
+        newest.setdefault((job.ad.get("Iwd"), job.ad.get("bps_run")), job)
+    warnings = []
+    if since is not None and schedd.history_is_capped(since):
+        warnings.append(f"Older runs may be missing: {schedd} stops at HISTORY_HELPER_MAX_HISTORY jobs.")
+    return list(newest.values()), warnings
 
 
 def find_job(
-    session: Session, wanted: ids.JobId, everywhere: bool = False, days: float | None = None
+    session: Session, wanted: ids.JobId, everywhere: bool, days: float = HISTORY_DAYS, constraint: str = ""
 ) -> FoundJob:
-    """Return the job with an id, whether it is queued or finished."""
-    days = max(days or 0, HISTORY_DAYS)
+    """Return the job with an id, from the queue or from ``days`` of history.
+
+    With a ``constraint``, return instead a job that meets it, on a schedd that the id may be on.
+    It is an error if several schedds have a match, or if none has and one did not answer.
+    """
     since = wanted.submitted - 60 if wanted.submitted else time.time() - days * DAY
-    answers = ask_for(session, wanted, everywhere, wanted.constraint, since)
-    if found := only_match(wanted, answers):
-        return found
+
+    def first_match(schedd: Schedd) -> FoundJob | None:
+        return next(matches(schedd, constraint or wanted.constraint, since if days else None, limit=1), None)
+
+    if wanted.schedd:
+        named = Schedd(session, wanted.schedd)
+        answers = Answers([(named, first_match(named))], {})
+    else:
+        answers = session.ask(first_match, everywhere)
+    found = [
+        FoundJob(schedd, job.ad, job.is_queued, tuple(answers.missing))
+        for schedd, job in answers.found
+        if job
+    ]
+    if len(found) > 1:
+        listed = ", ".join(job.ad["GlobalJobId"] for job in found)
+        raise BadInputError(f"The id {wanted.text} matches on several schedds. Give one of: {listed}")
+    if found:
+        return found[0]
+    if answers.failures:
+        raise UnreachableError("\n".join([f"Cannot tell where {wanted.text} is.", *answers.missing]))
     names = ", ".join(schedd.name for schedd, _ in answers.found)
     raise ids.NotFoundError(
         f"No job with id {wanted.text} is in the queue of {names}, or in as much of the last {days:g} days"
@@ -97,10 +110,10 @@ def find_job(
 
 
 def find_bps_job(
-    session: Session, wanted: ids.JobId, everywhere: bool = False, days: float | None = None
+    session: Session, wanted: ids.JobId, everywhere: bool, days: float | None = None
 ) -> FoundJob:
     """Return the job with an id, and refuse one that bps did not submit."""
-    found = find_job(session, wanted, everywhere, days)
+    found = find_job(session, wanted, everywhere, max(days or 0, HISTORY_DAYS))
     if not job_ads.is_bps(found.ad):
         raise BadInputError(f"Job {found.ad['GlobalJobId']} was not submitted by bps. Use condor_q for it.")
     return found

@@ -17,8 +17,7 @@ from ..rundir.info import read_info
 from ..rundir.layout import find_layout
 from ..rundir.many_runs.copies import leave_out_copies
 from ..rundir.many_runs.run_tree import runs_below
-from . import constraints, ids, job_ads, run_lookup
-from .run_lookup import FoundJob
+from . import ids, job_ads, run_lookup
 
 
 class Unreadable(NamedTuple):
@@ -108,24 +107,16 @@ def _keep_campaign(found: FoundRuns, campaign: str) -> None:
 def _ask_for_campaign(schedd: Schedd, campaign: str) -> FoundRuns:
     """Return the runs of a campaign that one schedd knows, from its queue and all of its history."""
     found = FoundRuns()
-    wanted = expressions.all_of(constraints.IS_RUN, f"bps_campaign =?= {expressions.string(campaign)}")
-    # The queue comes first, so that a run which ends between the two questions is not missed.
-    jobs = [FoundJob(schedd, ad, is_queued=True) for ad in schedd.query(wanted, job_ads.RUN_ATTRIBUTES)]
+    wanted = f"bps_campaign =?= {expressions.string(campaign)}"
+    jobs, _ = run_lookup.newest_attempts(schedd, wanted, since=None)  # These count even if the history fails.
     try:
-        finished = schedd.history(wanted, job_ads.RUN_ATTRIBUTES, since=0)
-        jobs += [FoundJob(schedd, ad, is_queued=False) for ad in finished]
-        if schedd.history_is_capped(since=0):
-            found.notes.append(
-                f"Older runs may be missing: {schedd} stops at HISTORY_HELPER_MAX_HISTORY jobs."
-                " To find them all, also give the directory that holds the runs."
-            )
+        jobs, warnings = run_lookup.newest_attempts(schedd, wanted, since=0)
+        found.notes += [
+            f"{each} To find them all, also give the directory that holds the runs." for each in warnings
+        ]
     except PluginError as error:
         found.unreadable.append(Unreadable(campaign, f"Finished runs may be missing. {error.message}"))
-
-    newest_attempts: dict[object, FoundJob] = {}
     for job in jobs:
-        newest_attempts.setdefault((job.ad.get("Iwd"), job.ad.get("bps_run")), job)
-    for job in newest_attempts.values():
         if run := run_lookup.run_of(job):
             found.roots.append(run.root)
             continue

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from lsst.ctrl.bps import WmsStates
@@ -17,28 +18,16 @@ from ..pool.faults import CannotWrite, RefusedForNow
 from ..pool.schedd import Ad, job_id
 from ..pool.session import Session
 from ..pool.submission import submit_dag
-from ..rundir.dagman.dagfile import Kind, read_dag, submit_paths
+from ..rundir.dagman.dagfile import Kind, submit_paths
 from ..rundir.info import Info, write_info
 from ..rundir.layout import Layout, find_layout
 from ..rundir.private_files import hide_records, replace_unreadable_values
+from ..rundir.reader import RunReader
 from ..rundir.states.run_status import read_status
 from ..rundir.submitfile import read_commands
 from ..shell_words import shell_word
 
 _LOG = logging.getLogger(__name__)
-
-
-def _submit_files(top_dag: Path) -> Iterator[Path]:
-    """Yield the submit files of a DAG's jobs, and of the sub-DAGs that have been written."""
-    to_read = [top_dag]
-    seen = {top_dag}
-    while to_read:
-        nodes = read_dag(to_read.pop()).nodes
-        yield from submit_paths(node for node in nodes if node.kind is not Kind.SUBDAG)
-        for path in submit_paths(node for node in nodes if node.kind is Kind.SUBDAG):
-            if path not in seen and path.exists():
-                seen.add(path)
-                to_read.append(path)
 
 
 def _takes_every_variable(submit_file: Path) -> bool:
@@ -51,7 +40,7 @@ def _takes_every_variable(submit_file: Path) -> bool:
     return has_file or commands.get("getenv", "").strip().lower() == "true"
 
 
-def _refuse_getenv(dag: Path, settings: Mapping[str, str]) -> None:
+def _refuse_getenv(root: Path, settings: Mapping[str, str]) -> None:
     """Raise if DAGMan or any job would take the whole environment, which the site forbids.
 
     HTCondor itself would refuse a job only when its turn came, perhaps hours later.
@@ -59,7 +48,11 @@ def _refuse_getenv(dag: Path, settings: Mapping[str, str]) -> None:
     if settings[GETENV_SETTING].strip().lower() == "true":
         culprit = "DAGMan's own job"
     else:
-        path = next(filter(_takes_every_variable, _submit_files(dag)), None)
+        dags = RunReader(root).read().top.walk()
+        files = (
+            submit_paths(node for node in dag.file.nodes if node.kind is not Kind.SUBDAG) for dag in dags
+        )
+        path = next(filter(_takes_every_variable, itertools.chain.from_iterable(files)), None)
         if path is None:
             return
         culprit = str(path)
@@ -89,7 +82,7 @@ def send(session: Session, layout: Layout) -> Info:
     settings = {GETENV_SETTING: "TRUE"} | read_commands(layout.root / conventions.DAGMAN_CONFIG)
     if not session.allows_getenv():
         with session.off_the_clock():
-            _refuse_getenv(layout.dag, settings)
+            _refuse_getenv(layout.root, settings)
 
     hide_records(layout.root)
     replace_unreadable_values(layout.root)

@@ -14,6 +14,7 @@ from typing import Any, Self, TypeVar
 import tenacity
 
 from ..errors import BadInputError, PluginError, UnreachableError
+from ..polling import poll
 from .faults import QueueFull, RefusedForNow, Transient
 from .worker_process import WorkerProcess
 
@@ -107,6 +108,10 @@ class Guard:
     def remaining(self) -> float:
         """Return the seconds left until the deadline."""
         return self._end - time.monotonic()
+
+    def wait_until(self, condition: Callable[[], object], seconds: float, pause: float) -> bool:
+        """Wait for a condition, but leave most of the remaining time for later. Say whether it came true."""
+        return poll(condition, seconds=min(seconds, self.remaining() / 3), pause=pause)
 
     def once(self, daemon: str, call: str, arguments: dict[str, Any], end: float) -> Any:
         """Make a call a single time.

@@ -5,22 +5,17 @@ from __future__ import annotations
 import logging
 from pathlib import Path
 
-from ... import conventions, expressions
-from ...errors import DeniedError, PluginError, UnreachableError
+from ... import expressions
+from ...errors import UnreachableError
 from ...lookup import constraints, ids, job_ads
 from ...pool.schedd import Ad, Schedd, job_id
 from ...pool.session import Answers, Session
-from ...shell_words import shell_word
-from .cancel_condition import Condition, read_condition
-from .cancel_scope import Scope, find_scope
-from .dagman_release import RELEASE_REASON, end_cool_down, has_only_final_job_left, wait_until, wake_dagman
-from .dagman_removal import CANCEL_REASON, hold_until_quiet, remove_dagman_first
-from .final_stage import CANCEL_MARK, FinalStage, find_final_stage
+from .cancel_scope import Condition, Scope, find_scope, read_condition
+from .final_stage import CANCEL_MARK, CANCEL_REASON, deal_with_final_job, denied
 
 _LOG = logging.getLogger(__name__)
 
 _FORCE_REASON = f"{CANCEL_REASON}, by force"
-_SECONDS_TO_SUBMIT_FINAL_JOB = 30.0
 _ONLY_JOBS = "A condition about jobs never selects a run's DAGMan. To cancel a whole run, give only its --id."
 
 
@@ -120,75 +115,6 @@ def list_jobs(
     return listed
 
 
-def _denied(schedd: Schedd, ad: Ad) -> DeniedError:
-    return DeniedError(f"Permission denied by {schedd}: {job_id(ad)} is still queued. Is it yours?")
-
-
-def _submitted_so_far(schedd: Schedd, constraint: str) -> str:
-    """Return the condition that leaves out the jobs which are submitted from now on."""
-    newest = max((ad["ClusterId"] for ad in schedd.query(constraint, ["ClusterId"])), default=0)
-    return f"ClusterId <= {newest}"
-
-
-def _leave_to_end(session: Session, schedd: Schedd, stage: FinalStage) -> PluginError:
-    """Let a run that has come to its final job go on, and note the cancel. Return what to tell the user."""
-    in_run = constraints.in_directory(stage.run.path)
-    if not schedd.edit(in_run, CANCEL_MARK, "true") and (ads := schedd.query(in_run, job_ads.JOB_ATTRIBUTES)):
-        return _denied(schedd, ads[0])
-    dagmans = expressions.all_of(in_run, constraints.IS_DAGMAN)
-    end_cool_down(session, schedd, dagmans)
-    is_paused = expressions.any_of(
-        constraints.IS_DAGMAN, constraints.is_held_by_command(conventions.PAUSE_REASON)
-    )
-    schedd.act(
-        "Release", expressions.all_of(in_run, f"JobStatus == {job_ads.HELD}", is_paused), RELEASE_REASON
-    )
-    return PluginError(
-        f"Only the final job of {stage.run.name} is left. It brings the outputs into the Butler, so the run"
-        f" goes on. To remove that job too, cancel again: bps cancel --id {shell_word(stage.run.path)}"
-    )
-
-
-def _cancel_first_time(session: Session, schedd: Schedd, stage: FinalStage, constraint: str) -> str | None:
-    """Have the final job run. Return a condition for the jobs to remove, or raise if there are none."""
-    if stage.has_begun(schedd):
-        raise _leave_to_end(session, schedd, stage)
-    if not stage.is_to_come:
-        return None
-    if stage.dagman_status != job_ads.RUNNING:
-        if not wake_dagman(session, schedd, stage):
-            return _submitted_so_far(schedd, constraint)
-        if has_only_final_job_left(stage):
-            raise _leave_to_end(session, schedd, stage)
-    hold_until_quiet(session, schedd, stage)
-    # This spares the final job, which DAGMan submits as soon as it is removed.
-    before_final_job = _submitted_so_far(schedd, constraint)
-    if stage.has_begun(schedd):
-        raise _leave_to_end(session, schedd, stage)
-    remove_dagman_first(session, schedd, stage)
-    # The final job needs a glidein, so DAGMan stops the provisioning job when it sees fit.
-    provisions = f"{stage.its_jobs} && DAGNodeName =?= {expressions.string(conventions.PROVISIONING_NODE)}"
-    return expressions.all_of(before_final_job, f"!({provisions})")
-
-
-def _deal_with_final_job(session: Session, schedd: Schedd, ads: list[Ad], constraint: str) -> str | None:
-    """Spare a run's final job in a first cancel only. Return a further condition for the jobs to remove."""
-    with session.off_the_clock():
-        stage = find_final_stage(ads)
-    if stage is None:
-        return None
-    if stage.dagman_status != job_ads.REMOVED and not any(CANCEL_MARK in ad for ad in ads):
-        return _cancel_first_time(session, schedd, stage, constraint)
-    if stage.is_to_come:
-        wait_until(
-            session,
-            lambda: stage.is_queued(schedd) or not schedd.query(stage.its_dagman, ["ClusterId"]),
-            _SECONDS_TO_SUBMIT_FINAL_JOB,
-            0.5,
-        )
-    return None
-
-
 def _remove(session: Session, schedd: Schedd, scope: Scope, condition: Condition) -> bool:
     """Remove the matching jobs, and say whether there were any."""
     constraint = expressions.all_of(scope.constraint, condition.constraint)
@@ -201,7 +127,7 @@ def _remove(session: Session, schedd: Schedd, scope: Scope, condition: Condition
         return False
     is_whole_dag = not condition.is_about_jobs and (not scope.part or any(map(job_ads.is_dagman, ads)))
     if is_whole_dag and not condition.is_forced:
-        constraint = expressions.all_of(constraint, _deal_with_final_job(session, schedd, ads, constraint))
+        constraint = expressions.all_of(constraint, deal_with_final_job(session, schedd, ads, constraint))
 
     schedd.act("Remove", constraint, _FORCE_REASON if condition.is_forced else CANCEL_REASON)
     if condition.is_forced:
@@ -212,7 +138,7 @@ def _remove(session: Session, schedd: Schedd, scope: Scope, condition: Condition
     seen = {job_id(ad) for ad in ads}
     for ad in schedd.query(expressions.all_of(constraint, constraints.IS_ALIVE), job_ads.JOB_ATTRIBUTES):
         if job_id(ad) in seen:
-            raise _denied(schedd, ad)
+            raise denied(schedd, ad)
     if condition.is_about_jobs:  # bps goes on to print the id of the whole run as cancelled.
         _LOG.info("Removed only the jobs that meet the condition: %d.", len(ads))
     return True

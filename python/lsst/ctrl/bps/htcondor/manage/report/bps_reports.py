@@ -59,39 +59,26 @@ def _fit_for_tables(report: WmsRunReport) -> WmsRunReport:
     return report
 
 
-def _count_alike(reasons: Iterable[str]) -> list[tuple[int, str]]:
-    """Return the count of each reason, ids and numbers aside, with one example. The commonest is first."""
-    groups: dict[str, list[str]] = {}
-    for reason, count in Counter(reasons).items():
-        groups.setdefault(without_ids(reason), []).extend([reason] * count)
-    return [(len(group), printable(group[0])) for group in sorted(groups.values(), key=len, reverse=True)]
-
-
 def _hold_reason(run: Run, job: Job) -> str:
     reason = job.hold.reason if job.hold else ""
     obstacle = run.obstacles.get(job.id)
     return f"{reason} It stays held because {run_messages.OBSTACLES[obstacle]}." if obstacle else reason
 
 
-def _add_holds(info: WmsSpecificInfo, run: Run, troubled: list[Job]) -> None:
-    groups = _count_alike(_hold_reason(run, job) for job in troubled if job.state is WmsStates.HELD)
-    for index, (count, reason) in enumerate(groups[:_MOST_REASONS]):
-        context = {f"held_{index}": count, f"hold_reason_{index}": reason}
-        info.add_message(f"{{held_{index}}} held: {{hold_reason_{index}}}", context)
-    if others := sum(count for count, _ in groups[_MOST_REASONS:]):
-        info.add_message("{held_other} held for other reasons", held_other=others)
-
-
-def _add_removals(info: WmsSpecificInfo, troubled: list[Job]) -> None:
-    removals = filter(None, (job.removal for job in troubled))
-    groups = _count_alike(removal.reason for removal in removals if removal.remover is Remover.SITE_POLICY)
-    for index, (count, reason) in enumerate(groups[:_MOST_REASONS]):
-        context = {f"removed_{index}": count, f"removal_reason_{index}": reason}
-        info.add_message(
-            f"{{removed_{index}}} removed by a rule of the site: {{removal_reason_{index}}}", context
-        )
-    if others := sum(count for count, _ in groups[_MOST_REASONS:]):
-        info.add_message("{removed_other} removed by other rules of the site", removed_other=others)
+def _add_reasons(
+    info: WmsSpecificInfo, reasons: Iterable[str], *, keys: tuple[str, str], verb: str, for_others: str
+) -> None:
+    """Add a line for each of the commonest reasons, ids and numbers aside, with its count and an example."""
+    alike: dict[str, list[str]] = {}
+    for reason, count in Counter(reasons).items():
+        alike.setdefault(without_ids(reason), []).extend([reason] * count)
+    groups = sorted(alike.values(), key=len, reverse=True)
+    for index, group in enumerate(groups[:_MOST_REASONS]):
+        count_key, reason_key = (f"{key}_{index}" for key in keys)
+        context = {count_key: len(group), reason_key: printable(group[0])}
+        info.add_message(f"{{{count_key}}} {verb}: {{{reason_key}}}", context)
+    if others := sum(map(len, groups[_MOST_REASONS:])):
+        info.add_message(f"{{{keys[0]}_other}} {for_others}", {f"{keys[0]}_other": others})
 
 
 def _add_warnings(info: WmsSpecificInfo, key: str, sentences: list[str]) -> None:
@@ -111,8 +98,19 @@ def _specific_info(run: Run, troubled: list[Job]) -> WmsSpecificInfo:
         info.add_message(
             "DAGMan itself is held: {dagman_hold}", dagman_hold=printable(run.status.hold.reason)
         )
-    _add_holds(info, run, troubled)
-    _add_removals(info, troubled)
+    holds = [_hold_reason(run, job) for job in troubled if job.state is WmsStates.HELD]
+    _add_reasons(info, holds, keys=("held", "hold_reason"), verb="held", for_others="held for other reasons")
+    _add_reasons(
+        info,
+        [
+            job.removal.reason
+            for job in troubled
+            if job.removal and job.removal.remover is Remover.SITE_POLICY
+        ],
+        keys=("removed", "removal_reason"),
+        verb="removed by a rule of the site",
+        for_others="removed by other rules of the site",
+    )
     failures = [failure for dag in run.top.walk() for failure in dag.submit_failures]
     _add_warnings(info, "submit_error", run_messages.describe_submit_failures(run, failures))
     _add_warnings(info, "dagman_error", run_messages.describe_dagman_failures(run))

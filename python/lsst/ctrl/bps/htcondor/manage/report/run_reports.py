@@ -57,7 +57,7 @@ def _newest_attempt(job: FoundJob) -> FoundJob:
         f"Iwd =?= {expressions.string(str(job_ads.run_directory(job.ad)))}",
         f"bps_run =?= {expressions.string(str(job.ad.get('bps_run', '')))}",
     )
-    return run_lookup.newest_match(job.schedd, same_run, since=job.ad.get("QDate", 0) - 60) or job
+    return next(run_lookup.matches(job.schedd, same_run, since=job.ad.get("QDate", 0) - 60, limit=1), job)
 
 
 def _resolve(
@@ -138,19 +138,9 @@ class _Listing:
 
 
 def _list_runs(schedd: Schedd, constraint: str, since: float | None) -> _Listing:
-    jobs = [FoundJob(schedd, ad, is_queued=True) for ad in schedd.query(constraint, job_ads.RUN_ATTRIBUTES)]
-    warnings = []
-    if since is not None:
-        finished = schedd.history(constraint, job_ads.RUN_ATTRIBUTES, since)
-        jobs += [FoundJob(schedd, ad, is_queued=False) for ad in finished]
-        if schedd.history_is_capped(since):
-            warnings.append(f"Older runs may be missing: {schedd} stops at HISTORY_HELPER_MAX_HISTORY jobs.")
-
-    newest: dict[object, FoundJob] = {}
-    for job in jobs:
-        newest.setdefault((job.ad.get("Iwd"), job.ad.get("bps_run")), job)
+    jobs, warnings = run_lookup.newest_attempts(schedd, constraint, since)
     to_read, others = [], []
-    for job in newest.values():
+    for job in jobs:
         # The counts of a run that succeeded need no reading.
         run = None if job_ads.state_of(job.ad) is WmsStates.SUCCEEDED else _run_of(job)
         if run:
@@ -165,7 +155,7 @@ def summary_report(
 ) -> tuple[list[WmsRunReport], list[str]]:
     """Return a report for the newest attempt of each run, and warnings."""
     wanted = expressions.checked(pass_thru, "--pass-thru") if pass_thru and pass_thru.strip() else None
-    constraint = expressions.all_of(constraints.IS_RUN, constraints.of_user(user), wanted)
+    constraint = expressions.all_of(constraints.of_user(user), wanted)
     since = time.time() - days * run_lookup.DAY if days else None
     with Session() as session:
         answers = session.ask(lambda schedd: _list_runs(schedd, constraint, since), everywhere)
