@@ -15,7 +15,7 @@ from support import DATA, PROBE, Scenario, command, environment_with, finish, op
 
 from lsst.ctrl.bps import GenericWorkflowExec, GenericWorkflowFile
 from lsst.ctrl.bps.htcondor import analysis, conventions
-from lsst.ctrl.bps.htcondor.analysis.output import job_output
+from lsst.ctrl.bps.htcondor.cli.show.follower import Follower
 from lsst.ctrl.bps.htcondor.pool.environment import is_selected
 from lsst.ctrl.bps.htcondor.sandbox.pipeline import find_script
 
@@ -306,14 +306,16 @@ def test_follow_does_not_pass_an_earlier_try_off_as_a_later_one(tmp_path):
     story = made.job("isr_0", "first try\n").start().fail_and_requeue()
     (made.path / "submit/isr.sub").write_text("should_transfer_files = YES\n")
     run = analysis.open_run(made.write(None))
-    items = job_output.Follower(run, run.jobs[0]).follow()
-    assert [next(items), next(items)] == [job_output.TryBegins(1, "node1"), b"first try\n"]
-    assert isinstance(next(items), job_output.Waiting)
+    items = Follower(run, run.jobs[0]).follow()
+    assert [next(items), next(items)] == ["Try 1, on node1:", b"first try\n"]
+    assert next(items) == "Waiting for the job, which is PENDING."
     story.start().hold(34, 102, "Over the limit.").remove()
     made.write(1)
-    *notices, over = items
-    assert notices == [job_output.TryBegins(2, "node1"), job_output.RestIsLost(2)]
-    assert over.job.state.name == "FAILED"
+    assert list(items) == [
+        "Try 2, on node1:",
+        "Any further output of try 2 is lost: no file has it.",
+        "The job is FAILED.",
+    ]
 
 
 def test_a_tail_that_hangs_is_given_up(tmp_path, monkeypatch):

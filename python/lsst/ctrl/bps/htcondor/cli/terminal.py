@@ -19,6 +19,11 @@ def plain(text: object, style: str = "") -> Text:
     return Text(printable(str(text)), style)
 
 
+def warning_lines(notes: Iterable[str]) -> list[Text]:
+    """Return notes as lines that stand out."""
+    return [plain(f"! {note}", "yellow") for note in notes]
+
+
 def print_notes(notes: Iterable[str]) -> None:
     """Print each note as a line on standard error, apart from output that may go into a file or a program."""
     for note in notes:

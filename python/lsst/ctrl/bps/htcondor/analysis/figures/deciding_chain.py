@@ -22,7 +22,7 @@ from .label_usage import lacks_log
 
 
 @dataclasses.dataclass(slots=True)
-class Step:
+class TimedNode:
     """A node, and what it did under one DAGMan."""
 
     job: Job
@@ -52,24 +52,24 @@ def records_of(job: Job) -> list[JobRecord]:
     return [found[key] for key in sorted(found) if key[0]]
 
 
-def _lateness(step: Step) -> tuple[float, float, float]:
-    """Return a key by which the step that finished last is the greatest."""
-    last = step.records[-1]
-    return step.finish, end_of(last), last.submitted
+def _lateness(timed: TimedNode) -> tuple[float, float, float]:
+    """Return a key by which the node that finished last is the greatest."""
+    last = timed.records[-1]
+    return timed.finish, end_of(last), last.submitted
 
 
-def _latest(steps: Iterable[Step | None]) -> Step | None:
-    """Return the step that finished last. Of equals it is the last, as DAGMan serves them in order."""
-    return max(reversed([step for step in steps if step]), key=_lateness, default=None)
+def _latest(nodes: Iterable[TimedNode | None]) -> TimedNode | None:
+    """Return the node that finished last. Of equals it is the last, as DAGMan serves them in order."""
+    return max(reversed([each for each in nodes if each]), key=_lateness, default=None)
 
 
-class ChainFinder:
-    """Finds the chains of one DAG, which has one for each time that it ran."""
+class DagHistory:
+    """The nodes of one DAG in all attempts. It has a chain for each time that it ran."""
 
     def __init__(self, dag: Dag) -> None:
         self.dag = dag
         jobs = [job for job in dag.jobs if job.node.kind is not Kind.SERVICE]
-        self._histories = [(job, records) for job in jobs if (records := records_of(job))]
+        self.submitted = [(job, records) for job in jobs if (records := records_of(job))]
         payload = (job for job in jobs if not job.tries and job.node.kind is Kind.PAYLOAD)
         self.without_log = {job.node.node for job in payload if lacks_log(job)}
 
@@ -78,69 +78,59 @@ class ChainFinder:
         """The DAG's edges. It raises `OSError` if the file cannot be read."""
         return Parents(self.dag.file)
 
-    def steps(self, start: float, end: float, is_live: bool) -> dict[str, Step]:
-        """Return the nodes whose jobs were submitted in a stretch of time."""
-        steps = {}
-        with_post = self.dag.file.with_post
-        for job, all_records in self._histories:
-            records = [record for record in all_records if start <= record.submitted <= end]
-            if not records:
-                continue
-            last = records[-1]
-            awaits_post = is_live and not last.post_ended and job.node.node in with_post
-            finish = math.inf if awaits_post else max(end_of(last), last.post_ended)
-            steps[job.node.node] = Step(job, records, finish)
-        return steps
 
-    def chain(self, start: float, end: float, is_live: bool) -> list[Step]:
-        """Return the chain, first node first, of the DAGMan that ran in a stretch of time."""
-        return _Search(self, self.steps(start, end, is_live)).chain(is_live)
+class ChainSearch:
+    """The search for the chain of the DAGMan that ran in a stretch of time."""
 
-
-class _Search:
-    """One search for a chain."""
-
-    def __init__(self, finder: ChainFinder, steps: dict[str, Step]) -> None:
-        self._finder = finder
-        self._steps = steps
-        self._latest_of_family: dict[int, Step | None] = {}
+    def __init__(self, history: DagHistory, start: float, end: float, is_live: bool) -> None:
+        self._history = history
+        self._is_live = is_live
+        self._latest_of_family: dict[int, TimedNode | None] = {}
         self._passed: set[str] = set()
+        self._nodes: dict[str, TimedNode] = {}
+        with_post = history.dag.file.with_post
+        for job, all_records in history.submitted:
+            if records := [record for record in all_records if start <= record.submitted <= end]:
+                last = records[-1]
+                awaits_post = is_live and not last.post_ended and job.node.node in with_post
+                finish = math.inf if awaits_post else max(end_of(last), last.post_ended)
+                self._nodes[job.node.node] = TimedNode(job, records, finish)
 
-    def _latest_parent(self, node: str) -> Step | None:
-        parents = self._finder.parents
+    def _latest_parent(self, node: str) -> TimedNode | None:
+        parents = self._history.parents
         indexes = parents.families_of.get(node, ())
         for index in indexes:
             if index not in self._latest_of_family:
-                self._latest_of_family[index] = _latest(map(self._steps.get, parents.families[index]))
+                self._latest_of_family[index] = _latest(map(self._nodes.get, parents.families[index]))
         return _latest(self._latest_of_family[index] for index in indexes)
 
-    def _awaited_at_gate(self, group: str) -> list[Step]:
+    def _awaited_at_gate(self, group: str) -> list[TimedNode]:
         """Return what a group waited for at its gate: its ready node, or the failure that pruned that."""
         found = []
         to_visit = [READY_PREFIX + group]
         while to_visit:
             node = to_visit.pop()
-            if node in self._steps:
-                found.append(self._steps[node])
+            if node in self._nodes:
+                found.append(self._nodes[node])
             elif node not in self._passed:
                 self._passed.add(node)
-                to_visit += self._finder.parents.of(node)
+                to_visit += self._history.parents.of(node)
         return found
 
-    def _before(self, step: Step) -> Step | None:
-        node = step.job.node
+    def _before(self, timed: TimedNode) -> TimedNode | None:
+        node = timed.job.node
         if node.kind is Kind.FINAL:
-            step.follows_lost_events = bool(self._finder.without_log)
-            return _latest(other for other in self._steps.values() if other is not step)
-        if self._finder.without_log:
-            parents = self._finder.parents.of(node.node)
-            step.follows_lost_events = not self._finder.without_log.isdisjoint(parents)
+            timed.follows_lost_events = bool(self._history.without_log)
+            return _latest(other for other in self._nodes.values() if other is not timed)
+        if self._history.without_log:
+            parents = self._history.parents.of(node.node)
+            timed.follows_lost_events = not self._history.without_log.isdisjoint(parents)
         at_gate = self._awaited_at_gate(node.node) if node.kind is Kind.SUBDAG else []
         return _latest([self._latest_parent(node.node), *at_gate])
 
-    def _longest_ready(self) -> Step | None:
+    def _longest_ready(self) -> TimedNode | None:
         """Return the node that has waited longest for DAGMan to submit it."""
-        jobs = self._finder.dag.jobs
+        jobs = self._history.dag.jobs
         closed_gates = {
             job.node.node.removeprefix(READY_PREFIX)
             for job in jobs
@@ -154,16 +144,16 @@ class _Search:
             return parent.finish if parent else 0.0
 
         longest = min(reversed(ready), key=ready_since, default=None)
-        return Step(longest, [], math.inf) if longest else None
+        return TimedNode(longest, [], math.inf) if longest else None
 
-    def chain(self, is_live: bool) -> list[Step]:
+    def chain(self) -> list[TimedNode]:
         """Return the chain, first node first."""
-        step = next((step for step in self._steps.values() if step.job.node.kind is Kind.FINAL), None)
-        if step is None and is_live:
-            step = self._longest_ready()
-        step = step or _latest(self._steps.values())
-        chain: dict[str, Step] = {}
-        while step and step.job.node.node not in chain:  # A file that was edited may have a cycle.
-            chain[step.job.node.node] = step
-            step = self._before(step)
+        timed = next((each for each in self._nodes.values() if each.job.node.kind is Kind.FINAL), None)
+        if timed is None and self._is_live:
+            timed = self._longest_ready()
+        timed = timed or _latest(self._nodes.values())
+        chain: dict[str, TimedNode] = {}
+        while timed and timed.job.node.node not in chain:  # A file that was edited may have a cycle.
+            chain[timed.job.node.node] = timed
+            timed = self._before(timed)
         return list(reversed(chain.values()))

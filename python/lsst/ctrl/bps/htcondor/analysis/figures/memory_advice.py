@@ -164,11 +164,6 @@ def _highest_peak(jobs: list[Job], jobs_in_a_run: int) -> Advice | TooLittleData
     )
 
 
-def _ladder_of(jobs: list[Job]) -> Ladder:
-    """Return a label's ladder. Of several runs, the last that was given counts."""
-    return Ladder.from_commands(read_commands(jobs[-1].node.path)) or _ASSUMED_LADDER
-
-
 def _bare_need(trusted: TrustedJob) -> int:
     """Return a job's peak with no headroom or, if only its kill is known, what should be enough for it."""
     last = trusted.observations[-1]
@@ -196,10 +191,47 @@ def _saving_on_ladder(trusted: list[TrustedJob], request: int, ladder: Ladder) -
     return round(saving / 1024 / 3600, 4)
 
 
-def _advice_with_ladder(
-    request: int, basis: Basis, evidence: int, trusted: list[TrustedJob], unmeasured: int, ladder: Ladder
-) -> Advice:
-    """Return the advice of a request that may be too small for some of the jobs."""
+def _percentile(trusted: list[TrustedJob], percent: float) -> tuple[int, Basis, int]:
+    """Return the request that is enough for a share of the jobs, with its basis and its evidence."""
+    needs = sorted(map(_bare_need, trusted))
+    rank = math.ceil(round(percent * len(needs) / 100, 6))  # 99.9 % of 1,000 must not come to 999.0000001.
+    need = needs[max(rank, 1) - 1]
+    return _rounded(need), Basis.PERCENTILE, need
+
+
+def _least_waste(
+    jobs_by_run: list[list[Job]], trusted: list[TrustedJob], ladder: Ladder
+) -> tuple[int, Basis, int]:
+    """Return the request that the model would make, with its basis and its evidence."""
+    evidence = evidence_for_next_run(jobs_by_run)
+    highest = max(observation.memory for observation in evidence.observations)
+    given = statistics.median_high(each.job.tries[0].memory or highest for each in trusted)
+    settings = (given, ladder.multiplier, ladder.limit)
+    learned = earlier_runs.model_after(evidence, *settings)
+    if learned.has_enough_data:
+        request, basis = learned.request(), Basis.LEAST_WASTE
+    else:
+        request, basis = earlier_runs.request_from_few_jobs(evidence, *settings), Basis.FEW_JOBS
+    return ladder.first_request(_rounded(request)), basis, highest
+
+
+def _advise_label(jobs_by_run: list[list[Job]], method: Method) -> Advice | TooLittleData:
+    jobs = [job for in_run in jobs_by_run for job in in_run]
+    jobs_in_a_run = max(map(len, jobs_by_run))
+    if not method.least_waste and not method.percentile:
+        return _highest_peak(jobs, jobs_in_a_run)
+
+    # The other methods give a request that may be too small for some jobs, which then climb the ladder.
+    trusted, unmeasured = trusted_jobs(jobs)
+    needed = min(model.ENOUGH_JOBS if method.least_waste else ENOUGH_JOBS, jobs_in_a_run)
+    if len(trusted) < needed:
+        return TooLittleData(len(jobs), len(trusted), needed)
+    # Of several runs, the ladder of the last that was given counts.
+    ladder = Ladder.from_commands(read_commands(jobs[-1].node.path)) or _ASSUMED_LADDER
+    if method.percentile:
+        request, basis, evidence = _percentile(trusted, method.percentile)
+    else:
+        request, basis, evidence = _least_waste(jobs_by_run, trusted, ladder)
     killed = [each for each in trusted if each.observations[-1].killed]
     never_enough = sum(_need(each.job.tries).basis is Basis.NEVER_ENOUGH for each in killed)
     return Advice(
@@ -212,48 +244,6 @@ def _advice_with_ladder(
         too_large=sum(_bare_need(each) > request for each in trusted),
         unmeasured=unmeasured,
     )
-
-
-def _percentile(jobs: list[Job], jobs_in_a_run: int, percent: float) -> Advice | TooLittleData:
-    trusted, unmeasured = trusted_jobs(jobs)
-    needed = min(ENOUGH_JOBS, jobs_in_a_run)
-    if len(trusted) < needed:
-        return TooLittleData(len(jobs), len(trusted), needed)
-    needs = sorted(map(_bare_need, trusted))
-    rank = math.ceil(round(percent * len(needs) / 100, 6))  # 99.9 % of 1,000 must not come to 999.0000001.
-    need = needs[max(rank, 1) - 1]
-    return _advice_with_ladder(_rounded(need), Basis.PERCENTILE, need, trusted, unmeasured, _ladder_of(jobs))
-
-
-def _least_waste(jobs_by_run: list[list[Job]]) -> Advice | TooLittleData:
-    jobs = [job for in_run in jobs_by_run for job in in_run]
-    trusted, unmeasured = trusted_jobs(jobs)
-    needed = min(model.ENOUGH_JOBS, max(map(len, jobs_by_run)))
-    if len(trusted) < needed:
-        return TooLittleData(len(jobs), len(trusted), needed)
-
-    ladder = _ladder_of(jobs)
-    evidence = evidence_for_next_run(jobs_by_run)
-    highest = max(observation.memory for observation in evidence.observations)
-    given = statistics.median_high(each.job.tries[0].memory or highest for each in trusted)
-    settings = (given, ladder.multiplier, ladder.limit)
-    learned = earlier_runs.model_after(evidence, *settings)
-    if learned.has_enough_data:
-        request, basis = learned.request(), Basis.LEAST_WASTE
-    else:
-        request, basis = earlier_runs.request_from_few_jobs(evidence, *settings), Basis.FEW_JOBS
-    request = ladder.first_request(_rounded(request))
-    return _advice_with_ladder(request, basis, highest, trusted, unmeasured, ladder)
-
-
-def _advise_label(jobs_by_run: list[list[Job]], method: Method) -> Advice | TooLittleData:
-    if method.least_waste:
-        return _least_waste(jobs_by_run)
-    jobs = [job for in_run in jobs_by_run for job in in_run]
-    jobs_in_a_run = max(map(len, jobs_by_run))
-    if method.percentile:
-        return _percentile(jobs, jobs_in_a_run, method.percentile)
-    return _highest_peak(jobs, jobs_in_a_run)
 
 
 @in_bulk()

@@ -7,7 +7,6 @@ not have mattered. It counts only while it kept a job of the deciding chain wait
 from __future__ import annotations
 
 import bisect
-import dataclasses
 import functools
 import itertools
 import math
@@ -16,28 +15,11 @@ from collections.abc import Collection
 
 from ...dag.names import throttle_name
 from ...files import open_text
-from ...rundir.dagman.dagman_cycles import Cycles, Limit, Spell
+from ...rundir.dagman.dagman_cycles import Cycles, Limit, Throttle
 from ...rundir.run import Dag, Job
 from .deciding_chain import end_of, records_of
 
 ON_SUBMITTING = (Limit.PER_INTERVAL, Limit.DELAY, Limit.IDLE, Limit.SUBMITTED, Limit.MAX_RUNNING)
-
-# A limit is named if it cost both this many seconds and this share of the run.
-_LEAST_SECONDS = 5
-_LEAST_SHARE = 0.05
-
-
-@dataclasses.dataclass(frozen=True, slots=True)
-class Throttle:
-    """A limit, with the value that was in force."""
-
-    limit: Limit
-    value: int
-    scan_interval: int | None = None
-    """For `Limit.PER_INTERVAL`, the seconds of an interval."""
-
-    label: str | None = None
-    """For `Limit.MAX_RUNNING`, the label that it limits."""
 
 
 class DagLimits:
@@ -63,7 +45,7 @@ class DagLimits:
 
     def may_wait_for_pre(self, job: Job) -> bool:
         """Say whether a node has a PRE script, in a DAG that has ever had too many of them."""
-        if not any(spell.limit is Limit.PRE for spell in self._spells):
+        if not any(spell.throttle.limit is Limit.PRE for spell in self._spells):
             return False
         return ["SCRIPT", "PRE", job.node.node] in self._words_of("SCRIPT PRE ")
 
@@ -87,55 +69,18 @@ class DagLimits:
         queued = itertools.accumulate(change for _, change in sorted(changes))
         return min(limit, max(queued, default=0))
 
-    def _overlapping(self, start: float, end: float) -> list[Spell]:
-        found = []
-        first = bisect.bisect_right(self._spells, start, key=lambda spell: spell.end)
-        for index in range(first, len(self._spells)):
-            if self._spells[index].start >= end:
-                break
-            found.append(self._spells[index])
-        return found
-
     def during(self, start: float, end: float, job: Job, limits: Collection[Limit]) -> Counter[Throttle]:
         """Return for how many seconds of a job's wait each of some limits was reached."""
         seconds: Counter[Throttle] = Counter()
         max_running = functools.cache(lambda: self._max_running(job.node.label, start, end))
-        for spell in self._overlapping(start, end):
-            if spell.limit not in limits:
-                continue
-            if spell.limit is Limit.MAX_RUNNING:
-                throttle = Throttle(spell.limit, max_running(), label=job.node.label)
-            elif spell.limit is Limit.PER_INTERVAL:
-                throttle = Throttle(spell.limit, spell.value, spell.scan_interval)
-            else:
-                throttle = Throttle(spell.limit, spell.value)
-            if throttle.value:
+        first = bisect.bisect_right(self._spells, start, key=lambda spell: spell.end)
+        for index in range(first, len(self._spells)):
+            spell = self._spells[index]
+            if spell.start >= end:
+                break
+            throttle = spell.throttle
+            if throttle.limit is Limit.MAX_RUNNING and throttle.limit in limits:
+                throttle = Throttle(throttle.limit, max_running(), label=job.node.label)
+            if throttle.limit in limits and throttle.value:
                 seconds[throttle] += round(min(end, spell.end) - max(start, spell.start))
         return seconds
-
-
-class ThrottleAccount:
-    """Adds up what the limits cost the jobs of a chain."""
-
-    def __init__(self) -> None:
-        self._waited: Counter[Throttle] = Counter()
-        self._avoidable: Counter[Throttle] = Counter()
-
-    def add(self, waited: Counter[Throttle], slot_wait: float) -> None:
-        """Take one job's waits, and how long it then waited for a slot.
-
-        A job that went on to wait as long for a slot would have gained nothing
-        from an earlier submission. That cannot be said of the limit on idle
-        jobs, which is only ever reached while jobs wait for slots.
-        """
-        self._waited += waited
-        for throttle, seconds in waited.items():
-            excused = 0 if throttle.limit in (Limit.IDLE, Limit.POST) else round(slot_wait)
-            self._avoidable[throttle] += max(0, seconds - excused)
-
-    def findings(self, run_seconds: float) -> dict[Throttle, int]:
-        """Return the limits that mattered and the seconds of each, the costliest first."""
-        least = max(_LEAST_SECONDS, _LEAST_SHARE * run_seconds)
-        return {
-            each: seconds for each, seconds in self._waited.most_common() if self._avoidable[each] >= least
-        }

@@ -19,14 +19,18 @@ from lsst.ctrl.bps import WmsStates
 
 from ...garbage_collection import in_bulk
 from ...rundir.dagman.dagfile import PAYLOAD_KINDS, Kind
-from ...rundir.dagman.dagman_cycles import Cycles, Limit, read_cycles
+from ...rundir.dagman.dagman_cycles import Cycles, Limit, Throttle, read_cycles
 from ...rundir.events.event_log import EventLog
 from ...rundir.events.events import Removal, Remover
 from ...rundir.events.job_records import DELETED, FAILED, PENDING, JobRecord, Outcome, TimeOnHold, Try
 from ...rundir.layout import attempt_file
 from ...rundir.run import Dag, Job, Run
-from .deciding_chain import ChainFinder, Step, end_of, records_of
-from .throttles import ON_SUBMITTING, DagLimits, Throttle, ThrottleAccount
+from .deciding_chain import ChainSearch, DagHistory, TimedNode, end_of, records_of
+from .throttles import ON_SUBMITTING, DagLimits
+
+# A limit is named if it cost both this many seconds and this share of the run.
+_LEAST_SECONDS = 5
+_LEAST_SHARE = 0.05
 
 
 class Part(enum.StrEnum):
@@ -42,29 +46,31 @@ class Part(enum.StrEnum):
     UNKNOWN = "unknown"
 
 
-class Doubt(enum.Enum):
-    """Why the account may be short of the truth."""
+class Doubt(enum.StrEnum):
+    """The warnings that the account may be short of the truth."""
 
-    NO_DAGMAN_LOG = enum.auto()
-    NO_DAGMAN_OUTPUT = enum.auto()
-    NO_DAG_FILE = enum.auto()
-    CLOCK_WENT_BACK = enum.auto()
+    NO_DAGMAN_LOG = (
+        "The log of the DAGMan job is lost, so the run's time counts only from its first job to its last."
+    )
+    NO_DAGMAN_OUTPUT = (
+        "A dagman.out file is missing or has no status tables. For that part of the run no throttle can be"
+        " named, and PRE scripts count as waiting for DAGMan."
+    )
+    NO_DAG_FILE = "A DAG file cannot be read, so the chain of jobs cannot be followed through it."
+    CLOCK_WENT_BACK = "The clock in the logs goes backwards, so some of the run's times are too short."
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Link:
     """A job of the chain, with all the time from the end of the one before it to its own end."""
 
-    job: Job | None
+    name: str | None
     """`None` for the time after the last job."""
 
+    label: str | None
     attempt: int
+    seconds: int
     parts: Mapping[Part, int]
-
-    @property
-    def seconds(self) -> int:
-        """The sum of its parts."""
-        return sum(self.parts.values())
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -75,12 +81,12 @@ class TimeSpent:
     throttles: Mapping[Throttle, int] = dataclasses.field(default_factory=dict)
     """The limits that held the run back, each with its seconds. These are among `Part.DAGMAN`."""
 
-    doubts: tuple[Doubt, ...] = ()
+    doubts: list[Doubt] = dataclasses.field(default_factory=list)
 
     @property
     def parts(self) -> dict[Part, int]:
         """The seconds of each part."""
-        return {part: sum(link.parts.get(part, 0) for link in self.chain) for part in Part}
+        return {part: sum(link.parts[part] for link in self.chain) for part in Part}
 
     @property
     def seconds(self) -> int:
@@ -127,7 +133,7 @@ def _part_of_try(job: Job, each: Try) -> Part:
     return Part.RETRIES if was_in_vain and (was_followed or job.state is PENDING) else Part.RUNNING
 
 
-def _waited_for_skip(parent: Step, child: Step) -> bool:
+def _waited_for_skip(parent: TimedNode, child: TimedNode) -> bool:
     """Say whether a node followed one that failed, which it can only do once `skip` has let it."""
     runs_anyway = child.job.node.kind in (Kind.FINAL, Kind.SUBDAG)  # A group may follow its gate's failure.
     is_payload = parent.job.node.kind is Kind.PAYLOAD
@@ -138,10 +144,11 @@ class _Ledger:
     """Books the run's seconds in order. A time that is already booked, or lies past the end, is ignored."""
 
     def __init__(self, start: float) -> None:
-        self.now = start
+        self._start = self.now = start
         self.attempt = 0
-        self.links: list[Link] = []
-        self.throttles = ThrottleAccount()
+        self._links: list[Link] = []
+        self._waited: Counter[Throttle] = Counter()
+        self._avoidable: Counter[Throttle] = Counter()
         self.doubts: set[Doubt] = set()
         self._parts: Counter[Part] = Counter()
 
@@ -163,11 +170,33 @@ class _Ledger:
         self.book(part, until)
         return [(start, end) for start, end in stretches if start < end]
 
-    def close_link(self, job: Job | None) -> None:
+    def book_throttles(self, waited: Counter[Throttle], slot_wait: float) -> None:
+        """Take how long limits kept one job waiting, and how long it then waited for a slot.
+
+        A job that went on to wait as long for a slot would have gained nothing
+        from an earlier submission. That cannot be said of the limit on idle
+        jobs, which is only ever reached while jobs wait for slots.
+        """
+        self._waited += waited
+        for throttle, seconds in waited.items():
+            excused = 0 if throttle.limit in (Limit.IDLE, Limit.POST) else round(slot_wait)
+            self._avoidable[throttle] += max(0, seconds - excused)
+
+    def close_link(self, name: str | None, label: str | None) -> None:
         """Give a job all that was booked since the last one."""
-        if job or self._parts:
-            self.links.append(Link(job, self.attempt, dict(self._parts)))
+        parts = {part: self._parts[part] for part in Part}
+        self._links.append(Link(name, label, self.attempt, self._parts.total(), parts))
         self._parts = Counter()
+
+    def result(self) -> TimeSpent:
+        """Return the account, with the limits that mattered, the costliest first."""
+        if self._parts:
+            self.close_link(None, None)
+        least = max(_LEAST_SECONDS, _LEAST_SHARE * (self.now - self._start))
+        throttles = {
+            each: cost for each, cost in self._waited.most_common() if self._avoidable[each] >= least
+        }
+        return TimeSpent(tuple(self._links), throttles, [each for each in Doubt if each in self.doubts])
 
 
 class _DagmanWalk:
@@ -180,14 +209,12 @@ class _DagmanWalk:
         self._dagman = dagman
         self._end = end
         self._is_live = is_live
-        self._finder = walk.finder(dag)
+        self._history, self._cycles, self._limits = walk.logs_of(dag)
         try:
-            self._chain = self._finder.chain(dagman.submitted, end, is_live)
+            self._chain = ChainSearch(self._history, dagman.submitted, end, is_live).chain()
         except OSError:
             self._ledger.doubts.add(Doubt.NO_DAG_FILE)
             self._chain = []
-        self._cycles = walk.cycles(dag)
-        self._limits = DagLimits(dag, self._cycles)
         self._waited: Counter[Throttle] = Counter()
 
     def book(self) -> None:
@@ -197,15 +224,15 @@ class _DagmanWalk:
         if self._chain and self._chain[0].records and not has_output:
             self._ledger.doubts.add(Doubt.NO_DAGMAN_OUTPUT)
 
-        for step, following in zip(self._chain, [*self._chain[1:], None], strict=False):
+        for timed, following in zip(self._chain, [*self._chain[1:], None], strict=False):
             # After a cancel, the final job does not wait for the others to leave the queue.
             end = following.records[0].submitted if following and following.records else self._end
-            self._book_step(step, min(end, self._end))
-            if following and _waited_for_skip(step, following):
+            self._book_node(timed, min(end, self._end))
+            if following and _waited_for_skip(timed, following):
                 self._ledger.book_wait(Part.RETRIES, min(end, self._end), self._dagman)
 
         if self._chain:
-            is_explained = not self._finder.without_log or self._chain[-1].job.node.is_final
+            is_explained = not self._history.without_log or self._chain[-1].job.node.is_final
         elif has_output:
             is_explained = self._is_live or not _any_within(self._cycles.submissions, start, self._end)
         else:
@@ -246,29 +273,29 @@ class _DagmanWalk:
             ledger.book(_part_of_try(job, each), min(end, each.end or left_queue))
         ledger.book_wait(Part.DAGMAN if record.is_stand_in else Part.SLOT, left_queue, record)
 
-    def _book_post(self, step: Step, end: float) -> None:
+    def _book_post(self, timed: TimedNode, end: float) -> None:
         """Book the time from the end of a node's job to the end of its POST script."""
-        finish = min(end, step.finish)
-        starts = self._cycles.post_starts.get(step.job.node.node, ())
-        start = _first_within(starts[::-1], step.records[-1].submitted, finish)
+        finish = min(end, timed.finish)
+        starts = self._cycles.post_starts.get(timed.job.node.node, ())
+        start = _first_within(starts[::-1], timed.records[-1].submitted, finish)
         if start is None and self._cycles.tables:  # It has yet to start.
             start = finish
-        self._wait_for_dagman(step.job, start or 0.0, [Limit.POST])
+        self._wait_for_dagman(timed.job, start or 0.0, [Limit.POST])
         self._ledger.book_wait(Part.SCRIPTS, finish, self._dagman)
 
-    def _slot_wait(self, step: Step) -> float:
+    def _slot_wait(self, timed: TimedNode) -> float:
         """Return how long a job first waited for a slot. Until it has one, go by the longest wait."""
-        if step.records and step.records[0].tries:
-            return step.records[0].tries[0].start - step.records[0].submitted
-        if step.finish < math.inf:
-            return step.finish - step.records[0].submitted
+        if timed.records and timed.records[0].tries:
+            return timed.records[0].tries[0].start - timed.records[0].submitted
+        if timed.finish < math.inf:
+            return timed.finish - timed.records[0].submitted
         idle = [job.record for job in self._dag.jobs if job.record and job.record.state is PENDING]
         return max((self._end - record.waiting_since for record in idle), default=0.0)
 
-    def _book_step(self, step: Step, end: float) -> None:
-        job, records = step.job, step.records
+    def _book_node(self, timed: TimedNode, end: float) -> None:
+        job, records = timed.job, timed.records
         submitted = min(end, records[0].submitted) if records else end
-        if step.follows_lost_events:
+        if timed.follows_lost_events:
             self._ledger.book_wait(Part.UNKNOWN, submitted, self._dagman)
         self._book_until_submitted(job, submitted, is_submitted=bool(records))
         for record, following in zip(records, [*records[1:], None], strict=False):
@@ -276,13 +303,13 @@ class _DagmanWalk:
             self._ledger.book_wait(Part.RETRIES, min(end, record.submitted), self._dagman)
             self._book_job(job, record, min(end, following.submitted) if following else end)
         if records:
-            self._book_post(step, end)
+            self._book_post(timed, end)
 
         if self._waited:
-            self._ledger.throttles.add(self._waited, self._slot_wait(step))
+            self._ledger.book_throttles(self._waited, self._slot_wait(timed))
             self._waited = Counter()
         if job.node.kind in PAYLOAD_KINDS:
-            self._ledger.close_link(job)
+            self._ledger.close_link(job.node.name, job.node.label)
 
 
 class _RunWalk:
@@ -291,27 +318,18 @@ class _RunWalk:
     def __init__(self, run: Run, start: float) -> None:
         self._run = run
         self._backups = run.layout.backups()
-        self._finders: dict[Path, ChainFinder] = {}
-        self._cycles: dict[Path, Cycles] = {}
+        self._logs: dict[Path, tuple[DagHistory, Cycles, DagLimits]] = {}
         self.ledger = _Ledger(start)
 
-    def finder(self, dag: Dag) -> ChainFinder:
-        """Return the finder of a DAG's chains, which serves all attempts."""
-        if dag.file.path not in self._finders:
-            self._finders[dag.file.path] = ChainFinder(dag)
-        return self._finders[dag.file.path]
-
-    def cycles(self, dag: Dag) -> Cycles:
-        """Return what a DAG's DAGMans logged in all attempts."""
-        if dag.file.path not in self._cycles:
-            layout = self._run.layout
-            usual = attempt_file(dag.file.path, ".dagman.out")
-            current = layout.output(dag.file.path)
-            paths = [*(layout.in_backup(backup, usual) for backup in self._backups), current]
-            self._cycles[dag.file.path] = read_cycles(
-                paths, current if self._run.status.is_live else None, self._run.zones
-            )
-        return self._cycles[dag.file.path]
+    def logs_of(self, dag: Dag) -> tuple[DagHistory, Cycles, DagLimits]:
+        """Return what a DAG's files say of all attempts. They are read only once."""
+        path, run = dag.file.path, self._run
+        if path not in self._logs:
+            usual, current = attempt_file(path, ".dagman.out"), run.layout.output(path)
+            paths = [*(run.layout.in_backup(backup, usual) for backup in self._backups), current]
+            cycles = read_cycles(paths, current if run.status.is_live else None, run.zones)
+            self._logs[path] = DagHistory(dag), cycles, DagLimits(dag, cycles)
+        return self._logs[path]
 
 
 def _attempts(run: Run) -> list[JobRecord]:
@@ -338,7 +356,7 @@ def time_spent(run: Run) -> TimeSpent:
     if not has_dagman_log:
         first = min((record.submitted for record in _all_records(run)), default=None)
         if first is None:
-            return TimeSpent(doubts=() if run.state is WmsStates.UNREADY else (Doubt.NO_DAGMAN_LOG,))
+            return TimeSpent(doubts=[] if run.state is WmsStates.UNREADY else [Doubt.NO_DAGMAN_LOG])
         attempts = [JobRecord(0, submitted=first)]
 
     walk = _RunWalk(run, attempts[0].submitted)
@@ -353,7 +371,4 @@ def time_spent(run: Run) -> TimeSpent:
         if end < dagman.submitted:
             ledger.doubts.add(Doubt.CLOCK_WENT_BACK)
         _DagmanWalk(walk, run.top, dagman, end, is_live).book()
-    ledger.close_link(None)
-
-    throttles = ledger.throttles.findings(ledger.now - attempts[0].submitted)
-    return TimeSpent(tuple(ledger.links), throttles, tuple(each for each in Doubt if each in ledger.doubts))
+    return ledger.result()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
+import contextlib
 import os
 import re
 
@@ -18,19 +18,6 @@ from ...text import printable
 _SIZE = re.compile(r"([0-9]{1,18})(?: ?([KMGT])B?)?", re.IGNORECASE)
 _KIB_IN = {"K": 1, "M": 1 << 10, "G": 1 << 20, "T": 1 << 30}
 _URL = re.compile(r"[A-Za-z][\w+.-]*://")
-
-
-@dataclasses.dataclass(frozen=True, slots=True)
-class Requests:
-    """What a job would ask for if it were submitted now. Each is `None` if it is not set, or not a number."""
-
-    memory_mib: int | None
-    memory_limit_mib: int | None
-    cpus: int | None
-    disk_mib: int | None
-    walltime_seconds: int | None
-    retries: int | None
-    priority: int | None
 
 
 class Submission:
@@ -145,21 +132,13 @@ class Submission:
     def _number(self, *names: str) -> int | None:
         """Return a command's value for a job that has not yet started, even if it is an expression."""
         ad = classad2.ClassAd()
-        for name in self._commands:
-            if name.startswith("my."):
-                self._set(ad, name.removeprefix("my."), self._expanded(name))
-        self._set(ad, "wanted", self._expanded(*names))
+        attributes = {name.removeprefix("my."): (name,) for name in self._commands if name.startswith("my.")}
+        for attribute, commands in (attributes | {"wanted": names}).items():
+            with contextlib.suppress(classad2.ClassAdException, ValueError):  # Its text is no expression.
+                ad[attribute] = classad2.ExprTree(self._expanded(*commands))
         value = ad.eval("wanted") if "wanted" in ad else None
         # ClassAds' own "undefined" is an enum whose members are integers too.
         return int(value) if type(value) in (int, float) else None  # type: ignore[arg-type]
-
-    @staticmethod
-    def _set(ad: classad2.ClassAd, name: str, expression: str) -> None:
-        """Give an ad an attribute, unless its text is no expression."""
-        try:
-            ad[name] = classad2.ExprTree(expression)
-        except (classad2.ClassAdException, ValueError):
-            return
 
     def _mebibytes(self, *names: str, usual_unit: str) -> int | None:
         size = _SIZE.fullmatch(self._expanded(*names))
@@ -167,18 +146,18 @@ class Submission:
         unit = (size and size[2]) or usual_unit
         return None if number is None else -(-number * _KIB_IN[unit.upper()] // _KIB_IN["M"])
 
-    def requests(self) -> Requests:
-        """Return what the job asks for, as its files now stand."""
+    def requests(self) -> dict[str, int | None]:
+        """Return what the job would ask for if it were submitted now. `None` is not set, or not a number."""
         # An attribute, such as those that tune sets, wins over the command that would set it.
-        return Requests(
-            memory_mib=self._mebibytes("my.requestmemory", "request_memory", usual_unit="M"),
-            memory_limit_mib=self._number(f"my.{conventions.MEMORY_LIMIT}"),
-            cpus=self._number("my.requestcpus", "request_cpus"),
-            disk_mib=self._mebibytes("my.requestdisk", "request_disk", usual_unit="K"),
-            walltime_seconds=self._number("my.bps_walltime", "allowed_job_duration"),
-            retries=self._number("my.jobmaxretries", "max_retries"),
-            priority=self._number("my.jobprio", "priority"),
-        )
+        return {
+            "memory_mib": self._mebibytes("my.requestmemory", "request_memory", usual_unit="M"),
+            "memory_limit_mib": self._number(f"my.{conventions.MEMORY_LIMIT}"),
+            "cpus": self._number("my.requestcpus", "request_cpus"),
+            "disk_mib": self._mebibytes("my.requestdisk", "request_disk", usual_unit="K"),
+            "walltime_seconds": self._number("my.bps_walltime", "allowed_job_duration"),
+            "retries": self._number("my.jobmaxretries", "max_retries"),
+            "priority": self._number("my.jobprio", "priority"),
+        }
 
 
 def is_url(item: str) -> bool:

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
+
 import click
 
 from ... import analysis
-from ...analysis.jobs.job_lookup import find_jobs, unknown_job_error
 from ...analysis.jobs.job_rows import job_rows
 from ...analysis.jobs.job_submission import Submission
-from ...analysis.jobs.selection import Matches
+from ...analysis.jobs.selection import Selection, select_in_runs
+from ...errors import BadInputError
 from ...standard_streams import print_data
 from ...text import MASK, mask_passwords
 from ..options import about_a_run, json_flag
 from ..terminal import print_json, print_notes
 from . import log_output, shell_command, show_output
+from .follower import Follower
 
 
 def _print_command(submission: Submission) -> None:
@@ -59,22 +62,24 @@ def show(
     if try_number and (follow or not log):
         raise click.UsageError("Give --try with --log, and without --follow.")
     found = analysis.open_run(run, is_global=everywhere)
-    job = find_jobs(found, [name]).get(name)
-    if job is None:
+    try:
+        [matches] = select_in_runs([found], Selection(jobs=(name,)))
+    except BadInputError:
         print_notes(found.warnings)
-        raise unknown_job_error([found], name)
+        raise
+    job = matches.jobs[0]
     if job.id and name not in (job.node.name, job.node.node, job.id, job.id.removesuffix(".0")):
         print_notes([f"{name} is an earlier id of {job.node.name}, which is now job {job.id}."])
 
     if follow:
-        log_output.follow(found, job)
+        with contextlib.closing(Follower(found, job).follow()) as items:
+            log_output.print_output(items)
     elif log:
-        log_output.print_log(found, job, try_number)
+        log_output.print_output(log_output.output_of_try(found, job, try_number))
     elif command:
         _print_command(Submission(found, job))
     else:
-        [row] = job_rows(Matches(found, [job]))
-        result = show_output.as_json(found, row)
+        result = show_output.as_json(found, job_rows(matches)[0])
         if as_json:
             print_json(result)
         else:

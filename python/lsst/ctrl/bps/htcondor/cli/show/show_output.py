@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ...analysis.jobs.job_rows import JobRow
 from ...analysis.jobs.job_submission import Submission
-from ...analysis.output.job_output import output_of_each_try
 from ...dag.unquoting import VARIABLE_MARK
 from ...errors import BadInputError
 from ...rundir.data_ids import read_tags
@@ -19,6 +17,7 @@ from ...rundir.run import Job, Run
 from ...text import mask_passwords, printable
 from ..jobs.jobs_output import job_as_json
 from ..units import duration
+from .log_output import output_of_each_try
 from .shell_command import quoted
 
 _OUTCOMES = {
@@ -100,7 +99,7 @@ def as_json(run: Run, row: JobRow) -> dict[str, Any]:
         "path": str(run.path),
         **job_as_json(row, read_tags(run).get(job.node.node, {})),
         "history": list(map(_try_as_json, job.tries, output_of_each_try(job))),
-        "requests": dataclasses.asdict(submission.requests()) if submission else None,
+        "requests": submission.requests() if submission else None,
         "files": _files(job, submission),
         "notes": notes,
     }

@@ -35,7 +35,7 @@ def _show(opened: OpenedRuns, advice: Method | None) -> None:
         print_data(advice_output.yaml_for(opened.runs, advice) + "\n")
         return
     console, spent = Console(), {run: time_spent(run) for run in opened.runs}
-    print_notes_by_run(opened, {run: time_output.doubt_sentences(spent[run]) for run in spent})
+    print_notes_by_run(opened, {run: spent[run].doubts for run in spent})
     stats_output.show(console, merged_usage(opened.runs))
     if opened.is_single:
         (run,) = opened.runs

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from rich.console import Console
 
-from ...analysis.figures.throttles import Throttle
-from ...analysis.figures.time_spent import Doubt, Link, Part, TimeSpent
-from ...rundir.dagman.dagman_cycles import SCAN_INTERVAL, Limit
+from ...analysis.figures.time_spent import Link, Part, TimeSpent
+from ...rundir.dagman.dagman_cycles import SCAN_INTERVAL, Limit, Throttle
 from ..terminal import plain, print_table
 from ..units import jobs
 
@@ -32,18 +32,6 @@ AS_THEY_HAPPEN = (
 _MAIN_PARTS = {Part.RUNNING: "Running", Part.SLOT: "Slot", Part.DAGMAN: "DAGMan", Part.RETRIES: "Retries"}
 COLUMNS = (*_MAIN_PARTS.values(), "Other")
 """The headings for `cells`."""
-
-_DOUBTS = {
-    Doubt.NO_DAGMAN_LOG: (
-        "The log of the DAGMan job is lost, so the run's time counts only from its first job to its last."
-    ),
-    Doubt.NO_DAGMAN_OUTPUT: (
-        "A dagman.out file is missing or has no status tables. For that part of the run no throttle can be"
-        " named, and PRE scripts count as waiting for DAGMan."
-    ),
-    Doubt.NO_DAG_FILE: "A DAG file cannot be read, so the chain of jobs cannot be followed through it.",
-    Doubt.CLOCK_WENT_BACK: "The clock in the logs goes backwards, so some of the run's times are too short.",
-}
 
 _WAYS_OUT = {
     Limit.DELAY: "Lower it to have jobs submitted faster.",
@@ -83,14 +71,9 @@ def throttle_sentences(spent: TimeSpent) -> list[str]:
     return [_throttle_sentence(throttle, seconds) for throttle, seconds in spent.throttles.items()]
 
 
-def doubt_sentences(spent: TimeSpent) -> list[str]:
-    """Return why the figures may be short of the truth."""
-    return [_DOUBTS[doubt] for doubt in spent.doubts]
-
-
 def cells(parts: Mapping[Part, int]) -> list[str]:
     """Return the four main parts, and the sum of the others."""
-    main = [parts.get(part, 0) for part in _MAIN_PARTS]
+    main = [parts[part] for part in _MAIN_PARTS]
     return [clock(seconds) if seconds else "-" for seconds in (*main, sum(parts.values()) - sum(main))]
 
 
@@ -105,28 +88,17 @@ def shown_parts(spent: TimeSpent) -> list[tuple[Part, str, str]]:
 
 
 def _name(spent: TimeSpent, link: Link) -> str:
-    name = link.job.node.name if link.job else "(after the last job)"
-    return f"{name} (attempt {link.attempt})" if link.job and spent.chain[-1].attempt > 1 else name
+    if link.name is None:
+        return "(after the last job)"
+    return f"{link.name} (attempt {link.attempt})" if spent.chain[-1].attempt > 1 else link.name
 
 
-class ChainRow(NamedTuple):
-    """A job of the deciding chain, or the sum of several."""
-
-    name: str
-    parts: Mapping[Part, int]
-    seconds: int
-
-
-def chain_rows(spent: TimeSpent) -> list[ChainRow]:
-    """Return the longest links in their order, and the sum of the rest."""
+def chain_rows(spent: TimeSpent) -> list[tuple[str, Link | TimeSpent]]:
+    """Return the longest links in their order, and the sum of the rest, each with its name."""
     by_length = sorted(enumerate(spent.chain), key=lambda item: -item[1].seconds)
-    rows = [
-        ChainRow(_name(spent, link), link.parts, link.seconds) for _, link in sorted(by_length[:_MOST_LINKS])
-    ]
+    rows = [(_name(spent, link), link) for _, link in sorted(by_length[:_MOST_LINKS])]
     rest = TimeSpent(tuple(link for _, link in by_length[_MOST_LINKS:]))
-    if rest.chain:
-        rows.append(ChainRow(f"({len(rest.chain):,} shorter ones)", rest.parts, rest.seconds))
-    return rows
+    return [*rows, (f"({len(rest.chain):,} shorter ones)", rest)] if rest.chain else [*rows]
 
 
 def lead(spent: TimeSpent, is_live: bool) -> str:
@@ -144,24 +116,10 @@ def show(console: Console, spent: TimeSpent, is_live: bool) -> None:
     for part, time, share in shown_parts(spent):
         console.print(plain(f"  {TITLES[part]:<21}{time:>9}{share:>7}"))
     console.print()
-    print_table(console, ["Job", *COLUMNS], [[row.name, *cells(row.parts)] for row in chain_rows(spent)])
+    print_table(console, ["Job", *COLUMNS], [[name, *cells(row.parts)] for name, row in chain_rows(spent)])
     for sentence in throttle_sentences(spent):
         console.print()
         console.print(plain(sentence, "yellow"), soft_wrap=True)
-
-
-def _parts_as_json(parts: Mapping[Part, int]) -> dict[str, int]:
-    return {part.value: parts.get(part, 0) for part in Part}
-
-
-def _link_as_json(link: Link) -> dict[str, Any]:
-    return {
-        "name": link.job.node.name if link.job else None,
-        "label": link.job.node.label if link.job else None,
-        "attempt": link.attempt,
-        "seconds": link.seconds,
-        "parts": _parts_as_json(link.parts),
-    }
 
 
 def _throttle_as_json(throttle: Throttle, seconds: int) -> dict[str, Any]:
@@ -179,8 +137,8 @@ def as_json(spent: TimeSpent) -> dict[str, Any]:
     """Return the account with the keys that the manual lists."""
     return {
         "seconds": spent.seconds,
-        "parts": _parts_as_json(spent.parts),
-        "chain": list(map(_link_as_json, spent.chain)),
+        "parts": spent.parts,
+        "chain": list(map(dataclasses.asdict, spent.chain)),
         "throttles": [_throttle_as_json(*item) for item in spent.throttles.items()],
-        "notes": doubt_sentences(spent),
+        "notes": spent.doubts,
     }

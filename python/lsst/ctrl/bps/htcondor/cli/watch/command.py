@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import time
+from collections.abc import Iterator
 
 import click
 
@@ -12,8 +13,8 @@ from lsst.ctrl.bps import WmsStates
 from ...errors import PluginError
 from ...lookup.run_search import FoundRuns, find_runs
 from ..many_runs import about_runs
-from .run_follower import RunFollower
-from .watch_output import Screen
+from . import watch_output
+from .run_follower import Progress, RunFollower
 
 _UNREADABLE_EXIT = 1
 _WORST_FIRST = (WmsStates.FAILED, WmsStates.DELETED, WmsStates.UNKNOWN, WmsStates.UNREADY)
@@ -22,17 +23,19 @@ _WORST_FIRST = (WmsStates.FAILED, WmsStates.DELETED, WmsStates.UNKNOWN, WmsState
 def _follow(found: FoundRuns, interval: float, linger: float) -> int:
     """Show the progress of runs until all have ended, and return the exit code."""
     followers = [RunFollower(root) for root in found.roots]
-    with Screen(found) as screen:
+
+    def looks() -> Iterator[list[Progress]]:
         while True:
             runs = [follower.look() for follower in followers]
             if found.is_single and runs[0].state is None:
                 raise PluginError(*runs[0].notes)
-            screen.show(runs)
+            yield runs
             if all(follower.has_ended(linger) for follower in followers):
-                break
+                return
             time.sleep(interval)
 
-    states = {run.state for run in runs}
+    watch_output.show(found, looks())
+    states = {follower.progress.state for follower in followers}
     if found.unreadable or None in states:
         return _UNREADABLE_EXIT
     return int(next((state for state in _WORST_FIRST if state in states), WmsStates.SUCCEEDED).value)

@@ -86,7 +86,7 @@ class RunFollower:
     """Follows one run. Of a run that has ended it keeps only the progress, and looks only for a restart."""
 
     def __init__(self, root: Path) -> None:
-        self._progress = Progress(root, root.name)
+        self.progress = Progress(root, root.name)
         self._reader = RunReader(root)
         self._checks = _ScheddChecks()
         self._forecast = Forecast()
@@ -98,29 +98,29 @@ class RunFollower:
         self._is_live = run.status.is_live and run.state is not WmsStates.UNKNOWN
         if self._is_live:
             self._last_seen_live = time.monotonic()
-        root, totals = self._progress.root, run.totals()
+        root, totals = self.progress.root, run.totals()
         left = totals.total() - sum(totals[state] for state in _FINISHED)
         seconds = self._forecast.seconds_left(time.monotonic(), totals[WmsStates.SUCCEEDED], left)
         if self._is_over:  # New ones hold none of the run's jobs in memory.
             self._reader, self._checks, seconds = RunReader(root), _ScheddChecks(), None
         notes = (*describe_standstill(run), *run.warnings)
-        self._progress = Progress(
+        self.progress = Progress(
             root, run.name, run.status.id, run.state, run.counts(), totals, notes, seconds
         )
 
     def look(self) -> Progress:
         """Read what is new, and return how far the run has got."""
-        last = self._progress
+        last = self.progress
         try:
             status = read_status(find_layout(last.root))
             if not self._is_over or (status.id, status.state) != (last.attempt_id, last.state):
                 self._take(self._checks.apply(self._reader.read(status)))
         except (PluginError, OSError) as error:
-            self._progress = Progress(last.root, last.name, notes=(failure(last.root, error).message,))
+            self.progress = Progress(last.root, last.name, notes=(failure(last.root, error).message,))
             self._is_over = self._is_live = False
-        return self._progress
+        return self.progress
 
     def has_ended(self, linger: float) -> bool:
         """Say whether the run has succeeded, or has stopped and had ``linger`` seconds to be restarted."""
         has_waited = not self._is_live and time.monotonic() - self._last_seen_live >= linger
-        return has_waited or self._progress.state is WmsStates.SUCCEEDED
+        return has_waited or self.progress.state is WmsStates.SUCCEEDED

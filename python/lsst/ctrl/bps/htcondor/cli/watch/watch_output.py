@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
-from typing import NamedTuple, Self
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -16,7 +16,7 @@ from lsst.ctrl.bps import WmsStates
 
 from ...lookup.run_search import FoundRuns
 from ..many_runs import distinct_names
-from ..terminal import plain
+from ..terminal import plain, warning_lines
 from ..units import counted, duration
 from .run_follower import Progress
 
@@ -105,37 +105,26 @@ def _view_of_runs(runs: Sequence[Progress], has_bars: bool) -> _View:
     return _View(f"{counted(len(runs), 'run')}: {listed or 'none could be read'}", table, notes, lines)
 
 
-class Screen:
-    """Redraws a terminal, or prints what has changed to any other output. Use it in a ``with`` block."""
+def show(found: FoundRuns, looks: Iterable[Sequence[Progress]]) -> None:
+    """After each look at the runs, redraw a terminal, or print what has changed to any other output."""
+    console = Console()
+    search_notes = [*found.notes, *(each.message for each in found.unreadable)]
+    views = (
+        _view_of_labels(runs[0]) if found.is_single else _view_of_runs(runs, console.width >= _WIDTH_FOR_BARS)
+        for runs in looks
+    )
+    if console.is_terminal:
+        with Live(console=console, auto_refresh=False) as live:
+            for view in views:
+                notes = warning_lines([*search_notes, *view.notes])
+                live.update(Group(plain(view.title, "bold"), view.table, *notes), refresh=True)
+        return
 
-    def __init__(self, found: FoundRuns) -> None:
-        self._console = Console()
-        self._live = Live(console=self._console, auto_refresh=False)
-        self._is_single = found.is_single
-        self._search_notes = [*found.notes, *(each.message for each in found.unreadable)]
-        self._printed: Mapping[Hashable, str] = {}
-
-    def __enter__(self) -> Self:
-        if self._console.is_terminal:
-            self._live.start()
-        else:
-            self._print([f"! {note}" for note in self._search_notes])
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        self._live.stop()
-
-    def _print(self, lines: Sequence[str]) -> None:
-        for line in filter(None, lines):
-            self._console.print(plain(line), soft_wrap=True)
-
-    def show(self, runs: Sequence[Progress]) -> None:
-        """Show how far the runs have got."""
-        has_bars = self._console.width >= _WIDTH_FOR_BARS
-        view = _view_of_labels(runs[0]) if self._is_single else _view_of_runs(runs, has_bars)
-        if self._console.is_terminal:
-            notes = [plain(f"! {note}", "yellow") for note in (*self._search_notes, *view.notes)]
-            self._live.update(Group(plain(view.title, "bold"), view.table, *notes), refresh=True)
-        elif new := [line for key, line in view.lines.items() if key not in self._printed]:
-            self._print([f"{time.strftime('%H:%M:%S')} {view.title}", *new])
-        self._printed = view.lines
+    for note in search_notes:
+        console.print(plain(f"! {note}"), soft_wrap=True)
+    printed: Mapping[Hashable, str] = {}
+    for view in views:
+        if new := [line for key, line in view.lines.items() if key not in printed]:
+            for line in filter(None, [f"{time.strftime('%H:%M:%S')} {view.title}", *new]):
+                console.print(plain(line), soft_wrap=True)
+        printed = view.lines

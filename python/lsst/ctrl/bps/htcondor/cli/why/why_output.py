@@ -16,7 +16,7 @@ from ...analysis.causes.findings import FailedQuantum, QuantumDied, QuantumRaise
 from ...analysis.causes.shared_causes import SharedCause, error_in, shared_causes
 from ...rundir.output_files import error_file_beside
 from ..many_runs import names_of
-from ..terminal import plain
+from ..terminal import plain, warning_lines
 from ..units import jobs
 from .cause_sentences import describe
 from .run_notes import own_notes, run_notes, shared_notes
@@ -119,19 +119,15 @@ def rows_about(shared: SharedCause) -> Iterator[Row]:
         yield Row("", "Do the same for the other runs. The cause has the same number in each.")
 
 
-def _note_lines(notes: Iterable[str]) -> list[Text]:
-    return [plain(f"! {note}", "yellow") for note in notes]
-
-
 def show(console: Console, diagnoses: Mapping[Run, Diagnosis], is_single: bool) -> None:
     """Print a line and the notes for each run, and then each cause once."""
     lines = []
     names = names_of(diagnoses)
     for run, own in diagnoses.items():
         lines.append(plain(f"{names[run.path]} is {run.state.name}: {tally(own.counts)}", "bold"))
-        lines += _note_lines(run_notes(run, own) if is_single else own_notes(run, own))
+        lines += warning_lines(run_notes(run, own) if is_single else own_notes(run, own))
     if not is_single and (notes := shared_notes(diagnoses)):
-        lines += [Text(), *_note_lines(notes)]
+        lines += [Text(), *warning_lines(notes)]
     causes, last_sentence = causes_to_show(diagnoses)
     for cause in causes:
         summary = describe(cause.run, cause.largest).summary

@@ -58,8 +58,8 @@ _LINE = re.compile(
     rb"\n\d\d/[\d/]{2,7} [\d:.]{8,15} (?=[ \t*DJNPRa])(?:"
     rb"(?P<table> +\d+ +(?P<in_pre>\d+) +(?P<queued>\d+) +(?P<in_post>\d+) +(?P<ready>\d+) )"
     rb"|(?P<submitted>Just submitted (?P<count>\d{1,9}) )"
-    rb"|(?P<script_started>Running (?P<when>PRE|POST) script of Node (?P<started>\S+)\.\.\.)"
-    rb"|(?P<pre_ended>PRE Script of (?:[Nn]ode|Job) (?P<ended>\S+) )"
+    rb"|(?P<script>Running (?P<when>PRE|POST) script of Node (?P<started>\S+)\.\.\."
+    rb"|PRE Script of (?:[Nn]ode|Job) (?P<ended>\S+) )"
     rb"|(?P<deferrals>Note: (?P<total>\d{1,18}) total (?:node|job) deferrals because of"
     rb" (?:node category|(?P<flag>-Max[A-Za-z]+) limit \((?P<limit>\d{1,10})\)))"
     rb"|(?P<setting>(?P<name>DAGMAN_[A-Z_]+) setting: (?P<value>\d{1,10})(?=\n))"
@@ -72,15 +72,26 @@ _IDLE_COUNT = b"Number of idle job procs: "
 _NUMBER = re.compile(rb"\d{1,10}")
 
 
+@dataclasses.dataclass(frozen=True, slots=True)
+class Throttle:
+    """A limit, with the value that was in force."""
+
+    limit: Limit
+    value: int
+    """Here it is 0 for `Limit.MAX_RUNNING`, whose value and label only the DAG file has."""
+
+    scan_interval: int | None = None
+    """For `Limit.PER_INTERVAL`, the seconds of an interval."""
+
+    label: str | None = None
+    """For `Limit.MAX_RUNNING`, the label that it limits."""
+
+
 @dataclasses.dataclass(slots=True)
 class Spell:
     """A stretch of time in which a limit was reached while nodes were waiting."""
 
-    limit: Limit
-    value: int
-    """The value in force. It is 0 for `Limit.MAX_RUNNING`, whose value only the DAG file has."""
-
-    scan_interval: int
+    throttle: Throttle
     start: float
     end: float = math.inf
 
@@ -154,7 +165,8 @@ class _Scan:
         return self._clock.time(b"000 (000.) " + line[0][1:])
 
     def _begin(self, limit: Limit, start: float) -> None:
-        spell = Spell(limit, self._values.get(limit, 0), self._values.get(SCAN_INTERVAL, 0), start)
+        interval = self._values.get(SCAN_INTERVAL, 0) if limit is Limit.PER_INTERVAL else None
+        spell = Spell(Throttle(limit, self._values.get(limit, 0), interval), start)
         self._open.append(spell)
         self._cycles.spells.append(spell)
 
@@ -208,16 +220,12 @@ class _Scan:
         self._just_submitted = int(line["count"])
         self._cycles.submissions.append(self._time(line))
 
-    def _note_script(self, times: dict[str, list[float]], name: bytes, line: re.Match[bytes]) -> None:
-        node = name.decode("utf-8", "surrogateescape")
+    def _script(self, line: re.Match[bytes]) -> None:
+        """Take the start of a PRE or POST script, or the end of a PRE script."""
+        cycles = self._cycles
+        times = {b"PRE": cycles.pre_starts, b"POST": cycles.post_starts}.get(line["when"], cycles.pre_ends)
+        node = (line["started"] or line["ended"]).decode("utf-8", "surrogateescape")
         times.setdefault(node, []).append(self._time(line))
-
-    def _script_started(self, line: re.Match[bytes]) -> None:
-        times = self._cycles.pre_starts if line["when"] == b"PRE" else self._cycles.post_starts
-        self._note_script(times, line["started"], line)
-
-    def _pre_ended(self, line: re.Match[bytes]) -> None:
-        self._note_script(self._cycles.pre_ends, line["ended"], line)
 
     def _setting(self, line: re.Match[bytes]) -> None:
         self._values[line["name"].decode()] = int(line["value"])
@@ -234,15 +242,14 @@ class _Scan:
 
     def _life(self, line: re.Match[bytes]) -> None:
         """Take the first or the last line of one DAGMan process."""
-        if line[0].endswith(b"UP") and self._open:
-            # The last one was killed, and nothing shows for how long it had kept its nodes waiting.
-            self._end_spells(self._open[0].start)
+        if line[0].endswith(b"UP"):
+            self.forget_open_spells()
         self._end_spells(self._time(line))
         self._start_over()
 
-    def finish(self, is_live: bool) -> None:
-        """Take the end of the file. Only a DAGMan that is at work still keeps nodes waiting."""
-        if self._open and not is_live:
+    def forget_open_spells(self) -> None:
+        """Take it that DAGMan was killed. Nothing then shows for how long it had kept its nodes waiting."""
+        if self._open:
             self._end_spells(self._open[0].start)
 
 
@@ -268,6 +275,7 @@ def read_cycles(paths: Iterable[Path], live_path: Path | None, zones: LogZones) 
             for chunk in _chunks(path):
                 scan.read(chunk)
         except (OSError, ValueError):  # A damaged time raises ValueError.
-            scan.finish(is_live=False)
-        scan.finish(is_live=path == live_path)
+            scan.forget_open_spells()
+        if path != live_path:  # Only a DAGMan that is at work still keeps nodes waiting.
+            scan.forget_open_spells()
     return cycles

@@ -21,9 +21,9 @@ class RunTree:
     """The directories that could not be listed."""
 
 
-def _is_run(directory: Path, entries: list[os.DirEntry[str]]) -> bool:
+def _is_run(directory: Path, files: list[str]) -> bool:
     """Say whether a directory is a run, even one that has lost its DAG file or that we cannot read."""
-    names = [entry.name for entry in entries if ".dag" in entry.name and not os.path.isdir(entry.path)]
+    names = [name for name in files if ".dag" in name]
     if not names:
         return False
     try:
@@ -33,44 +33,28 @@ def _is_run(directory: Path, entries: list[os.DirEntry[str]]) -> bool:
     return True
 
 
-def _inner_directories(directory: Path, top: Path, entries: list[os.DirEntry[str]]) -> list[Path]:
-    """Return the directories to search next.
-
-    Hidden ones are left out, since ``.snapshot`` holds copies of all the runs.
-    So are links that lead upwards, which would widen the search.
-    """
-    inner = []
-    for entry in sorted(entries, key=lambda entry: entry.name):
-        if entry.name.startswith(".") or not os.path.isdir(entry.path):
-            continue
-        path = Path(os.path.realpath(entry.path) if entry.is_symlink() else entry.path)
-        if path not in directory.parents and path not in top.parents:
-            inner.append(path)
-    return inner
-
-
 def runs_below(top: Path) -> RunTree:
     """Return the runs in a directory, at any depth, or the directory itself if it is a run.
 
     The search does not go into a run, whose groups and backups look like runs.
+    Hidden directories are left out, since ``.snapshot`` holds copies of all the runs.
+    So are links that lead upwards, which would widen the search.
     """
     top = Path(os.path.realpath(top))
     tree = RunTree([], {})
     seen = set()
-    to_search = [top]
-    while to_search:
-        directory = to_search.pop()
-        if directory in seen:
-            continue
-        seen.add(directory)
-        try:
-            with os.scandir(f"{directory}/.") as listing:  # The dot needs the right to enter it, too.
-                entries = list(listing)
-        except OSError as error:
-            tree.errors[directory] = OSError(error.errno, error.strerror, str(directory))
-            continue
-        if _is_run(directory, entries):
+
+    def note(error: OSError) -> None:
+        directory = Path(error.filename)
+        tree.errors[directory] = OSError(error.errno, error.strerror, str(directory))
+
+    # The dot at the end of each path needs the right to enter the directory, too.
+    for name, inner, files in os.walk(f"{top}/.", onerror=note, followlinks=True):
+        directory, paths = Path(name), []
+        if directory not in seen and _is_run(directory, files):
             tree.roots.append(directory)
-        else:
-            to_search += reversed(_inner_directories(directory, top, entries))
+        elif directory not in seen:
+            paths = [Path(os.path.realpath(directory / each)) for each in sorted(inner) if each[0] != "."]
+        seen.add(directory)
+        inner[:] = [f"{path}/." for path in paths if path not in (*directory.parents, *top.parents)]
     return tree

@@ -1,11 +1,8 @@
-"""The output of one job: its files, and what it writes while it runs."""
+"""``show --follow``: what a job writes while it runs, as `bytes`, with notes about it, as `str`."""
 
 from __future__ import annotations
 
-import dataclasses
 import hashlib
-import itertools
-import os
 import time
 from collections.abc import Generator, Iterator
 
@@ -15,84 +12,16 @@ from ...errors import PluginError
 from ...lookup.lost_jobs import find_lost_jobs
 from ...pool.job_tail import JobTail
 from ...rundir.events.job_records import ENDED, Outcome
-from ...rundir.output_files import ERROR, outputs_of_tries, with_error_file, written_in_place
+from ...rundir.output_files import ERROR, written_in_place
 from ...rundir.reader import RunReader
 from ...rundir.run import Job, Run
-from ...text import printable
+from .log_output import files_of_try, read_pieces, schedd_of
 
-_PIECE_BYTES = 1 << 16
 _POLL_SECONDS = 1.0
 _SCHEDD_CHECK_SECONDS = 60.0
 # Just as a job starts or ends, condor_tail fails for a moment.
 _FAILURES_IN_A_ROW = 3
 _SECONDS_AFTER_FAILURES = 30.0
-
-
-@dataclasses.dataclass(frozen=True, slots=True)
-class TryBegins:
-    """What follows is the output of a try."""
-
-    number: int
-    machine: str
-
-
-@dataclasses.dataclass(frozen=True, slots=True)
-class CannotFollow:
-    """The output of the running try cannot be fetched. It comes when the try has ended, if not before."""
-
-    reason: str
-
-
-@dataclasses.dataclass(frozen=True, slots=True)
-class RestIsLost:
-    """No file has the end of a try's output. It never came back, or the next try has replaced it."""
-
-    number: int
-
-
-@dataclasses.dataclass(frozen=True, slots=True)
-class Waiting:
-    """The job is not running, and may yet."""
-
-    job: Job
-
-
-@dataclasses.dataclass(frozen=True, slots=True)
-class Over:
-    """The job has ended, or its run has."""
-
-    job: Job
-
-
-Notice = TryBegins | CannotFollow | RestIsLost | Waiting | Over
-
-
-def output_of_each_try(job: Job) -> list[str | None]:
-    """Return the output file of each of a job's tries in all attempts, or `None` for one that left none."""
-    by_id = itertools.groupby(job.tries, key=lambda each: each.job)
-    return [path for _, tries in by_id for path in outputs_of_tries(job.node, list(tries))]
-
-
-def files_of_try(job: Job, index: int) -> dict[str, str]:
-    """Return, by their endings, those files of a try's standard output and standard error that exist."""
-    return {os.path.splitext(path)[1]: path for path in with_error_file(output_of_each_try(job)[index])}
-
-
-def read_pieces(path: str, start: int = 0) -> Iterator[bytes]:
-    """Yield a file of any size in pieces."""
-    try:
-        with open(path, "rb") as stream:
-            stream.seek(start)
-            yield from iter(lambda: stream.read(_PIECE_BYTES), b"")
-    except OSError as error:
-        raise PluginError(printable(f"Cannot read {path}: {error.strerror}.")) from None
-
-
-def schedd_of(run: Run) -> str:
-    """Return the name of a run's schedd. Job ids mean nothing without it, so it is never guessed."""
-    if run.status.info is None:
-        raise PluginError(f"{run.layout.info} is missing or damaged, so the job's schedd is not known.")
-    return run.status.info.schedd
 
 
 class _Stream:
@@ -130,7 +59,7 @@ class _Stream:
             if piece[repeated:]:
                 yield self._given(piece[repeated:])
 
-    def from_worker(self, run: Run, job: Job, end: float) -> Iterator[bytes | Notice]:
+    def from_worker(self, run: Run, job: Job, end: float) -> Iterator[bytes | str]:
         """Yield what the try writes, until a time at the latest."""
         if self._tail is None and time.monotonic() >= self._next_attempt:
             try:
@@ -141,7 +70,7 @@ class _Stream:
                 if self._failures >= _FAILURES_IN_A_ROW:
                     self._next_attempt = time.monotonic() + _SECONDS_AFTER_FAILURES
                 if self._failures == _FAILURES_IN_A_ROW:
-                    yield CannotFollow(error.message)
+                    yield f"The output is on the worker, and is shown when this try has ended. {error}"
         if self._tail:
             yield from self._read_tail(self._tail, end)
 
@@ -194,7 +123,7 @@ class Follower:
         has_ended = job.state in (*ENDED, WmsStates.PRUNED) or job.node.name in run.lost_jobs
         return has_ended or run.is_dagman_gone or not run.status.is_live
 
-    def _end_of_try(self) -> Iterator[bytes | Notice]:
+    def _end_of_try(self) -> Iterator[bytes | str]:
         files = files_of_try(self._job, self._index)
         is_lost = False
         for ending, stream in self._streams.items():
@@ -203,10 +132,10 @@ class Follower:
                 yield from stream.rest_in(files[ending])
             else:
                 is_lost = True
-        if is_lost:
-            yield RestIsLost(self._index + 1)
+        if is_lost:  # It never came back, or the next try has replaced it.
+            yield f"Any further output of try {self._index + 1} is lost: no file has it."
 
-    def _while_running(self, end: float) -> Iterator[bytes | Notice]:
+    def _while_running(self, end: float) -> Iterator[bytes | str]:
         files = files_of_try(self._job, self._index)
         on_worker = []
         for ending, stream in self._streams.items():
@@ -218,13 +147,17 @@ class Follower:
         for stream in on_worker:
             yield from stream.from_worker(self._run, self._job, time.monotonic() + seconds)
 
-    def _new_output(self, end: float) -> Iterator[bytes | Notice]:
+    def _new_output(self, end: float) -> Iterator[bytes | str]:
         """Yield the rest of each try that has ended, and then what a running one writes until a time."""
         job = self._job
         while self._index < len(job.tries):
             this = job.tries[self._index]
             if not self._streams:
-                yield TryBegins(self._index + 1, this.machine)
+                yield (
+                    f"Try {self._index + 1}, on {this.machine}:"
+                    if this.machine
+                    else f"Try {self._index + 1}:"
+                )
                 self._streams = {ending: _Stream(is_error=ending == ERROR) for ending in self._is_in_place}
             if this is job.tries[-1] and this.outcome is Outcome.RUNNING and not self._is_over():
                 yield from self._while_running(end)
@@ -233,20 +166,25 @@ class Follower:
             self._streams = {}
             self._index += 1
 
-    def follow(self) -> Generator[bytes | Notice, None, None]:
-        """Yield the job's output and notices about it, until the job or its run has ended."""
+    def follow(self) -> Generator[bytes | str, None, None]:
+        """Yield the job's output and notes about it, until the job or its run has ended."""
         announced = None
         seconds = _POLL_SECONDS
         try:
             while True:
                 end = time.monotonic() + seconds
                 yield from self._new_output(end)
-                if self._is_over():
-                    yield Over(self._job)
+                state, hold = self._job.state, self._job.hold
+                if state in (*ENDED, WmsStates.PRUNED):
+                    yield f"The job is {state.name}."
                     return
-                if self._job.state not in (announced, WmsStates.RUNNING):
-                    yield Waiting(self._job)
-                announced = self._job.state
+                if self._is_over():
+                    yield f"The job was last {state.name}, but its run has stopped or has lost it."
+                    return
+                if state not in (announced, WmsStates.RUNNING):
+                    because = f" {hold.reason}" if hold and state is WmsStates.HELD else ""
+                    yield f"Waiting for the job, which is {state.name}.{because}"
+                announced = state
                 time.sleep(max(0.0, end - time.monotonic()))
                 start = time.monotonic()
                 self._read_again()
