@@ -13,7 +13,7 @@ from lsst.ctrl.bps import BaseWmsWorkflow, BpsConfig, GenericWorkflow
 from .dag.model import HTCDag, RunPlan
 from .dag.writer import write_run
 from .errors import PluginError
-from .learning.run_start import LearningStart, start_learning, write_learning_start
+from .learning.run_start import LearningStart
 from .manage.batch_submission import add_to_control_run
 from .manage.run_directory_checks import ready_for
 from .pool import environment
@@ -99,7 +99,7 @@ class HTCondorWorkflow(BaseWmsWorkflow):
             config, generic_workflow, os.fspath(out_prefix), attrs, _largest_slot
         )
         if learning:
-            workflow._learning = start_learning(learning)
+            workflow._learning = LearningStart(learning)
         return workflow
 
     def write(self, out_prefix: str) -> None:
@@ -124,7 +124,7 @@ class HTCondorWorkflow(BaseWmsWorkflow):
         try:
             with ready_for(self.name, self._plan, Path(root)):
                 if self._learning:
-                    write_learning_start(Path(root), self._learning)
+                    self._learning.write(Path(root))
                 write_run(self._plan, Path(root))
                 environment.write_file_if_missing(Path(root), self._plan.config)
         except OSError as error:

@@ -14,7 +14,7 @@ from ..memory.learning_plan import LearningLabel, read_learning_plan
 from ..rundir.many_runs.copies import leave_out_copies, merge_branches
 from ..rundir.reader import RunReader
 from ..rundir.run import Job, Run
-from .evidence import MemoryEvidence, evidence_for_next_run, in_proportion, observation_of
+from .evidence import MemoryEvidence, as_if_largest, evidence_for_next_run, observation_of
 from .model import MemoryModel
 
 WIDE_MARGIN = 2.0
@@ -27,43 +27,28 @@ class EarlierRuns:
 
     by_label: Mapping[str, MemoryEvidence]
     as_if_largest: Mapping[str, MemoryEvidence]
-    """The same, for a label whose jobs ask for different amounts and are all changed by one factor.
-
-    A job that asked for half of its label's largest request and used 300 MiB counts as using 600.
-    """
+    """The same, for a label whose jobs ask for different amounts and are all changed by one factor."""
 
     warnings: tuple[str, ...]
     """What could not be read, and so taught nothing."""
 
 
-def jobs_by_label_and_run(runs: Iterable[Run]) -> dict[str, list[list[Job]]]:
-    """Return for each label, in the order of the pipeline, its jobs in each run that has it."""
+def jobs_by_label_and_run(
+    runs: Iterable[Run], plans: Mapping[Path, Mapping[str, LearningLabel]] | None = None
+) -> dict[str, list[list[Job]]]:
+    """Return for each label, in the order of the pipeline, its jobs in each run that has it.
+
+    Given the labels that learned in each run, the jobs are `as_if_largest`.
+    """
     by_label: dict[str, list[list[Job]]] = {}
     for run in merge_branches(runs):
         for label, jobs in run.jobs_by_label().items():
-            by_label.setdefault(label, []).append(jobs)
+            scaled = jobs if plans is None else as_if_largest(jobs, plans[run.path].get(label))
+            by_label.setdefault(label, []).append(scaled)
     return by_label
 
 
-def _as_if_largest(jobs: list[Job], plan: LearningLabel | None) -> list[Job]:
-    """Return a label's jobs in one run, with their sizes in proportion to its largest request."""
-    if plan is not None:  # The label learned, so its first tries do not show what the user asked for.
-        return [in_proportion(job, plan.request / plan.request_of(job.node.node)) for job in jobs]
-    largest = max((job.tries[0].request or 0 for job in jobs if job.tries), default=0)
-    scaled = []
-    for job in jobs:
-        asked = job.tries[0].memory if job.tries else None
-        scaled.append(in_proportion(job, largest / asked) if asked and asked < largest else job)
-    return scaled
-
-
-def _evidence_as_if_largest(
-    runs: Iterable[Run], plans: Mapping[Path, Mapping[str, LearningLabel]]
-) -> dict[str, MemoryEvidence]:
-    by_label: dict[str, list[list[Job]]] = {}
-    for run in merge_branches(runs):
-        for label, jobs in run.jobs_by_label().items():
-            by_label.setdefault(label, []).append(_as_if_largest(jobs, plans[run.path].get(label)))
+def _evidence(by_label: Mapping[str, list[list[Job]]]) -> dict[str, MemoryEvidence]:
     return {label: evidence_for_next_run(jobs_by_run) for label, jobs_by_run in by_label.items()}
 
 
@@ -93,9 +78,8 @@ def read_earlier_runs(directories: Iterable[str | os.PathLike[str]]) -> EarlierR
     roots, about_copies = leave_out_copies(list(runs))
     warnings += [f"learnMemoryFrom: {note}" for note in about_copies]
     distinct = [runs[root] for root in roots]
-    by_label = jobs_by_label_and_run(distinct)
-    evidence = {label: evidence_for_next_run(jobs_by_run) for label, jobs_by_run in by_label.items()}
-    return EarlierRuns(evidence, _evidence_as_if_largest(distinct, plans), tuple(warnings))
+    as_they_were, scaled = jobs_by_label_and_run(distinct), jobs_by_label_and_run(distinct, plans)
+    return EarlierRuns(_evidence(as_they_were), _evidence(scaled), tuple(warnings))
 
 
 def model_after(evidence: MemoryEvidence, request: int, multiplier: float | None, limit: int) -> MemoryModel:

@@ -13,6 +13,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ..garbage_collection import in_bulk
+from ..memory.learning_plan import LearningLabel
 from ..rundir.events.job_records import Outcome, Try
 from ..rundir.run import Job
 
@@ -72,7 +73,7 @@ def observation_of(one_try: Try) -> Observation | None:
     return None
 
 
-def in_proportion(job: Job, factor: float) -> Job:
+def _in_proportion(job: Job, factor: float) -> Job:
     """Return a job as if its tries had asked for and used ``factor`` times as much memory."""
     if factor == 1:
         return job
@@ -87,6 +88,21 @@ def in_proportion(job: Job, factor: float) -> Job:
         for each in job.tries
     )
     return dataclasses.replace(job, tries=tries)
+
+
+def as_if_largest(jobs: Sequence[Job], plan: LearningLabel | None) -> list[Job]:
+    """Return a label's jobs in one run, with their sizes in proportion to its largest request.
+
+    For example, a job that asks for half of that and uses 300 MiB counts as using 600.
+    """
+    if plan is not None:  # The label learned, so its first tries do not show what the user asked for.
+        return [_in_proportion(job, plan.request / plan.request_of(job.node.node)) for job in jobs]
+    largest = max((job.tries[0].request or 0 for job in jobs if job.tries), default=0)
+    scaled = []
+    for job in jobs:
+        asked = job.tries[0].memory if job.tries else None
+        scaled.append(_in_proportion(job, largest / asked) if asked and asked < largest else job)
+    return scaled
 
 
 def _trusted_part(job: Job) -> TrustedJob:

@@ -9,14 +9,14 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 from ..memory.learning_plan import LearningLabel
 from ..rundir.events.events import Remover
 from ..rundir.events.job_records import Outcome
 from ..rundir.run import Job
 from .earlier_runs import model_after
-from .evidence import MemoryEvidence, Observation, evidence_of, in_proportion
+from .evidence import MemoryEvidence, Observation, as_if_largest, evidence_of
 from .learn_entries import Decision, Reason
 from .site_rules import SiteRules
 
@@ -60,15 +60,6 @@ def rounded_up(size: int) -> int:
     return step * math.ceil(size / step)
 
 
-def _as_if_largest(plan: LearningLabel, jobs: Iterable[Job]) -> Iterator[Job]:
-    """Yield jobs with their sizes in proportion to the label's largest request.
-
-    For example, a job that asks for half of that and uses 300 MiB counts as using 600.
-    """
-    for job in jobs:
-        yield in_proportion(job, plan.request / plan.request_of(job.node.node))
-
-
 def _floor_from_trials(plan: LearningLabel, jobs: Iterable[Job]) -> int:
     """Return the least request that trials leave open.
 
@@ -97,7 +88,8 @@ def _floor_from_trials(plan: LearningLabel, jobs: Iterable[Job]) -> int:
 def examine(plan: LearningLabel, jobs: Sequence[Job]) -> Findings:
     """Work out what a label needs, from earlier runs and from its jobs so far."""
     started = [job for job in jobs if job.tries]
-    own = evidence_of(_as_if_largest(plan, started))
+    scaled = as_if_largest(started, plan)
+    own = evidence_of(scaled)
     earlier = tuple(Observation(*each) for each in plan.earlier_tries)
     evidence = MemoryEvidence((earlier + own.observations)[-MOST_TRIES:], own.unmeasured)
 
@@ -109,8 +101,9 @@ def examine(plan: LearningLabel, jobs: Sequence[Job]) -> Findings:
             wanted, reason = model.request(), Reason.MEASURED
 
     largest_start = max((each.memory or 0 for job in started for each in job.tries), default=0)
-    floor = _floor_from_trials(plan, _as_if_largest(plan, started))
-    return Findings(wanted, reason, evidence, floor, max(plan.known_to_fit, largest_start))
+    return Findings(
+        wanted, reason, evidence, _floor_from_trials(plan, scaled), max(plan.known_to_fit, largest_start)
+    )
 
 
 def _lowered(plan: LearningLabel, findings: Findings, site: SiteRules) -> tuple[int, Reason | None]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import functools
 import logging
-from collections.abc import Sequence
 from pathlib import Path
 
 from ..edits.learned_requests import set_for_future_jobs
@@ -24,14 +23,6 @@ from .site_rules import SiteRules, read_site_rules
 _LOG = logging.getLogger(__name__)
 
 _SECONDS_FOR_A_DAEMON = 30.0
-
-
-@dataclasses.dataclass(frozen=True, slots=True)
-class LearningStart:
-    """A run's plan for learning, and the decisions with which it begins."""
-
-    plan: LearningPlan
-    decisions: Sequence[Decision] = ()
 
 
 def _read_runs(runs: tuple[str, ...]) -> EarlierRuns:
@@ -88,40 +79,40 @@ def _with_evidence(plan: LearningLabel, evidence: MemoryEvidence, largest_slot: 
     )
 
 
-def start_learning(plan: LearningPlan) -> LearningStart:
-    """Add to a plan what earlier runs say. Nothing is written."""
-    read_runs = functools.cache(_read_runs)
-    ask_pool = functools.cache(_ask_pool)
-    labels = dict(plan.labels)
-    decisions = []
-    for label, runs in plan.earlier_runs.items():
-        earlier = read_runs(runs)
-        by_label = earlier.as_if_largest if labels[label].smaller_requests else earlier.by_label
-        evidence = by_label.get(label)
-        if evidence is None or not evidence.observations:
-            continue
-        site, largest_slot = ask_pool()
-        labels[label] = _with_evidence(labels[label], evidence, largest_slot)
-        if decision := decide(label, labels[label], examine(labels[label], []), site, latest=None):
-            decisions.append(dataclasses.replace(decision, unmeasured=evidence.unmeasured))
+class LearningStart:
+    """A run's plan with what earlier runs say, and the decisions with which it begins."""
 
-    if blocked := [
-        each.label for each in decisions if each.reason in (Reason.SITE_RULE, Reason.RELEASE_LIMIT)
-    ]:
-        _LOG.warning(
-            "learnMemoryFrom: these labels keep their requests, because the site's rules could make a job"
-            " fail with another: %s.",
-            ", ".join(blocked),
-        )
-    return LearningStart(dataclasses.replace(plan, labels=labels), decisions)
+    def __init__(self, plan: LearningPlan) -> None:
+        read_runs = functools.cache(_read_runs)
+        ask_pool = functools.cache(_ask_pool)
+        labels = dict(plan.labels)
+        self._decisions: list[Decision] = []
+        for label, runs in plan.earlier_runs.items():
+            earlier = read_runs(runs)
+            by_label = earlier.as_if_largest if labels[label].smaller_requests else earlier.by_label
+            evidence = by_label.get(label)
+            if evidence is None or not evidence.observations:
+                continue
+            site, largest_slot = ask_pool()
+            labels[label] = _with_evidence(labels[label], evidence, largest_slot)
+            if decision := decide(label, labels[label], examine(labels[label], []), site, latest=None):
+                self._decisions.append(dataclasses.replace(decision, unmeasured=evidence.unmeasured))
+        self._plan = LearningPlan(plan.interval, labels)
 
+        of_site = (Reason.SITE_RULE, Reason.RELEASE_LIMIT)
+        if blocked := [each.label for each in self._decisions if each.reason in of_site]:
+            _LOG.warning(
+                "learnMemoryFrom: these labels keep their requests, because the site's rules could make a job"
+                " fail with another: %s.",
+                ", ".join(blocked),
+            )
 
-def write_learning_start(root: Path, start: LearningStart) -> None:
-    """Write the plan and the first requests into a run directory that is not yet submitted."""
-    for label in start.plan.labels.values():
-        (root / label.file).parent.mkdir(parents=True, exist_ok=True)
-        set_for_future_jobs(root, label, label.request)
-    for decision in start.decisions:
-        append_decision(root, decision)
-        set_for_future_jobs(root, start.plan.labels[decision.label], decision.memory)
-    write_text(root / LEARNING_PLAN, start.plan.as_text())
+    def write(self, root: Path) -> None:
+        """Write the plan and the first requests into a run directory that is not yet submitted."""
+        for label in self._plan.labels.values():
+            (root / label.file).parent.mkdir(parents=True, exist_ok=True)
+            set_for_future_jobs(root, label, label.request)
+        for decision in self._decisions:
+            append_decision(root, decision)
+            set_for_future_jobs(root, self._plan.labels[decision.label], decision.memory)
+        write_text(root / LEARNING_PLAN, self._plan.as_text())

@@ -12,11 +12,12 @@ from lsst.ctrl.bps import BpsConfig
 
 from ..conventions import PROVISIONING_NODE, TOP_MACRO
 from ..dag import launch_commands
+from ..errors import BadInputError
 from .run_context import Context
 from .service_nodes import service_job
 from .settings import condor_profile, yaml_values
 from .settings.config_lookup import Lookup
-from .settings.wall_time import WALL_TIME, read_wall_time
+from .settings.written_text import is_restored
 
 PROVISIONING_SCRIPT = f"{PROVISIONING_NODE}.bash"
 _COUNTS = (
@@ -33,6 +34,60 @@ _OPTIONS_SLOT = "\0options\0"
 
 _LAST_CALL_SECONDS = 120
 """How long the script may take for its last call of allocateNodes.py, before HTCondor kills it."""
+
+_WALL_TIME = "provisioningMaxWallTime"
+
+# Slurm's forms are M, M:S, H:M:S, D-H, D-H:M and D-H:M:S, and two words for no limit.
+_SLURM_TIME = re.compile(r"(\d+-)?\d+(:\d+){0,2}|infinite|unlimited", re.ASCII | re.IGNORECASE)
+
+_MINUTES_OF_CM_SERVICE = 3600
+"""The bare number that Rubin's campaign tool writes."""
+
+
+def _read_wall_time(lookup: Lookup, warn: Callable[[str], None]) -> str:
+    """Return a glidein's wall time as text for Slurm, or "" if it is not set.
+
+    YAML takes an unquoted ``10:00:00`` for a number in base 60, which is 36000. Slurm takes a bare number
+    for minutes, and would grant 600 hours. ``settings/written_text.py`` puts the text back if bps is
+    submitting a file. In a configuration that a program has made, nothing tells the two apart.
+
+    Raises
+    ------
+    BadInputError
+        Raised if the value is no time that Slurm can read, or a number that
+        YAML may have made of a time. One such number only gets a warning.
+    """
+    text = lookup.text(_WALL_TIME).strip()
+    if not text:
+        return ""
+    if not _SLURM_TIME.fullmatch(text):
+        wanted = 'a time in quotes, such as "10:00:00" for ten hours or "2-00:00:00" for two days'
+        yaml_values.refuse(_WALL_TIME, lookup.value(_WALL_TIME), wanted)
+    if is_restored(lookup):
+        return text
+
+    for name, number in lookup.sources(_WALL_TIME):
+        # The least that YAML makes of a time with a colon is 60, from 1:00.
+        if isinstance(number, int) and number >= 60:
+            setting = name if name == _WALL_TIME else f"{name}, which {_WALL_TIME} refers to,"
+            doubt = (
+                f"{setting} is the bare number {number}, which Slurm reads as {number} minutes. "
+                f"YAML also makes this number of an unquoted {_in_base_60(number)}. Use quotes to say "
+                f'which you mean: "{number}" or "{_in_base_60(number)}".'
+            )
+            if number != _MINUTES_OF_CM_SERVICE:
+                raise BadInputError(doubt)
+            warn(doubt)
+    return text
+
+
+def _in_base_60(number: int) -> str:
+    """Return the time that YAML reads as a number, such as 10:00:00 for 36000 and 30:00 for 1800."""
+    minutes, seconds = divmod(number, 60)
+    hours, minutes = divmod(minutes, 60)
+    if hours:
+        return f"{hours}:{minutes:02}:{seconds:02}"
+    return f"{minutes}:{seconds:02}"
 
 
 def _seed_files(lookup: Lookup) -> dict[str, str]:
@@ -53,7 +108,7 @@ class Provisioning:
     def __init__(self, config: BpsConfig, warn: Callable[[str], None]) -> None:
         lookup = Lookup(config, "provisioning")
         outside = Lookup(config)
-        for key in (*_COUNTS, *_WORDS, WALL_TIME, _EXTRA_OPTIONS):
+        for key in (*_COUNTS, *_WORDS, _WALL_TIME, _EXTRA_OPTIONS):
             if outside.raw(key) not in (None, lookup.raw(key)):
                 warn(f"{key} is ignored outside the 'provisioning' section. Move it there.")
 
@@ -62,7 +117,7 @@ class Provisioning:
 
         counts = {key: yaml_values.integer(key, lookup.value(key)) for key in _COUNTS}
         words = {key: lookup.text(key) for key in _WORDS}
-        words[WALL_TIME] = read_wall_time(lookup, warn)
+        words[_WALL_TIME] = _read_wall_time(lookup, warn)
         words["nodeset"] = self.nodeset
         words["provisioningHome"] = os.path.expanduser("~")
 

@@ -32,6 +32,8 @@ _PLACEHOLDER = re.compile(
 _MARKED_VARIABLE = re.compile(r"<ENV:(?P<name>[A-Za-z_]\w*)(?P<rest>[^>]*)(?P<close>>?)")
 _EVALUATION = re.compile(r"bpsEval\([^)]*\)?")
 
+_MISSING = object()
+
 _Variable = Callable[[str, str | None], str]
 """Returns the text for an environment variable, given its name and the default in ``${NAME:-default}``."""
 
@@ -134,13 +136,9 @@ class Lookup:
         lookup._task_sections = {}
         return lookup
 
-    def _search(self, key: str, known: Mapping[str, Any] | None = None, **options: bool) -> tuple[bool, Any]:
-        """Ask bps for a setting, and return whether it was found and its value."""
-        usual: dict[str, Any] = {
-            "curvals": self._current | dict(known or {}),
-            "expandEnvVars": False,
-            "replaceVars": False,
-        }
+    def _search(self, key: str, missing: Any = None, **options: Any) -> Any:
+        """Ask bps for a setting, and return ``missing`` if there is none."""
+        usual: dict[str, Any] = {"curvals": self._current, "expandEnvVars": False, "replaceVars": False}
         if self._job_section:
             usual["searchobj"] = self._job_section
         try:
@@ -148,8 +146,8 @@ class Lookup:
         except TypeError:
             if not key.startswith("."):
                 raise
-            return False, None  # The dotted name leads through a number.
-        return found, value
+            return missing  # The dotted name leads through a number.
+        return value if found else missing
 
     def _agreed(self, setting: str, written: Mapping[str, Any]) -> Lookup:
         """Return the view of the first task in ``written``, which has each task's value of a setting."""
@@ -175,13 +173,11 @@ class Lookup:
 
     def raw(self, key: str) -> Any:
         """Return a setting as it was written, or `None`."""
-        found, value = self._owner(key)._search(key)
-        return value if found else None
+        return self._owner(key)._search(key)
 
     def as_in_job(self, key: str) -> Any:
         """Return a setting as bps copies it into a job, with ``<ENV:name>`` for a variable, or `None`."""
-        found, value = self._search(key, replaceEnvVars=True)
-        return value if found else None
+        return self._search(key, replaceEnvVars=True)
 
     def _evaluated(self, setting: str, call: str) -> str:
         """Return what bps makes of one ``bpsEval(...)``."""
@@ -207,8 +203,8 @@ class Lookup:
                 return variable(match["variable"] or match["bare_variable"], match["default"])
             _refuse_cycle(key, enclosing)
             owner = self._owner(key)
-            found, inner = owner._search(key)
-            if not found or isinstance(inner, Mapping):
+            inner = owner._search(key, missing=_MISSING)
+            if inner is _MISSING or isinstance(inner, Mapping):
                 if is_code and not key.startswith("."):
                     return match[0]
                 raise BadInputError(
@@ -374,7 +370,7 @@ class Lookup:
         if missing:
             raise BadInputError(f"{key} needs {', '.join(missing)}, which must be set in the submit YAML.")
         try:
-            _, value = self._search(key, sources | given, replaceVars=True)
+            value = self._search(key, curvals=self._current | sources | given, replaceVars=True)
         except Exception as error:  # bpsEval(...) may raise anything.
             raise BadInputError(f"{key} cannot be filled in: {error}. Write a plain brace twice.") from None
         return yaml_values.text(key, value)
