@@ -20,7 +20,7 @@ def set_for_queued_jobs(schedd: Schedd, root: Path, label: str, plan: LearningLa
 
     Running jobs are left out, because the schedd would pass the edit on to each of their shadows.
     """
-    selection = expressions.all_of(
+    condition = expressions.all_of(
         constraints.in_directory(root),
         constraints.has_label(label),
         f"JobStatus == {job_ads.IDLE} || JobStatus == {job_ads.HELD}",
@@ -28,4 +28,4 @@ def set_for_queued_jobs(schedd: Schedd, root: Path, label: str, plan: LearningLa
         f"{MEMORY_LEARNED}.size =!= {memory}",
         f"!({_MAY_HAVE_OWN_GLIDEIN})",
     )
-    return schedd.edit(selection, MEMORY_LEARNED, plan.learned(memory).as_classad())
+    return schedd.edit(condition, MEMORY_LEARNED, plan.learned(memory).as_classad())

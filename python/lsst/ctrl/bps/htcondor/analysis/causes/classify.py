@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 
 from lsst.ctrl.bps import WmsStates
@@ -65,16 +64,11 @@ class Classifier:
         return has_our_request(self._commands(job.node.path))
 
     def _out_of_memory(self, job: Job) -> Finding:
-        finding = self._end_of_ladder(job)
-        if isinstance(finding, findings.OutOfMemory):
-            return dataclasses.replace(finding, is_tunable=self._is_tunable(job))
-        return finding
-
-    def _end_of_ladder(self, job: Job) -> Finding:
+        out_of_memory = functools.partial(findings.OutOfMemory, is_tunable=self._is_tunable(job))
         if not self._run.top.file.is_ours:
-            return findings.OutOfMemory(LadderEnd.OTHER_PLUGIN)
+            return out_of_memory(LadderEnd.OTHER_PLUGIN)
         if job.state is WmsStates.HELD:
-            return findings.OutOfMemory(LadderEnd.NOT_RELEASED, obstacle=self._run.obstacles.get(job.id))
+            return out_of_memory(LadderEnd.NOT_RELEASED, obstacle=self._run.obstacles.get(job.id))
         commands = self._commands(job.node.path)
         # A tune raises the limit for the next try. That must not give the last one another cause.
         untuned = {
@@ -82,15 +76,15 @@ class Classifier:
         }
         ladder = Ladder.from_commands(untuned)
         if ladder is None:
-            return findings.OutOfMemory(LadderEnd.NO_LADDER)
+            return out_of_memory(LadderEnd.NO_LADDER)
         last_request = job.tries[-1].memory if job.tries else None
         if last_request and ladder.is_at_limit(last_request):
-            return findings.OutOfMemory(LadderEnd.AT_LIMIT, ladder.limit_setting)
+            return out_of_memory(LadderEnd.AT_LIMIT, ladder.limit_setting)
         if find_ladder_fault(job, commands) is LadderFault.FROZEN:
-            return findings.OutOfMemory(LadderEnd.FROZEN)
+            return out_of_memory(LadderEnd.FROZEN)
         if job.removal and self._had_retries_left(job):  # So the user's own periodic_remove took it.
             return _removed(job)
-        return findings.OutOfMemory(LadderEnd.OUT_OF_RETRIES)
+        return out_of_memory(LadderEnd.OUT_OF_RETRIES)
 
     def _had_retries_left(self, job: Job) -> bool:
         retries = self._commands(job.node.path).get("My.JobMaxRetries", "")

@@ -35,7 +35,7 @@ NOT_IN_OUTPUT = InOutput(is_of_pipetask=False)
 def _finding_of(failure: Failure) -> Finding:
     quantum = failure.quantum
     if failure.death:
-        return findings.QuantumDied(quantum.task, failure.death, failure.code)
+        return failure.death
     message = error_of(quantum)
     return findings.QuantumRaised(quantum.task, quantum.exception, signature_of(quantum.message), message)
 
@@ -45,7 +45,7 @@ def _of_failures(failures: list[Failure]) -> dict[Finding, InOutput]:
     alike: dict[tuple[object, ...], list[Failure]] = {}
     for each in failures:
         quantum = each.quantum
-        key = quantum.task, quantum.exception, signature_of(quantum.message), each.death, each.code
+        key = quantum.task, quantum.exception, signature_of(quantum.message), each.death
         alike.setdefault(key, []).append(each)
     return {
         _finding_of(group[0]): InOutput(tuple(each.quantum for each in group), group[0].offset)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import math
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,8 +13,8 @@ from frozendict import frozendict
 from lsst.ctrl.bps import WmsStates
 
 from ...garbage_collection import in_bulk
+from ...learning.earlier_runs import jobs_by_label_and_run
 from ...rundir.events.job_records import Outcome, Try
-from ...rundir.many_runs.copies import merge_branches
 from ...rundir.run import Job, Run
 
 _SUCCEEDED, _OUT_OF_MEMORY = Outcome.SUCCEEDED, Outcome.OUT_OF_MEMORY  # Looking them up each time is slow.
@@ -162,15 +163,11 @@ def usage(run: Run) -> Mapping[str, LabelUsage]:
         ``jobs_without_log`` counts the jobs that the figures lack, and the
         run's ``warnings`` name the file.
     """
-    with in_bulk():
-        return frozendict({label: _measure(jobs) for label, jobs in run.jobs_by_label().items()})
+    return merged_usage([run])
 
 
-def merged_usage(runs: Iterable[Run]) -> Mapping[str, LabelUsage]:
+@in_bulk()
+def merged_usage(runs: Sequence[Run]) -> Mapping[str, LabelUsage]:
     """Return the figures of `usage` for several runs together, worked out from all of their tries."""
-    jobs_by_label: dict[str, list[Job]] = {}
-    with in_bulk():
-        for run in merge_branches(runs):
-            for label, jobs in run.jobs_by_label().items():
-                jobs_by_label.setdefault(label, []).extend(jobs)
-        return frozendict({label: _measure(jobs) for label, jobs in jobs_by_label.items()})
+    by_label = jobs_by_label_and_run(runs)
+    return frozendict({label: _measure(list(itertools.chain(*jobs))) for label, jobs in by_label.items()})

@@ -224,7 +224,7 @@ class _Judge:
     def _by_quanta(self, job: Job, of_cause: Sequence[FailedQuantum]) -> tuple[FailedQuantum, ...] | None:
         """Return those of a job's failed quanta that match. `None` means that none does, but one may.
 
-        If causes are matches, only the quanta of those count.
+        If causes are selected, only the quanta of those count.
         """
         quanta = of_cause or self._errors[job.node.name].quanta
         tags = self._tags.get(job.node.node, {})

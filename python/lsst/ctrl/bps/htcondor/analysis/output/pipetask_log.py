@@ -31,7 +31,7 @@ import re
 import sys
 from collections.abc import Iterator
 
-from ..causes.findings import Death, FailedQuantum
+from ..causes.findings import Death, FailedQuantum, QuantumDied
 from .output_file import MOST_BYTES, OutputFile
 from .printed_data_id import PrintedDataId
 from .tracebacks import START_OF_PROCESS, Traceback, first_chain, gist, level_of, read_tracebacks
@@ -64,11 +64,8 @@ class Failure:
     offset: int
     """Where the line starts that reports it, or that comes before its traceback."""
 
-    death: Death | None = None
+    death: QuantumDied | None = None
     """How its process ended, if it raised no exception."""
-
-    code: int | None = None
-    """With `death`, the exit code or the signal."""
 
 
 def _quantum(key: _Key, exception: str = "", message: str = "") -> FailedQuantum:
@@ -178,15 +175,15 @@ class PipetaskLog:
     def _failure_of_process(self, key: _Key, ending: str, offset: int) -> Failure:
         death = _DEATH.match(ending)
         if death is None:
-            return Failure(_quantum(key, message="timeout"), offset, Death.TIMEOUT)
+            return Failure(_quantum(key, message="timeout"), offset, QuantumDied(key[0], Death.TIMEOUT, None))
         quantum = _quantum(key, message=death[0].removeprefix(" failed, "))
         if death[2]:
-            return Failure(quantum, offset, Death.SIGNAL, int(death[2]))
+            return Failure(quantum, offset, QuantumDied(key[0], Death.SIGNAL, int(death[2])))
         if death[1] == "1":  # That is Python's exit code for an exception.
             heading = self._output.last_offset_of(f"{START_OF_PROCESS}{key[1]}:", offset, _NEARBY_BYTES)
             if heading is not None and (chain := first_chain(self._output.lines(heading, offset))):
                 return self._failure_by_traceback(key, chain, heading)
-        return Failure(quantum, offset, Death.EXIT, int(death[1]))
+        return Failure(quantum, offset, QuantumDied(key[0], Death.EXIT, int(death[1])))
 
     def _summary(self, message: str) -> None:
         """Read pipetask's last exception, which names a quantum under ``--fail-fast``."""
