@@ -47,7 +47,7 @@ class BreakablePool(PrivatePool):
         for name in env:
             setting = name.upper().removeprefix("_CONDOR_")
             if setting in CLIENT_SETTINGS:
-                env[name] = self._ask(self._daemons, "condor_config_val", f"SCHEDD2.{setting}")
+                env[name] = self._ask("condor_config_val", f"SCHEDD2.{setting}")
         return env
 
     def pid(self, daemon):

@@ -8,5 +8,5 @@ The pool
     sees to it that no daemon outlives the pool. ``ordinary_user.py`` lets root use the pool.
 The pipeline
     ``pipeline.py`` writes a Butler repository and the files for ``bps submit``. Its jobs run the
-    tasks in ``pipeline_tasks.py``, and ``job_watcher.py`` tells what happens to them.
+    tasks in ``pipeline_tasks.py``.
 """

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-__all__ = ["RELEASES", "Daemons", "find_daemons"]
-
 import os
 import re
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -51,10 +48,9 @@ class Daemons:
     def version(self) -> tuple[int, ...]:
         """Return the version of these daemons, such as ``(23, 9, 6)``."""
         program = self.tools / "condor_version"
-        answer = subprocess.run([program], capture_output=True, text=True, check=False)
-        match = re.search(r"CondorVersion: (\d+)\.(\d+)\.(\d+)", answer.stdout)
+        match = re.search(r"CondorVersion: (\d+)\.(\d+)\.(\d+)", debian_packages.run(program))
         if match is None:
-            raise PluginError(f"{program} did not print a version. {answer.stderr}".strip())
+            raise PluginError(f"{program} did not print a version.")
         return tuple(int(number) for number in match.groups())
 
     def search_path(self) -> str:
@@ -89,16 +85,24 @@ def find_daemons(release: str | None = None) -> Daemons:
     PluginError
         Raised if Debian's daemons are needed and cannot be had.
     """
-    if release is None:
-        installed = _installed_daemons()
-        if installed is not None:
-            return installed
+    if release is None and (installed := _installed_daemons()):
+        return installed
     suite = RELEASES[release or "stable"]
     prefix = debian_packages.cache_directory() / f"debian-{suite}-{os.uname().machine}"
     try:
         debian_packages.unpack(prefix, suite, ["condor"], _make_runnable)
-    except (OSError, debian_packages.UnpackError) as error:
-        raise PluginError(_cannot_unpack(release, error)) from error
+    except (OSError, PluginError) as error:
+        if release is not None:
+            raise PluginError(
+                f"Debian's {release} HTCondor could not be unpacked: {error}\n"
+                "Leave out --htcondor to use an HTCondor that is installed on this machine."
+            ) from error
+        raise PluginError(
+            f"This machine has no HTCondor daemons, and Debian's could not be unpacked: {error}\n"
+            "Install HTCondor, so that condor_master is on PATH or in /usr/sbin. The package is "
+            "'condor' in Debian 13 and in HTCondor's own apt and dnf repositories (https://htcondor.org). "
+            "Its service need not run. The packages on PyPI and conda-forge have no daemons."
+        ) from error
     return Daemons(prefix / "usr", prefix / _TOOLS)
 
 
@@ -113,21 +117,6 @@ def _make_runnable(prefix: Path) -> None:
     for name, tool in by_name.items():
         (prefix / _TOOLS / name).symlink_to(tool)
     debian_packages.run(usr / "bin/condor_version")
-
-
-def _cannot_unpack(release: str | None, error: Exception) -> str:
-    """Return the message for daemons that could not be unpacked."""
-    if release is not None:
-        return (
-            f"Debian's {release} HTCondor could not be unpacked: {error}\n"
-            "Leave out --htcondor to use an HTCondor that is installed on this machine."
-        )
-    return (
-        f"This machine has no HTCondor daemons, and Debian's could not be unpacked: {error}\n"
-        "Install HTCondor, so that condor_master is on PATH or in /usr/sbin. The package is "
-        "'condor' in Debian 13 and in HTCondor's own apt and dnf repositories (https://htcondor.org). "
-        "Its service need not run. The packages on PyPI and conda-forge have no daemons."
-    )
 
 
 def _installed_daemons() -> Daemons | None:

@@ -6,8 +6,6 @@ library. So everything that they depend on is unpacked too, and their programs a
 
 from __future__ import annotations
 
-__all__ = ["UnpackError", "cache_directory", "relocate", "run", "unpack"]
-
 import fcntl
 import os
 import re
@@ -18,6 +16,8 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import click
+
+from ..errors import PluginError
 
 _KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 
@@ -40,10 +40,6 @@ Acquire::Retries "3";
 #clear APT::Update::Post-Invoke;
 #clear APT::Update::Post-Invoke-Success;
 """
-
-
-class UnpackError(Exception):
-    """Debian's packages cannot be had on this machine."""
 
 
 def cache_directory() -> Path:
@@ -73,7 +69,7 @@ def unpack(prefix: Path, suite: str, packages: Sequence[str], finish: Callable[[
 
     Raises
     ------
-    UnpackError
+    PluginError
         Raised if the packages cannot be had on this machine.
     """
     marker = prefix / ".complete"
@@ -119,14 +115,14 @@ def relocate(prefix: Path, files: Iterable[Path], more_libraries: Iterable[Path]
     """
     loader = next(prefix.glob("**/lib/*-linux-gnu*/ld*.so.*"), None)
     if loader is None:
-        raise UnpackError("the packages hold no dynamic loader.")
+        raise PluginError("the packages hold no dynamic loader.")
     # Debian 12 has libraries in both /lib and /usr/lib. Later releases have only the latter.
     architecture = loader.parent.name
     standard = [prefix / "usr/lib" / architecture, prefix / "lib" / architecture, prefix / "usr/lib"]
     search_path = ":".join(str(path) for path in (*standard, *more_libraries) if path.is_dir())
     patchelf = (loader, "--library-path", search_path, prefix / "usr/bin/patchelf")
     for file in files:
-        if not _is_binary(file) or not _prints_something(*patchelf, "--print-needed", file):
+        if file.is_symlink() or not _prints_something(*patchelf, "--print-needed", file):
             continue
         options: list[str | Path] = ["--force-rpath", "--set-rpath", search_path]
         # A program names its loader, and a plugin does not.
@@ -136,23 +132,23 @@ def relocate(prefix: Path, files: Iterable[Path], more_libraries: Iterable[Path]
 
 
 def run(*command: str | Path) -> str:
-    """Return what a command prints, or raise `UnpackError` if it fails."""
+    """Return what a command prints, or raise `PluginError` if it fails."""
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
     if done.returncode:
-        raise UnpackError(f"{Path(command[0]).name} exited with {done.returncode}: {done.stderr.strip()}")
+        raise PluginError(f"{Path(command[0]).name} exited with {done.returncode}: {done.stderr.strip()}")
     return done.stdout
 
 
 def _mirror() -> str:
     """Return the Debian mirror in apt's sources. This needs no earlier ``apt-get update``."""
     if not shutil.which("apt-get"):
-        raise UnpackError("there is no apt-get on PATH.")
+        raise PluginError("there is no apt-get on PATH.")
     targets = run("apt-get", "indextargets", "--no-release-info", "--format", "$(COMPONENT) $(REPO_URI)")
     match = re.search(r"^main (\S+/debian(\.list)?/?)$", targets, re.MULTILINE)
     if not match:
-        raise UnpackError("apt's sources name no Debian mirror.")
+        raise PluginError("apt's sources name no Debian mirror.")
     if not _KEYRING.exists():
-        raise UnpackError("the package debian-archive-keyring is not installed.")
+        raise PluginError("the package debian-archive-keyring is not installed.")
     return match[1]
 
 
@@ -169,14 +165,6 @@ def _download(mirror: str, suite: str, packages: Sequence[str], work: Path) -> l
     _say("  2/4 downloading")
     run(*apt, "install", "--yes", "--download-only", "--no-install-recommends", *packages)
     return sorted(work.glob("archives/*.deb"))
-
-
-def _is_binary(path: Path) -> bool:
-    """Say whether a path is compiled code, and no script, link or directory."""
-    if path.is_symlink() or not path.is_file():
-        return False
-    with path.open("rb") as stream:
-        return stream.read(4) == b"\x7fELF"
 
 
 def _prints_something(*command: str | Path) -> bool:

@@ -2,30 +2,31 @@
 
 from __future__ import annotations
 
-__all__ = ["run_demo"]
-
 import os
+import re
 import signal
 import subprocess
 import tempfile
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
 import click
 
 from ..errors import PluginError
+from ..polling import poll
+from ..rundir.events.job_records import Outcome
+from ..rundir.reader import RunReader
+from ..rundir.run import Job, Run
 from . import pipeline
 from .daemons import find_daemons
-from .job_watcher import JobHistory, watch
 from .ordinary_user import become_ordinary_user
 from .pool import PrivatePool
 
 _COMMAND_SECONDS = 180
 _RUN_SECONDS = 420
+_QUANTUM_ID = re.compile(r"^[0-9a-f-]{36}_")
 
 
 def run_demo(directory: Path | None, release: str | None = None) -> int:
@@ -41,9 +42,8 @@ def run_demo(directory: Path | None, release: str | None = None) -> int:
     """
     try:
         become_ordinary_user()
-        directory = _fresh_directory(directory)
-        with _sigterm_as_interrupt():
-            _demonstrate(directory, release)
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # So the pool is stopped in good order.
+        _demonstrate(_fresh_directory(directory), release)
     except (PluginError, OSError) as error:
         click.secho(f"The demo failed: {error}", fg="red", err=True)
         return 1
@@ -55,7 +55,11 @@ def run_demo(directory: Path | None, release: str | None = None) -> int:
 
 def _demonstrate(directory: Path, release: str | None) -> None:
     """Start a pool, run the pipeline on it and check the outcome, telling each step."""
-    say = partial(_say, time.monotonic())
+    start = time.monotonic()
+
+    def say(message: str) -> None:
+        click.echo(f"[{time.monotonic() - start:3.0f} s] {message}")
+
     say(f"Working in {directory}")
     daemons = find_daemons(release)
     version = ".".join(str(number) for number in daemons.version())
@@ -70,28 +74,66 @@ def _demonstrate(directory: Path, release: str | None) -> None:
         (run,) = (directory / "submit").iterdir()
         try:
             say(f"Submitted. Detector {pipeline.ODD_DETECTOR} needs more memory than it asks for.")
-            jobs = watch(run, lambda line: say(f"  {line}"), _RUN_SECONDS)
+            ended = _watch(run, say)
             say(f"bps report --id {run.relative_to(directory)}")
             report = bps("report", "--id", str(run))
             click.echo(f"\n{report}")
-            _check(report, jobs, repo)
+            _check(report, ended, repo)
         finally:
             click.echo(f"The run directory is {run}")
 
 
-def _check(report: str, jobs: list[JobHistory], repo: Path) -> None:
+def _short_name(job: Job) -> str:
+    return _QUANTUM_ID.sub("", job.node.node).rstrip("_")
+
+
+def _history(job: Job) -> Iterator[tuple[int, str]]:
+    """Yield what has happened to a job so far, each with the number of the try."""
+    for number, each in enumerate(job.tries, 1):
+        yield number, f"running in a slot of {each.slot_memory} MiB"
+        if each.outcome is Outcome.OUT_OF_MEMORY:
+            yield number, "ran out of memory, and the pool stopped it"
+        elif each.exit:
+            yield number, "done" if each.exit.is_success else "failed"
+    if job.hold and not job.hold.is_out_of_memory:
+        yield len(job.tries), f"held: {job.hold.reason}"
+    if job.removal:
+        yield len(job.tries), "removed"
+
+
+def _watch(root: Path, say: Callable[[str], None]) -> Run:
+    """Tell what the jobs of a run do, and return the run once it has ended."""
+    reader = RunReader(root, with_tries=True)
+    told = set()
+
+    def tell_news() -> bool:
+        run = reader.read()
+        for job in run.jobs:
+            for number, news in _history(job):
+                if (job.node.key, number, news) not in told:
+                    told.add((job.node.key, number, news))
+                    say(f"  {_short_name(job):<14}{news}")
+        return run.status.is_over
+
+    if not poll(tell_news, seconds=_RUN_SECONDS, pause=0.25):
+        raise PluginError(f"The run did not end within {_RUN_SECONDS} seconds.")
+    return reader.read()
+
+
+def _check(report: str, run: Run, repo: Path) -> None:
     """Raise unless the run succeeded, a job climbed the memory ladder, and the result is right."""
     # SUCCEEDED is also the heading of a column, so look for it in the run's own row.
     if not any("SUCCEEDED" in words[:2] for words in map(str.split, report.splitlines())):
         raise PluginError("bps does not report the run as SUCCEEDED.")
     _passed("The run SUCCEEDED.")
 
-    job = next((job for job in jobs if job.held_for_memory), None)
+    job = next((job for job in run.jobs for each in job.tries if each.outcome is Outcome.OUT_OF_MEMORY), None)
     if job is None:
         raise PluginError("No job was stopped for using too much memory, though one should have been.")
-    if not (job.succeeded and job.memory[-1] > job.memory[0]):
-        raise PluginError(f"{job.name} ran out of memory, and did not then succeed with more.")
-    _passed(f"{job.name} ran out of memory with {job.memory[0]} MiB, and succeeded with {job.memory[-1]}.")
+    name, first, last = _short_name(job), job.tries[0].slot_memory or 0, job.tries[-1].slot_memory or 0
+    if job.tries[-1].outcome is not Outcome.SUCCEEDED or last <= first:
+        raise PluginError(f"{name} ran out of memory, and did not then succeed with more.")
+    _passed(f"{name} ran out of memory with {first} MiB, and succeeded with {last}.")
 
     result = pipeline.read_result(repo)
     if result != pipeline.EXPECTED_RESULT:
@@ -129,24 +171,6 @@ def _fresh_directory(directory: Path | None) -> Path:
         if not any(directory.iterdir()):
             return directory.resolve()
     return Path(tempfile.mkdtemp(prefix="bps-htcondor-demo-", dir=directory)).resolve()
-
-
-@contextmanager
-def _sigterm_as_interrupt() -> Iterator[None]:
-    """Treat SIGTERM like Ctrl-C for a while, so that the pool is stopped in good order."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, previous)
-
-
-def _say(start: float, message: str) -> None:
-    """Print a message, with the seconds since ``start``."""
-    click.echo(f"[{time.monotonic() - start:3.0f} s] {message}")
 
 
 def _passed(message: str) -> None:

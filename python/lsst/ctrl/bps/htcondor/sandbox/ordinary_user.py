@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-__all__ = ["become_ordinary_user"]
-
 import os
 import pwd
 import subprocess
@@ -27,19 +25,13 @@ def become_ordinary_user() -> None:
     try:
         name = pwd.getpwuid(_ID).pw_name
         subprocess.run([*_UNSHARE, "true"], check=True, capture_output=True, text=True)
-    except subprocess.CalledProcessError as error:
-        raise _impossible(error.stderr.strip()) from error
-    except (KeyError, OSError) as error:
-        raise _impossible(str(error)) from error
+    except (subprocess.CalledProcessError, KeyError, OSError) as error:
+        reason = error.stderr.strip() if isinstance(error, subprocess.CalledProcessError) else error
+        raise PluginError(
+            f"HTCondor refuses jobs from root, and `{' '.join(_UNSHARE)}` does not work here ({reason}). "
+            "Run this as an ordinary user."
+        ) from error
     sys.stdout.flush()
     sys.stderr.flush()
     env = {**os.environ, "USER": name, "LOGNAME": name, "HOME": str(Path.home())}
     os.execvpe(_UNSHARE[0], [*_UNSHARE, sys.executable, *sys.orig_argv[1:]], env)
-
-
-def _impossible(reason: str) -> PluginError:
-    """Return the error for a machine on which root cannot enter a user namespace."""
-    return PluginError(
-        f"HTCondor refuses jobs from root, and `{' '.join(_UNSHARE)}` does not work here ({reason}). "
-        "Run this as an ordinary user."
-    )

@@ -2,29 +2,17 @@
 
 from __future__ import annotations
 
-__all__ = [
-    "DETECTORS",
-    "EXPECTED_RESULT",
-    "ODD_DETECTOR",
-    "REQUEST_MEMORY",
-    "SERVICE_CLASS",
-    "create_repo",
-    "find_script",
-    "read_result",
-    "write_submit_yaml",
-]
-
 import os
 import shlex
 import shutil
 import sysconfig
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from lsst.daf.butler import Butler, DatasetType, MissingCollectionError, MissingDatasetTypeError
+from lsst.ctrl.bps import BPS_DEFAULTS
+from lsst.daf.butler import Butler, Config, DatasetType, MissingCollectionError, MissingDatasetTypeError
 
 from ..errors import PluginError
 from . import pipeline_tasks
@@ -46,6 +34,12 @@ _INSTRUMENT = "INSTRU"
 _INSTRUMENT_CLASS = "lsst.pipe.base.tests.simpleQGraph.SimpleInstrument"
 _INPUT = "sample/input"
 _OUTPUT = "sample/output"
+_COMMANDS = (
+    ".createQuantumGraph",
+    ".runQuantumCommand",
+    ".pipetask.pipetaskInit.runQuantumCommand",
+    ".finalJob.command1",
+)
 
 
 def create_repo(directory: Path) -> Path:
@@ -111,8 +105,12 @@ def write_submit_yaml(
         "requestMemory": REQUEST_MEMORY,
         "finalJob": {"requestCpus": 1, "requestMemory": 1024},
     }
+    config, defaults = Config(settings), Config(BPS_DEFAULTS)
+    for key in _COMMANDS:
+        config[key] = _with_full_path(defaults[key])
+    config.update(overrides)
     path = directory / "submit.yaml"
-    path.write_text(yaml.safe_dump(_merge(_merge(settings, _commands()), overrides), sort_keys=False))
+    path.write_text(yaml.safe_dump(config.toDict(), sort_keys=False))
     return path
 
 
@@ -148,42 +146,12 @@ def _write_pipeline(path: Path, overuse_memory: bool) -> None:
     path.write_text(yaml.safe_dump(pipeline, sort_keys=False))
 
 
-def _commands() -> dict[str, Any]:
-    """Return bps's commands with full paths. Its defaults need an activated environment or EUPS."""
-    pipetask, butler = (shlex.quote(find_script(name)) for name in ("pipetask", "butler"))
+def _with_full_path(command: str) -> str:
+    """Return one of bps's default commands so that it needs no activated environment, and no EUPS."""
+    program, _, arguments = command.partition(" ")
+    path = shlex.quote(find_script(os.path.basename(program)))
     # bps takes a job's executable to end at the first space, whatever the quotes say.
-    job = pipetask if pipetask.startswith("/") else f"/usr/bin/env {pipetask}"
-    return {
-        "createQuantumGraph": (
-            f"{pipetask} {{qgraphPreCmdOpts}} qgraph --butler-config {{butlerConfig}} {{pipetaskInput}} "
-            "{pipetaskOutput} --output-run {outputRun} --pipeline {pipelineYaml} "
-            '--save-qgraph "{qgraphFile}" --qgraph-datastore-records {pipetaskDataQuery} {extraQgraphOptions}'
-        ),
-        "runQuantumCommand": (
-            f"{job} {{runPreCmdOpts}} run-qbb {{butlerConfig}} {{qgraphFile}} "
-            "--qgraph-node-id {qgraphNodeId} {extraRunQuantumOptions}"
-        ),
-        "pipetask": {
-            "pipetaskInit": {
-                "runQuantumCommand": (
-                    f"{job} {{initPreCmdOpts}} pre-exec-init-qbb {{butlerConfig}} {{qgraphFile}} "
-                    "{extraInitOptions}"
-                )
-            }
-        },
-        "finalJob": {
-            "command1": (
-                f'{butler} {{finalPreCmdOpts}} aggregate-graph "{{qgraphFile}}" {{butlerConfig}} '
-                "-j {requestCpus} --register-dataset-types {updateOutputChain} {extraAggregateOptions}"
-            )
-        },
-    }
-
-
-def _merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """Return ``base`` with ``changes`` applied, section by section."""
-    merged = dict(base)
-    for key, value in changes.items():
-        both_sections = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
-        merged[key] = _merge(base[key], value) if both_sections else value
-    return merged
+    start = path if path.startswith("/") else f"/usr/bin/env {path}"
+    if "-qbb " not in arguments:  # A shell splits these commands, and the path may have spaces.
+        arguments = arguments.replace("{qgraphFile}", '"{qgraphFile}"')
+    return f"{start} {arguments}"

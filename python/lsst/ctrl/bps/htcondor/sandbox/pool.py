@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-__all__ = ["PrivatePool", "free_port"]
-
 import os
 import re
 import socket
 import subprocess
 import sys
-import time
 from importlib.resources import files
 from pathlib import Path
 from typing import Self
 
 from ..errors import PluginError
+from ..polling import poll
 from . import process_keeper
 from .daemons import Daemons, find_daemons
 
@@ -40,7 +38,11 @@ class PrivatePool:
         self.directory = directory.resolve()
         self._extra_config = extra_config
         self._keeper: subprocess.Popen[bytes] | None = None
-        self._daemons = daemons
+        self._daemons = daemons or find_daemons()
+        self._own_variables = {
+            "CONDOR_CONFIG": str(self.directory / "condor_config"),
+            "PATH": self._daemons.search_path(),
+        }
 
     def __enter__(self) -> Self:
         self.start()
@@ -52,15 +54,12 @@ class PrivatePool:
     @property
     def env(self) -> dict[str, str]:
         """The variables to add to a process's environment so that it uses this pool."""
-        if self._daemons is None:
-            raise PluginError(f"The pool in {self.directory} has not been started.")
-        env = self._own_variables(self._daemons)
+        env = dict(self._own_variables)
         # An inherited _CONDOR_X outranks the files and could lead to a real pool. Adding variables
         # cannot unset it, so give it the value that the files have for X.
         for name in os.environ:
             if name.upper().startswith(_SETTING_PREFIX):
-                setting = name[len(_SETTING_PREFIX) :]
-                env[name] = self._ask(self._daemons, "condor_config_val", setting)
+                env[name] = self._ask("condor_config_val", name[len(_SETTING_PREFIX) :])
         return env
 
     def start(self) -> None:
@@ -71,9 +70,8 @@ class PrivatePool:
             raise PluginError("HTCondor refuses jobs from root. Call become_ordinary_user() first.")
         if re.search(r"\$[\w$]*\(|\n", str(self.directory)):
             raise PluginError(f"HTCondor's configuration cannot name the directory {str(self.directory)!r}.")
-        self._daemons = daemons = self._daemons or find_daemons()
-        self._configure(daemons)
-        master = daemons.release_dir / "sbin/condor_master"
+        self._configure()
+        master = self._daemons.release_dir / "sbin/condor_master"
         try:
             with open(self.directory / "log/master.out", "ab") as output:
                 self._keeper = subprocess.Popen(
@@ -82,10 +80,10 @@ class PrivatePool:
                     stdout=output,
                     stderr=output,
                     cwd=self.directory,
-                    env=_environ_without_condor() | self._own_variables(daemons),
+                    env=self._clean_environ(),
                     start_new_session=True,
                 )
-            self._wait_until_ready(self._keeper, daemons)
+            self._wait_until_ready(self._keeper)
         except BaseException:
             self.stop()
             raise
@@ -98,14 +96,16 @@ class PrivatePool:
             self._keeper.communicate()
             self._keeper = None
 
-    def _own_variables(self, daemons: Daemons) -> dict[str, str]:
-        """Return the variables that lead to this pool's configuration and tools."""
-        return {"CONDOR_CONFIG": str(self.directory / "condor_config"), "PATH": daemons.search_path()}
+    def _clean_environ(self) -> dict[str, str]:
+        """Return our environment for this pool, without the variables that could lead to another."""
+        prefixes = (_SETTING_PREFIX, "CONDOR_")
+        kept = {name: value for name, value in os.environ.items() if not name.upper().startswith(prefixes)}
+        return kept | self._own_variables
 
-    def _ask(self, daemons: Daemons, tool: str, *arguments: str) -> str:
+    def _ask(self, tool: str, *arguments: str) -> str:
         """Return what one of HTCondor's tools prints about this pool, or "" if it fails."""
-        env = _environ_without_condor() | self._own_variables(daemons)
-        command = [str(daemons.tools / tool), *arguments]
+        env = self._clean_environ()
+        command = [str(self._daemons.tools / tool), *arguments]
         try:
             done = subprocess.run(
                 command, env=env, capture_output=True, text=True, timeout=_TOOL_SECONDS, check=True
@@ -114,13 +114,13 @@ class PrivatePool:
             return ""
         return done.stdout.strip()
 
-    def _configure(self, daemons: Daemons) -> None:
+    def _configure(self) -> None:
         """Make the pool's directories, and write its configuration."""
         for name in ("log", "spool", "execute", "lock", "run"):
             (self.directory / name).mkdir(parents=True, exist_ok=True)
         config = (
-            f"RELEASE_DIR = {daemons.release_dir}\n"
-            f"LIBEXEC = {daemons.libexec}\n"
+            f"RELEASE_DIR = {self._daemons.release_dir}\n"
+            f"LIBEXEC = {self._daemons.libexec}\n"
             f"LOCAL_DIR = {self.directory}\n"
             f"COLLECTOR_HOST = 127.0.0.1:{free_port()}\n"
             f"{files('lsst.ctrl.bps.htcondor').joinpath('etc/pool.conf').read_text()}\n"
@@ -128,27 +128,21 @@ class PrivatePool:
         )
         (self.directory / "condor_config").write_text(config)
 
-    def _wait_until_ready(self, keeper: subprocess.Popen[bytes], daemons: Daemons) -> None:
+    def _wait_until_ready(self, keeper: subprocess.Popen[bytes]) -> None:
         """Return once the collector knows every schedd, and the pool's slots if it has any."""
-        configured = re.findall(r"\w+", self._ask(daemons, "condor_config_val", "DAEMON_LIST"))
+        configured = re.findall(r"\w+", self._ask("condor_config_val", "DAEMON_LIST"))
         schedds = [name for name in configured if name.startswith("SCHEDD")]
-        deadline = time.monotonic() + _START_SECONDS
-        while keeper.poll() is None and time.monotonic() < deadline:
-            time.sleep(0.1)
-            known = self._ask(daemons, "condor_status", "-any", "-af", "MyType").split()
+
+        def is_ready_or_gone() -> bool:
+            known = self._ask("condor_status", "-any", "-af", "MyType").split()
             has_schedds = known.count("Scheduler") >= max(1, len(schedds))
             has_slots = "Machine" in known or "STARTD" not in configured
-            if has_schedds and has_slots:
-                return
-        log = self.directory / "log"
-        said = (log / "master.out").read_text(errors="replace").strip()
-        raise PluginError(f"The private pool did not start. Its logs are in {log}.\n{said}".strip())
+            return (has_schedds and has_slots) or keeper.poll() is not None
 
-
-def _environ_without_condor() -> dict[str, str]:
-    """Return our environment without the variables that could lead to another pool."""
-    prefixes = (_SETTING_PREFIX, "CONDOR_")
-    return {name: value for name, value in os.environ.items() if not name.upper().startswith(prefixes)}
+        if not poll(is_ready_or_gone, seconds=_START_SECONDS, pause=0.1) or keeper.poll() is not None:
+            log = self.directory / "log"
+            said = (log / "master.out").read_text(errors="replace").strip()
+            raise PluginError(f"The private pool did not start. Its logs are in {log}.\n{said}".strip())
 
 
 def free_port() -> int:
