@@ -72,16 +72,21 @@ def read_text(path: Path) -> str:
         return stream.read()
 
 
-def read_tail(path: Path, size: int) -> str:
-    """Return at most the last ``size`` bytes of a file, or "" without one."""
+def read_part(path: Path, start: int, size: int) -> bytes:
+    """Return at most ``size`` bytes of a file, and none without one. A negative start counts from its end."""
     try:
         if not path.is_file():  # Opening a pipe would block.
-            return ""
+            return b""
         with open(path, "rb") as stream:
-            stream.seek(max(0, stream.seek(0, os.SEEK_END) - size))
-            return stream.read(size).decode(errors="replace")
+            stream.seek(start if start >= 0 else max(0, stream.seek(0, os.SEEK_END) + start))
+            return stream.read(size)
     except OSError:
-        return ""
+        return b""
+
+
+def read_tail(path: Path, size: int) -> str:
+    """Return at most the last ``size`` bytes of a file, or "" without one."""
+    return read_part(path, -size, size).decode(errors="replace")
 
 
 def skip_hole(stream: BinaryIO) -> None:

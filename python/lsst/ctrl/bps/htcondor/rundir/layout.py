@@ -10,7 +10,7 @@ from pathlib import Path
 
 from .. import conventions
 from ..errors import BadInputError
-from ..files import read_text
+from ..files import read_part, read_text
 from .dagman.dagman_output import moved_node_log
 
 RESTART_NOTE = "restart.pending"
@@ -123,24 +123,17 @@ def quantum_graph_files(root: Path) -> set[Path]:
 
 def format_version(dag: Path) -> int:
     """Return the format of a DAG file. It is 0 if another package wrote the file, or if it cannot be read."""
-    try:
-        with open(dag, "rb") as stream:
-            mark, _, version = stream.readline(100).decode(errors="replace").partition(" ")
-    except OSError:
-        return 0
+    first_line = read_part(dag, 0, 100).decode(errors="replace").partition("\n")[0]
+    mark, _, version = first_line.partition(" ")
     return int(version) if mark == conventions.FORMAT_MARK and version.strip().isdecimal() else 0
-
-
-def _check_format(dag: Path) -> None:
-    if (version := format_version(dag)) > conventions.FORMAT_VERSION:
-        raise BadInputError(f"{dag.parent} has format {version}, from a newer release. Upgrade this plugin.")
 
 
 def find_layout(path: str | Path) -> Layout:
     """Return the layout of a run directory, or say why it is none."""
     root = Path(os.path.realpath(path))
     layout = Layout(root, _top_dag(root))
-    _check_format(layout.dag)
+    if (version := format_version(layout.dag)) > conventions.FORMAT_VERSION:
+        raise BadInputError(f"{root} has format {version}, from a newer release. Upgrade this plugin.")
     try:
         note = json.loads(read_text(root / RESTART_NOTE))
         # The schedd logs a submission, so a log that has not grown saw none.

@@ -8,7 +8,7 @@ import re
 from collections.abc import Set
 from pathlib import Path
 
-from ...files import read_tail, skip_hole
+from ...files import read_part, read_tail, skip_hole
 from ...text import mask_passwords
 
 _HEAD = 1 << 15
@@ -70,11 +70,7 @@ def _last_start(path: Path) -> str:
 
 def _head(path: Path) -> str:
     """Return the start of the file, where DAGMan lists its settings, or "" without one."""
-    try:
-        with open(path, "rb") as stream:
-            return os.fsdecode(stream.read(_HEAD))
-    except OSError:
-        return ""
+    return os.fsdecode(read_part(path, 0, _HEAD))
 
 
 def hold_limit(path: Path) -> int:
@@ -114,12 +110,7 @@ def was_told_to_stop(path: Path) -> bool:
 
 def has_started_since(path: Path, size: int) -> bool:
     """Say whether DAGMan has read its DAG since the file had this size."""
-    try:
-        with open(path, "rb") as stream:
-            stream.seek(size)
-            return b"Bootstrapping..." in stream.read(_CHUNK)
-    except OSError:
-        return False
+    return b"Bootstrapping..." in read_part(path, size, _CHUNK)
 
 
 def has_turned_to_final_node(path: Path) -> bool:

@@ -7,11 +7,11 @@ import enum
 import re
 from pathlib import Path
 
-from ...files import read_tail, skip_hole
+from ...files import read_part, read_tail, skip_hole
 
 _NODE = re.compile(rb'\n  Node = "(.*)";\n  NodeStatus = ([1-7]);.*\n  StatusDetails = "(.*)";')
 _CHUNK = 1 << 20
-_DAG = re.compile(rb'DagStatus = (\d); /\* "\w+ \((\w*)\)"')
+_DAG = re.compile(rb'DagStatus = ([0-7]); /\* "\w+ \((\w*)\)"')
 
 
 class Status(enum.IntEnum):
@@ -78,12 +78,8 @@ def read_marks(path: Path) -> Marks:
 
 def read_dag_mark(path: Path) -> Mark | None:
     """Return the mark of the DAG as a whole, from the head of the file."""
-    try:
-        with open(path, "rb") as stream:
-            match = _DAG.search(stream.read(4096))
-        return Mark(Status(int(match[1])), match[2].decode()) if match else None
-    except (OSError, ValueError):
-        return None
+    match = _DAG.search(read_part(path, 0, 4096))
+    return Mark(Status(int(match[1])), match[2].decode()) if match else None
 
 
 def is_whole(path: Path) -> bool:

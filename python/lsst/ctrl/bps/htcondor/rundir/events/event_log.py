@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import time
 from pathlib import Path
@@ -14,6 +15,7 @@ from .htcondor_reader import read_with_htcondor
 from .job_records import Fold
 
 
+@dataclasses.dataclass(eq=False)
 class EventLog:
     """The jobs in one log. Each `update` reads only what is new.
 
@@ -40,27 +42,23 @@ class EventLog:
         What is wrong with the file.
     """
 
-    jobs: Fold
-    damage: Damage | None
-    _clock: Clock | None
-    _parser: EventParser
-    _size: int
+    path: Path
+    _: dataclasses.KW_ONLY
+    with_tries: bool = False
+    names_nodes: bool = False
+    last_end_counts: bool = False
+    zones: LogZones | None = None
 
-    def __init__(
-        self,
-        path: Path,
-        *,
-        with_tries: bool = False,
-        names_nodes: bool = False,
-        last_end_counts: bool = False,
-        zones: LogZones | None = None,
-    ) -> None:
-        self.path = path
-        self._with_tries = with_tries
-        self._names_nodes = names_nodes
-        self._last_end_counts = last_end_counts
-        self._zones = zones
+    def __post_init__(self) -> None:
         self._start_over(None)
+
+    def _start_over(self, status: os.stat_result | None) -> None:
+        self._inode = status.st_ino if status else None
+        self._size = 0
+        self._clock = Clock(status.st_mtime, self.zones) if status and self.with_tries else None
+        self._parser = EventParser(self._clock)
+        self.jobs = Fold(self.with_tries, self.last_end_counts)
+        self.damage: Damage | None = None
 
     @property
     def is_hour_in_doubt(self) -> bool:
@@ -99,29 +97,21 @@ class EventLog:
         self.damage = self._ask_htcondor() if self._is_other_dialect() else self._find_damage()
         return self
 
-    def _start_over(self, status: os.stat_result | None) -> None:
-        self._inode = status.st_ino if status else None
-        self._size = 0
-        self._clock = Clock(status.st_mtime, self._zones) if status and self._with_tries else None
-        self._parser = EventParser(self._clock)
-        self.jobs = Fold(self._with_tries, self._last_end_counts)
-        self.damage = None
-
     def _is_other_dialect(self) -> bool:
         """Say whether what the parser could not read is a change of form, and not a stray fault."""
         parser = self._parser
-        if self._names_nodes and parser.nameless:
+        if self.names_nodes and parser.nameless:
             return True
         if parser.whole == 0:
             return not parser.rest_is_part_of_an_event()
         return parser.strange > parser.whole / 5
 
     def _ask_htcondor(self) -> Damage:
-        self._clock = self._clock and Clock(time.time(), self._zones)  # It starts at the first event again.
-        found = read_with_htcondor(self.path, self._parser.whole, self._names_nodes, self._clock)
+        self._clock = self._clock and Clock(time.time(), self.zones)  # It starts at the first event again.
+        found = read_with_htcondor(self.path, self._parser.whole, self.names_nodes, self._clock)
         if found is None:
             return Damage.NOT_UNDERSTOOD
-        self.jobs = Fold(self._with_tries, self._last_end_counts)
+        self.jobs = Fold(self.with_tries, self.last_end_counts)
         self.jobs.add(found)
         return Damage.OTHER_DIALECT
 

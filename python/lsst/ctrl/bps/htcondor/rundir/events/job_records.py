@@ -210,7 +210,10 @@ class Fold:
     def add(self, batch: Iterable[Event]) -> None:
         """Apply events to the records."""
         for event in batch:
-            _RULES[type(event)](self, event)
+            if rule := _RULES.get(type(event)):
+                rule(self, event)
+            elif record := self._in_queue(event.job):
+                _RULES_FOR_QUEUED_JOBS[type(event)](self, record, event)
 
     def detach(self) -> None:
         """Replace each record that may still change with a copy, so that earlier readers keep theirs."""
@@ -263,10 +266,7 @@ class Fold:
             started.cpus = event.slot_cpus
             record.tries += (started,)
 
-    def _ended(self, event: events.Ended) -> None:
-        record = self._in_queue(event.job)
-        if record is None:
-            return
+    def _ended(self, record: JobRecord, event: events.Ended) -> None:
         succeeded = event.exit is events.SUCCESS or event.exit.is_success
         record.state = SUCCEEDED if succeeded else FAILED
         record.exit = event.exit
@@ -276,10 +276,7 @@ class Fold:
             if ended := _end_try(record, event.time, outcome, event.resources):
                 ended.exit = event.exit
 
-    def _interrupted(self, event: events.Interrupted) -> None:
-        record = self._in_queue(event.job)
-        if record is None:
-            return
+    def _interrupted(self, record: JobRecord, event: events.Interrupted) -> None:
         if record.state is RUNNING:
             record.state = PENDING
         record.setback = event.failed_transfer or record.setback
@@ -289,10 +286,7 @@ class Fold:
             ended.exit = event.exit
             ended.met_fault = event.is_fault
 
-    def _held(self, event: events.Held) -> None:
-        record = self._in_queue(event.job)
-        if record is None:
-            return
+    def _held(self, record: JobRecord, event: events.Held) -> None:
         record.state = HELD
         record.hold = event.hold
         record.exit = event.hold.exit
@@ -307,10 +301,7 @@ class Fold:
             last.exit = record.exit
             last.request = event.hold.request or last.request
 
-    def _released(self, event: events.Released) -> None:
-        record = self._in_queue(event.job)
-        if record is None:
-            return
+    def _released(self, record: JobRecord, event: events.Released) -> None:
         if record.tries and record.tries[-1].hold and record.tries[-1].release is None:
             record.tries[-1].release = event.release
         if record.holds and record.holds[-1].end is None:
@@ -324,10 +315,7 @@ class Fold:
             record.setback = record.hold if is_setback else None
             record.exit = record.hold = None
 
-    def _removed(self, event: events.Removed) -> None:
-        record = self._in_queue(event.job)
-        if record is None:
-            return
+    def _removed(self, record: JobRecord, event: events.Removed) -> None:
         record.removal = event.removal
         if record.setback and not record.hold and event.removal.remover is events.Remover.OWN_POLICY:
             record.hold = record.setback
@@ -350,20 +338,22 @@ class Fold:
     def _skipped(self, event: events.Skipped) -> None:
         self.by_node[event.node] = JobRecord(event.job, state=WmsStates.PRUNED)
 
-    def _unreadable(self, event: events.Unreadable) -> None:
-        if record := self._in_queue(event.job):
-            record.state = WmsStates.UNKNOWN
+    def _unreadable(self, record: JobRecord, event: events.Unreadable) -> None:
+        record.state = WmsStates.UNKNOWN
 
 
 _RULES: dict[type, Callable[[Fold, Any], None]] = {
     events.Submitted: Fold._submitted,
     events.Started: Fold._started,
+    events.PostEnded: Fold._post_ended,
+    events.Skipped: Fold._skipped,
+}
+# These events mean nothing for a job that has ended.
+_RULES_FOR_QUEUED_JOBS: dict[type, Callable[[Fold, JobRecord, Any], None]] = {
     events.Ended: Fold._ended,
     events.Interrupted: Fold._interrupted,
     events.Held: Fold._held,
     events.Released: Fold._released,
     events.Removed: Fold._removed,
-    events.PostEnded: Fold._post_ended,
-    events.Skipped: Fold._skipped,
     events.Unreadable: Fold._unreadable,
 }

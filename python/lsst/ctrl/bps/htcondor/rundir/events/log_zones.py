@@ -17,7 +17,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ...files import read_tail, read_text
+from ...files import read_part, read_tail, read_text
 from ..info import read_info
 from ..layout import Layout, attempt_file
 from .event_times import SECONDS_OUT_OF_STEP, LogZones, Zone, is_logged_by_dagman, stated_time
@@ -63,14 +63,6 @@ def _anchor(
         yield _Anchor(true_time + ahead - offset, offset, is_dagmans, is_sure, logged.encode())
 
 
-def _head(path: Path) -> str:
-    try:
-        with open(path, "rb") as stream:
-            return stream.read(_PIECE).decode("ascii", "replace")
-    except OSError:
-        return ""
-
-
 def _anchors_of_attempt(
     layout: Layout, place: Path, headings: dict[tuple[str, int], str]
 ) -> Iterator[_Anchor]:
@@ -82,7 +74,7 @@ def _anchors_of_attempt(
     info = read_info(layout.in_backup(place, layout.info))
     if info and (submitted := re.search(r"#(\d{1,11})$", info.global_id)):
         yield from _anchor(headings.get(("000", int(info.id.partition(".")[0])), ""), int(submitted[1]))
-        first_line = _head(file(".dagman.out"))[:30]
+        first_line = read_part(file(".dagman.out"), 0, 30).decode("ascii", "replace")
         yield from _anchor(first_line, int(submitted[1]), is_dagmans=True, is_sure=False)
 
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
@@ -92,7 +84,8 @@ def _anchors_of_attempt(
         end = headings.get(("005", cluster)) or headings.get(("009", cluster), "")
         yield from _anchor(end, metrics["end_time"], is_sure=False)
 
-    if (status := _STATUS_TIME.search(_head(file(".node_status")))) and status[2] in _MONTHS:
+    head = read_part(file(".node_status"), 0, _PIECE).decode("ascii", "replace")
+    if (status := _STATUS_TIME.search(head)) and status[2] in _MONTHS:
         logged = f"{status[5]}-{_MONTHS.index(status[2]) + 1:02d}-{int(status[3]):02d} {status[4]}"
         yield from _anchor(logged, int(status[1]), is_dagmans=True)
 
