@@ -1,10 +1,11 @@
 """Replacing a file in one step."""
 
+import os
 import stat
 
 import pytest
 
-from lsst.ctrl.bps.htcondor.files import PRIVATE, replacing, write_bytes
+from lsst.ctrl.bps.htcondor.files import PRIVATE, read_part, replacing, write_bytes
 
 
 def mode_of(path):
@@ -29,3 +30,13 @@ def test_a_private_file_is_private_whatever_was_there(tmp_path):
     file.symlink_to("other")
     write_bytes(file, b"secret", PRIVATE)
     assert (file.read_text(), mode_of(file), other.read_text()) == ("secret", PRIVATE, "old")
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "part"),
+    [("file", 1, b"bc"), ("file", -2, b"de"), ("file", -9, b"ab"), ("missing", 0, b""), ("pipe", 0, b"")],
+)
+def test_reading_a_part(tmp_path, name, start, part):
+    (tmp_path / "file").write_text("abcde")
+    os.mkfifo(tmp_path / "pipe")
+    assert read_part(tmp_path / name, start, 2) == part
