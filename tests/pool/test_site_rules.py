@@ -196,6 +196,15 @@ def test_a_strict_site(own_pool, tmp_path, monkeypatch, htcondor_version):
     assert jobs[scenario.id]["GlobalJobId"] == f"{schedd}#{scenario.id}"
 
 
+def test_a_getenv_that_only_one_job_of_a_label_has_is_refused(scenario, monkeypatch):
+    monkeypatch.setenv("_CONDOR_SUBMIT_ALLOW_GETENV", "false")
+    monkeypatch.setenv("BPS_HTCONDOR_DEADLINE", "30")
+    for name, getenv in {"job_a": "WANTED", "job_b": "true"}.items():
+        scenario.add(name, profile={"condor": {"getenv": getenv}})
+    with pytest.raises(BadInputError, match=r"\.sub would"):
+        scenario.submit(environmentFile=False, wmsConfig={"DAGMAN_MANAGER_JOB_APPEND_GETENV": "WANTED"})
+
+
 def test_a_capped_history_is_noticed_without_a_download(set_rules, scenario, monkeypatch):
     for number in range(4):
         scenario.add(f"job_{number}")

@@ -14,10 +14,11 @@ from lsst.resources import ResourcePath
 from .errors import BadInputError, PluginError
 from .garbage_collection import in_bulk
 from .htcondor_workflow import HTCondorWorkflow
-from .manage import ping, restart, submit
+from .manage import restart, submit
 from .manage.cancel import job_removal
 from .manage.report import run_reports
 from .pool.bindings import check_version
+from .pool.session import Session
 from .rundir.private_files import hide_record_when_written
 from .standard_streams import let_bps_print_any_text
 from .translate.early_checks import check_settings
@@ -315,5 +316,6 @@ class HTCondorService(BaseWmsService):
         message : `str`
             What is wrong with each that does not.
         """
-        problems = ping.ping()
+        with Session() as session:
+            problems = session.ping()
         return (1 if problems else 0), "\n".join(problems)

@@ -47,10 +47,7 @@ def _ask_pool() -> tuple[SiteRules, int]:
         try:
             schedd = Schedd(session, "", is_local=True, patience=_SECONDS_FOR_A_DAEMON, tries_again=False)
             site = read_site_rules(schedd)
-            slots = session.slots(
-                'SlotType =!= "Dynamic"', ["TotalSlotMemory"], patience=_SECONDS_FOR_A_DAEMON
-            )
-            largest_slot = int(max((slot.get("TotalSlotMemory", 0) for slot in slots), default=0))
+            largest_slot = session.largest_slot(patience=_SECONDS_FOR_A_DAEMON)
         except PluginError as error:
             _LOG.warning(
                 "learnMemoryFrom: the requests are not checked against the pool's rules and machines. %s",

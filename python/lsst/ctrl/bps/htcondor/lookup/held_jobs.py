@@ -15,39 +15,31 @@ from lsst.ctrl.bps import WmsStates
 from .. import conventions, expressions
 from ..errors import PluginError
 from ..memory.learning_plan import LEARNING_PLAN
-from ..pool.schedd import Ad, job_id
+from ..pool.schedd import Ad, Schedd, job_id
 from ..pool.session import Session
 from ..rundir.run import Job, Obstacle, Run
 from . import constraints, job_ads
 from .run_lookup import schedd_for_a_quick_look
 
 HOLD_ATTRIBUTES = ("ClusterId", "ProcId", "JobStatus", "NumHolds", "PeriodicRelease", "PeriodicRemove")
-"""What `obstacle_to_release` needs of a job's ad, with the expressions evaluated."""
+"""What `find_obstacles` needs of a job's ad, with the expressions evaluated."""
 
 # A schedd applies its jobs' rules every 20 minutes at the least.
 _OVERDUE_SECONDS = 3600
 
 
-def obstacle_to_release(ad: Ad, release_limit: int | None) -> Obstacle | None:
-    """Return why a held job stays held, or `None` if its own rules are about to end the hold."""
-    if ad.get("PeriodicRemove") is True:
-        return None
-    if ad.get("PeriodicRelease") is not True:
-        return Obstacle.POLICY_REPLACED
-    if release_limit is not None and ad.get("NumHolds", 0) >= release_limit:
-        return Obstacle.RELEASE_LIMIT
-    return None
-
-
-def _ask_schedd(run: Run) -> dict[str, Obstacle]:
-    """Return the held jobs of a run that will stay held, by id."""
-    held = expressions.all_of(constraints.in_directory(run.path), f"JobStatus == {job_ads.HELD}")
-    with Session() as session:
-        schedd = schedd_for_a_quick_look(session, run.status)
-        ads = schedd.query(held, HOLD_ATTRIBUTES)
-        limit = schedd.release_limit() if ads else None
-    obstacles = {job_id(ad): obstacle_to_release(ad, limit) for ad in ads}
-    return {key: obstacle for key, obstacle in obstacles.items() if obstacle}
+def find_obstacles(schedd: Schedd, held: list[Ad]) -> dict[str, Obstacle]:
+    """Return why held jobs stay held, by id. Those whose own rules are about to end the hold are left out."""
+    release_limit = schedd.release_limit() if held else None
+    obstacles = {}
+    for ad in held:
+        if ad.get("PeriodicRemove") is True:
+            continue
+        if ad.get("PeriodicRelease") is not True:
+            obstacles[job_id(ad)] = Obstacle.POLICY_REPLACED
+        elif release_limit is not None and ad.get("NumHolds", 0) >= release_limit:
+            obstacles[job_id(ad)] = Obstacle.RELEASE_LIMIT
+    return obstacles
 
 
 def _may_be_held_in_trial(run: Run) -> list[Job]:
@@ -75,8 +67,11 @@ def confirm_releases(run: Run) -> Run:
     if not waiting and not in_doubt:
         return run
 
+    held = expressions.all_of(constraints.in_directory(run.path), f"JobStatus == {job_ads.HELD}")
     try:
-        obstacles = _ask_schedd(run)
+        with Session() as session:
+            schedd = schedd_for_a_quick_look(session, run.status)
+            obstacles = find_obstacles(schedd, schedd.query(held, HOLD_ATTRIBUTES))
     except PluginError:
         if waiting and run.quiet_seconds < _OVERDUE_SECONDS:
             warning = (

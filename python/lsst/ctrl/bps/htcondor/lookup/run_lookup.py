@@ -109,10 +109,11 @@ def find_job(
     )
 
 
-def find_bps_job(
-    session: Session, wanted: ids.JobId, everywhere: bool, days: float | None = None
-) -> FoundJob:
-    """Return the job with an id, and refuse one that bps did not submit."""
+def resolve(session: Session, given: object, everywhere: bool, days: float | None = None) -> Path | FoundJob:
+    """Return the run directory or the job that a user has given. Refuse a job that bps did not submit."""
+    wanted = ids.parse(given)
+    if isinstance(wanted, Path):
+        return wanted
     found = find_job(session, wanted, everywhere, max(days or 0, HISTORY_DAYS))
     if not job_ads.is_bps(found.ad):
         raise BadInputError(f"Job {found.ad['GlobalJobId']} was not submitted by bps. Use condor_q for it.")
@@ -140,14 +141,13 @@ def run_of(job: FoundJob) -> FoundRun | None:
 
 def to_directory(session: Session, given: object, everywhere: bool = False) -> Path:
     """Return the run directory for any id. A path needs no daemon."""
-    wanted = ids.parse(given)
-    if isinstance(wanted, Path):
-        return wanted
-    job = find_bps_job(session, wanted, everywhere)
+    job = resolve(session, given, everywhere)
+    if isinstance(job, Path):
+        return job
     run = run_of(job)
     if run is None:
         raise BadInputError(
-            f"Run {wanted.text} can no longer be read in {job_ads.run_directory(job.ad)}."
+            f"Run {str(given).strip()} can no longer be read in {job_ads.run_directory(job.ad)}."
             " If it was moved, give its new directory."
         )
     return run.root

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import logging
 import os
 from collections.abc import Mapping
@@ -18,26 +17,32 @@ from ..pool.faults import CannotWrite, RefusedForNow
 from ..pool.schedd import Ad, job_id
 from ..pool.session import Session
 from ..pool.submission import submit_dag
-from ..rundir.dagman.dagfile import Kind, submit_paths
+from ..rundir.dagman.dagfile import Kind
 from ..rundir.info import Info, write_info
 from ..rundir.layout import Layout, find_layout
 from ..rundir.private_files import hide_records, replace_unreadable_values
 from ..rundir.reader import RunReader
 from ..rundir.states.run_status import read_status
-from ..rundir.submitfile import read_commands
+from ..rundir.submitfile import read_commands, read_commands_of_jobs
 from ..shell_words import shell_word
 
 _LOG = logging.getLogger(__name__)
 
 
-def _takes_every_variable(submit_file: Path) -> bool:
-    """Say whether a job has ``getenv = true``, or the environment file.
+def _first_to_take_every_variable(root: Path) -> Path | None:
+    """Return the submit file of the first job that has ``getenv = true``, or the environment file.
 
-    HTCondor would not notice the file, but the site's rule is about just this.
+    HTCondor would not notice that file, but the site's rule is about just this.
     """
-    commands = {key.lower(): value for key, value in read_commands(submit_file).items()}
-    has_file = os.path.basename(conventions.ENVIRONMENT_FILE) in commands.get("arguments", "")
-    return has_file or commands.get("getenv", "").strip().lower() == "true"
+    for dag in RunReader(root).read().top.walk():
+        paths = {
+            node.node: node.path for node in dag.file.nodes if node.kind not in (Kind.SUBDAG, Kind.PLUMBING)
+        }
+        for node, commands in read_commands_of_jobs(dag.file.path, paths):
+            has_file = os.path.basename(conventions.ENVIRONMENT_FILE) in commands.get("arguments", "")
+            if has_file or commands.get("getenv", "").strip().lower() == "true":
+                return paths[node]
+    return None
 
 
 def _refuse_getenv(root: Path, settings: Mapping[str, str]) -> None:
@@ -45,17 +50,10 @@ def _refuse_getenv(root: Path, settings: Mapping[str, str]) -> None:
 
     HTCondor itself would refuse a job only when its turn came, perhaps hours later.
     """
-    if settings[GETENV_SETTING].strip().lower() == "true":
-        culprit = "DAGMan's own job"
-    else:
-        dags = RunReader(root).read().top.walk()
-        files = (
-            submit_paths(node for node in dag.file.nodes if node.kind is not Kind.SUBDAG) for dag in dags
-        )
-        path = next(filter(_takes_every_variable, itertools.chain.from_iterable(files)), None)
-        if path is None:
-            return
-        culprit = str(path)
+    dagman_would = settings[GETENV_SETTING].strip().lower() == "true"
+    culprit = "DAGMan's own job" if dagman_would else _first_to_take_every_variable(root)
+    if culprit is None:
+        return
     raise BadInputError(
         "This site does not let a job take all of your shell's variables (SUBMIT_ALLOW_GETENV is false),"
         f" and {culprit} would. Nothing was submitted."

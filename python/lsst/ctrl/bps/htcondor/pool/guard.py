@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import logging
 import math
 import os
@@ -174,14 +175,10 @@ class Guard:
         start = time.monotonic()
         end = min(self._end, start + patience)
         faults: list[Transient] = []
-        user_was_told = threading.Event()
 
+        @functools.cache
         def tell_user_once() -> None:
-            if not user_was_told.is_set():
-                user_was_told.set()
-                _LOG.warning(
-                    "Waiting for %s, for up to %.0f s more.", daemon, max(0.0, end - time.monotonic())
-                )
+            _LOG.warning("Waiting for %s, for up to %.0f s more.", daemon, max(0.0, end - time.monotonic()))
 
         def try_once() -> _T:
             try:

@@ -85,16 +85,23 @@ class Session(Guard):
         arguments = {"constraint": constraint, "projection": list(projection), "evaluate": evaluate}
         return list(self.call(COLLECTOR, "slots", patience, **arguments))
 
-    def largest_slot(self, machines: str) -> int:
+    def largest_slot(self, machines: str = "", patience: float = math.inf) -> int:
         """Return the most memory that a slot has on matching machines, or 0."""
         constraint = f'SlotType =!= "Dynamic" && regexp({expressions.string(machines)}, Machine)'
-        slots = self.slots(constraint, ["TotalSlotMemory"])
+        slots = self.slots(constraint, ["TotalSlotMemory"], patience=patience)
         return int(max((slot.get("TotalSlotMemory", 0) for slot in slots), default=0))
 
     def default_concurrency_limit(self, patience: float) -> int | None:
         """Return the size of a concurrency limit that nobody has set, or `None` if the pool does not say."""
         size = self.call(COLLECTOR, "default_concurrency_limit", patience)
         return None if size is None else int(size)
+
+    def ping(self) -> list[str]:
+        """Check the local schedd and the collector. Return a message for each that does not work for us."""
+        _, failures = _side_by_side(
+            {_LOCAL: lambda: self.local(PATIENCE).ping(), COLLECTOR: lambda: self.locations(PATIENCE)}
+        )
+        return [error.message for error in failures.values()]
 
     def _all_schedds(self, patience: float) -> tuple[list[Schedd], dict[str, PluginError]]:
         """Return the schedds that can be found, in the order of their names, and the failures."""

@@ -12,7 +12,7 @@ from ... import expressions
 from ...conventions import SERVICE_NODES
 from ...errors import PluginError
 from ...garbage_collection import in_bulk
-from ...lookup import constraints, held_jobs, ids, job_ads, lost_jobs, run_lookup
+from ...lookup import constraints, held_jobs, job_ads, lost_jobs, run_lookup
 from ...lookup.run_lookup import FoundJob, FoundRun
 from ...pool.schedd import Ad, Schedd, job_id
 from ...pool.session import Session
@@ -64,10 +64,9 @@ def _resolve(
     session: Session, given: object, everywhere: bool, days: float | None
 ) -> tuple[FoundRun | FoundJob, list[str]]:
     """Return an id's run directory or, if that cannot be read, its DAGMan job; and warnings."""
-    wanted = ids.parse(given)
-    if isinstance(wanted, Path):
-        return FoundRun.at(wanted), []
-    job = run_lookup.find_bps_job(session, wanted, everywhere, days)
+    job = run_lookup.resolve(session, given, everywhere, days)
+    if isinstance(job, Path):
+        return FoundRun.at(job), []
     if run := _run_of(job):
         return run, list(job.warnings)
     directory = job_ads.run_directory(job.ad)
@@ -95,12 +94,11 @@ def _report_from_files(found: FoundRun, detailed: bool) -> tuple[WmsRunReport, t
 def _queued_states(schedd: Schedd) -> dict[Path, list[WmsStates]]:
     """Return the states of the payload jobs in a queue, by run directory."""
     nodes = schedd.query(_IS_PAYLOAD, _NODE_ATTRIBUTES)
-    any_is_held = any(node["JobStatus"] == job_ads.HELD for node in nodes)
-    release_limit = schedd.release_limit() if any_is_held else None
+    obstacles = held_jobs.find_obstacles(schedd, [ad for ad in nodes if ad["JobStatus"] == job_ads.HELD])
     states: dict[Path, list[WmsStates]] = {}
     for node in nodes:
         state = job_ads.state_of(node)
-        if state is WmsStates.HELD and not held_jobs.obstacle_to_release(node, release_limit):
+        if state is WmsStates.HELD and job_id(node) not in obstacles:
             state = WmsStates.PENDING
         states.setdefault(job_ads.run_directory(node), []).append(state)
     return states
