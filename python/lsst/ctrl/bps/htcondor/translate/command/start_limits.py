@@ -6,12 +6,11 @@ HTCondor would accept the job, and hold it when its turn came.
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from ...dag import names
-from ...dag.quoting import Macro
 from ...errors import BadInputError
-from .placeholders import EARLIER_STARTS, Piece
+from .placeholders import EARLIER_STARTS, Piece, Variable
 from .shell_mode import JOB_NAME
 
 LONGEST_STRING = 128 * 1024 - 1
@@ -29,14 +28,23 @@ _OVERHEAD = 9
 _USE_A_FILE = "Put the long text in a file, and give the name of the file instead."
 
 
-def _size_of(piece: Piece, job_name: str) -> int:
-    """Return the bytes that a program gets for a piece. The macro of a ``{name}`` counts as none."""
-    if isinstance(piece, Macro):
-        if piece == JOB_NAME:
-            return len(names.node_name(job_name))
-        return 1 if piece == EARLIER_STARTS else 0
-    text = piece if isinstance(piece, str) else piece.value() or ""
-    return len(text) if text.isascii() else len(text.encode(errors="surrogateescape"))
+def _measure(words: Iterable[list[Piece]], job_name: str) -> tuple[list[int], int]:
+    """Return the bytes of each word, and the number of macros whose values differ from job to job."""
+    sizes, macros = [], 0
+    for word in words:
+        text = ""
+        for piece in word:
+            if isinstance(piece, str):
+                text += piece
+            elif isinstance(piece, Variable):
+                text += piece.value() or ""
+            elif piece == EARLIER_STARTS:
+                text += "0"
+            else:  # The macro of a {name} is counted, but not measured.
+                macros += 1
+                text += names.node_name(job_name) if piece == JOB_NAME else ""
+        sizes.append(len(text.encode(errors="surrogateescape")))
+    return sizes, macros
 
 
 def inherited_size() -> int:
@@ -91,8 +99,7 @@ def check_job(
     BadInputError
         Raised if one string is too long, or if all of them together are.
     """
-    words = [*arguments, *variables.values()]
-    sizes = [sum(_size_of(piece, name) for piece in word) for word in words]
+    sizes, macros = _measure([*arguments, *variables.values()], name)
     longest = max(sizes[: len(arguments)], default=0)
     if longest > LONGEST_STRING:
         if in_shell:
@@ -102,7 +109,6 @@ def check_job(
         if size > LONGEST_STRING:
             raise _too_long(f"Its environment.{variable}")
     total = _total("Its arguments and environment", sizes, inherited, _MOST_FOR_A_JOB)
-    macros = sum(isinstance(piece, Macro) and piece != EARLIER_STARTS for word in words for piece in word)
     return min(LONGEST_STRING - longest, _MOST_FOR_A_JOB - total) // max(1, macros)
 
 
