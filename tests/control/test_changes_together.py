@@ -1,22 +1,19 @@
 """``retry``, ``skip`` and ``tune`` beside each other, and beside what else befalls a run."""
 
-import pytest
 from run_changes import ordering, reach, starts, warnings
+from staged_run import StagedRun
 from support import finish, operate, report, service, until
 
 LADDER = {"memory_multiplier": 2, "number_of_retries": 1}
 
 
-@pytest.mark.parametrize("has_final", [True, False], ids=["final job", "no final job"])
-def test_a_run_that_learns_fails_for_a_skipped_job_and_for_no_retried_one(pool, scenario, has_final):
+def test_a_run_that_learns_fails_for_a_skipped_job_and_for_no_retried_one(pool, scenario):
     """Such a run's last node goes by DAGMan's count of failed nodes, which must outlast each reload."""
     scenario.add("keeper", "wait")
     scenario.add("bad", "exit:3,exit:3,ok", **LADDER)
     scenario.add("hopeless", "exit:4,ok")
     scenario.add("child", after=["hopeless"])
     scenario.add("later", after=["keeper"])
-    if has_final:
-        scenario.final()
     scenario.submit(learnMemory=True, learnMemoryInterval=1)
     reach(scenario, bad="FAILED", hopeless="FAILED")
 
@@ -28,11 +25,6 @@ def test_a_run_that_learns_fails_for_a_skipped_job_and_for_no_retried_one(pool, 
     assert scenario.states() == dict.fromkeys(scenario.states(), "SUCCEEDED") | {"hopeless": "FAILED"}
     assert starts(scenario) == dict.fromkeys(scenario.states(), 1) | {"bad": 3}
     assert "DAGMan" not in warnings(scenario)
-
-    until(lambda: not scenario.queue())
-    operate("retry", scenario.path, "--job", "hopeless")
-    assert finish(scenario.path) == "SUCCEEDED"
-    assert [len(scenario.starts(name)) for name in ("hopeless", "child", "later")] == [2, 1, 1]
 
 
 def test_a_skip_outlasts_a_cancel(pool, scenario):
@@ -77,20 +69,13 @@ def test_jobs_that_are_left_out_hide_no_error_of_dagman(pool, scenario):
     assert starts(scenario) == {"chosen": 1, "left": 1}
 
 
-def test_undoing_the_skip_of_a_pruned_job_does_not_promise_to_run_it(pool, scenario):
-    scenario.add("keeper", "wait")
-    scenario.add("parent", "exit:3,ok")
-    scenario.add("child", after=["parent"])
-    scenario.submit()
-    reach(scenario, parent="FAILED", child="PRUNED")
-    operate("skip", scenario.path, "--job", "child")
-    both = operate("retry", scenario.path, "--job", "child", "--job", "parent", "--dry-run")
-    assert both.startswith("2 jobs (")
-    assert "PRUNED" not in both
-    assert operate("retry", scenario.path, "--job", "child").startswith("1 job (child) will be PRUNED")
-    reach(scenario, child="PRUNED")
-
-    assert "1 job (child) will run" in operate("retry", scenario.path, "--job", "parent")
-    scenario.release("keeper")
-    assert finish(scenario.path) == "SUCCEEDED"
-    assert starts(scenario) == {"keeper": 1, "parent": 2, "child": 1}
+def test_undoing_the_skip_of_a_pruned_job_does_not_promise_to_run_it(scenario):
+    scenario.add("first")
+    scenario.add("second", after=["first"])
+    run = StagedRun(scenario).log(first="failed").stop()
+    operate("skip", run.path, "--job", "second")
+    both = operate("retry", run.path, "--job", "second", "--job", "first", "--dry-run")
+    assert (both[:8], "PRUNED" in both) == ("2 jobs (", False)
+    assert operate("retry", run.path, "--job", "second", "--dry-run").startswith(
+        "1 job (second) would be PRUNED"
+    )

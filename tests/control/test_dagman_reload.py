@@ -1,78 +1,104 @@
-"""Making live DAGMans read their files again."""
+"""Stopping live DAGMans, and starting them again."""
+
+import itertools
+import os
+import re
+import shutil
+import signal
 
 import pytest
-from run_changes import groups_in_queue, ordering, reach, starts
-from support import ads, command, finish, operate, report, service, until
+from run_changes import groups_in_queue, ordering, reach, starts, warnings
+from support import ads, command, finish, operate, service, until
 
 from lsst.ctrl.bps import WmsStates
 from lsst.ctrl.bps.htcondor.control import dagman_reload
-from lsst.ctrl.bps.htcondor.lookup.lock import locked
-from lsst.ctrl.bps.htcondor.pool.session import Session
-from lsst.ctrl.bps.htcondor.rundir.reader import RunReader
+from lsst.ctrl.bps.htcondor.control.transaction import changing
 from lsst.ctrl.bps.htcondor.rundir.states.run_status import read_status
 
 
-def stop_dagmans(path, meanwhile=lambda run: None):
-    with Session() as session, locked(session, path):
-        run = RunReader(path).read()
-        with dagman_reload.dagmans_stopped(session, session.local(), run, run.top.walk()):
-            meanwhile(run)
+class Killed(BaseException):
+    """Ends a command as SIGKILL would, if `killed` has also taken its clean-up away."""
 
 
-def test_a_reload_disturbs_no_job_and_ends_only_its_own_holds(pool, scenario, monkeypatch):
+def die(*_):
+    raise Killed
+
+
+@pytest.fixture
+def killed(monkeypatch):
+    """Return a function that runs a command until it has made some renames, or would release DAGMan."""
+
+    def run(renames, *words):
+        replace, count = os.replace, itertools.count()
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "replace", lambda *paths: replace(*paths) if next(count) < renames else die())
+            patch.setattr(dagman_reload, "release_dagmans", die)
+            with pytest.raises(Killed):
+                operate(*words)
+
+    return run
+
+
+def output_of(scenario):
+    return scenario.path / f"{scenario.name}.dag.dagman.out"
+
+
+def signal_dagman(scenario, number):
+    os.kill(int(re.findall(r"\*\* PID = (\d+)", output_of(scenario).read_text())[-1]), number)
+
+
+def test_a_reload_disturbs_no_job_and_ends_only_its_own_holds(pool, scenario):
     scenario.add("first")
     scenario.add("outer", "wait", after=["first"])
     scenario.add("inner", "wait", tags={"visit": 1})
-    scenario.add("last", after=["outer"])
-    scenario.workflow.add_special_job_ordering({"order": {"labels": "inner", "dimensions": "visit"}})
+    ordering(scenario, "inner", blocking=False)
     scenario.submit()
     until(lambda: scenario.starts("outer") and scenario.starts("inner"))
 
     def dagmans():
-        found = ads(f"{scenario.constraint()} && JobUniverse == 7")
-        return sorted(found, key=lambda ad: ad["ClusterId"])
+        return sorted(ads(f"{scenario.constraint()} && JobUniverse == 7"), key=lambda ad: ad["ClusterId"])
 
     def held():
         return [ad["JobStatus"] == 5 for ad in dagmans()]
 
-    def change(run):
-        assert held() == [True, True]
-        until(lambda: read_status(run.layout).is_reloading)
-        assert service.get_status(str(run.path))[0] is WmsStates.RUNNING
-        assert "DAGMan" not in operate("why", run.path)
-        with open(run.layout.dag, "a") as stream:
-            stream.write('VARS last APPEND My.changed="1"\n')
+    def reload():
+        with changing(scenario.path, False) as transaction:
+            transaction.stop_around(transaction.run.jobs)
 
-    stop_dagmans(scenario.path, change)
+    with changing(scenario.path, False) as transaction:
+        transaction.stop_around(transaction.run.jobs)
+        assert held() == [True, True]
+        until(lambda: read_status(transaction.layout).is_reloading)
+        assert service.get_status(str(scenario.path))[0] is WmsStates.RUNNING
+        assert "DAGMan" not in operate("why", scenario.path)
+        assert "Another command" in operate("resume", scenario.path, code=1)
+        # DAGMan loses its lock file, as when it is held just as it ends.
+        transaction.layout.dag.with_suffix(".dag.lock").unlink()
     assert held() == [False, False]
 
     # A person's hold stays.
     group = dagmans()[1]["ClusterId"]
     command("condor_hold", group)
-    stop_dagmans(scenario.path)
+    reload()
     assert held() == [False, True]
     command("condor_qedit", group, "JobCoolDownExpiration", "0")
     command("condor_release", group)
 
-    # The command dies before the release. DAGMan loses its lock file, as when it is held just as it ends.
-    with monkeypatch.context() as patch:
-        patch.setattr(dagman_reload, "release_dagmans", lambda *_: 1 / 0)
-        with pytest.raises(ZeroDivisionError):
-            stop_dagmans(scenario.path, lambda run: run.layout.dag.with_suffix(".dag.lock").unlink())
-    until(lambda: "Repeat that command" in str(report(scenario.path).specific_info))
-    assert "Repeat that command" in " ".join(operate("why", scenario.path).split())
-
-    # A pause takes that hold over, and outlasts a reload.
+    # So does a pause, and a copy of the directory changes nothing.
     operate("pause", scenario.path)
-    stop_dagmans(scenario.path)
+    reload()
+    copy = shutil.copytree(scenario.path, scenario.directory / "copy")
+    for name, *words in (("resume",), ("skip", "--job", "outer"), ("tune", "--label", "outer", "--cpus", 2)):
+        assert f"under way in {scenario.path}" in operate(name, copy, *words, code=1)
+    assert not (copy / "journal.jsonl").exists()
     assert [ad["HoldReason"].startswith("Paused") for ad in dagmans()] == [True, True]
     operate("resume", scenario.path)
+    assert [ad.get("JobCoolDownExpiration", 0) for ad in dagmans()] == [0, 0]
 
     scenario.release("outer")
     scenario.release("inner")
     assert finish(scenario.path) == "SUCCEEDED"
-    assert [len(scenario.starts(name)) for name in ("first", "outer", "inner")] == [1, 1, 1]
-    assert scenario.seen("last")["ad"]["changed"] == "1"
+    assert starts(scenario) == {"first": 1, "outer": 1, "inner": 1}
 
 
 def test_no_command_makes_the_hold_that_would_remove_a_group(pool, scenario):
@@ -100,21 +126,98 @@ def test_no_command_makes_the_hold_that_would_remove_a_group(pool, scenario):
             assert "DAGMAN_MAX_JOB_HOLDS (2) would then remove it" in said
     assert files() == before
     assert [ad["NumHolds"] for ad in groups_in_queue(scenario)] == [1]
-
-    scenario.release("step_keeper")
-    assert finish(scenario.path) == "FAILED"
-    assert starts(scenario) == {"step_keeper": 1, "step_bad": 2, "late": 1}
+    command("condor_rm", "-constraint", scenario.constraint())
 
 
-def test_a_repeated_tune_releases_dagman_though_it_has_nothing_left_to_submit(pool, scenario, monkeypatch):
-    scenario.add("job", "wait")
+def test_a_change_that_is_cut_short_at_any_step_is_reported_and_then_finished(pool, scenario, killed):
+    scenario.add("keeper", "wait")
+    scenario.add("later", after=["keeper"])
+    scenario.add("unwanted", after=["keeper"])
+    scenario.add("step", "exit:1,ok", tags={"visit": 0})
+    scenario.add("child", after=["step"])
+    ordering(scenario, "step", blocking=False)
     scenario.submit()
-    reach(scenario, job="RUNNING")
-    with monkeypatch.context() as patch:
-        patch.setattr(dagman_reload, "release_dagmans", lambda *_: 1 / 0)
-        with pytest.raises(ZeroDivisionError):
-            stop_dagmans(scenario.path)
-    operate("tune", scenario.path, "--label", "job", "--priority", 1)
-    assert [ad["JobStatus"] == 5 for ad in scenario.queue()] == [False, False]
-    scenario.release("job")
+    reach(scenario, step="FAILED", child="PRUNED")
+    until(lambda: not groups_in_queue(scenario))
+
+    # Each repetition gets one step further.
+    retry = ("retry", scenario.path, "--state", "failed")
+    for renames in range(8):
+        killed(renames, *retry)
+        until(lambda: "cut short" in warnings(scenario))
+    assert "It is released now" in operate(*retry)
+
+    killed(1, "tune", scenario.path, "--label", "later", "--memory", 256, "--priority", 3)
+    assert "tune command was cut short" in warnings(scenario)
+    killed(0, "skip", scenario.path, "--job", "unwanted")  # This does not get past the tune.
+    assert "tune was cut short. Its change is now finished" in operate("resume", scenario.path)
+    killed(0, "skip", scenario.path, "--job", "unwanted")
+    assert "skip was cut short. Its change is now finished" in operate("resume", scenario.path)
+
+    scenario.release("keeper")
+    assert finish(scenario.path) == "FAILED"
+    assert starts(scenario) == {"keeper": 1, "later": 1, "unwanted": 0, "step": 2, "child": 1}
+    assert [scenario.seen("later")["ad"][name] for name in ("RequestMemory", "JobPrio")] == ["256", "3"]
+    assert warnings(scenario) == ""
+
+
+def test_a_busy_dagman_is_not_released_too_soon_and_its_recovery_is_not_waited_for(
+    pool, scenario, monkeypatch
+):
+    """SIGSTOP stands in for a DAGMan that is reading a large log, and cannot act on SIGTERM."""
+    scenario.add("keeper", "wait")
+    scenario.add("bad", "exit:1,ok")
+    scenario.submit()
+    reach(scenario, keeper="RUNNING", bad="FAILED")
+    signal_dagman(scenario, signal.SIGSTOP)
+    try:
+        operate("pause", scenario.path)
+        with monkeypatch.context() as patch:
+            patch.setenv("BPS_HTCONDOR_DEADLINE", "20")
+            assert "DAGMan is busy" in operate("resume", scenario.path, code=1)
+    finally:
+        signal_dagman(scenario, signal.SIGCONT)
+    operate("resume", scenario.path)
+
+    until(lambda: "done with RECOVERY" in output_of(scenario).read_text())
+    signal_dagman(scenario, signal.SIGSTOP)
+    with open(output_of(scenario), "a") as stream:
+        stream.write(
+            "01/02/26 03:00:00 Event: ULOG_SUBMIT for HTCondor Node a (1.0.0) [recovery mode]\n" * 20
+        )
+    operate("retry", scenario.path, "--job", "bad")
+    assert warnings(scenario) == ""
+    scenario.release("keeper")
     assert finish(scenario.path) == "SUCCEEDED"
+    assert starts(scenario) == {"keeper": 1, "bad": 2}
+
+
+@pytest.mark.parametrize("event", ["tune", "resume", "kill"])
+def test_a_dagman_that_starts_anew_gives_no_failed_job_another_go(pool, scenario, tmp_path, event):
+    scenario.add("keeper", "wait")
+    scenario.add("later", after=["keeper"])
+    scenario.add("pre", pre_cmdline=f"/usr/bin/test -e {tmp_path / 'fixed'}")
+    scenario.add("unsent")
+    scenario.prepare(wmsConfig={"DAGMAN_MAX_SUBMIT_ATTEMPTS": 1})
+    file = scenario.path / "submit/unsent.sub"
+    text = file.read_text()
+    file.write_text(text.replace("queue\n", "request_cpus = ((\nqueue\n"))
+    service.submit(scenario.prepared)
+    reach(scenario, keeper="RUNNING", pre="FAILED", unsent="FAILED")
+    (tmp_path / "fixed").touch()
+    file.write_text(text)
+
+    if event == "tune":
+        operate("tune", scenario.path, "--label", "later", "--priority", 1)
+    elif event == "resume":
+        operate("pause", scenario.path)
+        operate("resume", scenario.path)
+    else:
+        signal_dagman(scenario, signal.SIGKILL)
+    scenario.release("keeper")
+    assert finish(scenario.path) == "FAILED"
+    assert starts(scenario) == {"keeper": 1, "later": 1, "pre": 0, "unsent": 0}
+    assert (scenario.states()["pre"], scenario.states()["unsent"]) == ("FAILED", "FAILED")
+    assert "could not submit unsent" in warnings(scenario)
+    said = " ".join(operate("why", scenario.path).split())
+    assert ("PRE command" in said, "left out" in said) == (True, False)

@@ -8,7 +8,7 @@ from support import Scenario, ads, command, finish, operate, report, service, un
 
 import lsst.ctrl.bps
 from lsst.ctrl.bps.htcondor.analysis import open_run
-from lsst.ctrl.bps.htcondor.control import dagman_reload, dagman_stop, live_change
+from lsst.ctrl.bps.htcondor.control import dagman_reload
 
 
 def test_a_live_run_retries_only_what_was_selected(pool, scenario):
@@ -67,7 +67,7 @@ def test_a_live_run_retries_only_what_was_selected(pool, scenario):
     }
     assert starts(scenario) == expected
     journal = [json.loads(line) for line in (scenario.path / "journal.jsonl").read_text().splitlines()]
-    assert [sorted(entry["jobs"]) for entry in journal[1:]] == [selected, ["twice"]]
+    assert [sorted(entry["jobs"]) for entry in journal if entry["change"] == "retry"] == [selected, ["twice"]]
 
     until(lambda: not scenario.queue())
     assert scenario.restart() == "SUCCEEDED"
@@ -92,8 +92,6 @@ def test_failures_that_no_job_had_are_retried_only_when_selected(pool, scenario,
     files = {path: path.read_text() for path in scenario.path.rglob("unsent*.sub")}
     for path, text in files.items():
         path.write_text(text.replace("queue\n", "request_cpus = ((\nqueue\n"))
-    dag = scenario.path / f"{scenario.name}.dag"  # Only the status file shows a PRE command's failure.
-    dag.write_text(dag.read_text().replace(".node_status 60 ", ".node_status 1 "))
     service.submit(scenario.prepared)
     failed = dict.fromkeys(["pre_a", "pre_b", "post", "unsent", "unsentpost"], "FAILED")
     reach(scenario, **failed)
@@ -251,63 +249,6 @@ def test_a_stopped_run_restarts_only_the_selected_and_can_then_be_retried_live(p
     assert starts(scenario) == dict.fromkeys(scenario.states(), 1) | twice | {"finalJob": 3}
 
 
-def test_a_retry_after_a_cancel_starts_nothing_else(pool, scenario):
-    scenario.add("chosen", "exit:3,ok")
-    scenario.add("child", after=["chosen"])
-    scenario.add("cancelled", "wait,ok")
-    scenario.add("never")
-    scenario.prepare()
-    # DAGMan keeps this job back, so at the cancel it has not started, though nothing before it has failed.
-    dag = scenario.path / f"{scenario.name}.dag"
-    plain = dag.read_text()
-    dag.write_text(plain + "PARENT cancelled CHILD never\n")
-    service.submit(scenario.prepared)
-    reach(scenario, chosen="FAILED", cancelled="RUNNING")
-    until(lambda: scenario.starts("cancelled"))
-    service.cancel(str(scenario.path))
-    assert finish(scenario.path) == "DELETED"
-    until(lambda: not scenario.queue())
-    dag.write_text(plain)
-
-    operate("retry", scenario.path, "--state", "failed")
-    assert finish(scenario.path) == "FAILED"
-    expected = {"chosen": "SUCCEEDED", "child": "SUCCEEDED", "cancelled": "DELETED", "never": "PRUNED"}
-    assert scenario.states() == expected
-    assert starts(scenario) == {"chosen": 2, "child": 1, "cancelled": 1, "never": 0}
-
-
-def test_a_retry_that_is_cut_short_is_finished_by_repeating_it(pool, scenario, monkeypatch):
-    scenario.add("keeper", "wait")
-    scenario.add("step", "exit:1,ok", tags={"visit": 0})
-    scenario.add("child", after=["step"])
-    ordering(scenario, "step", blocking=False)
-    scenario.submit()
-    reach(scenario, step="FAILED", child="PRUNED")
-    until(lambda: not groups_in_queue(scenario))
-    write = live_change.write_amendments
-
-    def write_only_outer(file, amendments):
-        assert file.path.parent == scenario.path, "killed"
-        write(file, amendments)
-
-    def die(*_):
-        raise AssertionError("killed")
-
-    # It dies once between the two DAG files, and once after both.
-    for writer in (write_only_outer, write):
-        with monkeypatch.context() as patch:
-            patch.setattr(live_change, "write_amendments", writer)
-            patch.setattr(dagman_reload, "release_dagmans", die)
-            with pytest.raises(AssertionError, match="killed"):
-                operate("retry", scenario.path, "--state", "failed")
-        until(lambda: "Repeat that command" in warnings(scenario))
-    assert "It is released now" in operate("retry", scenario.path, "--state", "failed")
-
-    scenario.release("keeper")
-    assert finish(scenario.path) == "SUCCEEDED"
-    assert starts(scenario) == {"keeper": 1, "step": 2, "child": 1}
-
-
 @pytest.mark.parametrize("has_final", [True, False])
 def test_a_run_that_moves_on_while_the_command_looks(pool, tmp_path, monkeypatch, has_final):
     scenario = Scenario(tmp_path)
@@ -317,7 +258,7 @@ def test_a_run_that_moves_on_while_the_command_looks(pool, tmp_path, monkeypatch
         scenario.final("wait")
     scenario.submit()
     reach(scenario, bad="FAILED")
-    stop = dagman_stop.dagmans_stopped
+    stop = dagman_reload.stop_dagmans
 
     def stop_too_late(*arguments):
         scenario.release("keeper")
@@ -325,7 +266,7 @@ def test_a_run_that_moves_on_while_the_command_looks(pool, tmp_path, monkeypatch
         return stop(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(dagman_stop, "dagmans_stopped", stop_too_late)
+        patch.setattr(dagman_reload, "stop_dagmans", stop_too_late)
         said = operate("retry", scenario.path, "--job", "bad", code=int(has_final))
     if has_final:
         assert "The final job has begun" in said

@@ -4,7 +4,7 @@ import pytest
 from support import DATA, finish, operate, recorded, service, states, until
 
 from lsst.ctrl.bps.htcondor import BadInputError
-from lsst.ctrl.bps.htcondor.control import dagman_stop
+from lsst.ctrl.bps.htcondor.control import dagman_reload
 from lsst.ctrl.bps.htcondor.rundir.reader import RunReader
 
 pytestmark = pytest.mark.any_version
@@ -15,7 +15,7 @@ def unfinished(run):
 
 
 @pytest.mark.parametrize("name", sorted(path.name for path in DATA.glob("restartable/*")))
-def test_a_stopped_run_is_skipped_and_then_retried(pool, tmp_path, name, monkeypatch):
+def test_a_stopped_run_lets_the_dependants_of_a_skipped_job_run(pool, tmp_path, name, monkeypatch):
     run = recorded(f"restartable/{name}", tmp_path)
     monkeypatch.setenv("MENDED", "yes")
     operate("skip", run, "--job", "isr_0", "--run-dependants")
@@ -23,11 +23,7 @@ def test_a_stopped_run_is_skipped_and_then_retried(pool, tmp_path, name, monkeyp
     assert finish(run) == "FAILED"
     assert unfinished(run) == {"isr_0": "FAILED"}
     assert len(list(run.glob("jobs/**/isr_0.*.log"))) == 1
-
-    operate("retry", run, "--job", "isr_0")
-    assert finish(run) == "SUCCEEDED"
-    assert unfinished(run) == {}
-    assert [len(list(run.glob(f"jobs/**/{job}.*.log"))) for job in ("isr_0", "cal_0", "sum_0")] == [2, 1, 1]
+    assert "cannot replace outputs" in operate("retry", run, "--job", "isr_0", code=1)
 
 
 @pytest.mark.parametrize(
@@ -35,9 +31,8 @@ def test_a_stopped_run_is_skipped_and_then_retried(pool, tmp_path, name, monkeyp
 )
 def test_a_dagman_that_may_not_recover_is_never_held(tmp_path, name, reason):
     run = RunReader(recorded(name, tmp_path)).read()
-    failed = [job for job in run.jobs if job.node.name == "isr_0"]
     with pytest.raises(BadInputError, match=f"{reason}.* Wait for the run to end"):
-        dagman_stop.refuse_if_too_late(run, failed)
+        dagman_reload.refuse_unsafe_reload(run, None, run.top.walk())
 
 
 def test_format_1_can_be_retried_live_once_it_has_been_restarted(pool, tmp_path, monkeypatch):

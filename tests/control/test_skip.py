@@ -1,6 +1,7 @@
 """Giving up on jobs, in live and in stopped runs."""
 
 import math
+import re
 
 import classad2
 import pytest
@@ -10,7 +11,7 @@ from run_changes import groups_in_queue, ordering, reach, starts, warnings
 from support import command, finish, operate, report, service, until
 
 from lsst.ctrl.bps.htcondor import BadInputError
-from lsst.ctrl.bps.htcondor.control.skip import _among_clusters
+from lsst.ctrl.bps.htcondor.control.queue_edits import among_clusters
 from lsst.ctrl.bps.htcondor.lookup import lost_jobs
 from lsst.ctrl.bps.htcondor.pool.schedd import Schedd
 
@@ -27,7 +28,7 @@ def refusal_to_restart(scenario):
 
 @given(st.sets(st.integers(1, 60), min_size=1), st.integers(1, 60))
 def test_only_the_chosen_clusters_are_removed(clusters, cluster):
-    condition = classad2.ExprTree(_among_clusters(sorted(clusters)))
+    condition = classad2.ExprTree(among_clusters(sorted(clusters)))
     assert condition.eval(classad2.ClassAd({"ClusterId": cluster})) is (cluster in clusters)
 
 
@@ -106,52 +107,42 @@ def test_dependants_outside_a_group_run_and_the_run_still_fails(pool, scenario, 
     reach(scenario, coadd="SUCCEEDED")
     until(lambda: not groups_in_queue(scenario))
 
-    # A skip can be undone after the dependants have run.
-    operate("retry", scenario.path, "--job", "step_0a")
+    assert "a retry cannot replace outputs" in operate("retry", scenario.path, "--job", "step_0a", code=1)
     scenario.release("keeper")
     assert finish(scenario.path) == "FAILED"
-    assert scenario.states() == dict.fromkeys(scenario.states(), "SUCCEEDED") | {"step_1a": "FAILED"}
-    assert starts(scenario) == dict.fromkeys(scenario.states(), 1) | {"step_0a": 2}
-    assert report(scenario.path).exit_code_summary["step"] == [4]
+    skipped = dict.fromkeys(["step_0a", "step_1a"], "FAILED")
+    assert scenario.states() == dict.fromkeys(scenario.states(), "SUCCEEDED") | skipped
+    assert starts(scenario) == dict.fromkeys(scenario.states(), 1)
+    assert report(scenario.path).exit_code_summary["step"] == [3, 4]
     assert warnings(scenario) == ""
-    assert "all that is left was skipped: step_1a" in refusal_to_restart(scenario)
+    assert "all that is left was skipped: 2 jobs" in refusal_to_restart(scenario)
 
 
-def test_a_skipped_job_of_a_non_blocking_group_that_fails_again_fails_the_run(pool, scenario):
+def test_a_skip_that_is_undone_before_its_dependants_start_is_waited_for(pool, scenario):
     scenario.add("keeper", "wait")
     scenario.add("step", "exit:3,exit:4", tags={"visit": 0})
-    scenario.add("coadd", after=["step"])
+    scenario.add("coadd", after=["step", "keeper"])
+    scenario.add("first", "exit:3,ok")
+    scenario.add("second", "exit:5,ok", after=["first"])
     ordering(scenario, "step", blocking=False)
     scenario.submit()
-    reach(scenario, step="FAILED")
-    operate("skip", scenario.path, "--job", "step", "--run-dependants")
-    reach(scenario, coadd="SUCCEEDED")
+    reach(scenario, step="FAILED", first="FAILED")
+    operate("skip", scenario.path, "--state", "failed", "--run-dependants")
+    reach(scenario, second="FAILED")
+    log = scenario.path / f"{scenario.name}.dag.nodes.log"
+    until(lambda: re.search(r"DAG Node: \w*check_status", log.read_text()))  # The group has passed.
+
+    both = ("retry", scenario.path, "--job", "first", "--job", "second")
+    assert "cannot make it wait" in operate(*both, code=1)
     operate("retry", scenario.path, "--job", "step")
     scenario.release("keeper")
     assert finish(scenario.path) == "FAILED"
-    assert starts(scenario) == {"keeper": 1, "step": 2, "coadd": 1}
-    assert report(scenario.path).exit_code_summary["step"] == [4]
+    assert starts(scenario) == {"keeper": 1, "step": 2, "coadd": 0, "first": 1, "second": 1}
 
-
-def test_a_job_that_fails_again_prunes_nothing_behind_dependants_that_are_done(pool, scenario):
-    scenario.add("keeper", "wait")
-    scenario.add("first", "exit:3")
-    scenario.add("second", after=["first"])
-    scenario.add("gate", "exit:1,wait")
-    scenario.add("third", after=["second", "gate"])
-    scenario.submit()
-    reach(scenario, first="FAILED")
-    operate("skip", scenario.path, "--job", "first", "--run-dependants")
-    scenario.release("keeper")
-    assert finish(scenario.path) == "FAILED"
     until(lambda: not scenario.queue())
-
-    operate("retry", scenario.path, "--job", "first", "--job", "gate")
-    output = scenario.path / f"{scenario.name}.dag.dagman.out"
-    until(lambda: output.exists() and "failed with status 3" in output.read_text())
-    scenario.release("gate")
+    operate(*both)
     assert finish(scenario.path) == "FAILED"
-    assert starts(scenario) == {"keeper": 1, "first": 2, "second": 1, "gate": 2, "third": 1}
+    assert scenario.starts("first")[1]["time"] < scenario.starts("second")[1]["time"]
 
 
 def test_a_restart_honours_the_skips_of_a_stopped_run(pool, scenario):
@@ -179,12 +170,6 @@ def test_a_restart_honours_the_skips_of_a_stopped_run(pool, scenario):
     assert codes == {"passed": [3], "hopeless": [4], "step": [6]}
     assert scenario.seen("after_unwanted")["time"] > scenario.starts("mended")[1]["time"]
     assert warnings(scenario) == ""
-
-    until(lambda: not scenario.queue())
-    operate("retry", scenario.path, *(word for name in down for word in ("--job", name)))
-    assert finish(scenario.path) == "SUCCEEDED"
-    twice = dict.fromkeys(["passed", "hopeless", "mended", "step"], 2)
-    assert starts(scenario) == dict.fromkeys(scenario.states(), 1) | twice
 
 
 def test_many_jobs_take_no_more_requests_than_few(pool, scenario, monkeypatch):

@@ -13,7 +13,7 @@ LADDER = {"memory_multiplier": 2, "number_of_retries": 2}
 
 
 @pytest.mark.slow
-def test_a_restart_forgets_exactly_the_kills_before_a_tuning(pool, scenario, zone):
+def test_a_restart_forgets_exactly_the_tries_before_a_tuning(pool, scenario, zone):
     scenario.add("job", "kill,kill,kill,kill,kill,kill,ok", **LADDER)
     scenario.add("crash", "kill:11,kill:11,kill:11,ok", **LADDER)
     assert scenario.run() == "FAILED"
@@ -26,9 +26,9 @@ def test_a_restart_forgets_exactly_the_kills_before_a_tuning(pool, scenario, zon
     zone("EAST-12")  # And from here, the later ones seem to lie before the tuning.
     assert scenario.restart() == "SUCCEEDED"
     assert scenario.memory("job") == [128, 256, 512, 200, 400, 800, 800]
-    assert scenario.memory("crash") == [128, 256, 512, 128]
+    assert scenario.memory("crash") == [128, 256, 512, 512]
 
-    (entry,) = map(json.loads, (scenario.path / "journal.jsonl").read_text().splitlines())
+    entry, _ = map(json.loads, (scenario.path / "journal.jsonl").read_text().splitlines())
     assert [entry[key] for key in ("change", "label", "memory", "user")] == [
         "tune",
         "job",
@@ -56,8 +56,7 @@ def test_after_a_qedit_and_a_schedd_that_went_away_half_way(pool, scenario, monk
     with monkeypatch.context() as patch:
         patch.setattr(Schedd, "edit", edit_and_die)
         message = " ".join(operate(*words, code=1).split())
-    assert "The submit files were changed" in message
-    assert "The 2 queued jobs may not have been changed. Repeat this command" in message
+    assert "The change is begun, and not finished. Could not reach the schedd." in message
 
     operate(*words)
     command("condor_qedit", "-constraint", in_label, "RequestCpus", 1)

@@ -31,7 +31,7 @@ def test_words_come_back_from_a_submit_file_and_from_vars(tmp_path_factory, word
     spelled = quoting.words(words)
     commands = {"bps.value0": "another", "Arguments": '"other"' if through_vars else spelled}
     variables = [("bps.value0", "plain"), *([("arguments", spelled)] if through_vars else [])]
-    lines = syntax.vars_line("job", variables) + syntax.vars_line("job2", [("arguments", "wrong")])
+    lines = f'VARS job {syntax.variables_text(variables)}\nVARS job2 APPEND arguments="wrong"\n'
     (directory / "a.sub").write_text(syntax.submit_text(commands, "x"), "utf-8", "surrogateescape")
     (directory / "a.dag").write_text(lines, "utf-8", "surrogateescape")
 

@@ -5,13 +5,19 @@ Run directories outlive releases, so a change here is a change of format.
 
 from __future__ import annotations
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 # Comments in a DAG file that carry what DAGMan's own commands cannot.
 FORMAT_MARK = "#BPS-FORMAT"
 LABEL_MARK = "#LABEL"
 NAME_MARK = "#NAME"
-RESTART_MARK = "#RESTART"
+AMENDMENTS_MARK = "#AMENDMENTS"
+REPLACED_MARK = "#AMENDED "
+"""Is put before each line of the prepared DAG that is not in force."""
+
+ADDED_MARK = "#ADDED"
+END_MARKS = (ADDED_MARK, "#RESTART")
+"""What follows one of these is no part of the prepared DAG. Formats 1 to 3 have the second."""
 
 DAGMAN_CONFIG = "dagman.conf"
 NODE_SCRIPT = "helpers/node.sh"

@@ -1,82 +1,71 @@
-"""What ``retry`` and ``skip`` both do first: find the run, lock it, and select its jobs."""
+"""What ``retry`` and ``skip`` share: how they select their jobs, and what they return."""
 
 from __future__ import annotations
 
-import contextlib
+import dataclasses
 from collections import Counter
-from collections.abc import Callable, Iterator
-from pathlib import Path
 
 from lsst.ctrl.bps import WmsStates
 
 from ..analysis.jobs.selection import Selection, select
+from ..edits.dependants import Dependants
 from ..errors import BadInputError
-from ..lookup import held_jobs, lost_jobs, run_lookup
-from ..lookup.lock import locked
-from ..pool.schedd import Schedd
-from ..pool.session import Session
-from ..rundir.reader import RunReader
 from ..rundir.run import Job, Run
-from .dagman_reload import release_dagmans
+from .transaction import Transaction
 
 
-class OnlyReleased(Exception):
-    """Nothing was left of an earlier command that was cut short, but to release DAGMan. That is done."""
+class NothingToChange(BadInputError):
+    """No job that matches can be changed. A command also finds that if it has done its work before."""
 
 
-def home_schedd(session: Session, run: Run) -> Schedd:
-    """Return the schedd of a live run."""
-    return run_lookup.home_schedd(session, run_lookup.FoundRun(run.path, run.status))
+@dataclasses.dataclass(frozen=True, slots=True)
+class Effect:
+    """What a retry or a skip touches. The jobs are as they were before it."""
+
+    run: Run
+    is_live: bool
+    jobs: list[Job]
+    dependants: Dependants
+    passed_over: list[Job]
+    """The other jobs that match the selection."""
+
+    new_id: str = ""
+    """If a stopped run was restarted, the id of its new attempt."""
+
+    warnings: tuple[str, ...] = ()
+    succeeded_first: tuple[Job, ...] = ()
+    """The running jobs that a skip came too late for."""
 
 
-@contextlib.contextmanager
-def run_to_change(
-    given: object, everywhere: bool, selection: Selection, dry_run: bool
-) -> Iterator[tuple[Session, Path]]:
-    """Give a ``with`` block a session and a run directory, which is locked unless this is a dry run."""
+def matching_jobs(transaction: Transaction, selection: Selection) -> list[Job]:
+    """Return the jobs that a selection matches, or raise if there are none."""
     if selection.is_empty:
         raise BadInputError(
             "Select the jobs with --state, --label, --cause, --job or --where. For all that have failed, give"
             " --state failed."
         )
-    with Session() as session:
-        root = run_lookup.to_directory(session, given, everywhere)
-        with contextlib.nullcontext() if dry_run else locked(session, root):
-            yield session, root
-
-
-def read_run(session: Session, root: Path) -> Run:
-    """Return a run that has been submitted, with the states that reports give its jobs."""
-    with session.off_the_clock():
-        run = RunReader(root, with_tries=True).read()
-        if run.state is WmsStates.UNREADY:
-            raise BadInputError(f"The run in {root} has not been submitted.")
-        return lost_jobs.find_lost_jobs(held_jobs.confirm_releases(run))
-
-
-def choose(
-    session: Session, run: Run, selection: Selection, narrow: Callable[[list[Job]], list[Job]], dry_run: bool
-) -> tuple[list[Job], list[Job]]:
-    """Return the jobs that a selection matches, and those of them that ``narrow`` lets the command act on.
-
-    ``narrow`` raises `BadInputError` if there are none. That is also what a
-    command finds if it is repeated after it had done all but release DAGMan.
-    DAGMan is then released, and `OnlyReleased` is raised instead.
-    """
+    run = transaction.run
+    if run.state is WmsStates.UNREADY:
+        raise BadInputError(f"The run in {run.path} has not been submitted.")
     try:
-        with session.off_the_clock():
+        with transaction.session.off_the_clock():
             matched = select(run, selection)
-        if not matched:
-            raise BadInputError("No job matches the selection, so nothing was changed.")
-        return matched, narrow(matched)
-    except BadInputError:
-        if (
-            run.status.is_live
-            and not dry_run
-            and release_dagmans(session, home_schedd(session, run), run.layout)
-        ):
-            raise OnlyReleased from None
-        raise
+    except BadInputError as error:  # Such as for a state that no job is in.
+        raise NothingToChange(error.message) from None
+    if not matched:
+        raise NothingToChange("No job matches the selection, so nothing was changed.")
+    return matched
+
+
+def names_of(jobs: list[Job]) -> tuple[str, ...]:
+    """Return the names of some jobs, as the journal has them."""
+    return tuple(job.node.name for job in jobs)
+
+
+def without(jobs: list[Job], others: list[Job]) -> list[Job]:
+    """Return those of some jobs that are not among others, which may be from another reading."""
+    keys = {job.node.key for job in others}
+    return [job for job in jobs if job.node.key not in keys]
 
 
 def by_state(jobs: list[Job]) -> str:

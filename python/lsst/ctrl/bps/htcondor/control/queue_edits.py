@@ -1,67 +1,117 @@
-"""Giving a label's queued jobs new requests, in a number of calls that does not grow with theirs."""
+"""Changing or removing queued jobs, in a number of calls that does not grow with theirs."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from .. import expressions
-from ..conventions import HELD_FOR_MEMORY, MEMORY_AT_START, MEMORY_MULTIPLIER, MEMORY_REACHED, MEMORY_TUNED
+from ..conventions import MEMORY_AT_START, MEMORY_MULTIPLIER, MEMORY_REACHED, MEMORY_TUNED, PAUSE_REASON
+from ..edits.tuned_settings import cured_holds, job_attributes
 from ..errors import DeniedError
-from ..lookup import job_ads
+from ..lookup import constraints, job_ads
 from ..memory.ladder import Ladder
+from ..polling import poll
 from ..pool.schedd import Schedd
-from ..rundir.journal.tune_entries import LabelChange
+from ..pool.session import Session
+from ..rundir.dagman.dagfile import submit_paths
+from ..rundir.journal.changes import Tune
+from ..rundir.run import Job, Run
+from ..rundir.submitfile import read_commands
+from .dagman_reload import act_as_owner
+from .queue_throttle import can_throttle, throttle_queued_jobs
 
-# The starter's own limits hold with code 34, and a machine's policy with 21.
-_EXCEEDED_A_LIMIT = "member(HoldReasonCode, {21, 34}) =?= true"
-_FOR_CPUS = "HoldReasonSubCode =?= 101"
-# Before HTCondor 24.0.12, only the reason tells a hold for disk from one for memory.
-_FOR_DISK = 'HoldReasonSubCode =?= 104 || regexp("request_disk", HoldReason) =?= true'
+_RELEASE_AT_RESUME = "bps_release_at_resume"
+_RELEASE_REASON = "Tuned by bps-htcondor"
 
-
-def hold_is_cured(change: LabelChange, memory: int | None) -> str:
-    """Return the condition that a job is held for lack of something that is being tuned."""
-    cured = ["false"]
-    if memory is not None:
-        cured.append(f"{HELD_FOR_MEMORY} =?= true")
-    if change.cpus is not None:
-        cured.append(expressions.all_of(_EXCEEDED_A_LIMIT, _FOR_CPUS))
-    if change.disk is not None:
-        cured.append(expressions.all_of(_EXCEEDED_A_LIMIT, _FOR_DISK))
-    return expressions.all_of(f"JobStatus == {job_ads.HELD}", expressions.any_of(*cured))
+_SECONDS_TO_LEAVE = 10.0
 
 
-def set_attributes(schedd: Schedd, selection: str, attributes: Mapping[str, str]) -> None:
+def among_clusters(clusters: Sequence[int]) -> str:
+    """Return the condition for some sorted cluster numbers, as a search that is fast for any number."""
+    if len(clusters) <= 8:
+        return f"member(ClusterId, {{{', '.join(map(str, clusters))}}})"
+    half = len(clusters) // 2
+    lower, upper = among_clusters(clusters[:half]), among_clusters(clusters[half:])
+    return f"(ClusterId < {clusters[half]} ? {lower} : {upper})"
+
+
+def remove_jobs(session: Session, schedd: Schedd, root: Path, jobs: Sequence[Job]) -> None:
+    """Remove those of some jobs that are queued, and wait a little until the log shows how each has ended."""
+    clusters = sorted(job.record.cluster for job in jobs if job.record and job.is_in_queue)
+    chosen = expressions.all_of(among_clusters(clusters), constraints.in_directory(root))
+    act_as_owner(
+        schedd, "Remove", expressions.all_of(chosen, constraints.IS_ALIVE), "Skipped with bps-htcondor"
+    )
+    seconds = min(_SECONDS_TO_LEAVE, session.remaining() / 3)
+    poll(lambda: not schedd.query(chosen, ["ClusterId"], limit=1), seconds=seconds, pause=0.25)
+
+
+def of_label(run: Run, label: str) -> str:
+    """Return the condition for a label's jobs in the queue."""
+    return expressions.all_of(
+        constraints.in_directory(run.path), constraints.has_label(label), constraints.IS_ALIVE
+    )
+
+
+def held_for_lack(run: Run, tune: Tune) -> str:
+    """Return the condition for the jobs whose hold a tune may cure."""
+    return expressions.all_of(of_label(run, tune.label), f"JobStatus == {job_ads.HELD}", cured_holds(tune))
+
+
+def _set_attributes(schedd: Schedd, condition: str, attributes: Mapping[str, str]) -> None:
     """Set attributes of some jobs, and make sure that all of them have the new values."""
-    if not attributes:
-        return
     is_stale = expressions.any_of(*(f"{name} =!= {value}" for name, value in attributes.items()))
     for _ in range(2):  # DAGMan may just have submitted a job from the file as it was.
         for name, value in attributes.items():
-            schedd.edit(selection, name, value)
-        if not schedd.query(expressions.all_of(selection, is_stale), ["ClusterId"], limit=1):
+            schedd.edit(condition, name, value)
+        if not schedd.query(expressions.all_of(condition, is_stale), ["ClusterId"], limit=1):
             return
     raise DeniedError(f"Permission denied by {schedd}: the run's jobs cannot be edited.")
 
 
-def _restore_expressions(schedd: Schedd, selection: str, files: list[dict[str, str]]) -> None:
-    """Give ``RequestMemory`` its expression back where ``condor_qedit`` has put a number there."""
-    is_replaced = f'!regexp("{MEMORY_TUNED}", unparse(RequestMemory))'
-    if not schedd.query(expressions.all_of(selection, is_replaced), ["ClusterId"], limit=1):
-        return
-    # There are two such expressions at most: one for jobs with a ladder, and one for those without.
-    by_ladder = {Ladder.from_commands(commands) is not None: commands["request_memory"] for commands in files}
-    for has_ladder, expression in by_ladder.items():
-        alike = f"{MEMORY_MULTIPLIER} {'isnt' if has_ladder else 'is'} undefined"
-        schedd.edit(expressions.all_of(selection, is_replaced, alike), "RequestMemory", expression)
+def _start_ladders_anew(schedd: Schedd, condition: str, memory: int, files: list[dict[str, str]]) -> None:
+    """Bring the jobs that ask for more than a new base down to it. ``files`` are their submit files."""
+    # Give RequestMemory its expression back where condor_qedit has put a number there.
+    is_replaced = expressions.all_of(condition, f'!regexp("{MEMORY_TUNED}", unparse(RequestMemory))')
+    if schedd.query(is_replaced, ["ClusterId"], limit=1):
+        # There are two such expressions at most: one for jobs with a ladder, and one for those without.
+        by_ladder = {Ladder.from_commands(each) is not None: each["request_memory"] for each in files}
+        for has_ladder, expression in by_ladder.items():
+            alike = f"{MEMORY_MULTIPLIER} {'isnt' if has_ladder else 'is'} undefined"
+            schedd.edit(expressions.all_of(is_replaced, alike), "RequestMemory", expression)
 
-
-def set_memory(schedd: Schedd, selection: str, memory: int, files: list[dict[str, str]]) -> None:
-    """Give some jobs a new base request. ``files`` has the commands of their submit files."""
-    set_attributes(schedd, selection, {MEMORY_TUNED: str(memory)})
-    _restore_expressions(schedd, selection, files)
-
-    # Jobs that had climbed above the new base come down to it.
-    is_above = expressions.all_of(selection, f"JobStatus != {job_ads.RUNNING}", f"RequestMemory > {memory}")
+    is_above = expressions.all_of(condition, f"JobStatus != {job_ads.RUNNING}", f"RequestMemory > {memory}")
     for name in (MEMORY_REACHED, f"MATCH_EXP_{MEMORY_AT_START}"):
         schedd.edit(is_above, name, "0")
+
+
+def tune_queued_jobs(session: Session, schedd: Schedd, run: Run, tune: Tune, jobs: Sequence[Job]) -> bool:
+    """Change a label's queued jobs. Return whether they are held back as far as ``max_running`` asks."""
+    queued = of_label(run, tune.label)
+    files = [each for each in map(read_commands, submit_paths(job.node for job in jobs)) if each]
+    is_throttled = True
+    if most := tune.settings.get("max_running"):
+        identity = f"{run.path}\n{tune.label}"
+        is_throttled = all(map(can_throttle, files)) and throttle_queued_jobs(
+            session, schedd, queued, identity, most
+        )
+    # The requests come after the limit, because a smaller one may let all of the jobs start at once.
+    _set_attributes(schedd, queued, job_attributes(tune))
+    if memory := tune.settings.get("memory"):
+        _start_ladders_anew(schedd, queued, memory, files)
+
+    is_paused = expressions.all_of(constraints.IS_RUN, constraints.is_held_by_command(PAUSE_REASON))
+    if schedd.query(expressions.all_of(constraints.in_directory(run.path), is_paused), ["ClusterId"]):
+        schedd.edit(held_for_lack(run, tune), _RELEASE_AT_RESUME, "true")
+    else:
+        schedd.act("Release", held_for_lack(run, tune), _RELEASE_REASON)
+    return is_throttled
+
+
+def release_tuned_jobs(schedd: Schedd, condition: str) -> None:
+    """Release those of some jobs that a tune would have released, had their run not been paused."""
+    is_marked = expressions.all_of(condition, f"{_RELEASE_AT_RESUME} =?= true")
+    is_held = f"JobStatus == {job_ads.HELD} && HoldReasonCode =!= 1"  # A person may have held it since.
+    act_as_owner(schedd, "Release", expressions.all_of(is_marked, is_held), _RELEASE_REASON)
+    schedd.edit(is_marked, _RELEASE_AT_RESUME, "false")

@@ -48,7 +48,7 @@ def _with_limit(limits: str, ours: str | None) -> str:
     return ",".join([*others, ours] if ours else others)
 
 
-def throttle_queued_jobs(session: Session, schedd: Schedd, selection: str, identity: str, most: int) -> bool:
+def throttle_queued_jobs(session: Session, schedd: Schedd, condition: str, identity: str, most: int) -> bool:
     """Let only so many of some queued jobs run side by side. Those that are running already do not count.
 
     Parameters
@@ -57,7 +57,7 @@ def throttle_queued_jobs(session: Session, schedd: Schedd, selection: str, ident
         The session.
     schedd : `Schedd`
         The run's schedd.
-    selection : `str`
+    condition : `str`
         The condition for the jobs.
     identity : `str`
         A text that no other set of jobs on this schedd has.
@@ -69,7 +69,7 @@ def throttle_queued_jobs(session: Session, schedd: Schedd, selection: str, ident
     is_throttled : `bool`
         False if a limit is needed, and the pool did not say how large its limits are.
     """
-    ads = schedd.query(selection, ["ClusterId", _ATTRIBUTE])
+    ads = schedd.query(condition, ["ClusterId", _ATTRIBUTE])
     ours = None
     if len(ads) > most:
         ours = _our_limit(session, f"{schedd.name}\n{identity}", most)
@@ -80,5 +80,5 @@ def throttle_queued_jobs(session: Session, schedd: Schedd, selection: str, ident
         new = _with_limit(old, ours)
         if new != old:
             has_old = f'({_ATTRIBUTE} ?: "") =?= {expressions.string(old)}'
-            schedd.edit(expressions.all_of(selection, has_old), _ATTRIBUTE, expressions.string(new))
+            schedd.edit(expressions.all_of(condition, has_old), _ATTRIBUTE, expressions.string(new))
     return True

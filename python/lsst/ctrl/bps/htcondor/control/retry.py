@@ -3,62 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
-from pathlib import Path
 
 from lsst.ctrl.bps import WmsStates
 
 from ..analysis.jobs.partial_results import made_without
 from ..analysis.jobs.selection import Selection
-from ..edits.dependants import Outlook
+from ..edits.dependants import all_behind, dependants_of_change
 from ..errors import BadInputError
 from ..manage import restart
-from ..pool.session import Session
-from ..rundir.journal.skip_entries import append_retry
-from ..rundir.layout import quantum_graph_files
+from ..rundir.events.job_records import ENDED, IN_QUEUE
+from ..rundir.journal.changes import Retry
 from ..rundir.run import Job, Run
 from ..shell_words import shell_word
-from . import job_choice
-from .dagman_stop import refuse_without_stopping, standing_still
-from .live_change import Request, carry_out, write_failed
-
-
-@dataclasses.dataclass(frozen=True, slots=True)
-class Effect:
-    """What a retry touches."""
-
-    run: Run
-    jobs: list[Job]
-    outlook: Outlook
-    passed_over: list[Job]
-    """The jobs that match the selection, and are not run again."""
-
-    new_id: str = ""
-    """If a stopped run was restarted, the id of its new attempt."""
-
-    warnings: tuple[str, ...] = ()
-
-
-def _can_retry(run: Run, selection: Selection, job: Job) -> bool:
-    if job.node.is_skipped and not selection.jobs:
-        return False
-    is_lost = job.state is WmsStates.UNKNOWN and run.status.is_over
-    return job.state in (WmsStates.FAILED, WmsStates.DELETED) or is_lost
-
-
-def _failed_among(run: Run, selection: Selection, matched: list[Job]) -> list[Job]:
-    """Return those of some jobs that can be run again, or raise if there are none."""
-    if jobs := [job for job in matched if _can_retry(run, selection, job)]:
-        return jobs
-    if skipped := [job for job in matched if job.node.is_skipped and job.state is WmsStates.FAILED]:
-        raise BadInputError(
-            "Nothing was changed, because the failed jobs that match were skipped. To run one again, name it,"
-            f" as in: --job {shell_word(skipped[0].node.name)}"
-        )
-    raise BadInputError(
-        "Nothing was changed, because none of the jobs that match has failed:"
-        f" {job_choice.by_state(matched)}."
-    )
+from .dagman_reload import WAIT, dags_around
+from .job_choice import Effect, NothingToChange, by_state, matching_jobs, names_of, without
+from .transaction import Transaction
 
 
 class WouldLeavePartialResults(Exception):
@@ -68,53 +27,76 @@ class WouldLeavePartialResults(Exception):
         self.run, self.skipped, self.dependants = run, skipped, dependants
 
 
-def _effect(run: Run, matched: list[Job], jobs: list[Job]) -> Effect:
-    # pipetask passes over a quantum whose outputs exist, so only deleting those would have it run again.
-    if quantum_graph_files(run.path):
+def _failed_among(run: Run, selection: Selection, matched: list[Job]) -> list[Job]:
+    """Return those of some jobs that can be run again, or raise if there are none."""
+    states = [WmsStates.FAILED, WmsStates.DELETED, *([WmsStates.UNKNOWN] if run.status.is_over else [])]
+    failed = [job for job in matched if job.state in states]
+    if jobs := [job for job in failed if selection.jobs or not job.node.is_skipped]:
+        # pipetask passes over a quantum whose outputs exist, so only deleting those would have it run again.
         skipped, dependants = made_without(run, jobs)
         if dependants:
             raise WouldLeavePartialResults(run, skipped, dependants)
-    expected = Request(jobs).outlook(run)
-    names = {job.node.name for job in (*jobs, *expected.dependants)}
-    return Effect(run, jobs, expected, [job for job in matched if job.node.name not in names])
+        return jobs
+    if failed:
+        raise NothingToChange(
+            "Nothing was changed, because the failed jobs that match were skipped. To run one again, name it,"
+            f" as in: --job {shell_word(failed[0].node.name)}"
+        )
+    raise NothingToChange(
+        f"Nothing was changed, because none of the jobs that match has failed: {by_state(matched)}."
+    )
 
 
-def _retry_stopped(session: Session, root: Path, matched: list[Job], names: set[str]) -> Effect:
-    run, warnings = restart.stopped_run(session, root)
-    jobs = [job for job in run.jobs if job.node.name in names and job.state is not WmsStates.SUCCEEDED]
-    with session.off_the_clock():
-        effect = _effect(run, matched, jobs)
-    append_retry(root, jobs)
-    new_id, more_warnings = restart.start_again(session, run, only=jobs)
-    return dataclasses.replace(effect, new_id=new_id, warnings=(*warnings, *more_warnings))
+def _refuse_what_dagman_cannot_do(run: Run, change: Retry, jobs: list[Job]) -> None:
+    """Raise if a live DAGMan would wait for ever for one of some jobs, or start it too soon."""
+    logs = {str(dag.file.path): dag.logged for dag in run.top.walk()}
+    begun = [job for job in jobs if job.node.node in logs[job.node.dag]]
+    for job in begun:
+        if logs[job.node.dag][job.node.node].state in IN_QUEUE:
+            raise BadInputError(
+                f"The event log does not show that {job.node.name} has left the queue. {WAIT}"
+            )
+
+    # A job that was bypassed is waited for again. But DAGMan cannot make a node wait that has begun.
+    skips = run.journal.with_change(change).skips
+    awaited = [job for job in run.jobs_named(run.journal.ever_bypassed) if not skips.get(job.node.name)]
+    awaited = [job for job in awaited if job.state is not WmsStates.SUCCEEDED]
+    groups = [job for dag in run.top.walk() for job in dag.jobs if job.node.node in dag.inner]
+    under_way = {str(group.node.path) for group in groups if group.is_in_queue}
+    under_way -= {str(dag.file.path) for dag in dags_around(run, awaited)}
+    keys = {job.node.key for job in begun}
+    for job in all_behind(run, awaited) if awaited else ():
+        if job.node.key in keys or (job.node.dag in under_way and job.state not in ENDED):
+            raise BadInputError(
+                f"Nothing was changed, because {job.node.name} or its group has begun without a job that was"
+                f" skipped, such as {awaited[0].node.name}, and a live DAGMan cannot make it wait. {WAIT}"
+            )
 
 
-def _retry(session: Session, root: Path, selection: Selection, dry_run: bool) -> Effect:
-    run = job_choice.read_run(session, root)
-    narrow = functools.partial(_failed_among, run, selection)
-    matched, jobs = job_choice.choose(session, run, selection, narrow, dry_run)
-    with session.off_the_clock():
-        effect = _effect(run, matched, jobs)  # This may refuse, which needs no DAGMan to be stopped.
-    if dry_run:
-        if run.status.is_live:
-            refuse_without_stopping(job_choice.home_schedd(session, run), run, jobs)
-        return effect
-
-    if run.status.is_live:
-        with standing_still(session, job_choice.home_schedd(session, run), run, jobs) as (run, jobs):
-            if run.status.is_live:
-                with session.off_the_clock():
-                    effect = _effect(run, matched, _failed_among(run, selection, jobs))
-                    append_retry(root, effect.jobs)
-                    carry_out(run, Request(effect.jobs), effect.outlook)
-                return effect
-    return _retry_stopped(session, root, matched, {job.node.name for job in jobs})
-
-
-def retry(given: object, selection: Selection, dry_run: bool, everywhere: bool = False) -> Effect:
+def retry(transaction: Transaction, selection: Selection) -> Effect:
     """Run the selected failed jobs of a run again, and the jobs that they pruned."""
-    with job_choice.run_to_change(given, everywhere, selection, dry_run) as (session, root):
-        try:
-            return _retry(session, root, selection, dry_run)
-        except OSError as error:
-            raise write_failed(error) from None
+    session = transaction.session
+    matched = matching_jobs(transaction, selection)
+    with session.off_the_clock():
+        jobs = _failed_among(transaction.run, selection, matched)  # A refusal needs no DAGMan to be stopped.
+    transaction.stop_around(jobs)
+    is_live, warnings = transaction.schedd is not None, list[str]()
+    if is_live or transaction.is_dry_run:
+        run = transaction.run
+    else:
+        run, warnings = restart.stopped_run(session, transaction.layout.root)
+
+    with session.off_the_clock():
+        jobs = _failed_among(run, selection, run.jobs_named(names_of(jobs)))
+        change = Retry(names_of(jobs), run.status.id)
+        if is_live:
+            _refuse_what_dagman_cannot_do(run, change, jobs)
+        dependants = dependants_of_change(run, run.journal.with_change(change))
+    effect = Effect(run, is_live, jobs, dependants, without(matched, [*jobs, *dependants.to_run]))
+    if transaction.is_dry_run:
+        return effect
+    if is_live:
+        transaction.make(change)
+        return effect
+    new_id, more_warnings = restart.start_again(session, run, change)
+    return dataclasses.replace(effect, new_id=new_id, warnings=(*warnings, *more_warnings))

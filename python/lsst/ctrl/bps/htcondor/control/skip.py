@@ -2,47 +2,20 @@
 
 from __future__ import annotations
 
-import copy
 import dataclasses
-import functools
-from collections.abc import Sequence
-from pathlib import Path
 
 from lsst.ctrl.bps import WmsStates
 
-from .. import expressions
 from ..analysis.jobs.selection import Selection
-from ..edits.amended_dag import write_amendments
-from ..edits.dependants import Outlook
+from ..edits.dependants import dependants_of_change
 from ..edits.final_script import add_transfer
-from ..errors import BadInputError, DeniedError
-from ..lookup import constraints
-from ..pool.schedd import Schedd
-from ..pool.session import Session
-from ..rundir.journal.skip_entries import append_skip
+from ..errors import BadInputError
+from ..rundir.journal.changes import Skip
 from ..rundir.run import Job, Run
-from . import job_choice
-from .dagman_reload import release_dagmans
-from .dagman_stop import dags_around, refuse_without_stopping, standing_still
-from .live_change import Request, add_skips, carry_out, write_failed
+from .job_choice import Effect, NothingToChange, by_state, matching_jobs, names_of, without
+from .transaction import Transaction
 
-_IN_TROUBLE = (WmsStates.FAILED, WmsStates.DELETED, WmsStates.HELD)
-
-
-@dataclasses.dataclass(frozen=True, slots=True)
-class Effect:
-    """What a skip touches."""
-
-    run: Run
-    jobs: list[Job]
-    outlook: Outlook
-    passed_over: list[Job]
-    """The unfinished jobs that match the selection, and are not skipped."""
-
-    @property
-    def removed(self) -> list[Job]:
-        """The jobs that are taken out of the queue."""
-        return [job for job in self.jobs if job.is_in_queue and self.run.status.is_live]
+_HAS_FAILED = (WmsStates.FAILED, WmsStates.DELETED)
 
 
 def _to_skip(selection: Selection, matched: list[Job]) -> list[Job]:
@@ -51,111 +24,46 @@ def _to_skip(selection: Selection, matched: list[Job]) -> list[Job]:
     if unfinished and all(job.node.is_final for job in unfinished):
         raise BadInputError("The final job cannot be skipped: it brings the results to the Butler.")
     is_explicit = bool(selection.jobs or selection.states)
-    jobs = [job for job in unfinished if not job.node.is_final and (is_explicit or job.state in _IN_TROUBLE)]
-    if jobs:
+    in_trouble = [job for job in unfinished if is_explicit or job.state in (*_HAS_FAILED, WmsStates.HELD)]
+    if jobs := [job for job in in_trouble if not job.node.is_final]:
         return jobs
     hint = " To skip such jobs too, select them with --job or --state." if unfinished else ""
-    raise BadInputError(
+    raise NothingToChange(
         "Nothing was changed, because none of the jobs that match has failed or is held:"
-        f" {job_choice.by_state(matched)}.{hint}"
+        f" {by_state(matched)}.{hint}"
     )
-
-
-def _effect(run: Run, matched: list[Job], jobs: list[Job], run_dependants: bool) -> Effect:
-    names = {job.node.name for job in jobs}
-    others = [job for job in matched if job.node.name not in names and job.state is not WmsStates.SUCCEEDED]
-    return Effect(run, jobs, Request(jobs, run_dependants).outlook(run), others)
 
 
 def _needs_dagman(run: Run, jobs: list[Job], run_dependants: bool) -> bool:
-    """Say whether a live DAGMan has to learn of a skip. It needs no telling that a job has failed."""
-    if not run.status.is_live:
-        return False
-    if run_dependants or any(job.record is None and job.state is not WmsStates.FAILED for job in jobs):
-        return True
-    skips = Request(()).skips(run)
-    return any(skips.get(job.node.name) for job in jobs)  # Their dependants must wait again.
-
-
-def _among_clusters(clusters: Sequence[int]) -> str:
-    """Return the condition for some sorted cluster numbers, as a search that is fast for any number."""
-    if len(clusters) <= 8:
-        return f"member(ClusterId, {{{', '.join(map(str, clusters))}}})"
-    half = len(clusters) // 2
-    lower, upper = _among_clusters(clusters[:half]), _among_clusters(clusters[half:])
-    return f"(ClusterId < {clusters[half]} ? {lower} : {upper})"
-
-
-def _remove(schedd: Schedd, effect: Effect) -> None:
-    clusters = sorted(job.record.cluster for job in effect.removed if job.record)
-    if not clusters:
-        return
-    ours = expressions.all_of(
-        _among_clusters(clusters), constraints.in_directory(effect.run.path), constraints.IS_ALIVE
+    """Say whether a live DAGMan has to learn of a skip. It needs no telling that a job has failed or gone."""
+    was_bypassed = any(
+        run.journal.skips.get(job.node.name) for job in jobs
+    )  # Its dependants must wait again.
+    return (
+        run_dependants or was_bypassed or not all(job.is_in_queue or job.state in _HAS_FAILED for job in jobs)
     )
-    if schedd.act("Remove", ours, "Skipped with bps-htcondor").get("TotalPermissionDenied"):
-        raise DeniedError(
-            f"Permission denied by {schedd}: the jobs are marked as skipped, but only their owner can remove"
-            " them from the queue."
-        )
 
 
-def _only_mark(run: Run, jobs: list[Job], run_dependants: bool) -> None:
-    """Note a skip in the DAG files, for reports. It changes no edge, which the next restart sees to."""
-    keys = {job.node.key for job in jobs}
-    for dag in dags_around(run.top, jobs):
-        amendments = copy.deepcopy(dag.file.amendments)
-        add_skips(amendments, [job for job in dag.jobs if job.node.key in keys], run_dependants)
-        write_amendments(dag.file, amendments)
-
-
-def _record(root: Path, jobs: list[Job], run_dependants: bool) -> None:
-    if run_dependants:
-        add_transfer(root)  # This does no harm if the rest fails.
-    append_skip(root, jobs, run_dependants)
-
-
-def _skip(session: Session, root: Path, selection: Selection, run_dependants: bool, dry_run: bool) -> Effect:
-    run = job_choice.read_run(session, root)
-    matched, jobs = job_choice.choose(
-        session, run, selection, functools.partial(_to_skip, selection), dry_run
-    )
-    needs_dagman = _needs_dagman(run, jobs, run_dependants)
-    if dry_run:
-        if needs_dagman:
-            refuse_without_stopping(job_choice.home_schedd(session, run), run, jobs)
-        return _effect(run, matched, jobs, run_dependants)
-
-    schedd = job_choice.home_schedd(session, run) if run.status.is_live else None
-    if schedd and needs_dagman:
-        with standing_still(session, schedd, run, jobs) as (run, jobs):
-            jobs = _to_skip(selection, jobs)
-            if run.status.is_live:
-                with session.off_the_clock():
-                    effect = _effect(run, matched, jobs, run_dependants)
-                    _record(root, jobs, run_dependants)
-                    carry_out(run, Request(jobs, run_dependants), effect.outlook)
-                _remove(schedd, effect)
-                return effect
-    elif schedd:
-        # This also makes sure, before anything is changed, that the schedd answers.
-        release_dagmans(session, schedd, run.layout)
-
-    with session.off_the_clock():
-        effect = _effect(run, matched, jobs, run_dependants)
-        _record(root, jobs, run_dependants)
-        _only_mark(run, jobs, run_dependants)
-    if schedd:
-        _remove(schedd, effect)
-    return effect
-
-
-def skip(
-    given: object, selection: Selection, run_dependants: bool, dry_run: bool, everywhere: bool = False
-) -> Effect:
+def skip(transaction: Transaction, selection: Selection, run_dependants: bool) -> Effect:
     """Give up on the selected jobs of a run, so that no restart runs them."""
-    with job_choice.run_to_change(given, everywhere, selection, dry_run) as (session, root):
-        try:
-            return _skip(session, root, selection, run_dependants, dry_run)
-        except OSError as error:
-            raise write_failed(error) from None
+    matched = matching_jobs(transaction, selection)
+    jobs = _to_skip(selection, matched)
+    if _needs_dagman(transaction.run, jobs, run_dependants):
+        transaction.stop_around(jobs)
+        jobs = _to_skip(selection, transaction.run.jobs_named(names_of(jobs)))
+
+    run, change = transaction.run, Skip(names_of(jobs), run_dependants)
+    with transaction.session.off_the_clock():
+        dependants = dependants_of_change(run, run.journal.with_change(change))
+    others = [job for job in without(matched, jobs) if job.state is not WmsStates.SUCCEEDED]
+    effect = Effect(run, transaction.schedd is not None, jobs, dependants, others)
+    if transaction.is_dry_run:
+        return effect
+    if run_dependants:
+        add_transfer(run.path)  # This does no harm if the rest fails.
+    transaction.make(change)
+
+    removed = transaction.run.jobs_named(names_of([job for job in jobs if job.is_in_queue]))
+    succeeded = [job for job in removed if job.record and job.record.state is WmsStates.SUCCEEDED]
+    succeeded = [job for job in succeeded if job.state is WmsStates.SUCCEEDED or not transaction.has_stopped]
+    return dataclasses.replace(effect, jobs=without(jobs, succeeded), succeeded_first=tuple(succeeded))

@@ -6,5 +6,7 @@
 - ``launch_commands.py`` has the commands that start a job through the launcher;
 - ``joins.py`` saves edges where many nodes have the same parents;
 - ``syntax.py`` turns the model into the lines of those files;
-- ``writer.py`` writes them to a run directory.
+- ``writer.py`` writes them to a run directory;
+- ``stored_dag.py`` reads a DAG file back, and writes it with changes;
+- ``edges.py`` walks along edges.
 """

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from .. import conventions
 from . import names, quoting
+from .edges import Edge
 from .model import NO_OPTIONS, HTCDag, HTCJob, NodeOptions, Noop, SubDag
 
 Placement = Callable[[HTCJob], tuple[str, Iterable[tuple[str, str]]]]
@@ -43,12 +44,12 @@ def submit_text(commands: Mapping[str, str], included: str) -> str:
     return f"include : $Fp(SUBMIT_FILE){included}\n" + "".join(setting_lines(commands)) + "queue\n"
 
 
-def vars_line(node: str, variables: Iterable[tuple[str, str]]) -> str:
-    """Return the line that overrides a submit file's values for one node."""
-    line = f"VARS {node} APPEND"
+def variables_text(variables: Iterable[tuple[str, str]]) -> str:
+    """Return what follows the node's name in the line that overrides a submit file's values for it."""
+    text = "APPEND"
     for key, value in variables:
-        line += f" {key}={quoting.variable(value)}"
-    return line + "\n"
+        text += f" {key}={quoting.variable(value)}"
+    return text
 
 
 def attribute_line(name: str, value: object) -> str:
@@ -79,23 +80,22 @@ def _summary_macro_lines(dag: HTCDag) -> Iterator[str]:
     """Yield the line that hands the run's summaries to all of a DAG's groups, if it has any."""
     if any(subdag.dag is not None for subdag in dag.subdags):
         summaries = conventions.SUMMARY_ATTRIBUTES
-        yield vars_line(
-            "ALL_NODES", [(_summary_macro(name), quoting.attribute(dag.attrs[name])) for name in summaries]
-        )
+        macros = [(_summary_macro(name), quoting.attribute(dag.attrs[name])) for name in summaries]
+        yield f"VARS ALL_NODES {variables_text(macros)}\n"
 
 
-def script_line(when: str, node: str, directory: str, arguments: str) -> str:
-    """Return the line that runs the node script in a node's directory."""
-    return f"SCRIPT {when} {node} /bin/sh {way_up(directory)}{conventions.NODE_SCRIPT} {arguments}\n"
+def script_text(directory: str, arguments: str) -> str:
+    """Return the command that runs the node script in a node's directory."""
+    return f"/bin/sh {way_up(directory)}{conventions.NODE_SCRIPT} {arguments}"
 
 
 def _option_lines(node: str, directory: str, options: NodeOptions) -> Iterator[str]:
     """Yield the lines for a node's scripts, priority, category and abort."""
     if options.pre:
         when = f"DEFER {conventions.DEFERRED_EXIT} {_GATE_POLL_SECONDS} PRE" if options.is_gate else "PRE"
-        yield script_line(when, node, directory, options.pre)
+        yield f"SCRIPT {when} {node} {script_text(directory, options.pre)}\n"
     if options.post:
-        yield script_line("POST", node, directory, options.post)
+        yield f"SCRIPT POST {node} {script_text(directory, options.post)}\n"
     if options.priority:
         yield f"PRIORITY {node} {options.priority}\n"
     if options.category:
@@ -118,7 +118,7 @@ def _job_lines(keyword: str, jobs: Iterable[HTCJob], up: str, place: Placement) 
                 yield f"{conventions.NAME_MARK} {json.dumps(job.name)}\n"
             yield f'{keyword} {job.node} "{file}" DIR "{up}{job.directory}"\n'
             if variables:
-                yield vars_line(job.node, variables)
+                yield f"VARS {job.node} {variables_text(variables)}\n"
             if job.options is not NO_OPTIONS:
                 yield from _option_lines(job.node, job.directory, job.options)
         limits = {job.options.max_running for job in jobs_of_label if job.options.max_running}
@@ -149,6 +149,12 @@ def noop_lines(noop: Noop, directory: str) -> Iterator[str]:
 def edge_line(parent: str, children: Iterable[str]) -> str:
     """Return the line that makes some nodes wait for another."""
     return f"PARENT {parent} CHILD {' '.join(children)}\n"
+
+
+def parse_edge(line: str) -> Edge:
+    """Return the nodes of a ``PARENT`` line, whether or not it is in force."""
+    parents, _, children = line.partition("PARENT ")[2].partition(" CHILD ")
+    return parents.split(), children.split()
 
 
 def _status_file_line(dag: HTCDag) -> str:

@@ -52,11 +52,11 @@ def back_up(layout: Layout, dag: Dag, backup: Path) -> None:
     path = dag.file.path
     layout.in_backup(backup, path).parent.mkdir(parents=True, exist_ok=True)
 
-    # The restart rewrites these two.
-    for rescue in rescue_files(path)[-1:]:
-        _copy(rescue, layout.in_backup(backup, rescue))
-    if not dag.file.is_ours:
-        _copy(path, layout.in_backup(backup, path))
+    for rewritten in (path, *rescue_files(path)[-1:]):
+        _copy(rewritten, layout.in_backup(backup, rewritten))
+    # The group's inputs may have been made without a job that was skipped then, and runs now.
+    for ready in path.parent.glob("*.ready") if path.parent != layout.root else ():
+        ready.unlink()
 
     # A log that the site keeps elsewhere is copied, and before the file that says where it is goes.
     usual_log = attempt_file(path, ".nodes.log")

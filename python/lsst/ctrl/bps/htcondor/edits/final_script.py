@@ -64,4 +64,4 @@ def lacks_transfer(root: Path) -> bool:
 def add_transfer(root: Path) -> None:
     """Have a run's final job bring in every output. This can be repeated."""
     if lacks_transfer(root):
-        write_text(root / _SCRIPT, with_transfer(read_text(root / _SCRIPT)))
+        write_text(root / _SCRIPT, with_transfer(_read(root)))

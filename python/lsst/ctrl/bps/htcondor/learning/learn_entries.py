@@ -7,7 +7,7 @@ import enum
 from pathlib import Path
 from typing import Any
 
-from ..rundir.journal.journal_file import Change, Entries, append_change, read_changes
+from ..rundir.journal.journal_file import Entries, EntryKind, append_entry, read_entries
 
 
 class Reason(enum.StrEnum):
@@ -60,7 +60,7 @@ def append_decision(root: Path, decision: Decision) -> None:
     """Add a decision to a run's journal."""
     fields = dataclasses.asdict(decision)
     del fields["time"]
-    append_change(root, Change.LEARN, fields)
+    append_entry(root, EntryKind.LEARN, fields)
 
 
 def _parse(entry: dict[str, Any]) -> Decision:
@@ -75,4 +75,4 @@ def _parse(entry: dict[str, Any]) -> Decision:
 
 def read_decisions(root: Path) -> Entries[Decision]:
     """Return a run's decisions, oldest first."""
-    return read_changes(root, {Change.LEARN: _parse})
+    return read_entries(root, {EntryKind.LEARN: _parse})

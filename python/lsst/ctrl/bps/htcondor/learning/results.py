@@ -9,7 +9,6 @@ from ..errors import PluginError
 from ..memory.learning_plan import LearningLabel, read_learning_plan
 from ..rundir.events.job_records import Outcome, Try
 from ..rundir.journal.journal_file import JOURNAL
-from ..rundir.journal.tune_entries import read_tunings
 from ..rundir.run import Job, Run
 from .learn_entries import Decision, read_decisions
 
@@ -102,17 +101,16 @@ def learning_results(run: Run) -> LearningResults:
         if plan is None:
             return LearningResults()
         entries = read_decisions(run.path)
-        tunings, _ = read_tunings(run.path)
     except (PluginError, OSError) as error:
         return LearningResults(warnings=(f"What the run has learned is not shown: {error}",))
 
     decisions: dict[str, list[Decision]] = {}
-    for decision in entries.changes:
+    for decision in entries.entries:
         decisions.setdefault(decision.label, []).append(decision)
-    labels = {}
+    labels, tunes = {}, run.journal.tuned("memory")
     for label, jobs in run.jobs_by_label().items():
         if label in decisions and label in plan.labels:
-            tuned = {tunings[label].memory} if label in tunings else set()
+            tuned = {tunes[label]} if label in tunes else set()
             labels[label] = _result(plan.labels[label], jobs, decisions[label], tuned)
 
     if not entries.unreadable_lines:

@@ -11,34 +11,28 @@ from __future__ import annotations
 import contextlib
 import logging
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
 from lsst.ctrl.bps import WmsStates
 
 from .. import expressions
 from ..dag.directories import check_directory, check_links
-from ..edits import next_attempt
-from ..edits.backup import back_up, begin_backup
-from ..edits.dependants import outlook
-from ..edits.final_script import add_transfer, check_path_is_one_word, lacks_transfer
-from ..edits.label_changes import replay_label_changes
-from ..edits.learned_requests import renew_learning_script
-from ..edits.left_out_jobs import plans_for_restart
-from ..edits.private_environment import make_environment_private
+from ..edits import run_files
+from ..edits.dependants import dependants, dependants_of_change
+from ..edits.final_script import check_path_is_one_word, lacks_transfer
+from ..edits.remaining_work import dags_to_restart
 from ..errors import BadInputError, PluginError
 from ..lookup import constraints, job_ads, run_lookup
 from ..lookup.lock import locked
 from ..pool.schedd import Schedd
 from ..pool.session import Session
 from ..rundir.dagman.dagfile import submit_paths
-from ..rundir.journal.journal_file import JOURNAL
-from ..rundir.journal.skip_entries import let_dependants_run, read_skips
-from ..rundir.journal.tune_entries import read_tunings
+from ..rundir.journal.changes import Change, Retry, read_journal, record_change, record_end
 from ..rundir.layout import RESTART_NOTE, find_layout
 from ..rundir.private_files import reserve_record
 from ..rundir.reader import RunReader
-from ..rundir.run import Job, Run
+from ..rundir.run import Run
 from ..rundir.states.run_status import RunStatus, read_status
 from ..shell_words import shell_word
 from .submit import send
@@ -89,22 +83,19 @@ def _refuse_if_queued(session: Session, root: Path, status: RunStatus) -> list[s
     return [f"{name} did not answer, but the run's files show it is not running there." for name in failures]
 
 
-def _misses_results(run: Run) -> bool:
-    """Say whether an earlier release has let dependants run, and left their results out of the Butler."""
-    return bool(let_dependants_run(run.path)) and lacks_transfer(run.path)
-
-
-def _about_skips(run: Run, skips: Mapping[str, bool]) -> list[str]:
+def _about_skips(run: Run) -> list[str]:
     """Return a warning that skipped jobs do not run, or raise if a restart would run nothing else."""
-    unfinished = [job for job in run.jobs if job.state is not WmsStates.SUCCEEDED or job.owes_post]
-    skipped = [job.node.name for job in unfinished if job.node.name in skips]
+    unfinished = [job for job in run.jobs if job.state is not WmsStates.SUCCEEDED or job.has_unfinished_post]
+    skipped = [job.node.name for job in unfinished if job.node.is_skipped]
     if not skipped:
         return []
     which = skipped[0] if len(skipped) == 1 else f"{len(skipped):,} jobs, such as {skipped[0]}"
     retry = f"bps-htcondor retry {shell_word(run.path)} --job {shell_word(skipped[0])}"
-    others = [job for job in unfinished if job.node.name not in skips]
+    others = [job for job in unfinished if not job.node.is_skipped]
     has_work = any(job.state is not WmsStates.PRUNED or job.node.is_final for job in others)
-    if has_work or _misses_results(run) or outlook(run, (), skips).unasked:
+    # Formats 2 and 3 could let dependants run, and leave their results out of the Butler.
+    misses_results = run.journal.ever_bypassed and lacks_transfer(run.path)
+    if has_work or misses_results or dependants(run, (), run.journal.skips).unasked:
         return [f"You have skipped {which}, so the run will end as FAILED. To undo that, run: {retry}"]
     message = f"There is nothing to restart, because all that is left was skipped: {which}."
     if others:
@@ -115,36 +106,12 @@ def _about_skips(run: Run, skips: Mapping[str, bool]) -> list[str]:
     raise BadInputError(f"{message} To run a skipped job after all, run: {retry}")
 
 
-def _make_ready(run: Run, only: list[Job] | None) -> list[str]:
-    """Back a run up and prepare its next attempt. Return warnings."""
-    if not run.top.jobs or run.missing_jobs():
-        raise BadInputError(
-            f"{run.layout.dag} or a sub-DAG is missing or cut off. Restore it, or submit the workflow anew."
-        )
-    warnings: list[str] = []
-    tunings, unreadable_lines = read_tunings(run.path)
-    if unreadable_lines:
-        warnings.append(f"{unreadable_lines} lines of {run.path / JOURNAL} cannot be read, and are ignored.")
-    skips = read_skips(run.path)
-    if only is None:
-        warnings += _about_skips(run, skips)
-    plans = plans_for_restart(run, skips, only)
-    backup = None
-    if run.state is not WmsStates.UNREADY:
-        backup = begin_backup(run.layout)
-        warnings += run.warnings
-    if only is None and (unknown := run.totals()[WmsStates.UNKNOWN]):
-        warnings.append(f"No file shows whether {unknown} jobs succeeded, so they run again.")
-    replay_label_changes(run)
-    renew_learning_script(run.path)
-    if _misses_results(run):
-        add_transfer(run.path)
-    warnings += make_environment_private(run)
-    for dag, done in next_attempt.unfinished(run.top):
-        if backup:
-            back_up(run.layout, dag, backup)
-        warnings += next_attempt.prepare_again(run, dag, done, tunings, plans[dag.file.path])
-    return warnings
+def outlasts_its_attempt(change: Change, status: RunStatus) -> bool:
+    """Say whether a change that was cut short is in force, though no DAGMan of its attempt will learn of it.
+
+    A restart carries out every skip and tune. But only its own command may restart a run for a retry.
+    """
+    return not isinstance(change, Retry) or change.attempt != status.id
 
 
 def _refuse_if_succeeded(root: Path, state: WmsStates) -> None:
@@ -155,7 +122,7 @@ def _refuse_if_succeeded(root: Path, state: WmsStates) -> None:
 def _directories_in_use(run: Run) -> Iterator[str]:
     """Yield the directories from which a relative path must lead back to the run directory."""
     places = {f"{run.path}/links"}
-    for dag, done in next_attempt.unfinished(run.top):
+    for dag, done in dags_to_restart(run.top):
         nodes = [job.node for job in dag.jobs if job.node.node not in done]
         if not dag.file.is_ours:  # Only its POST scripts may become ours.
             nodes = [node for node in nodes if node.node in dag.file.with_post]
@@ -170,24 +137,45 @@ def stopped_run(session: Session, root: Path) -> tuple[Run, list[str]]:
     _refuse_if_succeeded(root, status.state)
     warnings = _refuse_if_queued(session, root, status)
     check_directory(str(root), way_out="Move the run to a path")
+    if change := read_journal(root).unfinished:
+        is_in_force = outlasts_its_attempt(change, status)
+        record_end(root, is_taken_back=not is_in_force)
+        fate = "in force" if is_in_force else "taken back"
+        warnings.append(f"An earlier {type(change).__name__.lower()} was cut short. Its change is {fate}.")
     with session.off_the_clock():
         run = RunReader(root, with_tries=True).read()  # Only now does nothing write to its files.
         _refuse_if_succeeded(root, run.state)
+        if not run.top.jobs or run.missing_jobs():
+            raise BadInputError(
+                f"{run.layout.dag} or a sub-DAG is missing or cut off. Restore it, or submit the workflow"
+                " anew."
+            )
         check_links(str(run.path), _directories_in_use(run))
         check_path_is_one_word(run)
     return run, warnings
 
 
-def start_again(session: Session, run: Run, only: list[Job] | None = None) -> tuple[str, list[str]]:
-    """Submit a `stopped_run`, for all unfinished jobs or ``only`` some and their dependants.
+def start_again(session: Session, run: Run, retry: Retry | None = None) -> tuple[str, list[str]]:
+    """Submit a `stopped_run`, for all unfinished jobs or only those of a retry and their dependants.
 
     Returns the new id, and warnings.
     """
+    warnings = [] if run.state is WmsStates.UNREADY else list(run.warnings)
     with session.off_the_clock():
-        warnings = _make_ready(run, only)
+        journal = run.journal.with_change(retry) if retry else run.journal
+        if retry is None:
+            warnings += _about_skips(run)
+            if unknown := run.totals()[WmsStates.UNKNOWN]:
+                warnings.append(f"No file shows whether {unknown} jobs succeeded, so they run again.")
+        only = dependants_of_change(run, journal) if retry else None
+        warnings += run_files.write_next_attempt(run, journal, only)
+    if retry:
+        record_change(run.path, retry)
     info = send(session, run.layout)
-    with contextlib.suppress(OSError):
-        (run.path / RESTART_NOTE).unlink()
+    with contextlib.suppress(OSError):  # The run is under way, so this must not look like a failure.
+        (run.path / RESTART_NOTE).unlink(missing_ok=True)
+        if retry:
+            record_end(run.path)
     return info.id, warnings
 
 

@@ -16,6 +16,7 @@ import os
 import re
 import shlex
 import shutil
+import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -101,17 +102,33 @@ def write_file_if_missing(root: Path, settings: Mapping[str, str]) -> None:
         _write_file(root, settings.get(GETENV_SETTING, "TRUE"))
 
 
+_BEFORE_RECOVERY = "lsst.ctrl.bps.htcondor.supervisor.before_recovery"
+_DAGMAN_STARTER_TEXT = """#!/bin/sh
+dag=${{_CONDOR_DAGMAN_LOG%.dagman.out}}
+# A DAGMan that takes up its work again would not know of the failures that are in no event log.
+if [ -e "$dag.lock" ] && [ "$dag.dagman.out" -nt "$dag" ] &&
+    grep -a -e 'submit failed after' -e 'PRE Script of .* failed' -- "$dag.dagman.out" | grep -qv ' wms_'
+then
+    {before_recovery} "$dag"
+fi
+exec {dagman} "$@"
+"""
+
+
 def _write_dagman_starter(root: Path, dagman: str, withheld: Iterable[str]) -> Path:
     """Write the script that starts DAGMan with the file's variables, but for those ``withheld``."""
-    words = [
+    launcher = [
         *conventions.LAUNCHER_SHELL,
         str(root / conventions.LAUNCHER),
         str(root / conventions.ENVIRONMENT_FILE),
         "=".join(["", *withheld, ""]),
-        os.path.abspath(dagman),
     ]
+    script = _DAGMAN_STARTER_TEXT.format(
+        before_recovery=shlex.join([*launcher, sys.executable, "-P", "-m", _BEFORE_RECOVERY, str(root)]),
+        dagman=shlex.join([*launcher, os.path.abspath(dagman)]),
+    )
     path = root / _DAGMAN_STARTER
-    write_bytes(path, os.fsencode(f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n'), 0o700)
+    write_bytes(path, os.fsencode(script), 0o700)
     if not os.access(path, os.X_OK):
         raise BadInputError(
             f"Nothing was submitted. The file system of {root} lets no program run, so DAGMan cannot get your"

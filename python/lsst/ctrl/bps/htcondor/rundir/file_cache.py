@@ -6,7 +6,7 @@ import functools
 from collections.abc import Iterable
 from pathlib import Path
 
-from .dagman.amendments import Edge
+from ..dag.edges import Edge
 from .dagman.dagfile import DagFile, read_dag
 from .dagman.nodestatus import Marks, read_marks
 from .events.event_log import EventLog

@@ -14,10 +14,13 @@ from ..garbage_collection import in_bulk
 from .dagman import dagman_output
 from .dagman.dagfile import PAYLOAD_KINDS, DagFile, Kind
 from .dagman.dagman_crashes import find_crashes
+from .dagman.reload_hold import is_locked
 from .damage import describe_damage
 from .events.job_records import DELETED, FAILED, PENDING, RUNNING, SUCCEEDED
 from .events.log_zones import doubts_about_times
 from .file_cache import FileCache
+from .journal.changes import Journal, read_journal
+from .journal.journal_file import JOURNAL
 from .layout import Layout, find_layout
 from .run import Dag, Job, Run
 from .states.dag_reading import DagReading
@@ -80,7 +83,26 @@ class _Reading:
         self._warnings: list[str] = []
         self._lost_jobs: list[str] = []
         self._has_torn_log = False
-        self._owed_posts = 0
+        self._unfinished_posts = 0
+        self._journal = self._read_journal()
+
+    def _read_journal(self) -> Journal:
+        root = self._layout.root
+        try:
+            journal = read_journal(root)
+            # Its command may just now have finished.
+            is_cut_short = journal.unfinished and not is_locked(root) and read_journal(root) == journal
+        except OSError as error:
+            self._warnings.append(f"The changes to the run are not shown, such as its skips: {error}")
+            return Journal()
+        if count := journal.unreadable_lines:
+            self._warnings.append(f"{count} lines of {root / JOURNAL} cannot be read, and are ignored.")
+        if is_cut_short:
+            self._warnings.append(
+                f"A {type(journal.unfinished).__name__.lower()} command was cut short, and its change is not"
+                " finished. Repeat that command. Any other that changes the run also deals with it first."
+            )
+        return journal
 
     def run(self) -> Run:
         """Return the run."""
@@ -98,6 +120,7 @@ class _Reading:
             jobs=tuple([job for dag in top.walk() for job in dag.jobs if job.node.kind in PAYLOAD_KINDS]),
             service=next((job for job in reversed(services) if job.node.node != LEARNING_NODE), None),
             learning_job=next((job for job in services if job.node.node == LEARNING_NODE), None),
+            journal=self._journal,
         )
         warnings = describe_damage(self._damage) if status.state is not WmsStates.UNREADY else status.warnings
         warnings += self._warnings
@@ -108,10 +131,10 @@ class _Reading:
         if self._cache.with_tries:
             tries = [each for job in run.jobs for each in job.tries]
             warnings += doubts_about_times(self._cache.zones, tries, self._cache.is_hour_in_doubt)
-        if self._owed_posts:
+        if self._unfinished_posts:
             warnings.append(
-                f"The POST commands of {self._owed_posts} jobs that succeeded have not run to their end."
-                " A restart runs those commands, and not the jobs."
+                f"The POST commands of {self._unfinished_posts} jobs that succeeded have not run to their"
+                " end. A restart runs those commands, and not the jobs."
             )
         return dataclasses.replace(
             run,
@@ -129,7 +152,7 @@ class _Reading:
                 f"{outer[-1]} has {path} as a sub-DAG, which leads back to itself. Remove that line."
             )
         try:
-            file = self._cache.dag(path)
+            file = self._dag_file(path)
         except (OSError, ValueError) as error:
             is_written_later = outer and path.parent == self._layout.root  # By a batch submission.
             if not is_written_later:
@@ -143,11 +166,11 @@ class _Reading:
         reading = DagReading(
             self._layout, self._backups, self._cache, file, state, has_started, self._status.cluster
         )
-        jobs = reading.read_jobs()
+        jobs = reading.read_jobs(self._journal.skips)
         self._damage |= reading.damage
         self._lost_jobs += reading.lost_jobs
         self._has_torn_log |= reading.has_torn_log
-        self._owed_posts += reading.owed_posts
+        self._unfinished_posts += reading.unfinished_posts
 
         inner = {}
         for job in [job for job in jobs if job.node.kind is Kind.SUBDAG]:
@@ -163,18 +186,26 @@ class _Reading:
             submit_failures=tuple(reading.submit_failures.values()),
             fatal_error=self._fatal_error(file, state, jobs),
             crashes=find_crashes(self._layout, path) if state in (PENDING, RUNNING) else None,
+            logged=reading.logged,
         )
+
+    def _dag_file(self, path: Path) -> DagFile:
+        """Return a DAG file, with the amendments of the attempt whose logs are read."""
+        file, backup = self._cache.dag(path), self._layout.unfinished_backup
+        if backup and (earlier := self._layout.in_backup(backup, path)).exists():
+            return dataclasses.replace(file, amendments=self._cache.dag(earlier).amendments)
+        return file
 
     def _fatal_error(self, file: DagFile, state: WmsStates, jobs: list[Job]) -> str | None:
         """Return DAGMan's last error, if it failed and no node explains that."""
         output = self._layout.output(file.path)
         if state is not FAILED:
             return None
-        # A barred job is reported as it stood before, which says nothing about this DAGMan.
-        barred = file.amendments.barred
-        if any(job.state in (FAILED, DELETED) and job.node.node not in barred for job in jobs):
+        # A job that is left out is reported as it stood before, which says nothing about this DAGMan.
+        left_out = file.amendments.left_out
+        if any(job.state in (FAILED, DELETED) and job.node.node not in left_out for job in jobs):
             return None
-        if file.amendments.fails_on_purpose and dagman_output.gave_up_for_failed_nodes(output):
+        if file.amendments.must_fail and dagman_output.gave_up_for_failed_nodes(output):
             return None
         if dagman_output.exit_status(output) == 0:  # A group that was only suspected of failing.
             return None

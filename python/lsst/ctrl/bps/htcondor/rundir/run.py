@@ -6,7 +6,7 @@ import dataclasses
 import enum
 import time
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from lsst.ctrl.bps import WmsStates
@@ -17,6 +17,7 @@ from .dagman.dagman_output import SubmitFailure
 from .events.event_times import LogZones
 from .events.events import Exit, Hold, Removal, job_id
 from .events.job_records import IN_QUEUE, JobRecord, Try
+from .journal.changes import Journal
 from .layout import Layout
 from .output_files import newest_output, outputs_of_tries
 from .states.run_status import RunStatus
@@ -28,7 +29,7 @@ class Step(enum.Enum):
     PRE = enum.auto()
     SUBMIT = enum.auto()
     POST = enum.auto()
-    POST_OWED = enum.auto()
+    POST_UNFINISHED = enum.auto()
     """The job succeeded, and its POST script has not run to its end."""
 
     OTHER = enum.auto()
@@ -93,9 +94,9 @@ class Job:
         return self.record.removal if self.record else None
 
     @property
-    def owes_post(self) -> bool:
+    def has_unfinished_post(self) -> bool:
         """Whether its job succeeded, so that a restart need run only its POST command."""
-        return self.failure is not None and self.failure.step is Step.POST_OWED
+        return self.failure is not None and self.failure.step is Step.POST_UNFINISHED
 
     @property
     def is_in_queue(self) -> bool:
@@ -118,7 +119,7 @@ class Dag:
 
     file: DagFile
     jobs: Sequence[Job] = ()
-    """All of its nodes, plumbing too."""
+    """All of its nodes, those without a job too."""
 
     inner: Mapping[str, Dag] = dataclasses.field(default_factory=dict)
     """The sub-DAGs that exist, by node."""
@@ -131,6 +132,9 @@ class Dag:
 
     crashes: Crashes | None = None
     """If it is live, how its DAGMan has been dying."""
+
+    logged: Mapping[str, JobRecord] = dataclasses.field(default_factory=dict)
+    """By node, what its DAGMan finds in the event log. Only this changes when the same reader reads on."""
 
     def with_jobs(self, replacements: Mapping[NodeKey, Job]) -> Dag:
         """Return a copy in which some jobs are replaced."""
@@ -195,6 +199,8 @@ class Run:
     zones: LogZones = dataclasses.field(default_factory=LogZones)
     """The time zones of its logs, if the reader was asked for tries."""
 
+    journal: Journal = dataclasses.field(default_factory=Journal)
+
     def __repr__(self) -> str:
         return f"<Run {self.name!r} in {self.path}: {self.state.name}, {len(self.jobs)} jobs>"
 
@@ -234,6 +240,11 @@ class Run:
             except OSError:  # A group that has not started.
                 continue
         return time.time() - max(times) if times else 0.0
+
+    def jobs_named(self, names: Iterable[str]) -> list[Job]:
+        """Return the jobs that have some names."""
+        wanted = set(names)
+        return [job for job in self.jobs if job.node.name in wanted]
 
     def missing_jobs(self) -> int:
         """Return how many of the jobs that the run declares are not in its DAG files."""

@@ -26,7 +26,7 @@ from ..memory.learning_plan import LearningLabel, read_learning_plan
 from ..pool.session import Session
 from ..rundir.events.job_records import SUCCEEDED
 from ..rundir.events.try_follower import TryFollower
-from ..rundir.journal.tune_entries import read_tunings
+from ..rundir.journal.changes import read_journal
 from ..rundir.layout import find_layout
 from ..rundir.run import Job
 from ..rundir.states.run_status import read_status
@@ -75,7 +75,7 @@ class Learner:
         self._follower = TryFollower()
         self._site: SiteRules | None = None
         self._examined: dict[str, tuple[int, int, int]] = {}
-        self._latest = {each.label: each for each in read_decisions(root).changes if each.label in labels}
+        self._latest = {each.label: each for each in read_decisions(root).entries if each.label in labels}
         # The labels whose latest decision may have reached only the journal.
         self._not_yet_in_queue = set(self._latest)
 
@@ -85,7 +85,7 @@ class Learner:
         run = FoundRun(layout.root, read_status(layout))
         if run.status.is_over:
             return False
-        tuned, _ = read_tunings(self._root)
+        tuned = read_journal(self._root).tuned("memory")
         for label, jobs in self._follower.jobs_by_label(layout).items():
             if label not in self._labels or label in tuned:
                 continue

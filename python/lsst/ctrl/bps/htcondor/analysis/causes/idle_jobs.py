@@ -23,7 +23,7 @@ from ...lookup import constraints, job_ads, run_lookup
 from ...pool import bindings
 from ...pool.schedd import Ad, Schedd, job_id
 from ...pool.session import Session
-from ...rundir.journal.tune_entries import read_label_changes
+from ...rundir.journal.changes import read_journal
 
 _PATIENCE = 5.0
 """The seconds that each daemon gets. The rest of ``why`` needs no daemon, and should not wait long."""
@@ -171,7 +171,7 @@ def _groups_of_alike_jobs(schedd: Schedd, root: Path, names: set[str]) -> list[l
 
 def _throttled_jobs(schedd: Schedd, root: Path) -> dict[str, int]:
     """Return, by job id, the limit of each job that ``tune --max-running`` is holding back right now."""
-    limits = {change.label: change.max_running for change in read_label_changes(root) if change.max_running}
+    limits = read_journal(root).tuned("max_running")
     if not limits:
         return {}
     has_our_limit = f'regexp("{THROTTLE_LIMIT_PREFIX}", ConcurrencyLimits) =?= true'

@@ -8,7 +8,6 @@ from lsst.ctrl.bps import WmsStates
 
 from ...edits.dependants import all_behind
 from ...rundir.dagman.dagfile import Kind
-from ...rundir.journal.skip_entries import let_dependants_run
 from ...rundir.run import Job, Run
 from ...rundir.submitfile import read_commands_of_jobs
 from ...summaries import unpack_counts
@@ -34,7 +33,7 @@ def made_without(run: Run, jobs: Iterable[Job]) -> tuple[list[Job], list[Job]]:
     A dependant counts from the moment that it is submitted. One that has failed
     counts only if it has several quanta, of which some may have succeeded.
     """
-    names = let_dependants_run(run.path)
+    names = run.journal.ever_bypassed
     skipped = [job for job in jobs if job.node.name in names and job.state is not WmsStates.SUCCEEDED]
     if not skipped:
         return [], []

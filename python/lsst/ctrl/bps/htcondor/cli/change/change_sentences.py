@@ -7,15 +7,11 @@ from collections.abc import Iterator, Sequence
 
 from lsst.ctrl.bps import WmsStates
 
-from ...edits.dependants import Outlook
+from ...edits.dependants import Dependants
 from ...rundir.layout import quantum_graph_files
 from ...rundir.run import Job, Run
 from ...shell_words import shell_word
 from ..units import jobs
-
-ONLY_RELEASED = (
-    "An earlier command was cut short, and had left DAGMan held. It is released now. No further job matches."
-)
 
 _MOST_NAMED = 3
 _MOST_LABELS = 5
@@ -31,19 +27,19 @@ def which(some: Sequence[Job]) -> str:
     return f"{jobs(len(some))} ({', '.join(counts)}{more})"
 
 
-def about_dependants(outlook: Outlook, will: str, when: str = "") -> Iterator[str]:
+def about_dependants(dependants: Dependants, will: str, when: str = "") -> Iterator[str]:
     """Yield what becomes of the pruned jobs behind those that were selected."""
-    if outlook.dependants:
-        yield f"Of the pruned dependants, {which(outlook.dependants)} {will} run{when}."
-    if outlook.still_pruned:
-        yield f"{jobs(outlook.still_pruned)} {will} stay pruned, for want of other jobs as well."
+    if dependants.to_run:
+        yield f"Of the pruned dependants, {which(dependants.to_run)} {will} run{when}."
+    if dependants.still_pruned:
+        yield f"{jobs(dependants.still_pruned)} {will} stay pruned, for want of other jobs as well."
 
 
 def about_partial_results(run: Run, skipped: Sequence[Job], dependants: Sequence[Job]) -> str:
     """Return which results lack the outputs of skipped jobs, and how to make them whole."""
     sentence = f"The results of {which(dependants)} are made without the outputs of {which(skipped)}."
     if not quantum_graph_files(run.path):
-        return sentence
+        return f"{sentence} To make them again with all inputs, submit a new run."
     few = len(skipped) <= _MOST_NAMED
     selection = " ".join(f"--job {shell_word(job.node.name)}" for job in skipped) if few else "--state failed"
     return (

@@ -8,6 +8,7 @@ from ...control import pause as pausing
 from ...shell_words import shell_word
 from ..options import about_a_run
 from ..units import jobs
+from .earlier_changes import run_to_change
 
 
 @about_a_run
@@ -16,7 +17,8 @@ def pause(run: str, everywhere: bool) -> None:
 
     Example: bps-htcondor pause 123.0
     """
-    running = pausing.pause(run, everywhere)
+    with run_to_change(run, everywhere) as transaction:
+        running = pausing.pause(transaction)
     click.echo(
         f"Paused, with {jobs(running)} still running. Those will finish, with any retries that they need."
     )
@@ -29,4 +31,6 @@ def resume(run: str, everywhere: bool) -> None:
 
     Example: bps-htcondor resume 123.0
     """
-    click.echo("Resumed." if pausing.resume(run, everywhere) else "The run was not paused.")
+    with run_to_change(run, everywhere) as transaction:
+        was_held = pausing.resume(transaction)
+    click.echo("Resumed." if was_held else "The run was not paused.")

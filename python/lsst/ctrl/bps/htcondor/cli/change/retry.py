@@ -10,25 +10,26 @@ from lsst.ctrl.bps import WmsStates
 
 from ...analysis.jobs.selection import Selection
 from ...control import retry as retrying
-from ...control.job_choice import OnlyReleased
+from ...control.job_choice import Effect
 from ...text import printable
 from ..options import about_a_run, dry_run_flag
 from ..selection_options import selecting
 from . import change_sentences
 from .change_sentences import which
+from .earlier_changes import run_to_change
 
 
-def _sentences(effect: retrying.Effect, dry_run: bool) -> Iterator[str]:
+def _sentences(effect: Effect, dry_run: bool) -> Iterator[str]:
     will = "would" if dry_run else "will"
-    held_up = {job.node.key for job in effect.outlook.held_up}
+    held_up = {job.node.key for job in effect.dependants.held_up}
     if to_run := [job for job in effect.jobs if job.node.key not in held_up]:
         yield f"{which(to_run)} {will} run again."
     if held_up:
         yield (
-            f"{which(effect.outlook.held_up)} {will} be PRUNED, and not skipped, for want of failed jobs that"
-            " were not selected."
+            f"{which(effect.dependants.held_up)} {will} be PRUNED, and not skipped, for want of failed jobs"
+            " that were not selected."
         )
-    yield from change_sentences.about_dependants(effect.outlook, will)
+    yield from change_sentences.about_dependants(effect.dependants, will)
     if skipped := [job for job in effect.passed_over if job.node.is_skipped]:
         yield f"{which(skipped)} {will} stay skipped. To run such a job again, name it with --job."
     if held := [job for job in effect.passed_over if job.state is WmsStates.HELD]:
@@ -36,7 +37,7 @@ def _sentences(effect: retrying.Effect, dry_run: bool) -> Iterator[str]:
 
     if effect.new_id:
         yield f"The run had stopped, and was restarted as {effect.new_id}."
-    elif not effect.run.status.is_live:
+    elif not effect.is_live:
         yield "The run has stopped, and would be restarted."
     yield from change_sentences.about_holds(effect.run)
 
@@ -50,10 +51,8 @@ def retry(run: str, everywhere: bool, selection: Selection, dry_run: bool) -> No
     Example: bps-htcondor retry 123.0 --label makeWarp
     """
     try:
-        effect = retrying.retry(run, selection, dry_run, everywhere)
-    except OnlyReleased:
-        click.echo(change_sentences.ONLY_RELEASED)
-        return
+        with run_to_change(run, everywhere, dry_run) as transaction:
+            effect = retrying.retry(transaction, selection)
     except retrying.WouldLeavePartialResults as refusal:
         results = change_sentences.about_partial_results(refusal.run, refusal.skipped, refusal.dependants)
         raise click.ClickException(

@@ -8,22 +8,27 @@ import click
 
 from ...analysis.jobs.selection import Selection
 from ...control import skip as skipping
-from ...control.job_choice import OnlyReleased, by_state
+from ...control.job_choice import Effect, by_state
 from ...manage.report.run_messages import restart_command
 from ...text import printable
 from ..options import about_a_run, dry_run_flag
 from ..selection_options import selecting
 from . import change_sentences
 from .change_sentences import which
+from .earlier_changes import run_to_change
 
 
-def _sentences(effect: skipping.Effect, run_dependants: bool, dry_run: bool) -> Iterator[str]:
+def _sentences(effect: Effect, run_dependants: bool, dry_run: bool) -> Iterator[str]:
     will = "would" if dry_run else "will"
-    is_live = effect.run.status.is_live
+    is_live = effect.is_live
+    if effect.succeeded_first:
+        yield f"{which(effect.succeeded_first)} succeeded before the skip took effect, and so will count."
+    if not effect.jobs:
+        return
     their, them = ("Its", "it") if len(effect.jobs) == 1 else ("Their", "them")
     yield f"{which(effect.jobs)} {will} stay FAILED, and no restart {will} run {them}."
-    if effect.removed:
-        yield f"{'To be removed' if dry_run else 'Removed'} from the queue: {by_state(effect.removed)}."
+    if removed := [job for job in effect.jobs if job.is_in_queue and is_live]:
+        yield f"{'To be removed' if dry_run else 'Removed'} from the queue: {by_state(removed)}."
     if others := [job for job in effect.passed_over if not job.node.is_final]:
         yield f"Left alone: {by_state(others)}. To skip such jobs too, select them with --job or --state."
 
@@ -31,7 +36,7 @@ def _sentences(effect: skipping.Effect, run_dependants: bool, dry_run: bool) -> 
         yield f"{their} dependants {will} not run. To let them, add --run-dependants."
         return
     yield f"{their} dependants {will} not wait for {them}."
-    yield from change_sentences.about_dependants(effect.outlook, will, "" if is_live else " at a restart")
+    yield from change_sentences.about_dependants(effect.dependants, will, "" if is_live else " at a restart")
     if is_live:
         yield from change_sentences.about_holds(effect.run)
     elif not dry_run:
@@ -47,10 +52,7 @@ def skip(run: str, everywhere: bool, selection: Selection, run_dependants: bool,
 
     Example: bps-htcondor skip 123.0 --where "exposure=102" --run-dependants
     """
-    try:
-        effect = skipping.skip(run, selection, run_dependants, dry_run, everywhere)
-    except OnlyReleased:
-        click.echo(change_sentences.ONLY_RELEASED)
-        return
+    with run_to_change(run, everywhere, dry_run) as transaction:
+        effect = skipping.skip(transaction, selection, run_dependants)
     for sentence in _sentences(effect, run_dependants, dry_run):
         click.echo(printable(sentence))

@@ -308,7 +308,7 @@ def _step_failed(run: Run, cause: Cause, finding: findings.StepFailed) -> Words:
             return Words("Its PRE command failed", advice)
         case Step.POST:
             return Words("Its POST command failed", advice)
-        case Step.POST_OWED:
+        case Step.POST_UNFINISHED:
             return Words("Its job succeeded, but its POST command was killed", _restart(run))
         case Step.SUBMIT:
             return Words(_with_message("DAGMan could not submit it", finding.message), advice)

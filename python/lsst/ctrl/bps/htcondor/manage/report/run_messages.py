@@ -94,7 +94,7 @@ def describe_dagman_failures(run: Run) -> list[str]:
         if "is in /tmp" in dag.fatal_error:
             said += ". Move the run directory out of /tmp and restart it there, or set another submitPath."
         how = "though none of its jobs did"
-        if dag.file.amendments.fails_on_purpose:
+        if dag.file.amendments.must_fail:
             how = "and not because of the jobs that were left out"
         sentences.setdefault(without_ids(said), printable(f"{who} failed, {how}. {said}"))
     return list(sentences.values())[:_MOST_REASONS]
@@ -122,7 +122,7 @@ def _describe_forgotten_holds(run: Run) -> list[str]:
     return [
         printable(
             "The run cannot end by itself. A bps-htcondor command held DAGMan to change the run, and was cut"
-            " short. Repeat that command to finish the change. To go on without doing so, run:"
+            " short. Repeat that command, or run:"
             f" bps-htcondor resume {shell_word(run.path)}"
         )
     ]

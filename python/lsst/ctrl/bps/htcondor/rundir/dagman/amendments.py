@@ -1,36 +1,26 @@
-"""What ``retry`` and ``skip`` have changed in one DAG, for one attempt of the run.
+"""How the DAG that DAGMan reads differs from the one that was prepared, as far as readers must know.
 
-This is kept as one comment near the top of the DAG's file, so it cannot get out
-of step with the lines that DAGMan obeys. ``edits/amended_dag.py`` writes both.
+This follows from the journal and the logs, and ``edits/remaining_work.py`` works
+it out anew for each change. It is kept as one comment in the DAG's file, so it
+cannot get out of step with the lines that DAGMan obeys.
 """
 
 from __future__ import annotations
 
 import dataclasses
 import json
-from collections.abc import Iterable, Iterator
 
-from ...conventions import CHECK_PREFIX
-
-AMENDMENTS_MARK = "#AMENDMENTS"
-REPLACED_MARK = "#AMENDED "
-"""Is put before each of the DAG's own lines that is not in force."""
-
-ADDED_MARK = "#ADDED"
-"""Starts the lines at the end of the file that carry the amendments out."""
-
-Edge = tuple[list[str], list[str]]
-"""Some parents, and the children that wait for all of them."""
+from ...conventions import AMENDMENTS_MARK
 
 
-def repetition(node: str, number: int) -> str:
-    """Return the name of a node that does once more what one of ours has done."""
-    return f"wms_again_{number}_{node}"
+def rerun_name(node: str, number: int) -> str:
+    """Return the name under which DAGMan runs one of our nodes once more. With 0, it is the node's own."""
+    return f"wms_again_{number}_{node}" if number else node
 
 
-@dataclasses.dataclass(slots=True)
-class Standing:
-    """How a job stood when it was barred, as far as no event log shows it."""
+@dataclasses.dataclass(frozen=True, slots=True)
+class KeptState:
+    """How a job stood when it was left out, as far as no event log shows it."""
 
     state: str
     """The name of its state."""
@@ -41,89 +31,56 @@ class Standing:
     reason: str = ""
 
 
-@dataclasses.dataclass(slots=True)
+@dataclasses.dataclass(frozen=True, slots=True)
 class Amendments:
-    """The changes to one DAG. All names are those of nodes."""
+    """The changes to one DAG, for one attempt of the run. All names are those of nodes."""
+
+    left_out: dict[str, KeptState] = dataclasses.field(default_factory=dict)
+    """The jobs that must not run, and of which DAGMan is therefore not told."""
+
+    bypassed: list[str] = dataclasses.field(default_factory=list)
+    """Those of them whose children wait for their parents instead."""
 
     retries: dict[str, int] = dataclasses.field(default_factory=dict)
-    """The nodes that were told to run again, each with the number of its failures in the log by then."""
-
-    memory: dict[str, str] = dataclasses.field(default_factory=dict)
-    """For those of them that had run out of memory, the line that gives them their rung, or ""."""
-
-    barred: dict[str, Standing] = dataclasses.field(default_factory=dict)
-    """The nodes that DAGMan would start, and that fail at once instead."""
-
-    skipped: dict[str, bool] = dataclasses.field(default_factory=dict)
-    """The jobs that were given up on, each with whether its dependants run all the same."""
-
-    cut: dict[str, list[str]] = dataclasses.field(default_factory=dict)
-    """By parent, the children that do not wait for it, because of such a job."""
-
-    bridges: dict[str, list[str]] = dataclasses.field(default_factory=dict)
-    """For a parent of such a job, the children that wait for it directly instead."""
+    """For a node that was told to run again, how many of its failures in the log no longer count."""
 
     further_turns: dict[str, int] = dataclasses.field(default_factory=dict)
-    """For a group that DAGMan already counts as done, how many further nodes run its DAG."""
-
-    further_checks: dict[str, int] = dataclasses.field(default_factory=dict)
-    """For a non-blocking group whose check node has passed, how many further ones judge its later turns."""
-
-    turn_edges: dict[str, list[str]] = dataclasses.field(default_factory=dict)
-    """The edges that keep those nodes in order, by parent."""
-
-    succeeds_without_skipped: bool = False
-    """Whether this is a group that succeeds once all has, but the jobs whose dependants run all the same."""
+    """For a group that had ended, and for its check node, how often it has been given a `rerun_name`."""
 
     must_fail: bool = False
-    """Whether this DAG has such a group, whose success must not become the run's."""
+    """Whether the DAG has a node that fails in the place of jobs that are left out."""
 
-    @property
-    def fails_on_purpose(self) -> bool:
-        """Whether the DAG has nodes that fail in the place of jobs that were left out."""
-        return bool(self.barred) or self.must_fail
+    output_size: int = 0
+    """How long DAGMan's output was when it last stopped for a change. Earlier failures no longer count."""
 
     def nodes(self) -> set[str]:
         """Return the nodes whose events and marks no longer tell how they stand."""
-        return {*self.retries, *self.barred, *self.further_turns}
+        return {*self.retries, *self.left_out, *self.further_turns}
 
-    def turns(self, group: str) -> list[str]:
-        """Return the nodes that run a group's DAG, in their order."""
-        further = range(1, self.further_turns.get(group, 0) + 1)
-        return [group, *(repetition(group, number) for number in further)]
-
-    def checks(self, group: str) -> list[str]:
-        """Return a group's further check nodes, in their order."""
-        further = range(1, self.further_checks.get(group, 0) + 1)
-        return [repetition(CHECK_PREFIX + group, number) for number in further]
-
-    def remainder(self, edge: Edge) -> Iterator[Edge]:
-        """Yield what is left of one of the DAG's own edges."""
-        parents, children = edge
-        if whole := [parent for parent in parents if parent not in self.cut]:
-            yield whole, children
-        for parent in filter(self.cut.__contains__, parents):
-            gone = set(self.cut[parent])
-            if kept := [child for child in children if child not in gone]:
-                yield [parent], kept
-
-    def applied_to(self, edges: Iterable[Edge]) -> Iterator[Edge]:
-        """Yield the edges that are in force between the DAG's own nodes."""
-        for edge in edges:
-            yield from self.remainder(edge)
-        for parent, children in self.bridges.items():
-            yield [parent], children
+    def names(self, node: str) -> list[str]:
+        """Return the names that a node has had in this attempt. DAGMan knows it by the last."""
+        return [rerun_name(node, number) for number in range(self.further_turns.get(node, 0) + 1)]
 
     def to_json(self) -> str:
-        """Return the text that `from_json` reads."""
-        return json.dumps({name: value for name, value in dataclasses.asdict(self).items() if value})
+        """Return the text that `from_json` reads, or "" if nothing differs."""
+        fields = {name: value for name, value in dataclasses.asdict(self).items() if value}
+        return json.dumps(fields) if fields else ""
 
     @classmethod
     def from_json(cls, text: str) -> Amendments:
         """Return the amendments in a text, or raise `ValueError`."""
         try:
-            fields = json.loads(text)
-            barred = {node: Standing(**standing) for node, standing in fields.pop("barred", {}).items()}
-            return cls(**fields, barred=barred)
+            # Formats 2 and 3 have the words "barred", "POST_OWED" and "cut", and further fields.
+            fields = json.loads(text.replace('"step": "POST_OWED"', '"step": "POST_UNFINISHED"'))
+            left_out = fields.get("left_out", fields.get("barred", {}))
+            old_bypassed = [node for node in fields.get("cut", ()) if fields.get("skipped", {}).get(node)]
+            return cls(
+                left_out={node: KeptState(**kept) for node, kept in left_out.items()},
+                bypassed=fields.get("bypassed", old_bypassed),
+                retries=fields.get("retries", {}),
+                further_turns=fields.get("further_turns", {}),
+                must_fail=fields.get("must_fail", "barred" in fields),
+                output_size=fields.get("output_size", 0),
+            )
         except (TypeError, AttributeError) as error:
             raise ValueError(f"its {AMENDMENTS_MARK} line is damaged: {error}") from None

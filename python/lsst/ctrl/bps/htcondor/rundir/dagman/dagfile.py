@@ -13,18 +13,20 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from ... import conventions
+from ...conventions import AMENDMENTS_MARK, END_MARKS, REPLACED_MARK
+from ...dag.edges import Edge, led_around
+from ...dag.syntax import parse_edge
 from ...files import open_text
 from ...summaries import unpack_counts
 from ..layout import rescue_files
-from .amendments import ADDED_MARK, AMENDMENTS_MARK, REPLACED_MARK, Amendments, Edge
+from .amendments import Amendments
 
 _NODE = re.compile(
     r'(JOB|NODE|FINAL|SERVICE|SUBDAG EXTERNAL)\s+(\S+)\s+("[^"]*"|\S+)(?:\s+DIR\s+("[^"]*"|\S+))?'
 )
 _ATTRIBUTE = re.compile(r'SET_JOB_ATTR\s+(\w+)\s*=\s*"(.*)"\s*')
 
-# What follows one of these marks is no part of the workflow.
-_END_MARKS = (conventions.RESTART_MARK, ADDED_MARK)
+EDGE_STARTS = ("PARENT ", f"{REPLACED_MARK}PARENT ")
 
 
 class Kind(enum.Enum):
@@ -70,7 +72,7 @@ class Node:
     """The path of the DAG file that declares it."""
 
     is_skipped: bool = False
-    """Whether ``bps-htcondor skip`` has given up on its job."""
+    """Whether the journal says that ``bps-htcondor skip`` has given up on its job."""
 
     @property
     def key(self) -> NodeKey:
@@ -107,25 +109,16 @@ class DagFile:
 
     def declared_edges(self) -> Iterator[Edge]:
         """Yield each ``PARENT`` line that the workflow was written with."""
-        starts = ("PARENT ", f"{REPLACED_MARK}PARENT ")
         with open_text(self.path) as stream:
             for line in stream:
-                if line.startswith(starts):
+                if line.startswith(EDGE_STARTS):
                     yield parse_edge(line)
-                elif line.startswith(_END_MARKS):
+                elif line.startswith(END_MARKS):
                     return
 
     def edges(self) -> Iterator[Edge]:
         """Yield the workflow's edges, led around the jobs whose dependants run without them."""
-        if self.amendments.cut or self.amendments.bridges:
-            return self.amendments.applied_to(self.declared_edges())
-        return self.declared_edges()
-
-
-def parse_edge(line: str) -> Edge:
-    """Return the nodes of a ``PARENT`` line."""
-    parents, _, children = line.partition("PARENT ")[2].partition(" CHILD ")
-    return parents.split(), children.split()
+        return led_around(self.declared_edges(), set(self.amendments.bypassed))
 
 
 def submit_paths(nodes: Iterable[Node]) -> list[Path]:
@@ -181,10 +174,10 @@ class _DagParser:
                 continue
             if first == "J" and len(parts := line.split('"')) == 5:  # JOB node "file" DIR "directory"
                 self._add_node(payload, parts[0][4:-1], parts[1], parts[3])
-            elif line.startswith("PARENT "):
+            elif line.startswith(EDGE_STARTS):
                 if self.dag.is_ours:  # We write the edges last.
                     return
-            elif line.startswith(_END_MARKS):
+            elif line.startswith(END_MARKS):
                 return
             else:
                 self._read_other(line.removeprefix(REPLACED_MARK))
@@ -236,9 +229,6 @@ def read_dag(path: Path) -> DagFile:
         parser.read(stream)
     if not parser.dag.is_ours:
         _guess_labels(parser.dag)
-    if skipped := parser.dag.amendments.skipped:
-        for node in parser.dag.nodes:
-            node.is_skipped = node.node in skipped
     return parser.dag
 
 

@@ -25,10 +25,15 @@ _EXIT = re.compile(r"EXITING WITH STATUS (\d+)\n$")
 _LIST_OF_FAILED = ("ERROR: the following job(s) failed", "ERROR: the following Node(s) failed")
 _END_OF_LIST = "\t<END>"
 _GIVES_UP = "Aborting DAG..."
+# DAGMan logs these for the events of a job that is left out, and goes on.
+_UNKNOWN_NODE = re.compile(r"ERROR: (?:(?:Node|Job|job) \S+|node for condor ID \S+) not found!")
+_PRE_FAILED = re.compile(rb" PRE Script of (?:[Nn]ode|Job) (\S+) failed with status")
 
 # An event's kind, cluster, and minute and second: as a log has them, and as DAGMan notes them when read.
 _EVENT_IN_LOG = re.compile(r"^(\d{3}) \((\d+)\.\S+ \S+ \d\d:(\d\d:\d\d)", re.MULTILINE)
-_EVENT_READ = re.compile(r"Event: (\w+) for HTCondor Node \S+ \((\d+)\.\S+ \{\S+ \d\d:(\d\d:\d\d)")
+_EVENT_READ = re.compile(
+    r"Event: (\w+) for (?:HTCondor Node \S+|unknown \w+) \((\d+)\.\S+ \{\S+ \d\d:(\d\d:\d\d)"
+)
 _ENDS = {"005": "ULOG_JOB_TERMINATED", "016": "ULOG_POST_SCRIPT_TERMINATED"}
 
 # The last line about a submission that failed. It says "Node" since 24.0.1, and "Job" before.
@@ -60,7 +65,8 @@ class SubmitFailure:
 
 def _lines(text: str) -> list[str]:
     """Return lines that can be quoted. DAGMan repeats parts of submit files, which may hold a password."""
-    return mask_passwords(_STAMP.sub("", text)).splitlines()
+    lines = mask_passwords(_STAMP.sub("", text)).splitlines()
+    return [line for line in lines if not _UNKNOWN_NODE.match(line)]
 
 
 def _last_start(path: Path) -> str:
@@ -136,6 +142,22 @@ def has_read_last_event(path: Path, node_log: Path) -> bool:
 def has_recovered(path: Path) -> bool:
     """Say whether DAGMan's latest start has got through its old events, and is at work."""
     return "DAG status:" in _last_start(path).rpartition("[recovery mode]")[2]
+
+
+def is_recovering(path: Path) -> bool:
+    """Say whether the last that DAGMan has logged is that it reads its old events."""
+    last = read_tail(path, 1000)
+    return ("[recovery mode]" in last or "Running in RECOVERY" in last) and "Recovery Complete" not in last
+
+
+def failed_pre_scripts(path: Path, start: int) -> set[str]:
+    """Return the nodes whose PRE scripts have failed in the last part of the file, from an offset on."""
+    try:
+        with open(path, "rb") as stream:
+            stream.seek(max(start, stream.seek(0, os.SEEK_END) - 4 * _CHUNK))
+            return set(map(os.fsdecode, _PRE_FAILED.findall(stream.read())))
+    except OSError:
+        return set()
 
 
 def last_crash(path: Path) -> str:
@@ -220,22 +242,24 @@ def _scan(path: Path, start: int, wanted: Set[str]) -> dict[str, SubmitFailure]:
     return found
 
 
-def submit_failures(path: Path, expected: Set[str]) -> dict[str, SubmitFailure]:
+def submit_failures(path: Path, start: int, expected: Set[str]) -> dict[str, SubmitFailure]:
     """Return the nodes that DAGMan failed to submit, though it may have succeeded later.
 
     Parameters
     ----------
     path : `pathlib.Path`
         DAGMan's output.
+    start : `int`
+        The offset from which failures count.
     expected : `set` [`str`]
         Nodes that there is reason to think failed in this way. The whole file
         is read only if one of them is not in its last part.
     """
     try:
-        tail_start = max(0, path.stat().st_size - _CHUNK)
+        tail_start = max(start, path.stat().st_size - _CHUNK)
         found = _scan(path, tail_start, set())
-        if tail_start and (older := expected - found.keys()):
-            found = _scan(path, 0, older) | found
+        if tail_start > start and (older := expected - found.keys()):
+            found = _scan(path, start, older) | found
     except OSError:
         return {}
     return found

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from ...conventions import RESTART_MARK
+from ...conventions import END_MARKS
 from ...files import open_text
-from .amendments import ADDED_MARK, REPLACED_MARK
-from .dagfile import DagFile
+from .dagfile import EDGE_STARTS, DagFile
 
 _PARENT, _CHILD = "PARENT ", " CHILD "
-_STARTS = (_PARENT, REPLACED_MARK + _PARENT)
 _NO_LINE = "\n\n"
 """No line starts with this."""
 
@@ -29,11 +27,11 @@ def _edge_texts(lines: Iterable[str]) -> Iterator[tuple[str, str]]:
     for line in lines:
         if line.startswith(start):
             alike.append(line)
-        elif line.startswith(_STARTS) and _CHILD in line:
+        elif line.startswith(EDGE_STARTS) and _CHILD in line:
             if alike:
                 yield joined()
             start, alike = line.partition(_CHILD)[0] + _CHILD, [line]
-        elif line.startswith((RESTART_MARK, ADDED_MARK)):
+        elif line.startswith(END_MARKS):
             break
     if alike:
         yield joined()
@@ -42,7 +40,7 @@ def _edge_texts(lines: Iterable[str]) -> Iterator[tuple[str, str]]:
 class Parents:
     """The parents of each node of a DAG file. Reading the file may raise `OSError`.
 
-    A job that `skip` gave up on is still a parent, and so are the parents that took its place.
+    A job that `skip` gave up on is still a parent.
 
     Attributes
     ----------
@@ -57,8 +55,6 @@ class Parents:
         with open_text(dag.path) as stream:
             for parents, children in _edge_texts(stream):
                 by_children.setdefault(children, []).extend(parents.split())
-        for parent, bridged in dag.amendments.bridges.items():
-            by_children.setdefault(" ".join(bridged), []).append(parent)
         self.families = list(by_children.values())
         self.families_of: dict[str, list[int]] = {}
         for index, children in enumerate(by_children):

@@ -1,9 +1,7 @@
 """``journal.jsonl``: a line of JSON for each change that has been made to a run.
 
-A change is written here before it is made, and making it again is harmless. So
-a change that was cut short can be finished, and a restart can replay them all.
-
-This module knows the lines. What each kind of change holds is in a module of its own.
+This module knows the lines. ``changes.py`` knows those of people's commands, and
+``learning/`` those of the learning job.
 """
 
 from __future__ import annotations
@@ -22,20 +20,22 @@ JOURNAL = "journal.jsonl"
 _T = TypeVar("_T")
 
 
-class Change(enum.StrEnum):
+class EntryKind(enum.StrEnum):
     """The kinds of line in a journal."""
 
     TUNE = "tune"
     RETRY = "retry"
     SKIP = "skip"
     LEARN = "learn"
+    DONE = "done"
+    TAKEN_BACK = "taken_back"
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Entries(Generic[_T]):
-    """Some of a run's changes, oldest first."""
+    """Some of the lines of a run's journal, oldest first."""
 
-    changes: tuple[_T, ...] = ()
+    entries: tuple[_T, ...] = ()
     unreadable_lines: int = 0
     """The lines that are damaged or of an unknown kind, and so may have been among these."""
 
@@ -47,21 +47,26 @@ def _user() -> str:
         return str(os.getuid())
 
 
-def append_change(root: Path, change: Change, fields: Mapping[str, Any]) -> None:
-    """Add a change to a run's journal, and make sure that it is on the disk. Hold the run's lock."""
+def append_entry(root: Path, kind: EntryKind, fields: Mapping[str, Any]) -> None:
+    """Put a whole line of a run's journal on the disk, or none of it. Hold the run's lock."""
     now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
-    entry = {"time": now, "user": _user(), "change": change.value, **fields}
-    with open(root / JOURNAL, "a+b") as stream:
-        stream.seek(max(0, stream.tell() - 1))
-        if stream.read(1) not in (b"", b"\n"):  # A full disk cut the last line short.
-            stream.write(b"\n")
-        stream.write(json.dumps(entry).encode() + b"\n")
-        stream.flush()
-        os.fsync(stream.fileno())
+    entry = {"time": now, "user": _user(), "change": kind.value, **fields}
+    with open(root / JOURNAL, "a+b", buffering=0) as stream:
+        size = stream.tell()
+        stream.seek(max(0, size - 1))
+        start = b"" if stream.read(1) in (b"", b"\n") else b"\n"  # A kill can cut a line short.
+        rest = start + json.dumps(entry).encode() + b"\n"
+        try:
+            while rest:
+                rest = rest[stream.write(rest) :]
+            os.fsync(stream.fileno())
+        except OSError:
+            stream.truncate(size)
+            raise
 
 
-def read_changes(root: Path, parsers: Mapping[Change, Callable[[dict[str, Any]], _T]]) -> Entries[_T]:
-    """Return a run's changes of some kinds.
+def read_entries(root: Path, parsers: Mapping[EntryKind, Callable[[dict[str, Any]], _T]]) -> Entries[_T]:
+    """Return the lines of some kinds in a run's journal.
 
     Parameters
     ----------
@@ -86,13 +91,13 @@ def read_changes(root: Path, parsers: Mapping[Change, Callable[[dict[str, Any]],
         lines = (root / JOURNAL).read_bytes().splitlines()
     except FileNotFoundError:
         return Entries()
-    changes, unreadable = [], 0
+    entries, unreadable = [], 0
     for line in filter(bytes.strip, lines):
         try:
             entry = json.loads(line)
-            kind = Change(entry["change"])
+            kind = EntryKind(entry["change"])
             if kind in parsers:
-                changes.append(parsers[kind](entry))
-        except (ValueError, KeyError, TypeError, AttributeError):
+                entries.append(parsers[kind](entry))
+        except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
             unreadable += 1
-    return Entries(tuple(changes), unreadable)
+    return Entries(tuple(entries), unreadable)

@@ -2,7 +2,7 @@
 
 - A node that was told to run again still has its failure in the log.
 - A group that runs again may do so under the name of another node.
-- A barred node fails in a PRE script of ours, which says nothing about its job.
+- DAGMan says nothing about a job that is left out.
 """
 
 from __future__ import annotations
@@ -12,10 +12,9 @@ from collections.abc import Mapping, Sequence
 
 from lsst.ctrl.bps import WmsStates
 
-from ..dagman.amendments import Amendments, Standing
+from ..dagman.amendments import Amendments, KeptState
 from ..dagman.dagfile import Kind, Node
-from ..dagman.nodestatus import Status
-from ..events.job_records import DELETED, ENDED, FAILED, PENDING, JobRecord
+from ..events.job_records import ENDED, FAILED, IN_QUEUE, PENDING, SUCCEEDED, JobRecord
 from ..run import Job, NodeFailure, Step
 from .job_states import NO_MARK, PRUNED, Evidence, decide
 
@@ -23,17 +22,10 @@ NEVER_FAILED = NodeFailure(Step.OTHER)
 """The failure of a job that is FAILED only because it was skipped."""
 
 
-def standing_of(job: Job) -> Standing:
-    """Return what must be kept of a job that is barred, so that it goes on being reported as it is now."""
-    if job.failure is None:
-        return Standing(job.state.name)
-    return Standing(job.state.name, job.failure.step.name, job.failure.reason)
-
-
-def _barred(node: Node, standing: Standing, records: Sequence[JobRecord]) -> Job:
-    """Return a barred node, given the records of all its jobs in all attempts."""
-    state = WmsStates[standing.state]
-    failure = NodeFailure(Step[standing.step], standing.reason) if standing.step else None
+def _left_out(node: Node, kept: KeptState, records: Sequence[JobRecord]) -> Job:
+    """Return a job that is left out, given the records of all its jobs in all attempts."""
+    state = WmsStates[kept.state]
+    failure = NodeFailure(Step[kept.step], kept.reason) if kept.step else None
     has_no_job = state is PRUNED or (failure and failure.step in (Step.PRE, Step.SUBMIT))
     real = [record for record in records if record.cluster > 0]
     if has_no_job or not real:
@@ -46,17 +38,12 @@ def _barred(node: Node, standing: Standing, records: Sequence[JobRecord]) -> Job
 
 def _as_turn(node: Node, turn: str, evidence: Evidence) -> Evidence:
     """Return the evidence about one node, in which the mark of the node that stands for it counts."""
-    mark = evidence.marks.get(turn, NO_MARK)
-    # DAGMan's output still has the failure to submit that came before the retry.
-    has_failed_anew = mark.status is Status.ERROR and not mark.details.startswith("PRE Script")
-    failure = evidence.submit_failures.get(turn) if has_failed_anew else None
-    failures = {node.node: failure} if failure else {}
-    return dataclasses.replace(evidence, marks={node.node: mark}, submit_failures=failures)
+    return dataclasses.replace(evidence, marks={node.node: evidence.marks.get(turn, NO_MARK)})
 
 
 def _run_again(node: Node, amendments: Amendments, records: Mapping[str, JobRecord], seen: Evidence) -> Job:
     """Judge a node that was told to run again."""
-    turns = amendments.turns(node.node)
+    turns = amendments.names(node.node)
     evidence = _as_turn(node, turns[-1], seen)
     record = records.get(turns[-1])
     if record and len(record.with_earlier()) > amendments.retries.get(turns[-1], 0):
@@ -76,14 +63,17 @@ def decide_amended(
     node: Node, amendments: Amendments, logs: Sequence[Mapping[str, JobRecord]], evidence: Evidence
 ) -> Job:
     """Return a node that is in `Amendments.nodes`, given the records of each attempt, oldest first."""
-    if standing := amendments.barred.get(node.node):
+    if kept := amendments.left_out.get(node.node):
         newest = [log[node.node] for log in logs if node.node in log]
-        return _barred(node, standing, [each for record in newest for each in record.with_earlier()])
+        return _left_out(node, kept, [each for record in newest for each in record.with_earlier()])
     return _run_again(node, amendments, logs[-1], evidence)
 
 
 def as_skipped(job: Job) -> Job:
-    """Return a job that was skipped. It counts as failed even if it was removed."""
-    if job.state in (DELETED, PRUNED):
-        return Job(job.node, FAILED, job.record, NEVER_FAILED)
-    return job
+    """Return a job that was skipped. It counts as failed unless it is still under way, or has succeeded."""
+    if job.state is SUCCEEDED:
+        return job
+    node = dataclasses.replace(job.node, is_skipped=True)
+    if job.state is FAILED or job.state in IN_QUEUE:
+        return dataclasses.replace(job, node=node)
+    return Job(node, FAILED, job.record, NEVER_FAILED)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import itertools
+from collections.abc import Container
 from pathlib import Path
 
 from lsst.ctrl.bps import WmsStates
 
 from ..dagman import dagman_output, nodestatus
-from ..dagman.amendments import repetition
+from ..dagman.amendments import rerun_name
 from ..dagman.dagfile import DagFile, Kind, read_rescued
 from ..dagman.dagman_output import SubmitFailure
 from ..dagman.nodestatus import Marks, Status
@@ -66,8 +67,10 @@ class DagReading:
     lost_jobs : `list` [`str`]
         The jobs that it found to have ended, and that DAGMan is still waiting
         for.
-    owed_posts : `int`
-        How many jobs it found to owe their POST commands.
+    unfinished_posts : `int`
+        How many jobs it found to have succeeded, and whose POST commands have not.
+    logged : `dict` [`str`, `JobRecord`]
+        The records in the DAG's event log, by node.
     """
 
     def __init__(
@@ -88,18 +91,20 @@ class DagReading:
         self._has_started = has_started
         self._run_cluster = run_cluster
         self._log = cache.log(layout.node_log(file.path))
+        self._output = layout.output(file.path)
         self.damage: dict[Path, Damage] = {}
         self.submit_failures: dict[str, SubmitFailure] = {}
         self.lost_jobs: list[str] = []
-        self.owed_posts = 0
+        self.unfinished_posts = 0
+        self.logged = self._log.jobs.by_node
 
     @property
     def has_torn_log(self) -> bool:
         """Whether the DAG is live, and its DAGMan reads a log with damage in it."""
         return self._state in IN_QUEUE and self._log.damage is Damage.GARBLED
 
-    def read_jobs(self) -> list[Job]:
-        """Return all nodes of the DAG with their states."""
+    def read_jobs(self, skipped: Container[str]) -> list[Job]:
+        """Return all nodes of the DAG with their states, given the names of the jobs that are skipped."""
         file, log = self._file, self._log
         records = log.jobs.by_node
         if not self._has_started:
@@ -126,12 +131,14 @@ class DagReading:
             node = jobs[index].node
             if node.node in amended:
                 jobs[index] = decide_amended(node, file.amendments, logs, evidence)
-                self._forget_old_submit_failure(jobs[index])
+                self._update_submit_failure(jobs[index])
             else:
                 jobs[index] = job_states.decide(node, jobs[index].record, evidence)
-        if file.amendments.skipped:
-            jobs = [as_skipped(job) if job.node.is_skipped else job for job in jobs]
-        self.owed_posts = sum(jobs[index].owes_post for index in undecided) if file.with_post else 0
+        if skipped:
+            jobs = [as_skipped(job) if job.node.name in skipped else job for job in jobs]
+        self.unfinished_posts = (
+            sum(jobs[index].has_unfinished_post for index in undecided) if file.with_post else 0
+        )
 
         if self.has_torn_log:
             self.lost_jobs = self._find_lost_jobs(jobs)
@@ -143,12 +150,13 @@ class DagReading:
             self._add_tries(jobs)
         return jobs
 
-    def _forget_old_submit_failure(self, job: Job) -> None:
-        """Drop a failure to submit a node that came before its retry."""
-        failure = self.submit_failures.get(job.node.node)
-        is_current = job.failure is not None and job.failure.step is Step.SUBMIT
-        if failure and not is_current and (failure.gave_up or job.record):
-            del self.submit_failures[job.node.node]
+    def _update_submit_failure(self, job: Job) -> None:
+        """Keep the failure to submit a job that is left out, and drop that of one which has got through."""
+        name = job.node.node
+        if job.failure and job.failure.step is Step.SUBMIT:
+            self.submit_failures[name] = SubmitFailure(name, job.failure.reason, gave_up=True)
+        elif job.record:
+            self.submit_failures.pop(name, None)
 
     @functools.cached_property
     def _earlier_logs(self) -> list[EventLog]:
@@ -159,7 +167,7 @@ class DagReading:
         records: list[JobRecord] = []
         for log in (*self._earlier_logs, self._log):
             for number in itertools.count(1):
-                record = log.jobs.by_node.get(repetition(group, number))
+                record = log.jobs.by_node.get(rerun_name(group, number))
                 if record is None:
                     break
                 records.append(record)
@@ -210,8 +218,10 @@ class DagReading:
         self._recover_from_job_logs(
             [job for job in unexplained if job.node.node not in amended], marks, lacks_events
         )
+        failed_pre: set[str] = set()
         if self._has_started:
             self.submit_failures = self._find_submit_failures(unexplained, marks)
+            failed_pre = dagman_output.failed_pre_scripts(self._output, self._file.amendments.output_size)
         return Evidence(
             dag_state=self._state,
             with_post=self._file.with_post,
@@ -220,6 +230,7 @@ class DagReading:
             rescued=read_rescued(self._file.path),
             earlier=earlier,
             submit_failures=self.submit_failures,
+            failed_pre=failed_pre,
             is_blind=lacks_events and lacks_marks and self._state is not DELETED,
             is_log_understood=not (self._has_started and self._log.damage is Damage.NOT_UNDERSTOOD),
         )
@@ -233,7 +244,7 @@ class DagReading:
             return True
         # A DAGMan that never submitted a job, or is just now writing, leaves a log like this too.
         if self._state in ENDED:
-            return not dagman_output.exited_without_submitting(self._layout.output(self._file.path))
+            return not dagman_output.exited_without_submitting(self._output)
         has_had_a_job = (Status.SUBMITTED, Status.POSTRUN, Status.DONE)
         return any(mark.status in has_had_a_job for mark in marks.by_node.values())
 
@@ -294,5 +305,5 @@ class DagReading:
         expected.update(
             node for node, mark in marks.by_node.items() if mark.details and mark.is_submit_failure
         )
-        found = dagman_output.submit_failures(self._layout.output(self._file.path), expected)
+        found = dagman_output.submit_failures(self._output, self._file.amendments.output_size, expected)
         return {node.node: found[node.node] for node in unsubmitted if node.node in found}

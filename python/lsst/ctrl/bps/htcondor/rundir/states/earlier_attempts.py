@@ -18,7 +18,7 @@ class Successes:
     """The jobs that succeeded in earlier attempts, by node."""
 
     done: dict[str, JobRecord] = dataclasses.field(default_factory=dict)
-    owing_post: dict[str, JobRecord] = dataclasses.field(default_factory=dict)
+    without_post: dict[str, JobRecord] = dataclasses.field(default_factory=dict)
     """Those whose POST scripts did not run to their end."""
 
 
@@ -36,10 +36,10 @@ def earlier_logs(layout: Layout, backups: Iterable[Path], dag: Path) -> list[Pat
 def earlier_successes(file: DagFile, logs: Sequence[EventLog]) -> Successes:
     """Return the jobs that a DAG's earlier logs show to have succeeded."""
     done: dict[str, JobRecord] = {}
-    owing: dict[str, JobRecord] = {}
+    without_post: dict[str, JobRecord] = {}
     for log in logs:
         for node, record in log.jobs.by_node.items():
-            real_job = owing.pop(node, None)
+            real_job = without_post.pop(node, None)
             if real_job and record.is_stand_in:
                 record = dataclasses.replace(real_job, post_exit=record.post_exit)
             if record.state is not SUCCEEDED:
@@ -48,6 +48,6 @@ def earlier_successes(file: DagFile, logs: Sequence[EventLog]) -> Successes:
             if node not in file.with_post or (post and post.is_success):
                 done[node] = record
             elif post is None or post.by_signal:
-                owing[node] = record
-    payload = {node.node for node in file.nodes if node.kind is Kind.PAYLOAD} if owing else set()
-    return Successes(done, {node: record for node, record in owing.items() if node in payload})
+                without_post[node] = record
+    payload = {node.node for node in file.nodes if node.kind is Kind.PAYLOAD} if without_post else set()
+    return Successes(done, {node: record for node, record in without_post.items() if node in payload})

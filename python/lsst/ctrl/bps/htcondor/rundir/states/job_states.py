@@ -18,7 +18,7 @@ from pathlib import Path
 from lsst.ctrl.bps import WmsStates
 
 from ... import conventions
-from ..dagman.amendments import Edge
+from ...dag.edges import Edge
 from ..dagman.dagfile import Kind, Node
 from ..dagman.dagman_output import SubmitFailure
 from ..dagman.nodestatus import Mark, Status
@@ -33,7 +33,7 @@ NO_MARK = Mark(Status.NOT_READY)
 _EXIT_IN_MARK = re.compile(
     r"(?:Job proc \((\d+)\.\d+\.\d+\)|Job) (?:failed|exited) with (status|signal) (\d+)"
 )
-_POST_OWED = NodeFailure(Step.POST_OWED)
+_POST_UNFINISHED = NodeFailure(Step.POST_UNFINISHED)
 _SUBMITTED_ON_HOLD = Hold(15, 0, "submitted on hold at user's request")
 
 
@@ -59,6 +59,9 @@ class Evidence:
     earlier: Successes = dataclasses.field(default_factory=Successes)
     submit_failures: Mapping[str, SubmitFailure] = dataclasses.field(default_factory=dict)
 
+    failed_pre: Set[str] = frozenset()
+    """The jobs whose PRE scripts have lately failed. The node status file can take a minute to show that."""
+
     is_blind: bool = False
     """Whether the files that would show a job's start are lost."""
 
@@ -70,11 +73,11 @@ def decide(node: Node, record: JobRecord | None, evidence: Evidence) -> Job:
     mark = evidence.marks.get(node.node, NO_MARK)
     submit_failure = evidence.submit_failures.get(node.node)
 
-    owing = evidence.earlier.owing_post.get(node.node)
-    if owing and record and record.is_stand_in:  # A restart ran only its POST script.
-        record = dataclasses.replace(owing, post_exit=record.post_exit)
-    elif owing and not record and evidence.dag_state in (*ENDED, PRUNED):
-        record = owing
+    without_post = evidence.earlier.without_post.get(node.node)
+    if without_post and record and record.is_stand_in:  # A restart ran only its POST script.
+        record = dataclasses.replace(without_post, post_exit=record.post_exit)
+    elif without_post and not record and evidence.dag_state in (*ENDED, PRUNED):
+        record = without_post
 
     # First, has any file seen it end?
     if submit_failure and submit_failure.gave_up:
@@ -89,6 +92,8 @@ def decide(node: Node, record: JobRecord | None, evidence: Evidence) -> Job:
         return Job(node, SUCCEEDED, record or evidence.earlier.done.get(node.node))
     if mark.status is Status.ERROR:
         return _marked_as_failed(node, record, mark, evidence)
+    if record is None and node.node in evidence.failed_pre and node.kind is Kind.PAYLOAD:
+        return Job(node, FAILED, None, NodeFailure(Step.PRE))
     is_in_doubt = record or evidence.is_blind or not evidence.is_log_understood
     if evidence.dag_state is SUCCEEDED and is_in_doubt and node.kind is not Kind.SERVICE:
         return Job(node, SUCCEEDED, record)
@@ -108,7 +113,7 @@ def _succeeded_and_has_post(node: Node, record: JobRecord, mark: Mark, evidence:
         post_failed = record.post_exit == Exit(conventions.POST_FAILED_EXIT)
     elif record.post_exit and record.post_exit.by_signal and node.kind is Kind.PAYLOAD:
         # Our script reports the death of the user's command as an exit code, so the script itself was killed.
-        return Job(node, SUCCEEDED if evidence.dag_state is DELETED else FAILED, record, _POST_OWED)
+        return Job(node, SUCCEEDED if evidence.dag_state is DELETED else FAILED, record, _POST_UNFINISHED)
     elif record.post_exit:
         post_failed = not record.post_exit.is_success
     elif mark.status is Status.DONE or node.node in evidence.rescued:
@@ -118,7 +123,7 @@ def _succeeded_and_has_post(node: Node, record: JobRecord, mark: Mark, evidence:
     elif evidence.dag_state not in (*ENDED, PRUNED):  # The script is running, or waits for DAGMan.
         return Job(node, RUNNING, record)
     elif node.kind is Kind.PAYLOAD:
-        return Job(node, SUCCEEDED, record, _POST_OWED)
+        return Job(node, SUCCEEDED, record, _POST_UNFINISHED)
     else:
         return Job(node, DELETED, record)
 

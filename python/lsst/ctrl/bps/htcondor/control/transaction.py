@@ -1,0 +1,271 @@
+"""The one way in which a command changes a run.
+
+1. Lock the run, and deal with any change that an earlier command has left unfinished.
+2. Stop the DAGMans that must learn of the change, and decide on what the run then shows.
+3. Begin the change in the journal.
+4. Carry it out, in the run's files and in the queue. This can be repeated.
+5. Mark it as done, and release the DAGMans.
+
+A command that dies before step 3 has changed nothing. After it, reports say that
+the change was cut short, and the next command finishes it from step 4.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import logging
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from lsst.ctrl.bps import WmsStates
+
+from .. import expressions
+from ..edits import run_files
+from ..edits.dependants import dependants_of_change
+from ..edits.tuned_settings import needs_dagman
+from ..errors import BadInputError, PluginError
+from ..lookup import constraints, held_jobs, job_ads, lost_jobs, run_lookup
+from ..lookup.lock import locked
+from ..manage import restart
+from ..pool.schedd import Schedd
+from ..pool.session import Session
+from ..rundir.dagman import dagman_output
+from ..rundir.journal.changes import Change, Retry, Skip, Tune, read_journal, record_change, record_end
+from ..rundir.layout import find_layout
+from ..rundir.reader import RunReader
+from ..rundir.run import Dag, Job, Run
+from ..rundir.states.run_status import read_status
+from . import dagman_reload, queue_edits
+from .dagman_reload import WAIT, dags_around, has_begun_final_job
+
+_LOG = logging.getLogger(__name__)
+
+_FINISH_IT = "When that is fixed, repeat this command to finish the change."
+
+
+def tuned_jobs(run: Run, label: str) -> list[Job]:
+    """Return the jobs that a tune of a label changes. The final job runs again at each restart."""
+    jobs = [job for job in run.jobs if job.node.label == label]
+    return [job for job in jobs if job.state is not WmsStates.SUCCEEDED or job.node.is_final]
+
+
+class Transaction:
+    """One command's hold on a run. `changing` gives one.
+
+    Attributes
+    ----------
+    finished, taken_back : `Change` or `None`
+        What has become of a change that an earlier command had left unfinished.
+    has_released : `bool`
+        Whether `release` has found a DAGMan to release.
+    spares_queued_jobs : `bool`
+        Whether a tune has left more jobs free to start than may run.
+    """
+
+    def __init__(self, session: Session, root: Path, is_dry_run: bool) -> None:
+        self.session, self.layout, self.is_dry_run = session, find_layout(root), is_dry_run
+        self.finished: Change | None = None
+        self.taken_back: Change | None = None
+        self.has_released = self.spares_queued_jobs = False
+        self._stopped: set[Path] = set()
+
+    @functools.cached_property
+    def run(self) -> Run:
+        """The run, with the states that reports give its jobs. Each step that changes it has it read anew."""
+        with self.session.off_the_clock():
+            run = RunReader(self.layout.root, with_tries=True).read()
+            return lost_jobs.find_lost_jobs(held_jobs.confirm_releases(run))
+
+    @property
+    def has_stopped(self) -> bool:
+        """Whether this command has stopped any DAGMan."""
+        return bool(self._stopped)
+
+    def _forget(self, *names: str) -> None:
+        for name in names:
+            vars(self).pop(name, None)
+
+    @functools.cached_property
+    def schedd(self) -> Schedd | None:
+        """The schedd that has the run's DAGMan, or `None` if the run is not under way."""
+        root, status = self.layout.root, read_status(self.layout)
+        if not status.is_live:
+            return None
+        schedd = run_lookup.home_schedd(self.session, run_lookup.FoundRun(root, status))
+        recorded = constraints.has_global_id(status.global_id) if status.global_id else None
+        is_top = expressions.any_of(self._is_top_dagman, recorded)
+        ads = schedd.query(expressions.all_of(is_top, f"JobStatus != {job_ads.COMPLETED}"), ["Iwd"])
+        if ads and all(ad["Iwd"] != str(root) for ad in ads):
+            raise BadInputError(
+                f"Nothing was changed. {root} is a copy of a run that is under way in {ads[0]['Iwd']}, or was"
+                " moved from there. Give that directory."
+            )
+        return schedd if ads else None
+
+    @property
+    def _is_top_dagman(self) -> str:
+        return expressions.all_of(constraints.in_directory(self.layout.root), constraints.IS_RUN)
+
+    def _stop(self, schedd: Schedd, dags: Sequence[Dag]) -> None:
+        """Stop some DAGs' DAGMans until the command ends. A dry run only checks that it could."""
+        dagman_reload.refuse_unsafe_reload(self.run, schedd, dags)
+        if not self.is_dry_run:
+            self._stopped.update(dag.file.path for dag in dags)
+            dagman_reload.stop_dagmans(self.session, schedd, self.run, dags)
+            self._forget("run", "schedd")
+
+    def _refuse_if_too_late(self, jobs: Sequence[Job]) -> None:
+        run = self.run
+        if any(has_begun_final_job(run, dag) for dag in dags_around(run, jobs)):
+            raise BadInputError(f"The final job has begun, so no other job can start any more. {WAIT}")
+        if dagman_output.exit_status(run.layout.output(run.top.file.path)) in (0, 1, 2):
+            raise BadInputError(f"The run is just ending. {WAIT}")
+
+    def stop_around(self, jobs: Sequence[Job]) -> None:
+        """Stop the DAGMans that decide about some jobs, or refuse. The run may move on, or end, meanwhile."""
+        if self.schedd is None:
+            return
+        self._refuse_if_too_late(jobs)
+        self._stop(self.schedd, dags_around(self.run, jobs))
+        if self.schedd and not self.is_dry_run:
+            is_held = expressions.all_of(self._is_top_dagman, f"JobStatus == {job_ads.HELD}")
+            if not self.schedd.query(is_held, ["ClusterId"]):
+                raise BadInputError(f"The run is being cancelled. {WAIT}")
+            self._refuse_if_too_late(jobs)
+
+    def dags_to_reload(self, tune: Tune) -> list[Dag]:
+        """Return the DAGs whose DAGMans have to learn of a tune, as they have jobs still to submit."""
+        if not (needs_dagman(tune) and self.schedd):
+            return []
+        jobs = tuned_jobs(self.run, tune.label)
+        paths = {job.node.dag for job in jobs if not (job.is_in_queue or job.node.is_final)}
+        dags = [dag for dag in self.run.top.walk() if str(dag.file.path) in paths]
+        return [dag for dag in dags if not has_begun_final_job(self.run, dag)]
+
+    def write_dags(self, dags: Sequence[Dag], are_stopped: bool, change: Change | None = None) -> None:
+        """Write some DAGs of a live run, with a change that the journal may not have had when it was read."""
+        run, paths = self.run, {dag.file.path for dag in dags}
+        journal = run.journal if run.journal.unfinished or not change else run.journal.with_change(change)
+        with self.session.off_the_clock():
+            run_files.write_live_dags(run, journal, dependants_of_change(run, journal), paths, are_stopped)
+
+    def _carry_out_tune(self, tune: Tune) -> None:
+        jobs = tuned_jobs(self.run, tune.label)
+        with self.session.off_the_clock():
+            run_files.write_submit_files(self.run, jobs, read_journal(self.layout.root))
+        if (schedd := self.schedd) is None:
+            return  # A restart writes the DAGs.
+        try:
+            self._reload_for(schedd, tune)
+        except BadInputError as error:  # It was safe when the tune was begun.
+            _LOG.warning("DAGMan will have the new values only when it next starts. %s", error.message)
+        self.spares_queued_jobs = not queue_edits.tune_queued_jobs(self.session, schedd, self.run, tune, jobs)
+
+    def _reload_for(self, schedd: Schedd, tune: Tune) -> None:
+        if dags := self.dags_to_reload(tune):
+            # With this, a DAGMan that starts meanwhile has the new values, and a kill here stops no run.
+            self.write_dags(dags, False, tune)
+            self._stop(schedd, dags)
+            self.write_dags(
+                [dag for dag in self.dags_to_reload(tune) if dag.file.path in self._stopped], True, tune
+            )
+
+    def _carry_out(self, change: Change) -> None:
+        if isinstance(change, Tune):
+            self._carry_out_tune(change)
+            return
+        jobs = self.run.jobs_named(change.jobs)
+        if self.schedd and isinstance(change, Skip) and any(job.is_in_queue for job in jobs):
+            queue_edits.remove_jobs(self.session, self.schedd, self.layout.root, jobs)
+            self._forget("run")  # One of them may have succeeded first.
+        if dags := [dag for dag in dags_around(self.run, jobs) if dag.file.path in self._stopped]:
+            self.write_dags(dags, True, change)
+
+    def make(self, change: Change) -> None:
+        """Record a change, and carry it out. For a retry or a skip, first `stop_around` its jobs if need be.
+
+        Afterwards `run` still shows the run as it was, apart from the jobs that a skip has removed.
+        """
+        try:
+            record_change(self.layout.root, change)
+        except OSError as error:
+            raise PluginError(
+                f"Nothing was changed, because the journal cannot be written: {error}"
+            ) from None
+        with _left_unfinished("The change is begun"):
+            self._carry_out(change)
+            record_end(self.layout.root)
+
+    def finish_earlier_change(self) -> None:
+        """Finish a change that was cut short, or take it back if the run has moved on too far for it."""
+        root = self.layout.root
+        change = read_journal(root).unfinished
+        if change is None:
+            return
+        was_restarted = isinstance(change, Retry) and change.attempt != read_status(self.layout).id
+        is_due = self.schedd is not None and not was_restarted
+        with _left_unfinished("An earlier command's change is begun"):
+            if is_due and not isinstance(change, Tune):
+                try:
+                    self.stop_around(self.run.jobs_named(change.jobs))
+                    is_due = self.schedd is not None
+                except BadInputError:  # It is too late for DAGMan, but not for the queue.
+                    is_due = isinstance(change, Skip)
+                    self._stopped.clear()
+            if is_due:
+                self._carry_out(change)
+            is_in_force = is_due or restart.outlasts_its_attempt(change, read_status(self.layout))
+            record_end(root, is_taken_back=not is_in_force)
+        self.finished, self.taken_back = (change, None) if is_in_force else (None, change)
+        self._forget("run")
+
+    def release(self) -> None:
+        """Release the DAGMans that any command has held, unless their files are half changed."""
+        if not self.schedd or isinstance(read_journal(self.layout.root).unfinished, Retry | Skip):
+            return
+        try:
+            self.has_released |= dagman_reload.release_dagmans(self.session, self.schedd, self.layout)
+        except PluginError as error:
+            message = (
+                f"The run's DAGMan may still be held. Repeat this command to finish it.\n{error.message}"
+            )
+            raise type(error)(message) from None
+
+
+@contextlib.contextmanager
+def _left_unfinished(what: str) -> Iterator[None]:
+    """Have an error in a ``with`` block say that a change stays unfinished."""
+    try:
+        yield
+    except OSError as error:
+        raise PluginError(f"{what}, and not finished: {error}. {_FINISH_IT}") from None
+    except PluginError as error:
+        raise type(error)(f"{what}, and not finished. {error.message}\n{_FINISH_IT}") from None
+
+
+@contextlib.contextmanager
+def changing(given: object, everywhere: bool, is_dry_run: bool = False) -> Iterator[Transaction]:
+    """Give a ``with`` block the run that an id or a path means. Unless it is a dry run, the run is locked."""
+    with Session() as session:
+        root = run_lookup.to_directory(session, given, everywhere)
+        transaction = Transaction(session, root, is_dry_run)
+        try:
+            if is_dry_run:
+                read_journal(root)  # What cannot be read must not pass for no changes.
+                yield transaction
+                return
+            with locked(session, root):
+                try:
+                    transaction.finish_earlier_change()
+                    yield transaction
+                except BaseException:
+                    if transaction.has_stopped or read_status(transaction.layout).is_reloading:
+                        with contextlib.suppress(PluginError, OSError):  # The first error says more.
+                            transaction.release()
+                    raise
+                transaction.release()
+        except OSError as error:
+            raise PluginError(
+                f"Cannot change {root}: {error}. When that is fixed, repeat this command."
+            ) from None

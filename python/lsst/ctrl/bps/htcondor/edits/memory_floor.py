@@ -1,0 +1,63 @@
+"""The least memory with which a job runs again: what its tries had, and what its kills have earned."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from .. import conventions
+from ..memory.ladder import Ladder, has_our_request, learns
+from ..rundir.events.job_records import Outcome, Try
+from ..rundir.journal.changes import Tune
+from ..rundir.run import Job
+
+
+def _tries_since_tune(job: Job, commands: Mapping[str, str], tune: Tune | None) -> list[Try]:
+    """Return the tries that still count. A new request from ``tune`` starts the ladder anew."""
+    if tune is None:
+        # Format 1 had no journal, and noted the time of a tune in the submit file.
+        tuned_at = int(commands.get(f"My.{conventions.MEMORY_TUNED_AT}", 0))
+        return [each for each in job.tries if each.start > tuned_at]
+    seen: Counter[str] = Counter()
+    tries = []
+    for each in job.tries:
+        if each.outcome is Outcome.OUT_OF_MEMORY or not tune.counts_only_kills:
+            seen[each.job_id] += 1
+            if seen[each.job_id] > tune.earlier_tries.get(each.job_id, 0):
+                tries.append(each)
+    return tries
+
+
+def memory_floor(tries: Iterable[Try], ladder: Ladder | None) -> int:
+    """Return the largest request that a job has had, or would have had at its next start, or else 0.
+
+    Without a ``ladder`` whose steps we know, only the try after a kill shows what that has earned.
+    """
+    floor, has_climbed = 0, False
+    for each in tries:
+        was_killed = bool(each.hold and each.hold.moves_ladder)
+        # The slot can be larger than the request, so it counts only for want of anything better.
+        goes_by_slot = was_killed or (has_climbed and ladder is None)
+        request = (each.memory if goes_by_slot else each.request) or 0
+        has_climbed = was_killed and each.release is not None
+        floor = max(floor, ladder.next_request(request) if ladder and has_climbed else request)
+    return floor
+
+
+def floor_commands(job: Job, commands: Mapping[str, str], tune: Tune | None) -> dict[str, str]:
+    """Return the commands that keep a job from less memory than it has had, given its submit file's."""
+    tune = tune if tune and "memory" in tune.settings else None
+    tries = _tries_since_tune(job, commands, tune)
+    # A job that learns climbs the user's ladder, and not that of its own first request.
+    floor = memory_floor(tries, None if learns(commands) and not tune else Ladder.from_commands(commands))
+    request = commands.get("request_memory", "")
+    if floor and has_our_request(commands):
+        # A later tune may lower the request, and then needs no reload of DAGMan.
+        tuned = (
+            tune.settings["memory"] if tune else commands.get(f"My.{conventions.MEMORY_TUNED}", "undefined")
+        )
+        value = f"{conventions.MEMORY_TUNED} =?= {tuned} ? {floor} : undefined"
+        return {f"My.{conventions.MEMORY_REACHED}": value}
+    if floor and "pow(" in request:  # That is the published plugin's ladder.
+        return {"request_memory": f"max({{{floor}, {request}}})"}
+    return {}

@@ -1,0 +1,31 @@
+"""The program that runs before a DAGMan which has died, or was held by a person, starts again.
+
+``python -m lsst.ctrl.bps.htcondor.supervisor.before_recovery RUN_DIRECTORY DAG_FILE``
+
+That DAGMan goes by its event log, which shows no failure of a PRE script or of a
+submission. So the jobs that failed in those ways are left out of its DAG. If this
+fails, DAGMan starts all the same, and they get another go.
+
+It takes no lock. A command that changes the same DAG first holds the job that this is part of.
+"""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+
+from ..edits import run_files
+from ..edits.dependants import Dependants
+from ..rundir.reader import RunReader
+
+
+def main(directory: str, dag: str) -> None:
+    """Keep the failed jobs of one DAG failed."""
+    run = RunReader(directory, with_tries=True).read()
+    paths = {each.file.path for each in run_files.dags_with_unlogged_failures(run)} & {Path(dag).resolve()}
+    if paths:
+        run_files.write_live_dags(run, run.journal, Dependants(), paths, are_stopped=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
