@@ -28,7 +28,7 @@ hypothesis.settings.load_profile("seeded")
 
 SHARED = "BPS_TEST_POOL"
 # As on a real site, DAGMan's warnings are errors. The slots are for jobs that only wait.
-STRICT = "DAGMAN_USE_STRICT = 1\nNUM_CPUS = 48\n"
+STRICT = "DAGMAN_USE_STRICT = 1\nNUM_CPUS = 96\n"
 
 
 # The versions that the manual calls tested. Debian's newest moves on, so it may also be a later one.

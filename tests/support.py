@@ -35,10 +35,12 @@ service = HTCondorService({})
 
 def until(condition, seconds=PATIENCE):
     """Return the condition's first true value."""
-    end = time.monotonic() + seconds
+    end, pause = time.monotonic() + seconds, 0.5
     while not (value := condition()):
         assert time.monotonic() < end, "waited in vain"
-        time.sleep(0.5)
+        time.sleep(pause)
+        # Each look at the queue starts a process, and the tests are short of CPU time.
+        pause = min(1.5 * pause, 2)
     return value
 
 
