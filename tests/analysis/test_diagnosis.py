@@ -12,9 +12,6 @@ from support import operate
 
 from lsst.ctrl.bps import WmsStates
 from lsst.ctrl.bps.htcondor import BadInputError, PluginError, analysis, read_node_status
-from lsst.ctrl.bps.htcondor.edits import restart_memory
-from lsst.ctrl.bps.htcondor.memory.ladder import Ladder
-from lsst.ctrl.bps.htcondor.rundir.submitfile import read_commands
 
 
 @pytest.fixture
@@ -152,13 +149,6 @@ def test_only_sigkill_is_evidence_of_memory(made):
     for number in (9, 11, 15):
         made.job(f"isr_{number}").start().die(number).release().start(2048).end()
     assert analysis.usage(analysis.open_run(made.write(0)))["isr"].out_of_memory_jobs == 1
-
-
-def test_a_restart_keeps_a_rung_though_the_schedd_died_before_it_logged_the_release(made):
-    made.job("isr_1").start(256).die().start(512).remove("via condor_rm (by user me)")
-    (job,) = analysis.open_run(made.write()).jobs
-    ladder = Ladder.from_commands(read_commands(job.node.path))
-    assert restart_memory._rung_reached(ladder, restart_memory.kills_for_memory(job)) == 512
 
 
 def test_tune_is_recommended_only_where_it_works(made):

@@ -25,6 +25,7 @@ CASES = {
     "a kill without a retry left": (LADDER, lambda job: job.die().release().start(2048).die().remove(), 2048),
     "released, and removed before it started": (LADDER, lambda job: job.die().release().remove("me"), 2048),
     "a crash had added a rung": (LADDER, lambda job: job.die(11).release().start(2048).end(1), 2048),
+    "no release was logged": (LADDER, lambda job: job.die().start(2048).remove("me"), 2048),
     "a larger slot": (LADDER, lambda job: job.evict().start(9000).remove("me"), 1024),
     "raised by hand": ({"request_memory": 1024}, lambda job: job.evict().start(3000).end(1), 3000),
 }
