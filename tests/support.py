@@ -87,6 +87,14 @@ def finish(path):
     return until(lambda: (state := service.get_status(str(path))[0]) in OVER and state.name)
 
 
+def in_one_job(tasks):
+    """Return the settings that cluster all quanta of some tasks. A real job takes seconds to start."""
+    return {
+        "clusterAlgorithm": "lsst.ctrl.bps.quantum_clustering_funcs.dimension_clustering",
+        "cluster": {"step1": {"pipetasks": tasks, "dimensions": "instrument"}},
+    }
+
+
 def recorded(name, directory):
     """Return a copy of a recorded run."""
     return Path(shutil.copytree(DATA / name, directory / Path(name).name))

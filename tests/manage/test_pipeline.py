@@ -7,7 +7,7 @@ import sys
 
 import pytest
 from obstructed_task import obstruct
-from support import ads, command, finish, report, service, until
+from support import ads, command, finish, in_one_job, report, service, until
 
 import lsst.ctrl.bps
 from lsst.ctrl.bps.htcondor import condor_history
@@ -21,6 +21,11 @@ needs_batch_submission = pytest.mark.skipif(
 )
 
 
+def under(run):
+    """Return the constraint for a run's jobs. Two runs that begin in one second have the same name."""
+    return f'substr(Iwd, 0, {len(str(run))}) == "{run}"'
+
+
 def submit(directory, monkeypatch, fail_while="", wait_while="", **settings):
     repo = pipeline.create_repo(directory)
     submit_yaml = pipeline.write_submit_yaml(directory, repo, **settings)
@@ -30,46 +35,35 @@ def submit(directory, monkeypatch, fail_while="", wait_while="", **settings):
     return repo, run, re.search(r"Run Id: (\S+)", output)[1]
 
 
-def test_fail_restart_succeed(pool, tmp_path, monkeypatch):
-    cause = tmp_path / "cause"
+def test_fail_move_cancel_restart_succeed(pool, tmp_path, monkeypatch):
+    cause, block = tmp_path / "cause", tmp_path / "block"
     cause.touch()
-    repo, run, run_id = submit(tmp_path / "first place", monkeypatch, fail_while=cause)
+    repo, run, run_id = submit(tmp_path / "first place", monkeypatch, cause, block, **in_one_job("measure"))
     finish(run)
     assert command("bps", "status", "--id", run_id, check=False).returncode == 19
     table = command("bps", "report", "--id", run_id, "--return-exit-codes").stdout
-    assert re.search(r"measure +1 +1 +0 +None", table), table
+    assert re.search(r"step1 +1 +1 +0 +None", table), table
     assert "WARNING" not in table
-    done = {
-        job.name: job.wms_id
-        for job in report(run).jobs
-        if job.state.name == "SUCCEEDED" and job.label != "finalJob"
-    }
-    assert len(done) == 4
+    (init,) = (job for job in report(run).jobs if job.label == "pipetaskInit")
 
     cause.unlink()
+    block.touch()
     moved = run.rename(tmp_path / "moved")
-    assert "Run Id" in command("bps", "restart", "--id", moved).stdout
-    assert finish(moved) == "SUCCEEDED"
-    assert command("bps", "status", "--id", moved).returncode == 0
-    assert done.items() <= {job.name: job.wms_id for job in report(moved).jobs}.items()
-    assert len(list(moved.glob("jobs/measure/*.out"))) == 5
-    assert pipeline.read_result(repo) == pipeline.EXPECTED_RESULT
-
-
-def test_cancel(pool, tmp_path, monkeypatch):
-    (tmp_path / "block").touch()
-    cluster = {"both": {"pipetasks": "measure", "dimensions": "instrument"}}
-    algorithm = "lsst.ctrl.bps.quantum_clustering_funcs.dimension_clustering"
-    _, run, run_id = submit(
-        tmp_path, monkeypatch, wait_while=tmp_path / "block", clusterAlgorithm=algorithm, cluster=cluster
-    )
-    mine = f'bps_run == "{report(run).run}"'
+    run_id = re.search(r"Run Id: (\S+)", command("bps", "restart", "--id", moved).stdout)[1]
+    mine = under(moved)
     until(lambda: ads(f'{mine} && JobStatus == 2 && bps_job_quanta == "measure:4"'))
     assert "Successfully canceled" in command("bps", "cancel", "--id", run_id).stdout
     until(lambda: not ads(mine))
-    assert finish(run) == "DELETED"
+    assert finish(moved) == "DELETED"
     states = {job.label: job.state.name for job in report(run_id).jobs if job.label != "finalJob"}
-    assert states == {"pipetaskInit": "SUCCEEDED", "both": "DELETED", "combine": "PRUNED"}
+    assert states == {"pipetaskInit": "SUCCEEDED", "step1": "DELETED", "combine": "PRUNED"}
+
+    block.unlink()
+    assert service.restart(run_id)[0]
+    assert finish(moved) == "SUCCEEDED"
+    assert command("bps", "status", "--id", moved).returncode == 0
+    assert init in report(moved).jobs
+    assert pipeline.read_result(repo) == pipeline.EXPECTED_RESULT
 
 
 def test_submitcmd(pool, tmp_path):
@@ -99,24 +93,29 @@ def test_submitcmd(pool, tmp_path):
 @needs_batch_submission
 def test_batch_submission(pool, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}")
+    monkeypatch.setenv("MARK", "in no ad")
     cause = tmp_path / "cause"
     cause.touch()
     small = {
         "buildQuantumGraph": {"requestMemory": 1024},
         "preparePayloadWorkflow": {"requestMemory": 1024},
     }
-    repo, run, run_id = submit(tmp_path, monkeypatch, fail_while=cause, bpsBatchSubmission=True, **small)
+    settings = small | in_one_job("measure")
+    repo, run, run_id = submit(tmp_path, monkeypatch, fail_while=cause, bpsBatchSubmission=True, **settings)
     assert finish(run) == "FAILED"
-    summary = "buildQuantumGraph:1;preparePayloadWorkflow:1;pipetaskInit:1;measure:4;combine:1;finalJob:1"
+    summary = "buildQuantumGraph:1;preparePayloadWorkflow:1;pipetaskInit:1;step1:1;combine:1;finalJob:1"
     first = report(run_id)
     assert first.run_summary == summary
-    assert (first.total_number_jobs, first.exit_code_summary["measure"]) == (9, [1])
+    assert (first.total_number_jobs, first.exit_code_summary["step1"]) == (6, [1])
     assert until(lambda: ads(f"ClusterId == {run_id[:-2]}", condor_history))[0]["bps_job_summary"] == summary
     cause.unlink()
     assert service.restart(run_id)[0]
     assert finish(run) == "SUCCEEDED"
     assert {job.state.name for job in report(run_id).jobs} == {"SUCCEEDED"}
-    assert len(list(run.glob("jobs/**/*.out"))) == 9 + 2
+    assert len(list(run.glob("jobs/**/*.out"))) == 6 + 2
+    # Those eight tries, and two DAGMans for each attempt, had the shell's variables from a private file.
+    until(lambda: len(ads(under(run), condor_history)) == 8 + 4)
+    assert not any("MARK=" in ad["Environment"] for ad in ads(under(run), condor_history))
     assert pipeline.read_result(repo) == pipeline.EXPECTED_RESULT
 
 

@@ -6,18 +6,15 @@ import shutil
 import signal
 import stat
 import subprocess
-import sys
 from importlib import resources
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import Scenario, ads, command, finish, report, service, until
+from support import Scenario, finish, report, service, until
 
-import lsst.ctrl.bps
 from lsst.ctrl.bps import GenericWorkflowExec
-from lsst.ctrl.bps.htcondor import BadInputError, condor_history
-from lsst.ctrl.bps.htcondor.sandbox import pipeline
+from lsst.ctrl.bps.htcondor import BadInputError
 
 LAUNCHER = resources.files("lsst.ctrl.bps.htcondor") / "etc" / "launch.sh"
 
@@ -252,22 +249,3 @@ def test_it_is_no_way_round_a_site_that_forbids_getenv(pool, scenario, monkeypat
     with pytest.raises(BadInputError, match=r"SUBMIT_ALLOW_GETENV is false.*submit/job.sub would"):
         scenario.submit(wmsConfig={"DAGMAN_MANAGER_JOB_APPEND_GETENV": "*"})
     assert not scenario.queue()
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(
-    not hasattr(lsst.ctrl.bps, "GenericWorkflowLazyGroup"), reason="this bps has no batch submission"
-)
-def test_batch_submission(pool, tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}")
-    monkeypatch.setenv("MARK", "in no ad")
-    repo = pipeline.create_repo(tmp_path)
-    small = {label: {"requestMemory": 1024} for label in ("buildQuantumGraph", "preparePayloadWorkflow")}
-    submit_yaml = pipeline.write_submit_yaml(tmp_path, repo, bpsBatchSubmission=True, **small)
-    command("bps", "submit", submit_yaml, cwd=tmp_path)
-    (run,) = (tmp_path / "submit").iterdir()
-    assert finish(run) == "SUCCEEDED"
-    assert pipeline.read_result(repo) == pipeline.EXPECTED_RESULT
-    in_run = f'substr(Iwd, 0, {len(str(run))}) == "{run}"'
-    until(lambda: len(ads(in_run, condor_history)) == 9 + 2)
-    assert not any("MARK=" in ad["Environment"] for ad in ads(in_run, condor_history))
