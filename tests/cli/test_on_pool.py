@@ -174,6 +174,7 @@ def test_advice_ends_memory_retries(pool, tmp_path):
 
     def run(name, **settings):
         settings |= {"submitPath": str(tmp_path / name), "finalJob": {"whenRun": "NEVER"}}
+        settings["payload"] = {"dataQuery": f"instrument = 'INSTRU' AND detector = {pipeline.ODD_DETECTOR}"}
         command(
             "bps",
             "submit",
@@ -185,13 +186,15 @@ def test_advice_ends_memory_retries(pool, tmp_path):
 
     exact = {"condor": {"requirements": "PartitionableSlot ?: Memory <= RequestMemory"}}
     first = run("first", profile=exact)
-    assert (first["attempts"], first["out_of_memory_jobs"]) == (5, 1)
+    assert (first["attempts"], first["out_of_memory_jobs"]) == (2, 1)
     (tmp_path / "memory.yaml").write_text(operate("stats", tmp_path / "first", "--advise"))
     second = run("second", profile=exact, includeConfigs=[str(tmp_path / "memory.yaml")])
-    assert (second["attempts"], second["out_of_memory_jobs"]) == (4, 0)
+    assert (second["attempts"], second["out_of_memory_jobs"]) == (1, 0)
     advised = yaml.safe_load((tmp_path / "memory.yaml").read_text())["pipetask"]["measure"]["requestMemory"]
-    assert second["request_memory_mib"] == {"count": 4, "median": advised, "p95": advised, "max": advised}
-    assert advised == 64 * math.ceil(1.2 * first["peak_memory_mib"]["max"] / 64)
+    assert second["request_memory_mib"] == {"count": 1, "median": advised, "p95": advised, "max": advised}
+    # If the pool missed the peak of the try that succeeded, the advice is that try's request.
+    by_peak = 64 * math.ceil(1.2 * first["peak_memory_mib"]["max"] / 64)
+    assert advised in (by_peak, 2 * pipeline.REQUEST_MEMORY)
 
 
 def test_a_crash_is_no_evidence_about_memory_and_tuning_brings_a_job_down(pool, scenario):

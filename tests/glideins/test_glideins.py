@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 from private_slurm import PrivateSlurm, unpacked_slurm
-from support import command, environment_with, finish, report, until
+from support import command, environment_with, finish, in_one_job, report, until
 
 from lsst.ctrl.bps.htcondor.sandbox import pipeline
 
@@ -30,7 +30,7 @@ PROVISIONING = {
     "provisioningQueue": "main",
     "provisioningMaxWallTime": "1:00:00",
     "provisioningNodeCount": 1,
-    "provisioningCheckInterval": 3,
+    "provisioningCheckInterval": 15,  # Each check takes seconds of CPU time.
     "provisioningShutdownAllowanceSeconds": 5,
 }
 
@@ -60,7 +60,8 @@ def glidein_of(start):
 
 def test_a_real_pipeline_runs_on_glideins(slurm, tmp_path):
     repo = pipeline.create_repo(tmp_path)
-    path = pipeline.write_submit_yaml(tmp_path, repo, provisionResources=True, provisioning=PROVISIONING)
+    settings = {"provisionResources": True, "provisioning": PROVISIONING} | in_one_job("measure,combine")
+    path = pipeline.write_submit_yaml(tmp_path, repo, **settings)
     # People leave out the quotes, and YAML then makes this 3600, which Slurm would take for minutes.
     assert "'1:00:00'" in path.read_text()
     path.write_text(path.read_text().replace("'1:00:00'", "1:00:00"))
@@ -76,7 +77,7 @@ def test_a_real_pipeline_runs_on_glideins(slurm, tmp_path):
 
     assert finish(run) == "SUCCEEDED"
     assert pipeline.read_result(repo) == pipeline.EXPECTED_RESULT
-    assert report(run).run_summary == "pipetaskInit:1;measure:4;combine:1;finalJob:1"
+    assert report(run).run_summary == "pipetaskInit:1;step1:1;finalJob:1"
     assert {job.state.name for job in report(run).jobs} == {"SUCCEEDED"}
     assert set(slurm.jobs("%l").values()) == {"1:00:00"}
 

@@ -33,6 +33,16 @@ def copy_of(tmp_path_factory):
     return functools.cache(lambda name: shutil.copytree(DATA / name, tmp_path_factory.mktemp("run") / "run"))
 
 
+@functools.cache
+def true_states(name):
+    return states(DATA / name)
+
+
+def states_and_message(run):
+    (found,), message = service.report(str(run))
+    return {job.name: job.state.name for job in found.jobs}, message
+
+
 @contextlib.contextmanager
 def damaged(path, data):
     whole = path.read_bytes()
@@ -55,10 +65,10 @@ def torn(data, share, lost_events):
 @settings(max_examples=200)
 @given(name=st.sampled_from(RUNS), share=shares, lost_events=st.integers(0, 3))
 def test_glued_events_change_no_state(copy_of, name, share, lost_events):
-    run, truth = copy_of(name), states(DATA / name)
+    run, truth = copy_of(name), true_states(name)
     log = run / LOGS[0]
     with damaged(log, torn(log.read_bytes(), share, lost_events)):
-        found, message = states(run), service.report(str(run))[1]
+        found, message = states_and_message(run)
     assert f"{log} has text that is torn" in message
     # Only the DAG's log has the end of a POST script, and a live run has not yet marked it.
     may_lag = {"good", "post"} if name.endswith("live") else set()
@@ -75,12 +85,12 @@ def test_glued_events_change_no_state(copy_of, name, share, lost_events):
     how=st.sampled_from(["zero", "insert", "cut"]),
 )
 def test_holes_and_cuts_give_the_right_states_or_a_warning(copy_of, name, file, share, size, how):
-    run, truth = copy_of(name), states(DATA / name)
+    run, truth = copy_of(name), true_states(name)
     data = (run / file).read_bytes()
     start = int(share * len(data))
     rest = {"zero": bytes(size) + data[start + size :], "insert": bytes(size) + data[start:], "cut": b""}[how]
     with damaged(run / file, data[:start] + rest):
-        found, message = states(run), service.report(str(run))[1]
+        found, message = states_and_message(run)
         opened = analysis.open_run(run)
         counts = analysis.diagnose(opened, ask_pool=False).counts
         assert {state.name: count for state, count in counts.items() if count} == Counter(found.values())
