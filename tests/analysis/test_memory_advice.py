@@ -118,6 +118,7 @@ def test_two_methods_are_refused(made):
     assert "not both" in operate("stats", made.write(), "--least-waste", "--percentile", "95", code=2)
 
 
+@pytest.mark.any_version
 def test_advice_from_what_a_pool_measured(pool, scenario):
     ladder = {"memory_multiplier": 2, "number_of_retries": 1}
     for index in range(4):

@@ -151,6 +151,7 @@ def of_visits(*numbers):
         "a value with a quote",
     ],
 )
+@pytest.mark.any_version
 def test_whatever_fails_each_quantum_gets_the_same_inputs(
     butler, tmp_path, pipeline, own_query, failed, narrowing, note
 ):

@@ -200,6 +200,7 @@ def test_a_job_keeps_its_error_when_it_is_selected_by_its_cause(tmp_path):
     assert (job["exception"], len(job["quanta"])) == ("ERROR: the library gives up", 1)
 
 
+@pytest.mark.any_version
 def test_it_is_quiet_when_the_reader_has_gone(tmp_path):
     made = MadeUpRun(tmp_path / "run")
     for number in range(5000):

@@ -245,6 +245,7 @@ def test_the_name_of_a_page_need_not_be_utf8(tmp_path):
     assert "u_demo_groups" in page.read_text()
 
 
+@pytest.mark.any_version
 def test_a_campaign_on_the_pool(pool, tmp_path):
     campaign = f'DP2 "{uuid.uuid4().hex}" \\ $(x)'
     runs = {name: Scenario(tmp_path, name) for name in ("live", "restarted", "moved", "other")}
@@ -275,6 +276,7 @@ def test_a_campaign_on_the_pool(pool, tmp_path):
 
 
 @pytest.mark.parametrize("own_pool", ["HISTORY_HELPER_MAX_HISTORY = 2"], indirect=True)
+@pytest.mark.any_version
 def test_a_campaign_says_what_may_be_missing(own_pool, scenario):
     scenario.add("job")
     assert scenario.run() == "SUCCEEDED"

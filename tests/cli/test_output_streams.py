@@ -31,6 +31,7 @@ def start(*words, program="bps-htcondor", env=LATIN1, stdout=subprocess.PIPE, **
 
 
 @pytest.mark.parametrize("words", [["why"], ["jobs", "--format", "csv"]], ids=["rich", "bytes"])
+@pytest.mark.any_version
 def test_a_full_disk_gives_one_message(run, words):
     with open("/dev/full", "wb") as full:
         done = start(*words, run, stdout=full)
@@ -40,6 +41,7 @@ def test_a_full_disk_gives_one_message(run, words):
     )
 
 
+@pytest.mark.any_version
 def test_text_is_escaped_for_the_terminal_and_a_printed_command_still_works(run):
     text = start("why", run, check=True).stdout.decode("latin-1")
     assert "étoile\\u661f" in text
@@ -48,6 +50,7 @@ def test_text_is_escaped_for_the_terminal_and_a_printed_command_still_works(run)
     assert words[:2] == [b"jobs", bytes(run)]
 
 
+@pytest.mark.any_version
 def test_csv_has_the_true_names_and_paths_on_any_terminal(run):
     data = start("jobs", run, "--format", "csv", check=True).stdout
     assert (LABEL.encode() in data, bytes(run / "jobs/isr") in data) == (True, True)
@@ -77,6 +80,7 @@ def test_a_run_cannot_be_submitted_from_a_path_that_is_not_utf8(run):
         check_directory(str(run))
 
 
+@pytest.mark.any_version
 def test_a_page_that_cannot_be_written_leaves_the_old_one(run, tmp_path):
     page = tmp_path / "pages/page.html"
     page.parent.mkdir()

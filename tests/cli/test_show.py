@@ -27,6 +27,7 @@ def show(*words):
     return command("bps-htcondor", "show", *words)
 
 
+@pytest.mark.any_version
 def test_tries_requests_and_files(tmp_path):
     made = MadeUpRun(tmp_path / "run")
     made.job("isr_0", "OSError: \x1b[31mstale\n").start().die().release().start(2048, "node2").end(
@@ -73,6 +74,7 @@ def test_tries_requests_and_files(tmp_path):
     assert "has no job 'isr'. Give the whole name, such as 'isr_0'" in operate("show", path, "isr", code=1)
 
 
+@pytest.mark.any_version
 def test_the_requests_are_those_that_were_tuned(pool, scenario):
     scenario.add("isr_0", "exit:1", request_disk=50, request_walltime=60, priority=3, number_of_retries=0)
     scenario.add("isr_1", "exit:1", request_disk=70, request_walltime=60, priority=3, number_of_retries=0)
@@ -111,6 +113,7 @@ def test_the_command_follows_a_run_that_has_moved(scenario):
     assert by_hand(scenario, "job", moved)["arguments"] == [f"{moved}/graph.qg"]
 
 
+@pytest.mark.any_version
 def test_a_job_of_the_published_plugin_in_a_group(tmp_path):
     text = show(recorded("restartable/peer", tmp_path), "isr_0", "--command").stdout
     variables = os.environ | {"MENDED": "yes", "TMPDIR": str(tmp_path)}
@@ -218,6 +221,7 @@ HTCondorService(config).prepare(config, workflow, path)
 """
 
 
+@pytest.mark.any_version
 def test_the_command_of_a_job_that_the_published_plugin_wrote(pool, scenario, monkeypatch):
     monkeypatch.setenv("TOKEN", SECRET)
     source = scenario.directory / "input.txt"

@@ -14,6 +14,7 @@ def size_of(directory):
 
 
 @pytest.mark.parametrize("kind", ["shared files", "own files", "groups"])
+@pytest.mark.any_version
 def test_a_thousand_labels_take_under_ten_megabytes(scenario, kind):
     for index in range(1000):
         scenario.add(f"measureProperty{index}", memory_multiplier=2, number_of_retries=2)

@@ -58,6 +58,7 @@ def glidein_of(start):
     return re.search(r"@glidein-(\d+)@", start["ad"]["RemoteHost"])[1]
 
 
+@pytest.mark.any_version
 def test_a_real_pipeline_runs_on_glideins(slurm, tmp_path):
     repo = pipeline.create_repo(tmp_path)
     settings = {"provisionResources": True, "provisioning": PROVISIONING} | in_one_job("measure,combine")
@@ -99,6 +100,7 @@ def test_a_cancelled_glidein_costs_no_retry_and_no_memory_step(slurm, scenario):
     assert glidein_of(scenario.seen("finalJob")) != cancelled
 
 
+@pytest.mark.any_version
 def test_a_job_that_outgrows_its_glidein_gets_a_larger_one(slurm, scenario):
     """allocateNodes.py evaluates the ladder's expression, and must find the current rung."""
     scenario.add("job", "need:3000", request_memory=2000, number_of_retries=1, memory_multiplier=2)

@@ -92,6 +92,7 @@ def test_only_what_is_asked_for(pool, tmp_path):
     until(lambda: not other.queue())
 
 
+@pytest.mark.any_version
 def test_a_condition_about_jobs_leaves_the_run(pool, scenario, caplog):
     caplog.set_level("INFO")
     scenario.add("small", "wait", tags={"visit": 1})
@@ -113,6 +114,7 @@ def test_a_condition_about_jobs_leaves_the_run(pool, scenario, caplog):
     assert scenario.states()["finalJob"] == "SUCCEEDED"
 
 
+@pytest.mark.any_version
 def test_jobs_that_are_not_from_bps(pool, tmp_path):
     output = command(
         "condor_submit", "-terse", "executable=/bin/true", "hold=true", "-queue", "2", input="", cwd=tmp_path

@@ -77,12 +77,14 @@ def test_what_is_no_id_matches_nothing(scenario, monkeypatch, caplog, text):
     assert "matches nothing" in caplog.text
 
 
+@pytest.mark.any_version
 def test_an_unknown_id_is_not_found(pool):
     assert "No job with id 987654 " in service.report("987654")[1]
     assert service.list_submitted_jobs("987654") == []
 
 
 @pytest.mark.parametrize("operator", ['a"b', 'a\\" || true || "', "b\\"])
+@pytest.mark.any_version
 def test_summary(pool, scenario, operator):
     operator = scenario.name + operator
     scenario.workflow.run_attrs["bps_operator"] = operator
@@ -185,6 +187,7 @@ def test_two_schedds(own_pool, tmp_path, monkeypatch):
     assert service.get_status(both[1]) == (WmsStates.SUCCEEDED, "")
 
 
+@pytest.mark.any_version
 def test_daemon_calls_do_not_grow_with_the_run(own_pool, tmp_path, caplog):
     calls = []
     for size in (10, 1000):

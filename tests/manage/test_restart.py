@@ -76,6 +76,7 @@ def test_with_files_lost(pool, scenario, lost):
     assert service.report(str(scenario.path))[1] == ""
 
 
+@pytest.mark.any_version
 def test_a_copy_restarts_on_its_own(pool, scenario):
     scenario.path.mkdir()
     (scenario.path / "input").write_text("data")
@@ -94,6 +95,7 @@ def test_a_copy_restarts_on_its_own(pool, scenario):
     assert (scenario.listing(), scenario.states()) == (before, {"job": "FAILED"})
 
 
+@pytest.mark.any_version
 def test_a_moved_run_that_was_never_submitted(pool, scenario):
     scenario.add("inner", arguments=f"{scenario.path}/file", tags={"visit": 1})
     scenario.workflow.add_special_job_ordering({"order": {"labels": "inner", "dimensions": "visit"}})
@@ -132,6 +134,7 @@ def test_a_place_where_every_job_would_fail_is_refused(pool, scenario):
     assert scenario.restart() == "SUCCEEDED"
 
 
+@pytest.mark.any_version
 def test_a_space_that_the_final_script_would_split_at_is_refused(pool, scenario):
     scenario.add("job")
     scenario.final()

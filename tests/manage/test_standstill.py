@@ -67,6 +67,7 @@ def test_a_torn_event(pool, scenario):
     take_the_way_out(scenario)
 
 
+@pytest.mark.any_version
 def test_an_event_that_was_never_written(pool, scenario):
     scenario.add("first", request_cpus=999)
     scenario.add("second", after=["first"])
@@ -99,6 +100,7 @@ def test_a_dagman_that_keeps_dying(pool, scenario):
     take_the_way_out(scenario)
 
 
+@pytest.mark.any_version
 def test_a_run_that_the_schedd_has_lost(pool, scenario):
     scenario.add("job", request_cpus=999)
     scenario.submit()
@@ -184,6 +186,7 @@ def test_only_an_owed_post_command_runs_again(pool, scenario):
     assert (report(scenario.path).jobs[0].wms_id, service.report(str(scenario.path))[1]) == (ids[0], "")
 
 
+@pytest.mark.any_version
 def test_a_submission_that_arrived_on_a_full_disk(pool, scenario, monkeypatch):
     """Without root, no disk can be filled that the pool's daemons also see."""
 

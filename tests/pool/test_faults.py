@@ -118,6 +118,7 @@ def test_no_daemon_is_blamed_if_the_bindings_are_slow_to_start(monkeypatch):
         condor_q()
 
 
+@pytest.mark.any_version
 def test_ctrl_c_while_frozen(own_pool):
     with broken(own_pool, "schedd", "frozen"):
         # A test run in the background would hand on an ignored SIGINT.
@@ -148,6 +149,7 @@ def test_collector_down(own_pool, tmp_path, monkeypatch):
         assert service.cancel(global_id) == (True, "")
 
 
+@pytest.mark.any_version
 def test_one_of_two_schedds_is_dead(own_pool, scenario):
     scenario.add("job", request_cpus=999)
     scenario.submit()
@@ -176,6 +178,7 @@ def test_denied_is_not_retried(own_pool, scenario, caplog):
 
 
 @pytest.mark.parametrize("call", ["submit", "act"])
+@pytest.mark.any_version
 def test_a_lost_reply_is_not_acted_on_twice(pool, scenario, monkeypatch, call):
     """A real pool cannot be made to lose just one reply."""
     lost, once = threading.Event(), Guard.once

@@ -122,6 +122,7 @@ def test_a_broken_connection_is_no_refusal(text, kind):
     assert isinstance(classify("the schedd", "HTCondorException", text), kind)
 
 
+@pytest.mark.any_version
 def test_a_job_that_arrived_is_submitted_even_if_it_cannot_be_looked_up(pool, scenario, monkeypatch, caplog):
     """A real pool cannot be made to take a job and then refuse just the next query."""
     once = Guard.once

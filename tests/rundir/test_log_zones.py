@@ -76,6 +76,7 @@ def figures(run):
         ("2026-07-01 08:15", CALIFORNIA, "Asia/Kolkata"),
     ],
 )
+@pytest.mark.any_version
 def test_the_figures_do_not_depend_on_the_clocks(tmp_path, zone, start, schedd, dagman, reader):
     zone("UTC")
     expected = figures(moved(tmp_path / "plain", "2026-06-01 00:00", "UTC"))

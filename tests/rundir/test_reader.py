@@ -39,6 +39,7 @@ def test_the_peers_runs(name):
     "pattern", ["*.nodes.log", "*.node_status", "*.info.json", "*.dagman.log", "*.dagman.out"]
 )
 @pytest.mark.parametrize("name", RUNS)
+@pytest.mark.any_version
 def test_any_one_file_may_be_missing_or_cut(tmp_path, name, pattern):
     run = recorded(f"peer/{name}", tmp_path)
     (path,) = run.glob(pattern)

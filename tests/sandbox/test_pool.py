@@ -47,6 +47,7 @@ def test_two_schedds_on_loopback_whatever_is_inherited(tmp_path, monkeypatch, da
     assert processes_in(tmp_path) == []
 
 
+@pytest.mark.any_version
 def test_pid_follows_a_restarted_daemon(tmp_path, daemons):
     with BreakablePool(tmp_path, daemons=daemons) as pool:
         pids = {name: pool.pid(name) for name in ("master", "collector", "schedd", "schedd2", "startd")}
@@ -56,6 +57,7 @@ def test_pid_follows_a_restarted_daemon(tmp_path, daemons):
         assert pool.pid("schedd") == pids["schedd"]
 
 
+@pytest.mark.any_version
 def test_stop_ends_jobs_and_frozen_daemons(tmp_path, daemons):
     started = tmp_path / "started"
     job = tmp_path / "job.sh"
@@ -74,6 +76,7 @@ def test_stop_ends_jobs_and_frozen_daemons(tmp_path, daemons):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda n: n.name)
+@pytest.mark.any_version
 def test_the_pool_ends_with_its_owner(tmp_path, number, htcondor_option):
     sandbox = [sys.executable, "-m", "lsst.ctrl.bps.htcondor.sandbox", *htcondor_option]
     with subprocess.Popen(

@@ -138,6 +138,7 @@ def test_no_job_fails_for_a_request_that_was_lowered(pool, scenario, tmp_path):
     assert scenario.memory("isr_broken")[2:] == scenario.memory("isr_hungry")[3:] == [8192]
 
 
+@pytest.mark.any_version
 def test_a_live_retry_keeps_the_protection_of_a_lowered_job(pool, scenario, tmp_path):
     scenario.add("keeper", "wait")
     scenario.add("isr_error", "exit:1,exit:1,exit:1,ok", **LADDER, retry_unless_exit=[1])
@@ -156,6 +157,7 @@ SLOW_SCHEDD = "SCHEDD.PERIODIC_EXPR_INTERVAL = 0\n"
 
 
 @pytest.mark.parametrize("own_pool", [SLOW_SCHEDD], indirect=True, ids=["slow_schedd"])
+@pytest.mark.any_version
 def test_a_trial_that_is_held_needs_no_person(own_pool, scenario, tmp_path):
     held_by_site = {"condor": {"periodic_hold": "JobStatus == 2"}}
     scenario.add("isr_lowered", "wait", **LADDER, profile=held_by_site)
@@ -279,6 +281,7 @@ def test_at_a_strict_site(own_pool, scenario, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.any_version
 def test_beside_tune_retry_and_the_published_plugin(pool, scenario):
     measured = [f"isr_{index}" for index in range(8)]
     for name in measured:

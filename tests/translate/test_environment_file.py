@@ -173,6 +173,7 @@ def test_jobs_get_what_getenv_gives_for_an_eighth(lines_of_the_site, own_pool, t
     assert queue_log_per_job(own_pool, with_getenv) > 8 * queue_log_per_job(own_pool, with_file)
 
 
+@pytest.mark.any_version
 def test_a_whole_run_that_is_moved_and_restarted(pool, tmp_path, monkeypatch, caplog):
     scenario = Scenario(tmp_path, "first place")
     for name, value in (ONLY_IN_A_FILE | {"MARK": "first", "TOO_LONG": "x" * 140_000}).items():
@@ -216,6 +217,7 @@ def test_a_whole_run_that_is_moved_and_restarted(pool, tmp_path, monkeypatch, ca
     assert stat.S_IMODE(file.stat().st_mode) == 0o600
 
 
+@pytest.mark.any_version
 def test_the_provisioning_job_is_launched_too(pool, scenario, monkeypatch):
     for name, value in ONLY_IN_A_FILE.items():
         monkeypatch.setenv(name, value)
@@ -243,6 +245,7 @@ def test_a_list_for_dagman_still_limits_the_variables(pool, scenario, monkeypatc
     assert seen["PATH"] == os.environ["PATH"]
 
 
+@pytest.mark.any_version
 def test_it_is_no_way_round_a_site_that_forbids_getenv(pool, scenario, monkeypatch):
     monkeypatch.setenv("_CONDOR_SUBMIT_ALLOW_GETENV", "false")
     scenario.add("job")

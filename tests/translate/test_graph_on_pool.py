@@ -148,6 +148,7 @@ def test_provisioning_after_a_cancel(own_pool, scenario, allocations, htcondor_v
     assert len(allocations.read_text().splitlines()) == 2
 
 
+@pytest.mark.any_version
 def test_provisioning_gives_up(pool, scenario, allocations):
     allocations.with_suffix(".fail").touch()
     existing = scenario.directory / "mine.py"

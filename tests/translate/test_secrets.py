@@ -86,6 +86,7 @@ def test_a_secret_is_in_no_ad_and_no_readable_file(pool, scenario, tmp_path, mon
     assert stat.S_IMODE((scenario.path / f"{scenario.name}.env.info.yaml").stat().st_mode) == 0o600
 
 
+@pytest.mark.any_version
 def test_a_copy_without_the_private_files_is_restarted_with_ones_own_values(pool, scenario, monkeypatch):
     monkeypatch.setenv("MY_TOKEN", "theirs")
     scenario.add("job", arguments=REFERENCE)
@@ -105,6 +106,7 @@ def test_a_copy_without_the_private_files_is_restarted_with_ones_own_values(pool
     assert scenario.seen("job")["arguments"] == ["mine"]
 
 
+@pytest.mark.any_version
 def test_a_run_of_format_2_becomes_private_at_a_restart(pool, scenario, tmp_path, monkeypatch):
     monkeypatch.setenv("MY_TOKEN", MARK)
     scenario.path.mkdir()

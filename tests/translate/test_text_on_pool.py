@@ -219,6 +219,7 @@ def test_a_jobs_own_variables_do_not_cost_it_inherited_ones(pool, scenario, monk
         assert (environment.get("COLOURS"), environment["OWN"]) == ("01;34", "mine")
 
 
+@pytest.mark.any_version
 def test_programs_in_the_run_directory_start_also_after_a_move(pool, tmp_path):
     scenario = Scenario(tmp_path, "my run, é $y")
     script = scenario.path / "own tools" / "it's $x.sh"
