@@ -106,6 +106,13 @@ def on_pool(peer: str, size: int) -> None:
         _show(f"on a pool, {jobs:,} jobs", PLUGINS, *figures)
 
 
+def live_retry(size: int) -> None:
+    """Print how long a retry takes in a large live run. The published plugin has no such command."""
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, seconds in _measure(sys.executable, "retry", f"{scratch}/run", size, on_pool=True).items():
+            print(f"{name}: {seconds:.0f}")
+
+
 def _queue_log(python: str, name: str, size: int) -> dict[str, Figures]:
     with tempfile.TemporaryDirectory() as scratch:
         return {"queue": _measure(python, name, f"{scratch}/run", size, on_pool=True)}
@@ -141,7 +148,7 @@ def main() -> None:
         "parts",
         nargs="*",
         help="campaign (the default), dialects, shapes, growth, labels, layer, long-text, million, commands,"
-        " pool, queue, failures, many-runs, sizing, learning",
+        " pool, retry, queue, failures, many-runs, sizing, learning",
     )
     options = parser.parse_args()
     peer, size = options.peer, options.jobs
@@ -156,6 +163,7 @@ def main() -> None:
         "million": lambda: growth({"campaign": size}, 10 * size),
         "commands": lambda: commands(size),
         "pool": lambda: on_pool(peer, size),
+        "retry": lambda: live_retry(size),
         # Every job runs, and the figure is per job, so a few are enough.
         "queue": lambda: queue_log(peer, min(size, 300)),
         "failures": lambda: _run_script("failed_outputs.py"),

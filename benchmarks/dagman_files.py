@@ -32,7 +32,9 @@ DIALECTS = {
 """How each release names the node in a submit event."""
 
 
-def _events(cluster: int, note: str, fate: str) -> str:
+def job_events(cluster: int, note: str, fate: str) -> str:
+    """Return the events of one job. ``note`` names its node, in one of the `DIALECTS`."""
+
     def head(code: str, later: int) -> str:
         when = time.strftime("%F %T", time.gmtime(_START + cluster // 4 + later))
         return f"{code} ({cluster:03d}.000.000) {when}"
@@ -110,12 +112,12 @@ def _write_for_dag(dag: Path, clusters: Iterator[int], finished: bool, dialect: 
     text = dag.read_text()
     nodes = re.findall(r"^(?:JOB|NODE|FINAL|SUBDAG EXTERNAL) (\S+)", text, re.MULTILINE)
     fates = dict.fromkeys(nodes, "done") if finished else _fates_in_progress(nodes, text)
-    Path(f"{dag}.dagman.log").write_text(_events(next(clusters), "", "done" if finished else "running"))
+    Path(f"{dag}.dagman.log").write_text(job_events(next(clusters), "", "done" if finished else "running"))
     with open(f"{dag}.nodes.log", "w") as log, open(f"{dag}.dagman.out", "w") as out:
         for node, cluster in zip(
             (node for node in nodes if fates[node] != "waiting"), clusters, strict=False
         ):
-            log.write(_events(cluster, DIALECTS[dialect].format(node), fates[node]))
+            log.write(job_events(cluster, DIALECTS[dialect].format(node), fates[node]))
             for event in ("SUBMIT", "EXECUTE", "JOB_TERMINATED"):
                 out.write(f"01/01/26 00:00:00 Event: ULOG_{event} for HTCondor Node {node} ({cluster}.0.0)\n")
                 out.write("01/01/26 00:00:00 Number of idle job procs: 0\n")

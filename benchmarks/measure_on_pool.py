@@ -1,6 +1,6 @@
 """Measure what the installed plugin's runs cost on a pool; print a JSON line.
 
-    python measure_on_pool.py start|short|summary|queue|queue-getenv DIR JOBS
+    python measure_on_pool.py start|short|summary|retry|queue|queue-getenv DIR JOBS
 
 Run it inside an empty private pool, as compare.py does.
 """
@@ -19,6 +19,7 @@ from typing import Any
 
 import htcondor2
 import workflows
+from dagman_files import DIALECTS, job_events
 from measure import memory_mib, timed
 
 from lsst.ctrl.bps import GenericWorkflowExec
@@ -80,6 +81,46 @@ def summary(path: Path, size: int) -> dict[str, float]:
     return {"seconds": figures["seconds"], "pending": pending}
 
 
+def retry(path: Path, size: int) -> dict[str, float]:
+    """Time one retry, and three in a row, until DAGMan has read a log with all jobs and is at work again."""
+    workflow = workflows.independent(size, path, lambda index: 128)
+    names = list(workflow)
+    keeper = workflows.make_job("keeper", 400_000)  # It fits no slot, and keeps DAGMan from submitting more.
+    keeper.priority = 1
+    workflow.add_job(keeper)
+    defaults = {"DAGMAN_USER_LOG_SCAN_INTERVAL": 5, "DAGMAN_ABORT_DUPLICATES": True}
+    _submit(path, workflow, wmsConfig={"DAGMAN_MAX_JOBS_SUBMITTED": 1, **defaults})
+    log, output = path / "bench.dag.nodes.log", path / "bench.dag.dagman.out"
+    _until(lambda: _has(log, "Job submitted"))
+
+    def operate(command: str, *words: str) -> None:
+        program = Path(sys.executable).with_name("bps-htcondor")
+        subprocess.run([program, command, path, *words], check=True, stdout=subprocess.DEVNULL)
+
+    def wait_for_dagman() -> None:
+        """Wait until a DAGMan that starts from now on has read its log."""
+        with open(output, "rb") as stream:
+            stream.seek(0, os.SEEK_END)
+            _until(lambda: b"done with RECOVERY" in stream.read(), pause=0.5)
+
+    operate("pause")
+    note = DIALECTS["25.14" if "DAGNodeName" in log.read_text() else "23.9"]
+    with open(log, "a") as stream:
+        for index, name in enumerate(names):
+            stream.write(job_events(1000 + index, note.format(name), "failed" if index < 4 else "done"))
+    operate("resume")
+    wait_for_dagman()
+
+    figures = {}
+    for title, jobs in (("seconds_for_one", names[:1]), ("seconds_for_three", names[1:4])):
+        begun = time.monotonic()
+        for job in jobs:
+            operate("retry", "--job", job)
+        wait_for_dagman()
+        figures[title] = time.monotonic() - begun
+    return figures
+
+
 def _lacks_variables(record: Path) -> bool:
     """Say whether a job, which copied its environment to this file, missed any of ours."""
     entries = set(os.fsdecode(record.read_bytes()).split("\0"))
@@ -129,6 +170,7 @@ if __name__ == "__main__":
         "start": start,
         "short": short,
         "summary": summary,
+        "retry": retry,
         "queue": queue,
         "queue-getenv": queue_with_getenv,
     }
