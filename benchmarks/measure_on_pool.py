@@ -86,7 +86,7 @@ def retry(path: Path, size: int) -> dict[str, float]:
     workflow = workflows.independent(size, path, lambda index: 128)
     names = list(workflow)
     keeper = workflows.make_job("keeper", 400_000)  # It fits no slot, and keeps DAGMan from submitting more.
-    keeper.priority = 1
+    keeper.priority = "1"
     workflow.add_job(keeper)
     defaults = {"DAGMAN_USER_LOG_SCAN_INTERVAL": 5, "DAGMAN_ABORT_DUPLICATES": True}
     _submit(path, workflow, wmsConfig={"DAGMAN_MAX_JOBS_SUBMITTED": 1, **defaults})

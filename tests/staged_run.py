@@ -13,8 +13,13 @@ from lsst.ctrl.bps.htcondor.rundir.reader import RunReader
 
 
 def short(name):
-    """Return a node's name as the tests write it, such as G0, check_G0 or again_1_G0."""
-    return name.replace("wms_group_order_", "G").replace("wms_", "").replace("_status", "")
+    """Return a node's name as the tests write it, such as G0, check_G0, again_1_G0 or X."""
+    return (
+        name.replace("wms_group_order_", "G")
+        .replace("wms_left_out", "X")
+        .replace("wms_", "")
+        .replace("_status", "")
+    )
 
 
 class StagedRun:

@@ -90,7 +90,7 @@ def test_it_reports_on_a_run_that_was_retried_and_skipped(pool, scenario):
     scenario.add("isr_1", "exit:4")
     scenario.add("step_0", "exit:5,ok", tags={"visit": 0})
     scenario.add("step_1", "exit:6", tags={"visit": 1})
-    scenario.add("coadd", after=["isr_0", "isr_1", "step_0", "step_1"])
+    scenario.add("coadd", after=["isr_0", "step_0", "step_1"])
     ordering(scenario, "step", blocking=False)
     scenario.final()
     scenario.submit()
@@ -107,9 +107,9 @@ def test_it_reports_on_a_run_that_was_retried_and_skipped(pool, scenario):
     assert {name: state for name, (_, state) in answer["jobs"].items()} == expected
     assert answer["state"] == "FAILED"
 
-    # Now one skipped job runs and fails again, and the other is left out.
+    # Now one skipped job runs and fails again. The other is left out, and DAGMan prunes it.
     operate("retry", scenario.path, "--job", "isr_1")
     assert finish(scenario.path) == "FAILED"
     until(lambda: not scenario.queue())
     answer = published_report(scenario.path)
-    assert {name: state for name, (_, state) in answer["jobs"].items()} == expected
+    assert {name: state for name, (_, state) in answer["jobs"].items()} == expected | {"step_1": "PRUNED"}

@@ -38,25 +38,27 @@ def diamond(scenario, **fields_of_b):
 A_RUNS, A_FAILED, B_FAILED = {"a": "running"}, {"a": "failed"}, {"a": "ok", "b": "failed"}
 PRE_FAILED = {"a": "ok", "b": "pre failed", "c": "failed"}
 
-# Each row has what has run, the changes, DAGMan's nodes, its edges and the nodes that it tries once more.
+# Each row has what has run, the changes, DAGMan's edges, and the nodes that it tries once more.
+# X is the node that fails in the place of the jobs that are left out.
 LIVE = {
-    "retry": (B_FAILED, [retry("b")], "a b c d", "b>d c>d", "b"),
-    "only the selected": (B_FAILED | {"c": "removed"}, [retry("c")], "a b c d", "b>d c>d", "c"),
-    "a failed PRE stays failed": (PRE_FAILED, [retry("c")], "a c d left_out", "c>d left_out>d", "c"),
-    "a failed PRE is retried": (PRE_FAILED, [skip("c"), retry("b c")], "a b c d", "b>d c>d", "c"),
-    "skip before the start": (A_RUNS, [skip("b")], "a c d left_out", "a>c c>d left_out>d", ""),
-    "bypass before the start": (A_RUNS, [bypass("b")], "a c d left_out", "a>c a>d c>d", ""),
-    "bypass of a chain": (A_FAILED, [bypass("a b")], "c d left_out", "c>d", ""),
-    "bypass behind a skip": (A_FAILED, [skip("a"), bypass("b c")], "d left_out", "left_out>d", ""),
-    "bypass taken away": (A_RUNS, [bypass("b"), skip("b")], "a c d left_out", "a>c c>d left_out>d", ""),
-    "skip undone": (B_FAILED, [bypass("b"), retry("b")], "a b c d", "b>d c>d", "b"),
+    "retry": (B_FAILED, [retry("b")], "b>d c>d", "b"),
+    "only the selected": (B_FAILED | {"c": "removed"}, [retry("c")], "b>d c>d", "c"),
+    "a failed PRE stays failed": (PRE_FAILED, [retry("c")], "X>b X>d c>d", "c"),
+    "a failed PRE is retried": (PRE_FAILED, [skip("c"), retry("b c")], "b>d c>d", "c"),
+    "skip before the start": (A_RUNS, [skip("b")], "X>b X>d a>c c>d", ""),
+    "skip after a retry": (B_FAILED, [retry("b"), skip("b")], "X>d c>d", ""),
+    "bypass before the start": (A_RUNS, [bypass("b")], "X>b a>c a>d c>d", ""),
+    "bypass of a chain": (A_FAILED, [bypass("a b")], "X>b c>d", ""),
+    "bypass behind a skip": (A_FAILED, [skip("a"), bypass("b c")], "X>b X>c X>d", ""),
+    "bypass taken away": (A_RUNS, [bypass("b"), skip("b")], "X>b X>d a>c c>d", ""),
+    "skip undone": (B_FAILED, [bypass("b"), retry("b")], "b>d c>d", "b"),
 }
 
 
-@pytest.mark.parametrize(("history", "changes", "nodes", "edges", "retried"), LIVE.values(), ids=LIVE)
-def test_changes_to_a_live_run(scenario, history, changes, nodes, edges, retried):
+@pytest.mark.parametrize(("history", "changes", "edges", "retried"), LIVE.values(), ids=LIVE)
+def test_changes_to_a_live_run(scenario, history, changes, edges, retried):
     run = diamond(scenario, pre_cmdline="/bin/true").log(**history).change(*changes)
-    assert (run.nodes(), run.edges()) == (nodes.split(), edges.split())
+    assert (run.edges(), "X" in run.nodes()) == (edges.split(), "X" in edges)
     assert run.commands("RETRY") == dict.fromkeys(retried, "1")
 
 
@@ -77,16 +79,15 @@ def test_a_job_that_is_left_out_is_reported_as_before(scenario):
 
     before = seen()
     run.change(skip("c"))
-    assert (run.nodes(), seen()) == (["a", "d", "left_out"], before)
+    assert (run.edges(), seen()) == (["X>b", "X>d"], before)
 
 
 def test_a_skip_during_the_post_command_keeps_the_dependants_back(scenario):
     run = diamond(scenario, post_cmdline="/bin/true").log(a="ok", b="ok", c="ok")
     assert run.states()["b"] == "RUNNING"
     run.change(skip("b"))
-    assert (run.edges(), run.states()["b"], run.states()["d"]) == (["left_out>d"], "FAILED", "PRUNED")
-    # The job itself has succeeded, so DAGMan goes on with its POST command.
-    assert run.change(retry("b")).commands("RETRY") == {}
+    assert (run.edges(), run.states()["b"], run.states()["d"]) == (["X>d"], "FAILED", "PRUNED")
+    assert run.commands("SCRIPT POST") == {"b": "/bin/false"}
 
 
 def test_any_number_of_skipped_jobs_cost_one_script(scenario):
@@ -97,8 +98,8 @@ def test_any_number_of_skipped_jobs_cost_one_script(scenario):
     scenario.add("last", after=names)
     run = StagedRun(scenario).log(first="failed").stop()
     record_change(run.path, Skip(tuple(names), False))
-    assert list(run.restart().commands("SCRIPT PRE")) == ["left_out"]
-    assert (run.nodes(), run.edges()) == (["first", "last", "left_out"], ["left_out>last"])
+    assert list(run.restart().commands("SCRIPT PRE")) == ["X"]
+    assert run.edges() == sorted(f"X>{name}" for name in (*names, "last"))
 
 
 def test_jobs_behind_a_join_node_wait_for_a_skip_that_is_undone(scenario):
@@ -117,10 +118,10 @@ def test_a_restart_for_a_retry_starts_nothing_else(scenario):
     run = diamond(scenario).log(a="ok", b="failed", c="removed").stop()
     before = run.states()
     run.restart(retry("b"))
-    assert (run.nodes(), run.edges()) == (["a", "b", "d", "left_out"], ["b>d", "left_out>d"])
+    assert run.edges() == ["X>c", "X>d", "X>never", "b>d"]
     assert next(run.path.glob("*.rescue001")).read_text().splitlines()[1:] == ["DONE a"]
     assert run.states() == before
-    assert run.restart().nodes() == ["a", "b", "c", "d", "never"]
+    assert run.restart().edges() == ["b>d", "c>d"]
 
 
 def test_a_restart_runs_only_the_post_command_of_a_job_that_succeeded(scenario):
@@ -139,7 +140,6 @@ def test_tunes_reach_the_unfinished_jobs_and_a_limit_made_by_hand_stays(scenario
     run.change(Tune("job", {"priority": 9, "max_running": 3}), Tune("job", {"max_running": 1}))
     assert run.commands("PRIORITY") == {"job_0": "2", "job_1": "9", "job_2": "9"}
     assert run.in_force().limits == {"wms_max_running_job": "1", "database": "5"}
-    assert run.change(skip("shared")).in_force().limits == {"wms_max_running_job": "1"}
 
 
 def groups(scenario, blocking):
@@ -152,26 +152,25 @@ def groups(scenario, blocking):
     return StagedRun(scenario)
 
 
-def test_a_blocking_group_that_has_ended_gets_a_further_turn(scenario):
+def test_a_blocking_group_that_has_failed_is_retried_with_its_job(scenario):
     run = groups(scenario, blocking=True).log(input="ok", step_0="failed", G0="failed")
-    assert run.change(retry("step_0")).edges() == ["G1>G2", "again_1_G0>G1", "again_1_G0>sum"]
-    assert ("G0" in run.nodes(), run.commands("RETRY", "G0")) == (False, {"step_0": "1"})
+    assert run.change(skip("step_0")).commands("RETRY") == {}
+    run.change(retry("step_0"))
+    assert (run.commands("RETRY"), run.commands("RETRY", "G0")) == ({"G0": "1"}, {"step_0": "1"})
     assert (run.states()["step_0"], run.states()["sum"]) == ("READY", "UNREADY")
-    run.log(again_1_G0="failed", step_0="failed").change(retry("step_0"))
-    assert [node for node in run.nodes() if "G0" in node] == ["again_2_G0"]
+    assert run.log(G0="failed", step_0="failed").change(skip("step_2")).commands("RETRY") == {"G0": "1"}
+    assert run.change(retry("step_0")).commands("RETRY") == {"G0": "2"}
 
 
 def test_a_group_succeeds_in_spite_of_a_bypassed_job_and_the_run_does_not(scenario):
-    run = groups(scenario, blocking=True).log(step_0="failed", G0="failed").change(bypass("step_0"))
-    assert (run.nodes("G0"), "left_out" in run.nodes(), "again_1_G0>sum" in run.edges()) == ([], True, True)
-    # Without --run-dependants after all, it has to fail once more.
-    run.log(again_1_G0="ok").change(skip("step_0"))
-    assert (run.nodes("G0"), "again_2_G0>sum" in run.edges()) == (["left_out"], True)
-
-
-def test_a_plain_skip_does_not_run_a_group_again(scenario):
-    run = groups(scenario, blocking=True).log(step_0="failed", G0="failed").change(skip("step_0"))
-    assert "G0" in run.nodes()
+    scenario.add("step_0b", tags={"visit": 0})
+    run = groups(scenario, blocking=True).log(step_0="failed", step_0b="running").change(bypass("step_0"))
+    assert run.commands("ABORT-DAG-ON", "G0") == {"all_but_skipped": "1 RETURN 0"}
+    assert (run.edges("G0"), "X" in run.nodes()) == (["step_0b>all_but_skipped"], True)
+    # Without --run-dependants after all, it has to fail.
+    run.log(G0="ok").change(skip("step_0"))
+    assert run.commands("ABORT-DAG-ON", "G0") == {}
+    assert [edge for edge in run.edges() if "sum" in edge] == ["again_1_G0>sum"]
 
 
 # Each row has what has run, the jobs that are retried, and the edges that lead to groups and ready nodes.
@@ -179,17 +178,17 @@ NON_BLOCKING = {
     "before those that have not started": (
         {"input": "running", "step_0": "failed", "G0": "failed"},
         "step_0",
-        "G1>G2 again_1_G0>G1 input>ready_G1",
+        "G0>again_1_G0 G1>G2 again_1_G0>G1 input>ready_G1",
     ),
     "after the one that is running": (
         {"input": "ok", "ready_G1": "ok", "step_0": "failed", "G0": "failed", "G1": "running"},
         "step_0",
-        "G1>G2 G1>again_1_G0 again_1_G0>G2",
+        "G0>again_1_G0 G1>G2 G1>again_1_G0 again_1_G0>G2",
     ),
     "one that lacked its inputs": (
         {"input": "failed", "step_0": "ok", "G0": "ok", "G1": "failed", "G2": "running"},
         "input",
-        "G2>again_1_G1 input>ready_G1",
+        "G1>again_1_G1 G2>again_1_G1 input>ready_G1",
     ),
     "one that is about to find them missing": (
         {"input": "failed", "step_0": "ok", "G0": "ok", "G1": "running"},
@@ -253,5 +252,5 @@ def test_dagman_can_recover_and_runs_what_was_promised_and_a_repetition_changes_
         dag = run.in_force()
         waiting = {child for children in dag.children.values() for child in children}
         assert waiting | dag.children.keys() <= dag.nodes.keys()
-        assert waiting.isdisjoint(run.read().top.logged)
+        assert run.read().top.logged.keys() <= dag.nodes.keys() - waiting
         assert (run.change(action(name)).top.read_text(), read_prepared(run.top)) == (text, prepared)

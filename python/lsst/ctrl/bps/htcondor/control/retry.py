@@ -48,14 +48,12 @@ def _failed_among(run: Run, selection: Selection, matched: list[Job]) -> list[Jo
 
 
 def _refuse_what_dagman_cannot_do(run: Run, change: Retry, jobs: list[Job]) -> None:
-    """Raise if a live DAGMan would wait for ever for one of some jobs, or start it too soon."""
+    """Raise if a live DAGMan would not run one of some jobs again, or would start it too soon."""
     logs = {str(dag.file.path): dag.logged for dag in run.top.walk()}
     begun = [job for job in jobs if job.node.node in logs[job.node.dag]]
     for job in begun:
         if logs[job.node.dag][job.node.node].state in IN_QUEUE:
-            raise BadInputError(
-                f"The event log does not show that {job.node.name} has left the queue. {WAIT}"
-            )
+            raise BadInputError(f"{job.node.name} is still being removed. Repeat this command later.")
 
     # A job that was bypassed is waited for again. But DAGMan cannot make a node wait that has begun.
     skips = run.journal.with_change(change).skips

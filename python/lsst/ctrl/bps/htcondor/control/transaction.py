@@ -31,6 +31,7 @@ from ..manage import restart
 from ..pool.schedd import Schedd
 from ..pool.session import Session
 from ..rundir.dagman import dagman_output
+from ..rundir.events.job_records import IN_QUEUE
 from ..rundir.journal.changes import Change, Retry, Skip, Tune, read_journal, record_change, record_end
 from ..rundir.layout import find_layout
 from ..rundir.reader import RunReader
@@ -121,6 +122,11 @@ class Transaction:
             raise BadInputError(f"The final job has begun, so no other job can start any more. {WAIT}")
         if dagman_output.exit_status(run.layout.output(run.top.file.path)) in (0, 1, 2):
             raise BadInputError(f"The run is just ending. {WAIT}")
+        for dag in dags_around(run, jobs):
+            for job in [job for job in dag.jobs if job.state is WmsStates.DELETED]:
+                if job.node.node in dag.logged and dag.logged[job.node.node].state in IN_QUEUE:
+                    # DAGMan would wait for ever for its end.
+                    raise BadInputError(f"{job.node.name} left the queue without an event in the log. {WAIT}")
 
     def stop_around(self, jobs: Sequence[Job]) -> None:
         """Stop the DAGMans that decide about some jobs, or refuse. The run may move on, or end, meanwhile."""

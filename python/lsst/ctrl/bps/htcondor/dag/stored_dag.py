@@ -2,14 +2,15 @@
 
 The file always holds the whole DAG as it was prepared. A line that DAGMan must
 not obey becomes a comment, and all new lines go at the end. This is a file in
-which ``a`` has failed and is to run again, and ``b`` is left out::
+which ``a`` is done, and ``b`` has failed and is to run again::
 
     #BPS-FORMAT 4
-    #AMENDMENTS {"retries": {"a": 1}, "left_out": {"b": ...}}
+    #AMENDMENTS {"retries": {"b": 1}}
     JOB a "a.sub"
-    #AMENDED JOB b "b.sub"
+    JOB b "b.sub"
+    #AMENDED PARENT a CHILD b
     #ADDED Each change to the run, and each restart, replaces the lines below.
-    RETRY a 1
+    RETRY b 1
 
 So one rename changes all that DAGMan and our readers see, and a person's edit
 above the last mark lasts.

@@ -2,11 +2,11 @@
 
 With ``a`` done, ``b`` skipped and ``c`` skipped with ``--run-dependants``::
 
-    prepared:  a -> b -> x        in force:  a    wms_left_out -> x
+    prepared:  a -> b -> x        in force:  a    wms_left_out -> b, c, x
                d -> c -> y                   d -> y
 
-``wms_left_out`` fails at once. That prunes ``x`` and fails the run, at the cost of one
-script for any number of jobs.
+``wms_left_out`` fails at once. That prunes its children and fails the run, at the
+cost of one script for any number of jobs.
 """
 
 from __future__ import annotations
@@ -23,10 +23,12 @@ from ..rundir.events.job_records import IN_QUEUE
 from ..rundir.journal.changes import Journal
 from .remaining_work import Work
 
-LEFT_OUT_NODE = PLUMBING_PREFIX + "left_out"
+_LEFT_OUT = PLUMBING_PREFIX + "left_out"
+_ALL_ELSE_DONE = PLUMBING_PREFIX + "all_but_skipped"
 
 # A failure in a PRE script leaves no event, so the node can be taken out again.
 _FAILING = StoredNode("JOB", '"noop.sub"', {"SCRIPT PRE": "/bin/false"}, is_noop=True)
+_ENDING_WELL = _FAILING.with_commands({"ABORT-DAG-ON": "1 RETURN 0"})
 
 
 def _under_name(node: StoredNode, own_name: str) -> StoredNode:
@@ -61,18 +63,20 @@ def _nodes(
         nodes[name] = dataclasses.replace(nodes[name], variables=all_values)
     for name in work.only_post:  # DAGMan runs the scripts of a NOOP node, and no job.
         nodes[name] = dataclasses.replace(nodes[name].without("PRE"), is_noop=True)
+    for name in amendments.left_out.keys() & work.logged.keys():  # The log shows its failure, or soon will.
+        failing_post = {"SCRIPT POST": "/bin/false"} if name in work.dag.file.with_post else {}
+        nodes[name] = nodes[name].without("ABORT-DAG-ON").without("RETRY").with_commands(failing_post)
+    for name in [name for name in amendments.further_turns if name in nodes]:
+        *earlier, latest = amendments.names(name)
+        node = _under_name(nodes.pop(name), name)
+        nodes |= dict.fromkeys([*filter(work.logged.__contains__, earlier), latest], node)
     for name, count in amendments.retries.items():
         nodes[name] = nodes[name].with_commands({"RETRY": count})
-
-    under_way = _turns_under_way(work)
-    for name in [name for name in amendments.further_turns if name in nodes]:
-        node = _under_name(nodes.pop(name), name)
-        nodes[amendments.names(name)[-1]] = node
-        if name in under_way:
-            nodes[under_way[name]] = node
-    for name in amendments.left_out:
-        del nodes[name]
-    return nodes | ({LEFT_OUT_NODE: _FAILING} if amendments.must_fail else {})
+    if amendments.must_fail:
+        nodes[_LEFT_OUT] = _FAILING
+    if work.must_succeed:
+        nodes[_ALL_ELSE_DONE] = _ENDING_WELL
+    return nodes
 
 
 def _dependencies(prepared: StoredDag, work: Work, ordered: set[str]) -> Iterator[Edge]:
@@ -110,8 +114,7 @@ def _order_of_groups(prepared: StoredDag, work: Work, ordered: set[str]) -> Iter
         yield from ((name_of[each], name_of[group]) for each in sorted(before & due))
         if before.isdisjoint(due) and under_way:  # Otherwise that earlier group does the waiting.
             before |= reachable([group], later)
-        for each in sorted((before | {group}) & under_way.keys()):
-            yield under_way[each], name_of[group]
+        yield from ((under_way[each], name_of[group]) for each in sorted(before & under_way.keys()))
         if group in under_way and READY_PREFIX + group in prepared.nodes.keys() - work.done:
             # It is about to find that its inputs are missing. They must not appear before it has.
             yield under_way[group], READY_PREFIX + group
@@ -131,10 +134,19 @@ def _children(prepared: StoredDag, work: Work) -> dict[str, list[str]]:
         names_now = [renamed.get(child, child) for child in each if child not in work.done]
         waiting = dict.fromkeys(name for name in names_now if name not in waits_for_none)
         for parent in parents:
-            name = LEFT_OUT_NODE if parent in amendments.left_out else renamed.get(parent, parent)
+            name = _LEFT_OUT if parent in amendments.left_out else renamed.get(parent, parent)
             children.setdefault(name, {}).update(waiting)
-    for parent, child in _order_of_groups(prepared, work, ordered):
-        children.setdefault(parent, {})[child] = None
+
+    further = [(_LEFT_OUT, name) for name in amendments.left_out]
+    further += [(amendments.names(group)[-2], renamed[group]) for group in renamed if group in work.dag.inner]
+    if work.must_succeed:
+        others = [
+            name for name in prepared.nodes if name not in work.done and name not in amendments.left_out
+        ]
+        further += [(renamed.get(name, name), _ALL_ELSE_DONE) for name in others]
+    for parent, child in (*further, *_order_of_groups(prepared, work, ordered)):
+        if child not in work.logged:
+            children.setdefault(parent, {})[child] = None
     return {parent: list(each) for parent, each in children.items() if each}
 
 
@@ -158,9 +170,6 @@ def dag_in_force(
     tuned = {names.throttle_name(label): str(most) for label, most in journal.tuned("max_running").items()}
     # DAGMan warns of a limit without nodes, and a strict one then gives up.
     used = {node.commands.get("CATEGORY") for node in nodes.values()}
-    unused = ({node.commands.get("CATEGORY") for node in prepared.nodes.values()} | tuned.keys()) - used
-    limits = {
-        category: most for category, most in (prepared.limits | tuned).items() if category not in unused
-    }
+    limits = prepared.limits | {category: most for category, most in tuned.items() if category in used}
     other_lines = {"": [line for lines in prepared.other_lines.values() for line in lines]}
     return StoredDag(nodes, _children(prepared, work), limits, other_lines)

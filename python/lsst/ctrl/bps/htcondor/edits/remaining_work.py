@@ -7,15 +7,18 @@ result, which is how a change that was cut short is finished.
 A DAGMan that is reloaded reads its event log again, and must find it in
 agreement with its DAG. That leaves three ways to change a node's fate:
 
-- A job that must not run is *left out*. DAGMan ignores the events of a node that it does not know.
-- A failed job that is to run again gets a ``RETRY`` for each of its failures in the log.
-- A group that has ended and has new work gets a *further turn*, under a new name.
+- A job that must not run is *left out*: it is cut off from the other nodes, and made to fail.
+- A node that has failed and is to run again gets a ``RETRY`` for each of its failures in the log.
+- A group that DAGMan counts as done, and that has new work, gets a *further turn* under a new name.
+
+A node that is in the log is never taken out of the DAG. DAGMan would not mind,
+but the published plugin could then not report on the run.
 """
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection, Iterator, Mapping, Set
+from collections.abc import Iterator, Mapping, Set
 
 from lsst.ctrl.bps import WmsStates
 
@@ -42,7 +45,10 @@ class Work:
     only_post: Set[str]
     """The jobs that have succeeded, and whose POST commands are all that DAGMan must run."""
 
-    has_further_turn: bool = False
+    must_succeed: bool = False
+    """Whether it is that of a group in which all that is left out is bypassed, so that its dependants run."""
+
+    runs_again: bool = False
     """Whether it is that of a group which had ended, and now runs again."""
 
 
@@ -61,9 +67,8 @@ def _is_failure(record: JobRecord) -> bool:
     return (record.state in ENDED and record.state is not SUCCEEDED) or bool(post and not post.is_success)
 
 
-def _is_failed_in_log(job: Job, logged: Mapping[str, JobRecord]) -> bool:
-    """Say whether DAGMan will learn of a job's latest failure from the log."""
-    newest = logged.get(job.node.node)
+def _is_failed_in_log(job: Job, newest: JobRecord | None) -> bool:
+    """Say whether a job's latest failure is that of the newest record in the log, where DAGMan finds it."""
     if not (newest and job.record) or has_unlogged_failure(job):
         return False
     return newest.key == job.record.key and _is_failure(newest)
@@ -100,15 +105,17 @@ def _work(
         if is_skipped or node.key in held_back:
             left_out[node.node] = _kept_state(job, is_skipped)
             bypassed += [node.node] if is_skipped and skips[node.name] else []
-        elif node.node in dag.file.with_post and _runs_only_post(job, logged):
+        if node.node in dag.file.with_post and _runs_only_post(job, logged):
             only_post.add(node.node)
 
     # A group must succeed in spite of a bypassed job, for the sake of its dependants. The run must not.
     is_group = dag.file.path.parent != run.path
     inside = () if is_group or not skips else [job for each in dag.walk() for job in each.jobs]
-    has_skipped = any(job.node.name in skips and job.state is not SUCCEEDED for job in inside)
-    must_fail = has_skipped or len(left_out) > len(bypassed)
-    return Work(dag, Amendments(left_out, bypassed, must_fail=must_fail), done, logged, only_post)
+    must_fail = bool(left_out) or any(job.node.name in skips and job.state is not SUCCEEDED for job in inside)
+    must_succeed = is_group and 0 < len(bypassed) == len(left_out)
+    return Work(
+        dag, Amendments(left_out, bypassed, must_fail=must_fail), done, logged, only_post, must_succeed
+    )
 
 
 def done_at_restart(dag: Dag) -> set[str]:
@@ -163,16 +170,28 @@ class _LiveRun:
             is_unasked = was_left_out or (was_removed and key in self._dependants.unasked)
             return is_unasked and key not in self._dependants.freed
         is_down = job.state in ENDED or job.node.node in dag.file.amendments.left_out
-        return is_down and job.state is not SUCCEEDED and not _is_failed_in_log(job, dag.logged)
+        return (
+            is_down
+            and job.state is not SUCCEEDED
+            and not _is_failed_in_log(job, dag.logged.get(job.node.node))
+        )
 
-    def _retries(self, dag: Dag, left_out: Collection[str]) -> dict[str, int]:
+    def _retries(self, dag: Dag, new: Amendments, again: Set[str]) -> dict[str, int]:
+        """Return how many of each node's logged failures DAGMan must put behind it."""
         retries = {}
         for job in dag.jobs:
-            record = dag.logged.get(job.node.node)
-            if record and job.node.node not in left_out and job.node.kind in (Kind.PAYLOAD, Kind.SUBDAG):
-                stays_failed = job.node.key not in self._cleared and _is_failed_in_log(job, dag.logged)
+            node = job.node
+            can_fail = node.kind is Kind.PAYLOAD or (
+                node.kind is Kind.SUBDAG and node.node not in dag.file.with_post
+            )
+            for name in filter(dag.logged.__contains__, new.names(node.node)) if can_fail else ():
+                record = dag.logged[name]
+                is_forgiven = (
+                    node.key in self._cleared or node.node in again or not _is_failed_in_log(job, record)
+                )
+                stays_failed = _is_failure(record) and (name in new.left_out or not is_forgiven)
                 if count := sum(map(_is_failure, record.with_earlier())) - stays_failed:
-                    retries[job.node.node] = count
+                    retries[name] = count
         return retries
 
     def work(self, dag: Dag, group: Job | None = None) -> tuple[list[Work], bool]:
@@ -180,14 +199,18 @@ class _LiveRun:
         old = dag.file.amendments
         done = {job.node.node for job in dag.jobs if job.state is SUCCEEDED and not job.has_unfinished_post}
         freed = {job.node.node for job in dag.jobs if job.node.key in self._dependants.freed} - done
-        inner_work, turns, is_changed = [], {}, False
+        inner_work, again, turns, is_changed = [], set(), dict(old.further_turns), False
         for member in [job for job in dag.jobs if job.node.node in dag.inner]:
             name = member.node.node
             (own, *below), has_more = self.work(dag.inner[name], member)
             lacked_inputs = member.record is not None and READY_PREFIX + name in freed
             if lacked_inputs or (has_more and has_ended(member)):
-                turns[name] = turns[CHECK_PREFIX + name] = len(old.names(name))
-                own = dataclasses.replace(own, has_further_turn=has_ended(member))
+                again.add(name)
+                own = dataclasses.replace(own, runs_again=has_ended(member))
+                if name in dag.file.with_post or name in done:
+                    turns[name] = len(old.names(name))
+            if name in turns and name in dag.file.with_post:
+                turns[CHECK_PREFIX + name] = turns[name]
             inner_work += [own, *below]
             is_changed |= has_more or lacked_inputs
 
@@ -196,17 +219,10 @@ class _LiveRun:
             job for job in dag.jobs if job.node.node not in done and job.node.key not in self._cleared
         ]
         held_back = {job.node.key for job in unfinished if self._is_held_back(job, dag, was_removed)}
-        work = _work(self._run, dag, self._journal, held_back, done - turns.keys(), False)
-
-        turns = old.further_turns | turns
-        # Formats 2 and 3 gave a check node no new name until it had passed.
-        turns |= {CHECK_PREFIX + group: turns[group] for group in turns if group in dag.file.with_post}
-        new = dataclasses.replace(
-            work.amendments,
-            retries=self._retries(dag, {*work.amendments.left_out, *turns}),
-            further_turns=turns,
-            output_size=old.output_size,
-        )
+        done -= {*again, *(CHECK_PREFIX + name for name in again)}
+        work = _work(self._run, dag, self._journal, held_back, done, False)
+        new = dataclasses.replace(work.amendments, further_turns=turns, output_size=old.output_size)
+        new = dataclasses.replace(new, retries=self._retries(dag, new, again))
         is_changed |= any(job.node.key in self._cleared for job in dag.jobs)
         is_changed |= not (set(old.bypassed) <= set(new.bypassed) and freed.isdisjoint(old.left_out))
         return [dataclasses.replace(work, amendments=new), *inner_work], is_changed

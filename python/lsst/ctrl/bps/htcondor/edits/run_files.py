@@ -96,14 +96,14 @@ def write_live_dags(
     groups = {job.node.path: job for dag in run.top.walk() for job in dag.jobs if job.node.node in dag.inner}
     all_work = work_at_reload(run, journal, dependants)
     for work in all_work:
-        if work.has_further_turn:
+        if work.runs_again:
             dagman_files.reopen(run.layout, work.dag.file.path)
 
     # The outer DAGs go first. Until the innermost is written, its jobs are reported as before.
     for work in all_work:
         path = work.dag.file.path
         is_over = path in groups and has_ended(groups[path])
-        if work.has_further_turn or (path in paths and are_stopped and not is_over):
+        if work.runs_again or (path in paths and are_stopped and not is_over):
             amendments = dataclasses.replace(work.amendments, output_size=size_of(run.layout.output(path)))
             _write_dag(dataclasses.replace(work, amendments=amendments), journal)
             dagman_files.forget_failures(run.layout, path)

@@ -7,7 +7,6 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from ..conventions import REPLACED_MARK
 from ..files import open_text, read_text, write_text
 
 _COMMAND = re.compile(r"^([\w.+]+)[ \t]*=[ \t]*(.*)$", re.MULTILINE)
@@ -40,8 +39,8 @@ def read_commands_of_jobs(dag: Path, paths: Mapping[str, Path]) -> Iterator[tupl
     lines: dict[str, list[str]] = {node: [] for node in paths}
     with open_text(dag) as stream:
         for line in stream:
-            if line.startswith(("VARS ", f"{REPLACED_MARK}VARS ")):  # A job may be left out.
-                node, _, rest = line.partition("VARS ")[2].partition(" ")
+            if line.startswith("VARS "):
+                node, _, rest = line.removeprefix("VARS ").partition(" ")
                 for each in lines if node == "ALL_NODES" else lines.keys() & {node}:
                     lines[each].append(rest)
 

@@ -41,10 +41,10 @@ def about_partial_results(run: Run, skipped: Sequence[Job], dependants: Sequence
     if not quantum_graph_files(run.path):
         return f"{sentence} To make them again with all inputs, submit a new run."
     few = len(skipped) <= _MOST_NAMED
-    selection = " ".join(f"--job {shell_word(job.node.name)}" for job in skipped) if few else "--state failed"
+    options = " ".join(f"--job {shell_word(job.node.name)}" for job in skipped) if few else "--state failed"
     return (
         f"{sentence} To make them again with all inputs, submit a new run when this one has ended:"
-        f" query=$(bps-htcondor jobs {shell_word(run.path)} {selection} --format query) &&"
+        f" query=$(bps-htcondor jobs {shell_word(run.path)} {options} --format query) &&"
         ' bps submit YOUR.yaml --data-query "$query"'
     )
 

@@ -52,8 +52,8 @@ def _what_changes(label: str, settings: Mapping[str, int], effect: tuning.Effect
 def _next_step(label: str, effect: tuning.Effect) -> str:
     root = shell_word(effect.run.path)
     if effect.is_live:
-        selection = f"--label {shell_word(label)}"
-        return f"To run jobs again that have already failed, run: bps-htcondor retry {root} {selection}"
+        options = f"--label {shell_word(label)}"
+        return f"To run jobs again that have already failed, run: bps-htcondor retry {root} {options}"
     return f"To go on, run: bps restart --id {root}"
 
 

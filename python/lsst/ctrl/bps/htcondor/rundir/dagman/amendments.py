@@ -36,7 +36,7 @@ class Amendments:
     """The changes to one DAG, for one attempt of the run. All names are those of nodes."""
 
     left_out: dict[str, KeptState] = dataclasses.field(default_factory=dict)
-    """The jobs that must not run, and of which DAGMan is therefore not told."""
+    """The jobs that must not run, and that DAGMan therefore counts as failed or pruned."""
 
     bypassed: list[str] = dataclasses.field(default_factory=list)
     """Those of them whose children wait for their parents instead."""
@@ -45,7 +45,7 @@ class Amendments:
     """For a node that was told to run again, how many of its failures in the log no longer count."""
 
     further_turns: dict[str, int] = dataclasses.field(default_factory=dict)
-    """For a group that had ended, and for its check node, how often it has been given a `rerun_name`."""
+    """For a group that DAGMan counted as done, and for its check node, the number in its `rerun_name`."""
 
     must_fail: bool = False
     """Whether the DAG has a node that fails in the place of jobs that are left out."""

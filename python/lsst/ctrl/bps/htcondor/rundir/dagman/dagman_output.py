@@ -25,15 +25,11 @@ _EXIT = re.compile(r"EXITING WITH STATUS (\d+)\n$")
 _LIST_OF_FAILED = ("ERROR: the following job(s) failed", "ERROR: the following Node(s) failed")
 _END_OF_LIST = "\t<END>"
 _GIVES_UP = "Aborting DAG..."
-# DAGMan logs these for the events of a job that is left out, and goes on.
-_UNKNOWN_NODE = re.compile(r"ERROR: (?:(?:Node|Job|job) \S+|node for condor ID \S+) not found!")
 _PRE_FAILED = re.compile(rb" PRE Script of (?:[Nn]ode|Job) (\S+) failed with status")
 
 # An event's kind, cluster, and minute and second: as a log has them, and as DAGMan notes them when read.
 _EVENT_IN_LOG = re.compile(r"^(\d{3}) \((\d+)\.\S+ \S+ \d\d:(\d\d:\d\d)", re.MULTILINE)
-_EVENT_READ = re.compile(
-    r"Event: (\w+) for (?:HTCondor Node \S+|unknown \w+) \((\d+)\.\S+ \{\S+ \d\d:(\d\d:\d\d)"
-)
+_EVENT_READ = re.compile(r"Event: (\w+) for HTCondor Node \S+ \((\d+)\.\S+ \{\S+ \d\d:(\d\d:\d\d)")
 _ENDS = {"005": "ULOG_JOB_TERMINATED", "016": "ULOG_POST_SCRIPT_TERMINATED"}
 
 # The last line about a submission that failed. It says "Node" since 24.0.1, and "Job" before.
@@ -65,8 +61,7 @@ class SubmitFailure:
 
 def _lines(text: str) -> list[str]:
     """Return lines that can be quoted. DAGMan repeats parts of submit files, which may hold a password."""
-    lines = mask_passwords(_STAMP.sub("", text)).splitlines()
-    return [line for line in lines if not _UNKNOWN_NODE.match(line)]
+    return mask_passwords(_STAMP.sub("", text)).splitlines()
 
 
 def _last_start(path: Path) -> str:

@@ -2,7 +2,7 @@
 
 - A node that was told to run again still has its failure in the log.
 - A group that runs again may do so under the name of another node.
-- DAGMan says nothing about a job that is left out.
+- What DAGMan makes of a job that is left out says nothing about that job.
 """
 
 from __future__ import annotations
