@@ -3,6 +3,7 @@
 import argparse
 import multiprocessing
 import sys
+from collections import Counter
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 
@@ -10,7 +11,10 @@ from lsst.ctrl.bps.htcondor import PluginError
 from lsst.ctrl.bps.htcondor.sandbox.daemons import RELEASES, find_daemons
 from lsst.ctrl.bps.htcondor.sandbox.ordinary_user import become_ordinary_user
 
-from .harness import try_seed
+from .harness import Verdict, try_seed
+
+NO_VERDICT = 3
+"""The exit code if no seed failed, but a pool froze."""
 
 
 def parse_arguments():
@@ -44,7 +48,7 @@ def main():
     daemons = find_daemons(arguments.htcondor)
     print("HTCondor", ".".join(map(str, daemons.version())), flush=True)
 
-    passed = 0
+    verdicts = Counter()
     # Each seed has a process of its own, because the environment is what leads to a pool.
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(arguments.jobs, context, max_tasks_per_child=1) as processes:
@@ -52,13 +56,18 @@ def main():
         futures = [processes.submit(try_seed, seed, *options) for seed in arguments.seeds]
         try:
             for future in as_completed(futures):
-                has_passed, text = future.result()
-                passed += has_passed
+                verdict, text = future.result()
+                verdicts[verdict] += 1
                 print(text, flush=True)
         finally:
             processes.shutdown(cancel_futures=True)  # After Ctrl-C, start no more seeds.
-    print(f"{passed} of {len(futures)} seeds passed.")
-    return 0 if passed == len(futures) else 1
+    print(
+        f"{verdicts[Verdict.PASSED]} of {len(futures)} seeds passed, {verdicts[Verdict.FAILED]} failed,"
+        f" and {verdicts[Verdict.NONE]} had no verdict."
+    )
+    if verdicts[Verdict.FAILED]:
+        return 1
+    return NO_VERDICT if verdicts[Verdict.NONE] else 0
 
 
 if __name__ == "__main__":

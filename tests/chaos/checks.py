@@ -1,12 +1,22 @@
-"""What must be true at the end of each attempt, whatever was done to the pool."""
+"""What must be true at the end of each attempt, whatever was done to the pool and to the run."""
 
 import itertools
 from collections import Counter
 from typing import NamedTuple
 
-from .plan import FINAL, MEMORY_LIMIT, RETRIES
-
-STEPS = ("pre", "start", "end", "post")
+from .evidence import PROMISES
+from .history import (
+    STEPS,
+    changes_of,
+    has_failed_for_good,
+    has_succeeded,
+    is_logged_success,
+    latest_go,
+    lines_of,
+    missing_parents,
+    skip_of,
+)
+from .plan import FINAL, ancestors, dependants
 
 
 class Fault(NamedTuple):
@@ -20,71 +30,41 @@ class Fault(NamedTuple):
         return f"check '{self.check}' failed for {self.job}: {self.problem}"
 
 
-def _lines(record, name, *kinds):
-    return [line for line in record if line.name == name and line.kind in kinds]
-
-
-def _between(record, kind, first, last):
-    """Return the lines of a kind that come between two others."""
-    return [line for line in record[first.number : last.number - 1] if line.kind == kind]
-
-
-def _is_logged_success(line, ending):
-    """Say whether a line is the good end of a job. A try that was stopped just afterwards does not count."""
-    return line.kind == "end" and line.value == "ok" and line.cluster in ending.logged.successes
-
-
-def _has_succeeded(job, record, ending):
-    """Say whether a job, and then its POST command, have succeeded within a record."""
-    job_is_done = False
-    for line in _lines(record, job.name, "end", "post"):
-        if _is_logged_success(line, ending):
-            job_is_done = True
-        if job_is_done and (not job.has_post or (line.kind, line.value) == ("post", "ok")):
-            return True
-    return False
-
-
 def _may_owe_post(job, ending):
     """Say whether a job has succeeded, and a cancel may have cut its POST command short."""
-    ends = _lines(ending.record, job.name, "end")
+    ends = lines_of(ending.record, job.name, "end")
     if not (ending.was_cancelled and job.has_post and ends):
         return False
-    return _is_logged_success(ends[-1], ending) and ends[-1].cluster not in ending.logged.failed_posts
-
-
-def _has_failed_for_good(job, ending):
-    """Say whether a job has failed in this attempt in a way that leaves it no retry."""
-    lines = _lines(ending.attempt, job.name, *STEPS)
-    starts = [line for line in lines if line.kind == "start"]
-    ends = [line for line in lines if line.kind == "end"]
-    if any(line.value == "fatal" for line in lines):
-        return True
-    if not ends or ends[-1].value == "ok":
-        return False
-    is_at_limit = ends[-1].value == "memory" and int(starts[-1].value) >= MEMORY_LIMIT
-    return is_at_limit or len(starts) > RETRIES
+    return is_logged_success(ends[-1], ending) and ends[-1].cluster not in ending.logged.failed_posts
 
 
 def _true_states(job, jobs, ending):
     """Return the states that agree with the record. Only a cancel can leave a choice."""
+    end = len(ending.record)
     if job.name == FINAL:
-        return {"SUCCEEDED"} if _has_succeeded(job, ending.attempt, ending) else {"DELETED", "PRUNED"}
-    if _has_succeeded(job, ending.record, ending):
+        return {"SUCCEEDED"} if has_succeeded(job, ending.attempt, ending) else {"DELETED", "PRUNED"}
+    if skip_of(job, ending, end):
+        return {"FAILED"}
+    if has_succeeded(job, ending.record, ending):
         return {"SUCCEEDED"}
     if _may_owe_post(job, ending):
-        has_failed = any(line.value != "ok" for line in _lines(ending.attempt, job.name, "post"))
+        has_failed = any(line.value != "ok" for line in lines_of(ending.attempt, job.name, "post"))
         return {"SUCCEEDED", "FAILED"} if has_failed else {"SUCCEEDED"}
-    if _has_failed_for_good(job, ending):
+    if has_failed_for_good(job, ending, end):
         if not ending.was_cancelled:
             return {"FAILED"}
         # The cancel may have come first. A job whose PRE command was cut short never started.
         return {"FAILED", "DELETED", "PRUNED"} if job.habit == "bad_pre" else {"FAILED", "DELETED"}
-    if not all(_has_succeeded(jobs[parent], ending.record, ending) for parent in job.parents):
+    if missing_parents(job, jobs, ending, end):
         return {"PRUNED"}
     if not ending.was_cancelled:
         return set()
-    return {"DELETED"} if _lines(ending.attempt, job.name, "start") else {"DELETED", "PRUNED"}
+    go = latest_go(job, ending, end)
+    if lines_of(ending.record[go:], job.name, "start"):
+        return {"DELETED"}
+    # If the cancel came before a retried job was submitted, its last result may stand.
+    was_retried = go and ending.record[go - 1].kind == "retry"
+    return {"DELETED", "PRUNED", "FAILED"} if was_retried else {"DELETED", "PRUNED"}
 
 
 def check_states(jobs, ending):
@@ -101,58 +81,102 @@ def check_states(jobs, ending):
             yield Fault("states", name, f"it is {state}, but by the record {' or '.join(sorted(allowed))}")
 
 
+def check_failures(jobs, ending):
+    """A job that a report called FAILED had failed or was skipped, and did not start again unasked."""
+    for seen in (line for line in ending.record if line.kind == "failed"):
+        job = jobs[seen.name]
+        if not has_failed_for_good(job, ending, seen.number) and not skip_of(job, ending, seen.number):
+            yield Fault("failures", job.name, f"it was FAILED in line {seen.number}, but not by the record")
+        for line in lines_of(ending.record[seen.number :], job.name, "pre", "start")[:1]:
+            if latest_go(job, ending, line.number) < seen.number:
+                problem = f"it was FAILED in line {seen.number}, and began again in line {line.number}"
+                yield Fault("failures", job.name, problem)
+
+
 def check_end(jobs, ending):
     """The run ended in the right state, and ran its final job."""
+    end = len(ending.record)
     if ending.was_cancelled:
         expected = "DELETED"
-    elif all(_has_succeeded(job, ending.record, ending) for job in jobs.values()):
+    elif all(
+        has_succeeded(job, ending.record, ending) and not skip_of(job, ending, end) for job in jobs.values()
+    ):
         expected = "SUCCEEDED"
     else:
         expected = "FAILED"
     if ending.run_state != expected:
         yield Fault("end", "the run", f"it is {ending.run_state}, but by the record {expected}")
-    if not _has_succeeded(jobs[FINAL], ending.attempt, ending) and not ending.dagman_died:
+    if not has_succeeded(jobs[FINAL], ending.attempt, ending) and not ending.dagman_died:
         yield Fault("end", FINAL, "it did not run to its end in this attempt")
 
 
-def _comes_before(earlier, later):
-    """Say whether one job has to be over, for better or worse, before another starts."""
-    if later.name == FINAL:
-        return earlier.name != FINAL
-    are_in_groups = earlier.group is not None and later.group is not None
-    return are_in_groups and earlier.label == later.label and earlier.group < later.group
+def _are_in_two_groups(one, other):
+    """Say whether two jobs are in different groups of one ordering."""
+    return None not in (one.group, other.group) and one.label == other.label and one.group != other.group
+
+
+def _may_be_late(start, jobs, ending):
+    """Say whether a retry or a skip in this attempt has given a job a new turn before it started."""
+    names = {start.name, *ancestors(jobs, start.name)}
+    return any(
+        ending.attempt[0].number <= change.begun < start.number and change.name in names
+        for change in ending.changes
+        if change.kind == "retry" or change.value == "dependants"
+    )
+
+
+def _starts_out_of_turn(jobs, ending):
+    starts = [line for line in ending.attempt if line.kind == "start"]
+    for first, second in itertools.combinations(starts, 2):
+        early, late = jobs[first.name], jobs[second.name]
+        if early.name == FINAL:
+            # DAGMan does not wait for the jobs that a cancel removes.
+            is_wrong = late.name != FINAL and not ending.was_cancelled
+        else:
+            is_swapped = _are_in_two_groups(early, late) and early.group > late.group
+            is_wrong = is_swapped and not _may_be_late(second, jobs, ending)
+        if is_wrong:
+            yield Fault("order", first.name, f"it started in line {first.number}, before {second.name} did")
+
+
+def _running_at(at, ending):
+    """Return the names of the jobs that were running at a line, of the tries that then succeeded."""
+    starts, names = {}, set()
+    for line in ending.attempt:
+        if line.kind == "start":
+            starts[line.cluster] = line.number
+        elif is_logged_success(line, ending) and starts.get(line.cluster, line.number) <= at < line.number:
+            names.add(line.name)
+    return names
 
 
 def check_order(jobs, ending):
     """No job started before its parents and its PRE command had succeeded, or out of its turn."""
-    starts = [line for line in ending.attempt if line.kind == "start"]
-    for start in starts:
-        job, before = jobs[start.name], ending.record[: start.number]
-        for parent in job.parents:
-            if not _has_succeeded(jobs[parent], before, ending):
-                yield Fault(
-                    "order", job.name, f"it started in line {start.number}, before {parent} succeeded"
-                )
-        pre_results = [line.value for line in _lines(before, job.name, "pre")]
+    for start in (line for line in ending.attempt if line.kind == "start"):
+        job = jobs[start.name]
+        problems = [f"before {name} succeeded" for name in missing_parents(job, jobs, ending, start.number)]
+        pre_results = [line.value for line in lines_of(ending.record[: start.number], job.name, "pre")]
         if job.has_pre and pre_results[-1:] != ["ok"]:
-            yield Fault("order", job.name, f"it started in line {start.number}, before its PRE succeeded")
-    for first, second in itertools.combinations(starts, 2):
-        if first.name == FINAL and ending.was_cancelled:
-            continue  # DAGMan does not wait for the jobs that a cancel removes.
-        if _comes_before(jobs[second.name], jobs[first.name]):
-            yield Fault("order", first.name, f"it started in line {first.number}, before {second.name} did")
+            problems.append("before its PRE succeeded")
+        if job.group is not None:
+            running = sorted(_running_at(start.number, ending))
+            problems += [f"while {name} ran" for name in running if _are_in_two_groups(job, jobs[name])]
+        for problem in problems:
+            yield Fault("order", job.name, f"it started in line {start.number}, {problem}")
+    yield from _starts_out_of_turn(jobs, ending)
 
 
 def check_repeats(jobs, ending):
-    """No job ran again after its success was logged, unless its POST command had failed."""
+    """No job ran again after its success was logged, unless its POST command failed or a skip overtook it."""
     for job in jobs.values():
         success = None
         # Each attempt runs the final job.
         record = ending.attempt if job.name == FINAL else ending.record
-        for line in _lines(record, job.name, *STEPS):
-            if _is_logged_success(line, ending):
+        skips_done = {skip.done for skip in changes_of(ending, job.name, "skip")}
+        for line in lines_of(record, job.name, *STEPS, "done"):
+            if is_logged_success(line, ending):
                 success = line
-            elif line.kind == "post" and line.value != "ok":
+            elif (line.kind == "post" and line.value != "ok") or line.number in skips_done:
                 success = None
             elif line.kind == "start" and success:
                 # Within one cluster, only the log can tell whether the success came before this start.
@@ -162,44 +186,158 @@ def check_repeats(jobs, ending):
                     yield Fault("repeats", job.name, problem)
 
 
-def _tune_explains(job, earlier, later, record):
-    """Say whether a tune may have brought a job's request down between two of its starts."""
-    was_restarted = bool(_between(record, "restart", earlier, later))
-    ends = _lines(record[: earlier.number], job.name, "end")
-    last_kill = max((line.number for line in ends if line.value == "memory"), default=0)
-    # A tune leaves a running job alone, but a restart forgets the kills from before the tune.
-    since = last_kill if was_restarted else earlier.number
-    for tune, tuned in zip(
-        _lines(record, job.label, "tune"), _lines(record, job.label, "tuned"), strict=True
-    ):
-        if tuned.number > since and tune.number < later.number and int(tune.value) <= int(later.value):
-            return True
-    return False
-
-
-def _crash_explains(job, earlier, later, record):
-    """Say whether a restart has taken back the one rung that a job had climbed by a crash."""
-    ends = _lines(record[: earlier.number], job.name, "end")
-    has_crashed = any(line.value == "crash" and line.cluster == earlier.cluster for line in ends)
-    is_one_rung = int(earlier.value) <= 2 * int(later.value)
-    return has_crashed and is_one_rung and bool(_between(record, "restart", earlier, later))
-
-
 def check_ladder(jobs, ending):
-    """No try asked for less memory than the one before it, but for a tune or a crash."""
+    """No try asked for less memory than the one before it, unless a later tune brought it down."""
     for job in jobs.values():
-        for earlier, later in itertools.pairwise(_lines(ending.record, job.name, "start")):
-            if int(later.value) >= int(earlier.value):
-                continue
-            if _tune_explains(job, earlier, later, ending.record):
-                continue
-            if _crash_explains(job, earlier, later, ending.record):
-                continue
-            problem = f"it fell from {earlier.value} MiB to {later.value} MiB in line {later.number}"
-            yield Fault("ladder", job.name, problem)
+        for earlier, later in itertools.pairwise(lines_of(ending.record, job.name, "start")):
+            # A try can have its slot before a tune, and write its first line afterwards.
+            tuned = [
+                int(tune.value)
+                for tune in changes_of(ending, job.label, "memory")
+                if tune.begun < later.number
+                and (tune.done > earlier.number or earlier.cluster in tune.spared)
+            ]
+            if int(later.value) < min([int(earlier.value), *tuned]):
+                problem = f"it fell from {earlier.value} MiB to {later.value} MiB in line {later.number}"
+                yield Fault("ladder", job.name, problem)
+
+
+def check_skips(jobs, ending):
+    """No skipped job ran, and no retry undid a skip after a dependant had made something without the job."""
+    for skip in (change for change in ending.changes if change.kind == "skip"):
+        job = jobs[skip.name]
+        for line in lines_of(ending.record[skip.done :], job.name, "pre", "start", "end"):
+            has_run = line.kind != "end" or is_logged_success(line, ending)
+            if has_run and skip_of(job, ending, line.number) == skip:
+                yield Fault(
+                    "skips", job.name, f"it was skipped in line {skip.done}, and ran in {line.number}"
+                )
+    for retry in (change for change in ending.changes if change.kind == "retry"):
+        for name in sorted(dependants(jobs, retry.name)):
+            has_started = lines_of(ending.record[: retry.begun], name, "start")
+            if has_started and not has_failed_for_good(jobs[name], ending, retry.done):
+                yield Fault(
+                    "skips", retry.name, f"it was retried in line {retry.begun}, after {name} had run"
+                )
+
+
+def _possible_values(start, changes, configured, is_reached):
+    """Return the value of the last change that surely reached a try, and those of the later ones that may."""
+    values = {configured}
+    for change in changes:
+        if change.done < start.number and is_reached(change):
+            values = {int(change.value)}
+        elif change.begun < start.number or change.kind == "learn":  # We hear of learning afterwards.
+            values.add(int(change.value))
+    return values
+
+
+def _possible_requests(job, start, ending):
+    tunes = changes_of(ending, job.label, "memory")
+    # Learning stops at a tune. It edits the queue after the journal, so we cannot tell when it had done that.
+    learned = changes_of(ending, job.label, "learn")
+    return _possible_values(
+        start,
+        learned + tunes,
+        job.memory,
+        lambda change: (
+            start.cluster > change.newest if change in learned else start.cluster not in change.spared
+        ),
+    )
+
+
+def check_requests(jobs, ending):
+    """A job's first try had the memory and the priority that were configured, learned or tuned."""
+    for job in jobs.values():
+        for start in lines_of(ending.record, job.name, "start")[:1]:
+            if start.slots <= 1:  # Otherwise an earlier try was killed before it could write a line.
+                yield from _wrong_requests(job, start, ending)
+
+
+def _wrong_requests(job, start, ending):
+    priorities = _possible_values(
+        start, changes_of(ending, job.label, "priority"), 0, lambda tune: start.cluster not in tune.spared
+    )
+    for what, value, possible in (
+        ("memory", int(start.value), _possible_requests(job, start, ending)),
+        ("priority", start.priority, priorities),
+    ):
+        if value not in possible:
+            expected = " or ".join(map(str, sorted(possible)))
+            yield Fault("requests", job.name, f"its {what} in line {start.number} is {value}, not {expected}")
+
+
+def check_limits(jobs, ending):
+    """A job that was submitted after a tune of --max-running did not start beside too many others."""
+    for start in (line for line in ending.attempt if line.kind == "start"):
+        label = jobs[start.name].label
+        tunes = changes_of(ending, label, "max-running")
+        limits = _possible_values(start, tunes, len(jobs), lambda tune, c=start.cluster: c > tune.newest)
+        running = {name for name in _running_at(start.number, ending) if jobs[name].label == label}
+        if len(running) > max(limits):
+            problem = f"{len(running)} jobs of {label} ran in line {start.number}, and {max(limits)} may"
+            yield Fault("limits", start.name, problem)
+
+
+def check_pauses(jobs, ending):
+    """While the run was paused, no job started but those that had been given a slot before."""
+    for pause in changes_of(ending, "run", "pause"):
+        started = {line.cluster for line in ending.record[: pause.done] if line.kind == "start"}
+        for line in ending.record[pause.done :]:
+            if line.kind in ("resume", "cancel"):
+                break
+            if line.kind == "start" and line.cluster not in started | pause.spared:
+                yield Fault(
+                    "pauses", line.name, f"it started in line {line.number}, while the run was paused"
+                )
+
+
+def _was_known_to_be_down(job, ending, at):
+    """Say whether a command could know that a job would not let its dependants run."""
+    if skip := skip_of(job, ending, at):
+        return skip.value == "alone" and skip.done <= at
+    return bool(lines_of(ending.record[latest_go(job, ending, at) : at], job.name, "failed"))
+
+
+def _is_kept(promise, jobs, ending):
+    job, asked, end = jobs[promise.name], int(promise.value), len(ending.record)
+    if promise.kind == "stays":  # The other checks see to a skip that is in force.
+        return any(skip.done > asked for skip in changes_of(ending, job.name, "skip"))
+    if promise.kind == "waits":
+        return bool(missing_parents(job, jobs, ending, promise.number))
+    if lines_of(ending.record[asked:], job.name, "pre", "start", "post"):
+        return True
+    if any(_was_known_to_be_down(jobs[name], ending, asked) for name in ancestors(jobs, job.name)):
+        return False
+    # What happened later is no fault of the command's.
+    was_skipped = any(skip.done > asked for skip in changes_of(ending, job.name, "skip"))
+    was_cancelled = lines_of(ending.record[asked:], "run", "cancel")
+    return bool(was_skipped or was_cancelled or missing_parents(job, jobs, ending, end))
+
+
+def check_promises(jobs, ending):
+    """What a command that ended well said of a job came true."""
+    for promise in (line for line in ending.record if line.kind in PROMISES):
+        if not _is_kept(promise, jobs, ending):
+            problem = f"the command in line {promise.value} said that it {promise.kind}, which was not true"
+            yield Fault("promises", promise.name, problem)
+
+
+CHECKS = (
+    check_end,
+    check_states,
+    check_failures,
+    check_order,
+    check_repeats,
+    check_ladder,
+    check_skips,
+    check_requests,
+    check_limits,
+    check_pauses,
+    check_promises,
+)
 
 
 def find_faults(jobs, ending):
     """Return the faults that all checks find at the end of an attempt."""
-    checks = (check_end, check_states, check_order, check_repeats, check_ladder)
-    return [fault for check in checks for fault in check(jobs, ending)]
+    return [fault for check in CHECKS for fault in check(jobs, ending)]

@@ -1,16 +1,32 @@
 """What happened in a chaos run, from sources that do not depend on the plugin.
 
 The *record* is one file to which the jobs and the harness add lines, so its order is the order of events.
-A line has a kind, a name, the cluster of the job (or 0) and a value:
+A line has a kind, a name, a cluster (or 0) and a value. The jobs write these:
 
-    start isr_3 17 128      A try began, with a request of 128 MiB.
+    start isr_3 17 128 5 1  A try began, with 128 MiB and the priority 5, in the first slot of cluster 17.
     end isr_3 17 ok         It is about to end: ok, error, fatal (not retried), crash or memory.
     pre isr_3 0 ok          Its PRE command ran: ok or fatal. The same goes for "post".
-    tune isr 0 192          A tune of a label began. "tuned" says that it has returned.
-    restart run 0 -         The harness did that. The same goes for "cancel", "kill" and so on.
+
+The harness writes these before it starts a command:
+
+    retry isr_3 0 -
+    skip isr_3 0 alone      With --run-dependants, the value is "dependants".
+    memory isr 0 192        A tune of a label. The same goes for "priority" and "max-running".
+    restart run 0 -         With "selected" for "run", it is the retry of a stopped run.
+    pause run 0 -           The same goes for "resume" and "cancel".
+
+It writes these afterwards. A value of 40 stands for what was asked in line 40.
+
+    done isr 19 40          The change is in force. The newest cluster in the queue is 19.
+    spared isr 17 40        Cluster 17 had been given a slot by then.
+    runs cal_3 0 40         The command printed that the job will run. See `PROMISES` for the other kinds.
+    failed isr_3 0 -        The report calls the job FAILED.
+    learn isr 0 256         The journal has that learned request. A "done" follows.
+    kill schedd 0 -         The harness did that. The same goes for "vacate".
 """
 
 import dataclasses
+import functools
 import re
 import warnings
 from typing import NamedTuple
@@ -32,15 +48,63 @@ class Line(NamedTuple):
     name: str
     cluster: int
     value: str
+    priority: int = 0
+    slots: int = 1
 
 
 def parse_record(text):
     lines = []
     # What follows the last line break is still being written.
     for number, line in enumerate(text.split("\n")[:-1], start=1):
-        kind, name, cluster, value = line.split()
-        lines.append(Line(number, kind, name, int(cluster), value))
+        kind, name, cluster, value, *numbers = line.split()
+        lines.append(Line(number, kind, name, int(cluster), value, *map(int, numbers)))
     return lines
+
+
+class Change(NamedTuple):
+    """A change that was made. From the line ``begun`` to the line ``done``, it may be half made."""
+
+    kind: str
+    name: str
+    value: str
+    begun: int
+    done: int
+    newest: int
+    """A cluster with a higher number was submitted after the change was done."""
+
+    spared: set[int]
+    """The clusters that had been given a slot when it was done."""
+
+
+def find_changes(record):
+    """Return the changes that were made, in the order in which they were begun."""
+    changes = []
+    for done in (line for line in record if line.kind == "done"):
+        asked = record[int(done.value) - 1]
+        spared = {line.cluster for line in record if (line.kind, line.value) == ("spared", done.value)}
+        changes.append(
+            Change(asked.kind, asked.name, asked.value, asked.number, done.number, done.cluster, spared)
+        )
+    return sorted(changes, key=lambda change: change.begun)
+
+
+PROMISES = {
+    "runs": r"\(([^)]*)\) will run",
+    "waits": r"\(([^)]*)\) will be PRUNED",
+    "stays": r"\(([^)]*)\) will stay FAILED",
+}
+"""For each kind of promise, the words with which a command makes it."""
+
+
+def find_promises(output):
+    """Return what a command printed of single jobs, as pairs of a kind and a name. Counts are left out."""
+    return [
+        (kind, name)
+        for kind, pattern in PROMISES.items()
+        for names in re.findall(pattern, output)
+        for name in names.split(", ")
+        if " " not in name
+    ]
 
 
 @dataclasses.dataclass
@@ -109,7 +173,10 @@ def find_twins(record, logged):
 
 def without_twins(record, twins):
     """Return a record in which the checks find no lines of these clusters. The lines keep their numbers."""
-    return [line._replace(kind="twin") if line.cluster in twins else line for line in record]
+    return [
+        line._replace(kind="twin") if line.kind in ("start", "end") and line.cluster in twins else line
+        for line in record
+    ]
 
 
 def died_of_late_success(dagman_output):
@@ -142,6 +209,10 @@ class Ending:
         """The part of the record that belongs to this attempt."""
         restarts = [line.number for line in self.record if line.kind == "restart"]
         return self.record[max(restarts, default=0) :]
+
+    @functools.cached_property
+    def changes(self):
+        return find_changes(self.record)
 
     @property
     def was_cancelled(self):

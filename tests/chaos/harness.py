@@ -1,37 +1,33 @@
-"""One seed: a pool, a run on it, and what is done to both."""
+"""One seed: a pool, a run on it, and the order of what is done to both."""
 
+import enum
 import os
 import shutil
 import tempfile
 import time
 import traceback
 from collections import Counter
-from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from random import Random
 
-import psutil
 from breakable_pool import BreakablePool
-from support import OVER, PATIENCE, Scenario, command, operate, report, service
+from support import OVER, Scenario, command, report, service
 
 from lsst.ctrl.bps.htcondor.sandbox.pool import free_port
 
-from . import plan
+from . import choices, plan
 from .checks import Fault, find_faults
-from .evidence import (
-    COULD_NOT_START,
-    Ending,
-    died_of_late_success,
-    find_twins,
-    parse_record,
-    read_logs,
-    without_twins,
-)
+from .command_process import Point
+from .commands import PAUSE, RESTART, RESUME, Commands, Request
+from .evidence import COULD_NOT_START, Ending, died_of_late_success, find_twins, read_logs, without_twins
+from .harm import Harm, queue, runs_a_canary
+from .record import Record, SeedFailed, fail_on
 
 POOL_CONFIG = """
 DAEMON_LIST = MASTER, COLLECTOR, NEGOTIATOR, SCHEDD, STARTD
 DAGMAN_USE_STRICT = 1
-NUM_CPUS = 12
+NUM_CPUS = 16
 
 # Get over a killed process in seconds. By default these waits take from 5 to 40 minutes.
 SCHEDULER_UNIVERSE_COOL_DOWN_DURATION = 2
@@ -51,152 +47,163 @@ STARTER_UPDATE_INTERVAL = 4
 MAX_DEFAULT_LOG = 100 Mb
 """
 
+MANNERS = {"plain": 4, "killed": 4, "overlapped": 1, "raced": 1}
+"""The ways to give a command, and how often each is taken."""
 
-class SeedFailed(Exception):
-    """The faults of an attempt. The seed stops there, so that its directory shows them."""
+# A retry, a skip, a tune or a restart that stands here is surely at work.
+FIRST_RENAME = Point("rename", 1)
 
-    def __init__(self, faults):
-        super().__init__("\n".join(map(str, faults)))
+
+class Verdict(enum.Enum):
+    """What came of a seed, in the words that are printed."""
+
+    PASSED = "passed"
+    FAILED = "FAILED"
+    NONE = "had no verdict"
+
+
+class PoolFroze(Exception):
+    """The pool runs no job at all, so what became of the run says nothing about the plugin."""
 
 
 class ChaosRun:
     """A run on a pool that this process's environment leads to."""
 
-    def __init__(self, pool, directory, seed, width):
-        self.pool = pool
+    def __init__(self, pool, directory, seed, is_short):
         self.directory = directory
+        self.is_short = is_short
         self.random = Random(seed)
-        self.jobs = plan.make_jobs(self.random, width)
-        # The victims have a generator of their own, as the number of its draws depends on timing.
-        self.victims = Random(seed)
+        self.jobs = plan.make_jobs(self.random, *((10, 2) if is_short else (24, 7)))
         self.scenario = Scenario(directory)
         self.path = self.scenario.path
+        self.record = Record(directory / "record")
+        self.commands = Commands(self.path, self.jobs, self.record)
+        # The victims have a generator of their own, as the number of its draws depends on timing.
+        self.victims = Random(seed)
+        self.harm = Harm(pool, self.record, self.victims)
         # The faults of HTCondor's own that the checks have excused.
         self.twins = set()
         self.false_starts = set()
         self.dagman_deaths = 0
-        (directory / "tried").mkdir()
-        (directory / "record").touch()
+        for name in ("tried", "mended", "open"):
+            (directory / name).mkdir()
 
-    def record(self):
-        return parse_record((self.directory / "record").read_text())
+    def mend(self, names):
+        for name in names:
+            (self.directory / "mended" / name).touch()
 
-    def note(self, kind, name="run", value=None):
-        """Add a line to the record. Its value is by default the time, by which to find it in the logs."""
-        with open(self.directory / "record", "a") as stream:
-            stream.write(f"{kind} {name} 0 {value or time.strftime('%H:%M:%S')}\n")
+    def toss(self):
+        return self.random.random() < 0.5
 
-    def wait_for(self, what, condition):
-        """Return a condition's first true value. The seed fails if the jobs do nothing for a long time."""
-        size = None
-        while not (value := condition()):
-            new_size = (self.directory / "record").stat().st_size
-            if new_size != size:
-                size, deadline = new_size, time.monotonic() + PATIENCE
-            if time.monotonic() > deadline:
-                (self.directory / "queue").write_text(command("condor_q", "-long", check=False).stdout)
-                raise SeedFailed([Fault("end", "the run", f"it stood still while we waited for {what}")])
-            time.sleep(0.5)
-        return value
+    # The requests. They depend on the states of the jobs.
 
-    def let_it_work(self, lines):
-        """Wait for the record to grow by some lines, or for some seconds if there is not that much to do."""
-        goal, deadline = len(self.record()) + lines, time.monotonic() + 5
-        self.wait_for("progress", lambda: len(self.record()) >= goal or time.monotonic() > deadline)
+    def a_retry(self, in_group=False):
+        """Return the retry of some failed jobs, most of which are mended for it."""
+        choose = partial(choices.retry, self.victims, self.jobs)
+        request = self.record.wait_for(
+            "a job to fail", lambda: choose(self.commands.look(), self.commands.skipped, in_group)
+        )
+        self.mend(
+            name for name in request.subjects if name != plan.NEVER_MENDED and self.victims.random() < 0.7
+        )
+        return request
 
-    def queue(self, constraint="true"):
-        """Return the clusters in the queue, or None if the schedd does not answer."""
-        answer = command("condor_q", "-constraint", constraint, "-af", "ClusterId", check=False)
-        return answer.stdout.split() if answer.returncode == 0 else None
+    def a_skip(self, kind=None, in_group=False):
+        kind = kind or self.random.choice(list(choices.SKIPS))
+        states = self.commands.look()
+        return choices.skip(
+            self.victims, self.jobs, states, self.commands.skipped, kind, in_group, self.toss()
+        )
 
-    # Killing processes.
+    def a_tune(self, *settings):
+        return choices.tune(self.random, *settings or self.random.sample(list(choices.TUNES), 2))
 
-    def processes(self, program):
-        """Return the live processes of a program that descend from this pool's keeper."""
-        keeper = psutil.Process(self.pool.pid("master")).parent()
-        found = []
-        for process in keeper.children(recursive=True):
-            with suppress(psutil.Error):
-                # A daemon forks helpers, which have its name too.
-                is_helper = process.parent().exe() == process.exe()
-                if Path(process.exe()).name == f"condor_{program}" and not is_helper:
-                    found.append(process)
-        return sorted(found, key=lambda process: process.pid)
+    def can_be_undone(self, name):
+        """Say whether a skipped job has no dependant that has started or is skipped itself."""
+        behind = plan.dependants(self.jobs, name)
+        return not any(self.record.has_started(each) or each in self.commands.skipped for each in behind)
 
-    def kill(self, program, choose):
-        """Send SIGKILL to those processes of a program that ``choose`` picks from a list."""
+    # What an operator does to a live run.
 
-        def hit():
-            candidates = self.processes(program)
-            killed = []
-            for process in choose(candidates) if candidates else []:
-                with suppress(psutil.NoSuchProcess):
-                    process.kill()  # psutil makes sure that the id has not gone to another process.
-                    killed.append(process)
-            return killed
+    def a_rival(self, request, is_overlapped):
+        """Return another kind of request, for other jobs."""
+        rivals = [self.a_skip(), self.a_tune(), RESUME, *[PAUSE] * is_overlapped]
+        if retry := choices.retry(self.victims, self.jobs, self.commands.look(), self.commands.skipped):
+            rivals.append(retry)
+        subjects = set(request.subjects)
+        return self.victims.choice(
+            [
+                each
+                for each in rivals
+                if each.command != request.command and subjects.isdisjoint(each.subjects)
+            ]
+        )
 
-        self.wait_for(f"a {program} to kill", hit)
-        self.note("kill", program)
+    def give(self, request, manner=None):
+        """Give a live run a retry, a skip or a tune."""
+        manner = manner or self.random.choices(list(MANNERS), list(MANNERS.values()))[0]
+        if manner == "killed":
+            following = self.random.choice([RESUME, request, self.a_tune("memory")])
+            if following.command == "tune" == request.command:
+                following = request
+            self.commands.kill_in_live_run(request, choices.point(self.random, request.command), following)
+        elif manner == "plain" or self.commands.is_paused:
+            self.commands.run(request)
+        elif manner == "overlapped":
+            self.commands.race(request, self.a_rival(request, True), FIRST_RENAME)
+        else:
+            self.commands.race(request, self.a_rival(request, False))
 
-    def some(self, candidates):
-        return self.victims.sample(candidates, (len(candidates) + 1) // 2)
+    def retry(self, in_group=False):
+        self.give(self.a_retry(in_group))
 
-    def kill_schedd(self):
-        self.kill("schedd", list)
+    def skip(self, kind=None, in_group=False):
+        self.give(self.a_skip(kind, in_group))
 
-    def kill_startd(self):
-        self.kill("startd", list)
+    def tune(self, *settings):
+        self.give(self.a_tune(*settings))
 
-    def kill_shadows(self):
-        self.kill("shadow", self.some)
+    def undo_a_skip(self):
+        """Retry a skipped job. That must be refused if a dependant has succeeded without it."""
+        states = self.commands.look()
+        names = [
+            name
+            for name in self.commands.skipped
+            if self.can_be_undone(name)
+            or any(states[each] == "SUCCEEDED" for each in plan.dependants(self.jobs, name))
+        ]
+        if names:
+            self.give(Request("retry", (self.victims.choice(names),)))
 
-    def kill_some_dagmans(self):
-        self.kill("dagman", self.some)
-
-    def kill_all_dagmans(self):
-        self.kill("dagman", list)
-
-    # What an operator does.
-
-    def vacate(self):
-        def hit():
-            running = self.queue("JobUniverse == 5 && JobStatus == 2")
-            return (
-                running and "vacated" in command("condor_vacate_job", *self.some(running), check=False).stdout
-            )
-
-        self.wait_for("a job to vacate", hit)
-        self.note("vacate")
-
-    def tune(self):
-        states = {job.name: job.state.name for job in report(self.path).jobs}
-        # A label whose jobs have all succeeded cannot be tuned. One with a failed job is safe from that.
-        failing = {self.jobs[name].label for name, state in states.items() if state == "FAILED"}
-        label = self.victims.choice([each for each in plan.TUNABLE_LABELS if each in {"climb", *failing}])
-        memory = self.random.choice([160, 256, 320])
-        self.note("tune", label, memory)
-        operate("tune", self.path, "--label", label, "--memory", memory)
-        self.note("tuned", label, memory)
+    def skip_and_undo(self):
+        self.skip()
+        self.undo_a_skip()
 
     def pause(self):
         """Pause the run, and wait for the jobs that can end. DAGMan has then missed their ends."""
-        self.note("pause")
-        operate("pause", self.path)
-        self.let_it_work(10)
+        self.commands.run(PAUSE)
+        self.record.let_it_grow(10)
 
     def pause_and_resume(self):
+        if self.toss():
+            self.commands.kill_in_live_run(PAUSE, choices.point(self.random, "pause"), RESUME)
+        # No job can fail for a retry while the run is paused, so that request is made first.
+        retry = partial(self.give, self.a_retry())
         self.pause()
-        meanwhile = self.random.choice([None, self.tune, self.kill_schedd])
-        if meanwhile:
-            meanwhile()
-        self.note("resume")
-        operate("resume", self.path)
+        others = [retry, self.skip, self.skip_and_undo, self.harm.kill_schedd]
+        for step in (self.random.choice(others), self.tune):
+            step()
+        self.record.let_it_grow(5)
+        if self.toss():
+            self.commands.kill_in_live_run(RESUME, choices.point(self.random, "resume"), RESUME)
+        self.commands.run(RESUME)
 
     def cancel_and_restart(self):
-        self.note("cancel")
+        self.record.note("cancel")
         for job_id in service.list_submitted_jobs(str(self.path)):
             was_removed, message = service.cancel(job_id)
             assert was_removed or "Only the final job" in message, message
+        self.commands.is_paused = False
         self.finish_attempt()
         self.restart()
 
@@ -204,95 +211,170 @@ class ChaosRun:
         self.pause()
         self.cancel_and_restart()
 
+    # What an operator does to a run that has stopped.
+
+    def give_stopped(self, request):
+        if self.toss():
+            self.commands.kill_in_stopped_run(request, choices.point(self.random, request.command))
+        elif request is RESTART and self.toss():
+            self.commands.race(RESTART, RESTART, FIRST_RENAME)
+        else:
+            self.commands.run(request)
+
     def restart(self):
-        self.note("restart")
-        new_id, _, message = service.restart(str(self.path))
-        assert new_id, message
+        """Restart the run, perhaps after a skip or a tune."""
+        if change := self.random.choice([None, self.a_skip, self.a_tune]):
+            self.give_stopped(change())
+        self.record.note("restart")
+        self.give_stopped(RESTART)
+
+    def retry_stopped_run(self):
+        """Retry a failed job and some skipped ones, and then more jobs while the run is live again."""
+        (self.directory / "calm").unlink()
+        undone = [name for name in self.commands.skipped if self.can_be_undone(name)]
+        request = Request("retry", (plan.MENDED_LATE, *undone[:2]))
+        self.mend(request.subjects)
+        self.record.note("restart", "selected")
+        self.give_stopped(request)
+        if not self.is_short:
+            self.record.let_it_grow(3)
+            self.retry()
+            self.undo_a_skip()
+        (self.directory / "calm").touch()
 
     # The course of a seed.
 
     def finish_attempt(self):
-        """Wait for an attempt to end, and check it. Return the state of the run."""
-        self.wait_for("its end", lambda: service.get_status(str(self.path))[0] in OVER)
-        self.wait_for("its jobs to leave the queue", lambda: self.queue() == [])
+        """Wait for an attempt to end, and check it. Return the states of the jobs."""
+        self.record.wait_for("its end", lambda: service.get_status(str(self.path))[0] in OVER)
+        self.record.wait_for("its jobs to leave the queue", lambda: queue() == [])
+        self.commands.note_learning()
         run = report(self.path)
         job_states = [(job.name, job.state.name) for job in run.jobs]
-        self.note("ended", value=run.state.name)
+        self.record.note("ended", value=run.state.name)
         dagman_died = died_of_late_success(next(self.path.glob("*.dagman.out")).read_text())
         self.dagman_deaths += dagman_died
         logged = read_logs(self.path)
         self.false_starts = logged.false_starts
-        self.twins = find_twins(self.record(), logged)
-        record = without_twins(self.record(), self.twins)
-        ending = Ending(record, logged, run.state.name, job_states, dagman_died)
-        faults = find_faults(self.jobs, ending)
-        if faults:
-            raise SeedFailed(faults)
-        return ending.run_state
+        self.twins = find_twins(self.record.lines(), logged)
+        record = without_twins(self.record.lines(), self.twins)
+        fail_on(find_faults(self.jobs, Ending(record, logged, run.state.name, job_states, dagman_died)))
+        return dict(job_states)
 
-    def has_started(self, name):
-        return any(line.kind == "start" and line.name == name for line in self.record())
-
-    def go(self, rounds):
-        """Run the workflow to its success, and do each kind of harm ``rounds`` times on the way."""
-        harms = [self.kill_schedd, self.kill_startd, self.kill_shadows, self.kill_some_dagmans]
-        harms += [self.vacate, self.tune, self.pause_and_resume]
-        steps = [*harms * rounds, self.cancel_and_restart, self.cancel_while_paused]
+    def steps(self):
+        """Return what is done while the run is live, in a shuffled order."""
+        harm = self.harm
+        if self.is_short:
+            steps = [
+                lambda: self.commands.kill_in_live_run(self.a_retry(), FIRST_RENAME, RESUME),
+                lambda: self.give(self.a_skip("unstarted"), "plain"),
+                lambda: self.give(self.a_tune("memory", "priority"), "overlapped"),
+                harm.kill_schedd,
+                self.cancel_while_paused,
+            ]
+        else:
+            harms = [
+                harm.kill_schedd,
+                harm.kill_startd,
+                harm.kill_shadows,
+                harm.kill_some_dagmans,
+                harm.vacate,
+            ]
+            steps = [*harms, *self.random.sample(harms, 2)]
+            steps += [self.retry, self.retry, partial(self.retry, in_group=True)]
+            steps += [partial(self.skip, kind) for kind in choices.SKIPS]
+            steps += [partial(self.skip, in_group=True), self.skip_and_undo, self.undo_a_skip]
+            steps += [partial(self.tune, setting) for setting in choices.TUNES]
+            steps += [self.pause_and_resume, self.cancel_and_restart, self.cancel_while_paused]
         self.random.shuffle(steps)
-        # A job writes about two lines, so this spreads the steps over the workflow.
-        mean_gap = 2 * len(self.jobs) // len(steps)
+        return steps
 
+    def go(self):
+        """Run the workflow until all that is not skipped has succeeded."""
         plan.fill(self.scenario, self.jobs)
-        self.scenario.submit(releaseExpr=f"HoldReasonCode == {COULD_NOT_START}")
-        for step in steps:
-            self.let_it_work(self.random.randint(1, 2 * mean_gap))
+        self.scenario.submit(
+            releaseExpr=f"HoldReasonCode == {COULD_NOT_START}",
+            learnMemory=True,
+            learnMemoryInterval=3,
+            pipetask={"isr": {"learnMemory": False}},  # Learning would spare its jobs the ladder.
+        )
+        steps = self.steps()
+        gates = [name for name, job in self.jobs.items() if job.habit == "gate"]
+        for number, step in enumerate(steps, start=1):
+            for gate in gates[: number * len(gates) // len(steps)]:
+                (self.directory / "open" / gate).touch()
+            self.record.let_it_grow(self.random.randint(1, 12))
+            self.commands.look()
             step()
 
-        # Whatever the order was, DAGMan has to recover once after it has skipped a group.
-        self.wait_for("the last group", lambda: self.has_started("loose_2a"))
-        self.kill_all_dagmans()
+        # Whatever the order was, DAGMan has to recover once after it has passed over a group.
+        self.record.wait_for("the last group", lambda: self.record.has_started(plan.LAST_GROUP))
+        self.commands.look()
+        self.harm.kill_all_dagmans()
         (self.directory / "calm").touch()
         self.finish_attempt()
 
-        (self.directory / "mended").touch()
+        if not self.is_short:
+            self.retry_stopped_run()
+            self.finish_attempt()
+
+        self.mend(self.jobs)
         self.restart()
-        state = self.finish_attempt()
-        if state != "SUCCEEDED":
-            raise SeedFailed([Fault("end", "the run", f"it is {state}, though all of its jobs were mended")])
+        states = self.finish_attempt()
+        failed = [
+            name for name in self.jobs if states[name] == "FAILED" and name not in self.commands.skipped
+        ]
+        fail_on([Fault("end", name, "it is FAILED, though it was mended") for name in failed])
 
     def summary(self):
-        kinds = Counter(line.kind for line in self.record())
+        kinds = Counter(line.kind for line in self.record.lines())
+        commands = ", ".join(f"{name} {count}" for name, count in sorted(self.commands.counts.items()))
         return (
             f"{len(self.jobs)} jobs, {kinds['start']} tries, {kinds['kill']} kills,"
-            f" {kinds['ended']} attempts."
-            f" Excused: twins {len(self.twins)}, false starts {len(self.false_starts)},"
+            f" {kinds['ended']} attempts, {kinds['learn']} learned requests.\n  Commands: {commands}.\n"
+            f"  Excused: twins {len(self.twins)}, false starts {len(self.false_starts)},"
             f" deaths of DAGMan {self.dagman_deaths}"
         )
 
 
+def may_be_the_pools_fault(error):
+    """Say whether a frozen pool would explain an error. It explains nothing that the jobs have recorded."""
+    return not isinstance(error, SeedFailed) or all(
+        fault.check in ("progress", "answers") for fault in error.faults
+    )
+
+
 def run_seed(seed, directory, daemons, is_short):
     """Run a seed and return a summary, or raise. This takes over the environment of the process."""
-    width, rounds = (12, 1) if is_short else (64, 2)
     # A startd that comes back on the same port can tell the shadows at once that their jobs are gone.
     config = f"{POOL_CONFIG}STARTD_ARGS = -p {free_port()}\n"
     with BreakablePool(directory / "pool", config, daemons) as pool:
         os.environ.update(pool.env)
-        run = ChaosRun(pool, directory, seed, width)
-        run.go(rounds)
+        run = ChaosRun(pool, directory, seed, is_short)
+        try:
+            run.go()
+        except Exception as error:
+            (directory / "queue").write_text(command("condor_q", "-long", check=False).stdout)
+            if may_be_the_pools_fault(error) and not runs_a_canary(directory):
+                raise PoolFroze(f"The pool froze: it ran no job outside the run either.\n{error}") from error
+            raise
         return run.summary()
 
 
 def try_seed(seed, parent_directory, daemons, is_short):
-    """Run a seed in a new directory, which stays if it fails. Return whether it passed, and what to print."""
+    """Run a seed in a new directory, which stays unless it passes. Return the verdict, and what to print."""
     directory = Path(tempfile.mkdtemp(prefix=f"bps-chaos-{seed}-", dir=parent_directory))
     start = time.monotonic()
     try:
         summary = run_seed(seed, directory, daemons, is_short)
+    except PoolFroze as error:
+        verdict, problem = Verdict.NONE, str(error)
     except SeedFailed as error:
-        problem = str(error)
+        verdict, problem = Verdict.FAILED, str(error)
     except Exception:
-        problem = traceback.format_exc().rstrip()
+        verdict, problem = Verdict.FAILED, traceback.format_exc().rstrip()
     else:
         shutil.rmtree(directory)
-        return True, f"Seed {seed} passed in {time.monotonic() - start:.0f} s: {summary}."
-    return False, f"Seed {seed} FAILED after {time.monotonic() - start:.0f} s. See {directory}\n{problem}"
+        return Verdict.PASSED, f"Seed {seed} passed in {time.monotonic() - start:.0f} s: {summary}."
+    seconds = time.monotonic() - start
+    return verdict, f"Seed {seed} {verdict.value} after {seconds:.0f} s. See {directory}\n{problem}"

@@ -11,7 +11,12 @@ note() {
 }
 
 is_mended() {
-    [ -e "$directory/mended" ]
+    [ -e "$directory/mended/$name" ]
+}
+
+# wait_for FILE: run until the harness makes that file.
+wait_for() {
+    until [ -e "$directory/$1" ]; do sleep 1; done
 }
 
 # Succeed only the first time that this job asks.
@@ -36,16 +41,20 @@ if [ "$step" != job ]; then
 fi
 
 # shellcheck disable=SC2046
-set -- $(sed -n 's/^ClusterId = //p' "$_CONDOR_JOB_AD") $(sed -n 's/^RequestMemory = //p' "$_CONDOR_JOB_AD")
-cluster=$1 memory=$2
-note start "$memory"
+set -- $(awk '{ ad[$1] = $3 }
+    END { print ad["ClusterId"], ad["RequestMemory"], ad["JobPrio"], ad["NumShadowStarts"] }' "$_CONDOR_JOB_AD")
+cluster=$1 memory=$2 priority=$3 slots=$4
+note start "$memory $priority $slots"
 
 case $habit in
 slow)
     sleep 3
     ;;
 anchor)
-    until [ -e "$directory/calm" ]; do sleep 1; done
+    wait_for calm
+    ;;
+gate)
+    wait_for "open/$name"
     ;;
 flaky)
     if is_first_try; then
@@ -67,7 +76,7 @@ hungry)
     ;;
 climbing)
     need 500
-    until [ -e "$directory/calm" ]; do sleep 1; done
+    wait_for calm
     ;;
 greedy)
     is_mended || need 1000000
@@ -81,11 +90,12 @@ swelling)
         exit 3
     fi
     ;;
-broken)
+broken | broken_anchor)
     if ! is_mended; then
         note end fatal
         exit 1
     fi
+    [ "$habit" = broken ] || wait_for calm
     ;;
 esac
 note end ok

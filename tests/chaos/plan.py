@@ -1,8 +1,11 @@
 """The workflow of a seed."""
 
 import dataclasses
+import itertools
 import shlex
 from pathlib import Path
+
+import networkx
 
 from lsst.ctrl.bps import GenericWorkflowExec
 
@@ -10,7 +13,13 @@ SCRIPT = Path(__file__).with_name("job.sh")
 FINAL = "finalJob"
 RETRIES = 6
 MEMORY_LIMIT = 1024
-TUNABLE_LABELS = ("climb", "isr", "cal")
+
+# The harness skips none of these jobs, because the course of a seed rests on them.
+ANCHOR = "anchor_0"  # It runs until the harm is over, so that no attempt ends early.
+LAST_GROUP = "loose_2a"  # When it starts, DAGMan has passed over a group.
+NEVER_MENDED = "stubborn_0"  # It fails until the last restart, so there is always a job to retry.
+MENDED_LATE = "stubborn_1"  # It is retried when the run has stopped, and then keeps that attempt alive.
+RESERVED = (ANCHOR, LAST_GROUP, "raw_2", NEVER_MENDED, MENDED_LATE, FINAL)
 
 # What a job does, and how many in a hundred have that habit.
 HABITS = {
@@ -20,7 +29,7 @@ HABITS = {
     "crashing": 3,  # Its first try dies of a segmentation fault.
     "hungry": 5,  # It dies of SIGKILL unless it has 500 MiB.
     "swelling": 1,  # On the lowest rungs it really takes too much memory, and the pool stops it.
-    # The rest fail until the run is mended, before its last attempt.
+    # The rest fail until the harness mends them.
     "greedy": 1,  # No rung is enough for it.
     "broken": 2,  # It exits with an error that is not retried.
     "bad_pre": 1,  # Its PRE command fails.
@@ -30,7 +39,7 @@ HABITS = {
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    """A job, whose name is its label and a number."""
+    """A job, whose name begins with its label."""
 
     name: str
     habit: str = "quick"
@@ -39,6 +48,8 @@ class Job:
     has_post: bool = False
     group: int | None = None
     """Its group's place in the ordering of its label, if it is in a group."""
+
+    memory: int = 128
 
     @property
     def label(self):
@@ -52,14 +63,26 @@ def _ordinary_job(random, name, parents, habit=None):
     return Job(name, habit, tuple(parents), has_pre, has_post)
 
 
-def _layers(random, width):
+def _gates(count):
+    """Return a chain of jobs that each end when the harness says so. They spread the work over the seed."""
+    names = [f"gate{number}" for number in range(count)]  # bps lets no label depend on itself.
+    later = [Job(name, "gate", (before,)) for before, name in itertools.pairwise(names)]
+    return [Job(names[0], "gate"), *later]
+
+
+def _layers(random, width, gates):
     """Return three layers of jobs, the first of which has every habit."""
     habits = [*HABITS, *[None] * (width - len(HABITS))]
     random.shuffle(habits)
-    jobs = [_ordinary_job(random, f"isr_{number}", [], habit) for number, habit in enumerate(habits)]
+    waves = [[], *([gate.name] for gate in gates)]
+    jobs = [
+        _ordinary_job(random, f"isr_{number}", waves[number * len(waves) // width], habit)
+        for number, habit in enumerate(habits)
+    ]
     for label, above in (("cal", "isr"), ("sum", "cal")):
         for number in range(width):
-            parents = [f"{above}_{each}" for each in random.sample(range(width), random.randint(1, 2))]
+            numbers = {number, random.randint(0, number)} if random.random() < 0.5 else {number}
+            parents = [f"{above}_{each}" for each in sorted(numbers)]
             jobs.append(_ordinary_job(random, f"{label}_{number}", parents))
     return jobs
 
@@ -88,17 +111,62 @@ def _blocking_groups(random):
     ]
 
 
-def make_jobs(random, width):
+def _lasting_groups():
+    """Return two groups. The first has a failure, and a job that keeps its DAGMan alive."""
+    return [
+        Job("lasting_0a", "anchor", group=0),
+        Job("lasting_0b", "broken", group=0),
+        Job("lasting_1a", group=1),
+        Job("alert_3", "quick", ("lasting_0a", "lasting_0b")),
+    ]
+
+
+def _learning_jobs(gates):
+    """Return jobs that ask for too much memory. The first teach that, and the others come in two waves."""
+    waves = [()] * 5 + [(gates[len(gates) // 2].name,)] * 3 + [(ANCHOR,)] * 3
+    habits = ["slow"] * (len(waves) - 1) + ["hungry"]
+    return [
+        Job(f"fit_{number}", habit, parents, memory=512)
+        for number, (habit, parents) in enumerate(zip(habits, waves, strict=True))
+    ]
+
+
+def make_jobs(random, width, gate_count):
     """Return the jobs of a workflow by name. ``width`` is the number of jobs in each of its layers."""
-    # These run until the chaos is over, so that no attempt ends early and there is always a job to hit.
-    # The climbers do so from high on the ladder, where they have something to lose.
-    lasting = [
-        Job("anchor_0", "anchor"),
+    gates = _gates(gate_count)
+    jobs = [
+        Job(ANCHOR, "anchor"),
+        # These last as long as the anchor, and do so from high on the ladder, where they have much to lose.
         Job("climb_0", "climbing"),
         Job("climb_1", "climbing", has_post=True),
+        Job("after_0", "quick", ("climb_0",)),
+        Job("after_1", "quick", ("climb_1",), has_pre=True),
+        Job(NEVER_MENDED, "broken"),
+        Job(MENDED_LATE, "broken_anchor"),
+        Job("after_2", "quick", (MENDED_LATE,)),
+        *gates,
+        *_lasting_groups(),
+        *_non_blocking_groups(random),
+        *_blocking_groups(random),
+        *_learning_jobs(gates),
+        *_layers(random, width, gates),
+        Job(FINAL),
     ]
-    jobs = [*lasting, *_non_blocking_groups(random), *_blocking_groups(random), *_layers(random, width)]
-    return {job.name: job for job in [*jobs, Job(FINAL)]}
+    return {job.name: job for job in jobs}
+
+
+def _graph(jobs):
+    return networkx.DiGraph({job.name: job.parents for job in jobs.values()}).reverse()
+
+
+def ancestors(jobs, name):
+    """Return the names of the jobs that a job waits for, directly or not."""
+    return networkx.ancestors(_graph(jobs), name)
+
+
+def dependants(jobs, name):
+    """Return the names of the jobs that wait for a job, directly or not."""
+    return networkx.descendants(_graph(jobs), name)
 
 
 def _fields(job, directory):
@@ -113,6 +181,7 @@ def _fields(job, directory):
         "pre_cmdline": words("pre") if job.has_pre else None,
         "post_cmdline": words("post") if job.has_post else None,
         "tags": {} if job.group is None else {"visit": job.group},
+        "request_memory": job.memory,
         "memory_multiplier": 2.0,
         "request_memory_max": MEMORY_LIMIT,
         "number_of_retries": RETRIES,
@@ -135,6 +204,7 @@ def fill(scenario, jobs):
     scenario.workflow.add_special_job_ordering(
         {
             "loose": {"labels": "loose", "dimensions": "visit"},
+            "lasting": {"labels": "lasting", "dimensions": "visit"},
             "strict": {"labels": "strict", "dimensions": "visit", "blocking": True},
         }
     )

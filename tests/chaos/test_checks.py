@@ -5,19 +5,23 @@ from random import Random
 import pytest
 from support import DATA
 
-from chaos.checks import find_faults
+from chaos.answers import Answer, check_answer, check_notices
+from chaos.checks import Fault, find_faults
 from chaos.evidence import (
     Ending,
     Logged,
     died_of_late_success,
+    find_promises,
     find_twins,
     parse_record,
     read_logs,
     without_twins,
 )
+from chaos.harness import may_be_the_pools_fault
 from chaos.plan import FINAL, HABITS, Job, make_jobs
+from chaos.record import SeedFailed
 
-JOBS = [
+JOB_LIST = [
     Job("a_0", "hungry", has_pre=True, has_post=True),
     Job("b_0", "broken", ("a_0",)),
     Job("c_0", "quick", ("b_0",)),
@@ -25,6 +29,7 @@ JOBS = [
     Job("g_1", group=1),
     Job(FINAL),
 ]
+JOBS = {job.name: job for job in JOB_LIST}
 A_CLIMBS = "pre a_0 0 ok; start a_0 1 128; end a_0 1 memory; start a_0 1 256; "
 A_SUCCEEDS = A_CLIMBS + "end a_0 1 ok; post a_0 0 ok; "
 B_FAILS = "start b_0 2 128; end b_0 2 fatal; "
@@ -38,7 +43,22 @@ CANCEL = "cancel run 0 -; "
 
 
 def lines(text):
-    return parse_record(text.replace("; ", "\n"))
+    """Return a record. A value of ^ stands for the number of the last line that asked for a change."""
+    numbered, asked = [], 0
+    for number, line in enumerate(text.split("; "), start=1):
+        if line.startswith(("retry", "skip", "memory", "priority", "max-running", "learn", "pause")):
+            asked = number
+        numbered.append(line.replace("^", str(asked)))
+    return parse_record("\n".join(numbered))
+
+
+def change(kind, name, value="-", meanwhile="", newest=0):
+    """Return the lines of a change that was made."""
+    return f"{kind} {name} 0 {value}; {meanwhile}done {name} {newest} ^; "
+
+
+def succeeds(name, cluster, request="128"):
+    return f"start {name} {cluster} {request}; end {name} {cluster} ok; "
 
 
 def faults(text=SOUND, run="FAILED", logged=(), dagman_died=False, **states):
@@ -47,7 +67,8 @@ def faults(text=SOUND, run="FAILED", logged=(), dagman_died=False, **states):
     successes = {line.cluster for line in record if (line.kind, line.value) == ("end", "ok")}
     listed = [(name, state) for name, state in (STATES | states).items() if state]
     ending = Ending(record, Logged(**{"successes": successes} | dict(logged)), run, listed, dagman_died)
-    return {(fault.check, fault.job) for fault in find_faults({job.name: job for job in JOBS}, ending)}
+    jobs = {name: Job(name) for name in states} | JOBS
+    return {(fault.check, fault.job) for fault in find_faults(jobs, ending)}
 
 
 def doctored(old, new):
@@ -110,9 +131,10 @@ def test_states_after_a_cancel():
         ("post a_0 0 ok; " + B_FAILS, B_FAILS + "post a_0 0 ok; ", "b_0"),
         ("pre a_0 0 ok; ", "", "a_0"),
         (GROUP_0 + GROUP_1, GROUP_1 + GROUP_0, "g_1"),
+        ("end g_0 3 ok; " + GROUP_1, GROUP_1 + "end g_0 3 ok; ", "g_1"),
         (GROUP_1 + FINAL_RUNS, FINAL_RUNS + GROUP_1, FINAL),
     ],
-    ids=["parent", "post", "pre", "group", "final"],
+    ids=["parent", "post", "pre", "group", "groups at once", "final"],
 )
 def test_an_early_start_is_found(old, new, job):
     assert faults(doctored(old, new)) == {("order", job)}
@@ -147,33 +169,233 @@ def test_only_a_job_that_a_killed_schedd_never_logged_is_a_twin():
     assert find_twins(lines("kill schedd 0 -; " + RESTART + twice), logged) == set()
 
 
-def tune(label, memory):
-    return f"tune {label} 0 {memory}; tuned {label} 0 {memory}; "
-
-
 @pytest.mark.parametrize(
     ("end", "before", "between", "is_allowed"),
     [
         ("memory", "", "", False),
         ("memory", "", RESTART, False),
-        ("memory", "", tune("a", 128), True),
-        ("memory", "", tune("a", 160), False),
-        ("memory", "", tune("b", 128), False),
-        ("memory", tune("a", 128), "", False),
-        ("memory", tune("a", 128), RESTART, True),
-        ("crash", "", RESTART, True),
-        ("crash", "", "", False),
+        ("memory", "", change("retry", "a_0"), False),
+        ("memory", "", change("memory", "a", 128), True),
+        ("memory", "", "memory a 0 128; ", False),
+        ("memory", "", change("memory", "a", 160), False),
+        ("memory", "", change("memory", "z", 128), False),
+        ("memory", "", change("learn", "a", 128), False),
+        ("memory", change("memory", "a", 128), RESTART, False),
+        ("memory", change("memory", "a", 128, "spared a 1 ^; "), RESTART, True),
+        ("crash", "", RESTART, False),
     ],
 )
-def test_a_fall_needs_a_tune_or_a_restart_after_a_crash(end, before, between, is_allowed):
+def test_a_fall_needs_a_later_tune(end, before, between, is_allowed):
     climb = f"pre a_0 0 ok; start a_0 1 128; end a_0 1 {end}; {before}start a_0 1 256; "
     record = doctored(A_CLIMBS, climb + between + "start a_0 1 128; ")
     assert faults(record) == (set() if is_allowed else {("ladder", "a_0")})
 
 
-def test_a_tune_from_before_the_last_kill_explains_no_fall():
-    record = tune("a", 128) + doctored(A_CLIMBS, A_CLIMBS + RESTART + "start a_0 1 128; ")
-    assert faults(record) == {("ladder", "a_0")}
+B_WAS_SEEN = "failed b_0 0 -; "
+B_FAILS_AGAIN = "start b_0 6 128; end b_0 6 fatal; "
+B_SUCCEEDS = succeeds("b_0", 6)
+C_SUCCEEDS = succeeds("c_0", 7)
+RETRY_B = change("retry", "b_0")
+SKIP_B = change("skip", "b_0", "alone")
+RUN_PAST_B = change("skip", "b_0", "dependants")
+ALL_WELL = {"run": "SUCCEEDED", "b_0": "SUCCEEDED", "c_0": "SUCCEEDED"}
+C_RAN = {"c_0": "SUCCEEDED"}
+
+
+def after_b_failed(text, **options):
+    return faults(doctored(B_FAILS, B_FAILS + B_WAS_SEEN + text), **options)
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "expected"),
+    [
+        (RETRY_B + B_SUCCEEDS + C_SUCCEEDS, ALL_WELL, None),
+        (RETRY_B + B_FAILS_AGAIN, {}, None),
+        (change("retry", "b_0", meanwhile=B_FAILS_AGAIN), {}, None),
+        ("retry b_0 0 -; ", {}, None),
+        (SKIP_B, {}, None),
+        (RUN_PAST_B + C_SUCCEEDS, C_RAN, None),
+        (RUN_PAST_B + RETRY_B + B_SUCCEEDS + C_SUCCEEDS, ALL_WELL, None),
+        (
+            RUN_PAST_B + "start c_0 7 128; end c_0 7 fatal; " + RETRY_B + B_FAILS_AGAIN,
+            {"c_0": "FAILED"},
+            None,
+        ),
+        (change("skip", "c_0", "alone"), {"c_0": "FAILED"}, None),
+        (change("skip", "c_0", "alone") + change("retry", "c_0"), {}, None),
+        # A change that is lost.
+        (RETRY_B, {}, ("states", "b_0")),
+        (RETRY_B + B_SUCCEEDS, {"b_0": "SUCCEEDED"}, ("states", "c_0")),
+        (RUN_PAST_B, {}, ("states", "c_0")),
+        (change("skip", "c_0", "alone"), {}, ("states", "c_0")),
+        # One that nobody asked for, or that never reached the journal.
+        (B_FAILS_AGAIN, {}, ("failures", "b_0")),
+        ("pre b_0 0 fatal; ", {}, ("failures", "b_0")),
+        ("retry b_0 0 -; " + B_FAILS_AGAIN, {}, ("failures", "b_0")),
+        (RETRY_B + B_FAILS_AGAIN + B_WAS_SEEN + B_FAILS_AGAIN, {}, ("failures", "b_0")),
+        (SKIP_B + C_SUCCEEDS, C_RAN, ("order", "c_0")),
+        ("skip b_0 0 dependants; " + C_SUCCEEDS, C_RAN, ("order", "c_0")),
+        (RUN_PAST_B + RETRY_B + C_SUCCEEDS + B_SUCCEEDS, ALL_WELL, ("order", "c_0")),
+        (SKIP_B + RESTART + B_FAILS_AGAIN, {}, ("skips", "b_0")),
+        # A retry that leaves a result which lacks an input.
+        (RUN_PAST_B + C_SUCCEEDS + RETRY_B + B_FAILS_AGAIN, C_RAN, ("skips", "b_0")),
+        # A report that is behind the times.
+        (RETRY_B + B_WAS_SEEN + RETRY_B + B_FAILS_AGAIN, {}, ("failures", "b_0")),
+    ],
+)
+def test_retries_and_skips(text, options, expected):
+    assert after_b_failed(text, **options) == ({expected} if expected else set())
+
+
+def test_the_dependants_of_a_skipped_job_wait_for_its_parents():
+    record = RUN_PAST_B + doctored(B_FAILS, "")
+    assert faults(record.replace(A_SUCCEEDS, A_SUCCEEDS + C_SUCCEEDS), **C_RAN) == set()
+    assert faults(record.replace(A_SUCCEEDS, C_SUCCEEDS + A_SUCCEEDS), **C_RAN) == {("order", "c_0")}
+
+
+def test_a_skip_stops_a_running_job():
+    skip = "start g_1 4 128; " + change("skip", "g_1", "alone")
+    assert faults(doctored(GROUP_1, skip), g_1="FAILED") == set()
+    assert faults(doctored(GROUP_1, skip + "end g_1 4 ok; "), g_1="FAILED") == {("skips", "g_1")}
+
+
+def test_a_skip_that_overtakes_a_success_stands_until_a_retry():
+    skip = "start g_1 4 128; " + change("skip", "g_1", "alone", "end g_1 4 ok; ")
+    assert faults(doctored(GROUP_1, skip), g_1="FAILED") == set()
+    assert faults(doctored(GROUP_1, skip)) == {("states", "g_1")}
+    assert faults(doctored(GROUP_1, skip + change("retry", "g_1") + succeeds("g_1", 9))) == set()
+
+
+def test_a_retried_group_may_run_late():
+    record = doctored(GROUP_0 + GROUP_1, "start g_0 8 128; end g_0 8 fatal; " + GROUP_1 + "RETRY" + GROUP_0)
+    assert faults(record.replace("RETRY", change("retry", "g_0"))) == set()
+    assert faults(record.replace("RETRY", "")) == {("order", "g_1")}
+
+
+def test_the_retry_of_a_stopped_run_leaves_other_failures_alone():
+    record = doctored(GROUP_1, "start g_1 8 128; end g_1 8 fatal; ") + B_WAS_SEEN
+    record += "restart selected 0 -; " + change("retry", "g_1") + GROUP_1
+    assert faults(record + succeeds(FINAL, 9)) == set()
+    assert faults(record + succeeds(FINAL, 9), b_0="PRUNED") == {("states", "b_0")}
+    assert faults(record + B_FAILS_AGAIN + succeeds(FINAL, 9)) == {("failures", "b_0")}
+
+
+@pytest.mark.parametrize(
+    ("before", "request_", "is_right"),
+    [
+        ("", "256", False),
+        ("", "128 5", False),
+        ("", "256 0 2", True),
+        (change("memory", "b", 256), "256", True),
+        (change("memory", "b", 256), "128", False),
+        (change("memory", "b", 256, "spared b 2 ^; "), "128", True),
+        (change("memory", "b", 256) + change("memory", "b", 160), "256", False),
+        ("memory b 0 256; ", "256", False),
+        (change("priority", "b", 5), "128 5", True),
+        (change("priority", "b", 5), "128 0", False),
+        (change("learn", "b", 256), "256", True),
+        (change("learn", "b", 256), "128", False),
+        (change("learn", "b", 256, newest=2), "128", True),
+        (change("memory", "b", 160) + change("learn", "b", 256), "256", False),
+    ],
+)
+def test_a_first_try_has_the_values_in_force(before, request_, is_right):
+    record = doctored("start b_0 2 128; ", f"{before}start b_0 2 {request_}; ")
+    assert faults(record) == (set() if is_right else {("requests", "b_0")})
+
+
+@pytest.mark.parametrize(("limit", "newest", "is_right"), [(1, 7, False), (2, 7, True), (1, 9, True)])
+def test_a_limit_holds_for_the_jobs_that_are_submitted_after_it(limit, newest, is_right):
+    overlap = "start x_0 8 128; start x_1 9 128; end x_0 8 ok; end x_1 9 ok; "
+    record = change("max-running", "x", limit, newest=newest) + overlap + SOUND
+    more = {"x_0": "SUCCEEDED", "x_1": "SUCCEEDED"}
+    assert faults(record, **more) == (set() if is_right else {("limits", "x_1")})
+
+
+@pytest.mark.parametrize(
+    ("pause", "is_right"),
+    [
+        (change("pause", "run"), False),
+        (change("pause", "run", meanwhile="spared run 4 ^; "), True),
+        (change("pause", "run") + "resume run 0 -; ", True),
+        ("start g_1 4 128; " + change("pause", "run"), True),
+    ],
+)
+def test_nothing_new_starts_in_a_pause(pause, is_right):
+    record = doctored(GROUP_1, pause + GROUP_1 + "resume run 0 -; ")
+    assert faults(record) == (set() if is_right else {("pauses", "g_1")})
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "broken"),
+    [
+        (RETRY_B + "runs b_0 0 ^; runs c_0 0 ^; " + B_SUCCEEDS + C_SUCCEEDS, ALL_WELL, None),
+        (RETRY_B + "runs b_0 0 ^; runs c_0 0 ^; " + B_FAILS_AGAIN, {}, None),
+        ("retry b_0 0 -; runs b_0 0 ^; ", {}, "b_0"),
+        (SKIP_B + "stays b_0 0 ^; ", {}, None),
+        ("skip b_0 0 alone; stays b_0 0 ^; ", {}, "b_0"),
+        (change("skip", "c_0", "alone") + change("retry", "c_0") + "waits c_0 0 ^; ", {}, None),
+        (change("skip", "c_0", "alone") + change("retry", "c_0") + "runs c_0 0 ^; ", {}, "c_0"),
+        (RETRY_B + "waits b_0 0 ^; " + B_FAILS_AGAIN, {}, "b_0"),
+    ],
+)
+def test_what_a_command_printed_must_come_true(text, options, broken):
+    assert after_b_failed(text, **options) == ({("promises", broken)} if broken else set())
+
+
+def test_reading_promises():
+    output = (
+        "2 jobs (a_0, b_0) will run again.\n1 job (c_0) will be PRUNED, and not skipped.\n"
+        "Of the pruned dependants, 5 jobs (3 cal, 2 sum) will run.\n1 job (g_0) will stay FAILED.\n"
+    )
+    assert find_promises(output) == [("runs", "a_0"), ("runs", "b_0"), ("waits", "c_0"), ("stays", "g_0")]
+
+
+RETRIED = {"code": 0, "output": "1 job (b_0) will run again.", "is_in_journal": True}
+BUSY = {"code": 1, "output": "Another command is changing the run.", "is_in_journal": False}
+REFUSED = BUSY | {"output": "Nothing was changed, because of something."}
+RESUMED = {"command": "resume", "subjects": (), "code": 0, "output": "Resumed.", "is_in_journal": False}
+
+
+@pytest.mark.parametrize(
+    ("answer", "is_right"),
+    [
+        (RETRIED, True),
+        (RETRIED | {"is_in_journal": False}, False),
+        (RETRIED | {"output": "Done."}, False),
+        (RETRIED | {"has_rival": True}, True),
+        (RETRIED | {"has_rival": True, "met_rival": True}, False),
+        (RETRIED | {"met_unfinished_change": True}, False),
+        (BUSY, False),
+        (BUSY | {"has_rival": True}, True),
+        (BUSY | {"has_rival": True, "is_in_journal": True}, False),
+        (REFUSED, False),
+        (REFUSED | {"states": STATES | C_RAN}, True),
+        (REFUSED | {"states": STATES | {"c_0": "FAILED"}}, False),
+        (REFUSED | {"is_repeat": True}, True),
+        (REFUSED | {"is_repeat": True, "met_unfinished_change": True}, False),
+        (REFUSED | {"command": "skip"}, False),
+        (REFUSED | {"command": "skip", "subjects": ("a_0",)}, True),
+        (REFUSED | {"command": "tune", "subjects": ("b",)}, False),
+        (REFUSED | {"command": "tune", "subjects": ("g",)}, True),
+        (RESUMED | {"met_pause": True}, True),
+        (RESUMED | {"met_pause": True, "output": "The run was not paused."}, False),
+        (RESUMED | {"met_unfinished_change": True, "output": "Finished a retry that was cut short."}, True),
+    ],
+)
+def test_a_command_works_or_refuses_with_cause(answer, is_right):
+    answer = Answer(**{"command": "retry", "subjects": ("b_0",), "states": STATES} | answer)
+    assert [fault.check for fault in check_answer(answer, JOBS)] == ([] if is_right else ["answers"])
+
+
+def test_a_change_that_was_cut_short_must_be_told():
+    found = check_notices({"report": "", "why": "A retry was cut short."})
+    assert [(fault.check, fault.job) for fault in found] == [("notices", "report")]
+
+
+def test_a_frozen_pool_excuses_nothing_that_the_jobs_recorded():
+    assert may_be_the_pools_fault(SeedFailed([Fault("progress", "the run", "it stood still")]))
+    assert not may_be_the_pools_fault(SeedFailed([Fault("repeats", "a_0", "it started again")]))
 
 
 def test_reading_real_logs(tmp_path):
@@ -186,6 +408,6 @@ def test_reading_real_logs(tmp_path):
 
 
 def test_a_seed_decides_the_workflow():
-    jobs = make_jobs(Random(1), 12)
-    assert jobs == make_jobs(Random(1), 12) != make_jobs(Random(2), 12)
+    jobs = make_jobs(Random(1), 12, 2)
+    assert jobs == make_jobs(Random(1), 12, 2) != make_jobs(Random(2), 12, 2)
     assert {job.habit for job in jobs.values()} >= set(HABITS)
