@@ -185,10 +185,10 @@ class ChaosRun:
         self.record.let_it_grow(10)
 
     def pause_and_resume(self):
-        if self.toss():
-            self.commands.kill_in_live_run(PAUSE, choices.point(self.random, "pause"), RESUME)
         # No job can fail for a retry while the run is paused, so that request is made first.
         retry = partial(self.give, self.a_retry())
+        if self.toss():
+            self.commands.kill_in_live_run(PAUSE, choices.point(self.random, "pause"), RESUME)
         self.pause()
         others = [retry, self.skip, self.skip_and_undo, self.harm.kill_schedd]
         for step in (self.random.choice(others), self.tune):
@@ -266,7 +266,7 @@ class ChaosRun:
         harm = self.harm
         if self.is_short:
             steps = [
-                lambda: self.commands.kill_in_live_run(self.a_retry(), FIRST_RENAME, RESUME),
+                lambda: self.commands.kill_in_live_run(self.a_retry(), Point("journal", 2), RESUME),
                 lambda: self.give(self.a_skip("unstarted"), "plain"),
                 lambda: self.give(self.a_tune("memory", "priority"), "overlapped"),
                 harm.kill_schedd,
