@@ -5,14 +5,21 @@ from .answers import UNSUBMITTED
 from .command_process import Point
 from .commands import Request
 
-# For each command, how often it may come to each kind of point. It is no fault if it ends before.
-POINTS = {
-    "retry": {"journal": 2, "rename": 3, "call": 12},
-    "skip": {"journal": 2, "rename": 3, "call": 12},
-    "tune": {"journal": 2, "rename": 3, "call": 12},
-    "pause": {"call": 6},
-    "resume": {"call": 8},
-    "restart": {"rename": 12, "call": 5},
+# For each command, the last points of each kind that it may come to. It is no fault if it ends before.
+_POINTS_OF_A_CHANGE = [
+    Point("call", 8),
+    Point("journal", 2),
+    Point("rename", 1, after_journal=True),
+    Point("rename", 3, after_journal=True),
+    Point("call", 4, after_journal=True),
+]
+LAST_POINTS = {
+    "retry": _POINTS_OF_A_CHANGE,
+    "skip": _POINTS_OF_A_CHANGE,
+    "tune": _POINTS_OF_A_CHANGE,
+    "pause": [Point("call", 6)],
+    "resume": [Point("call", 10)],
+    "restart": [Point("rename", 12), Point("call", 5)],
 }
 
 # For each kind of skip, the states of the jobs that it is for.
@@ -32,8 +39,8 @@ TUNES = {
 
 def point(random, command):
     """Return a point at which to kill a command."""
-    kind, most = random.choice(list(POINTS[command].items()))
-    return Point(kind, random.randint(1, most))
+    last = random.choice(LAST_POINTS[command])
+    return last._replace(count=random.randint(1, last.count))
 
 
 def tune(random, *settings):

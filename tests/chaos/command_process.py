@@ -9,6 +9,7 @@ import os
 import stat
 import sys
 import threading
+from collections import Counter
 from contextlib import suppress
 from importlib.metadata import entry_points
 from typing import NamedTuple
@@ -26,13 +27,15 @@ class Point(NamedTuple):
     """Before it renames a file ("rename") or writes to the journal ("journal"), or after a "call" is sent."""
 
     count: int
+    after_journal: bool = False
+    """Whether the count begins only once the command has written to the journal."""
+
+    def __str__(self):
+        return f"{self.kind} {self.count}" + " after the journal" * self.after_journal
 
 
-def _is_audited_step(kind, event, arguments):
-    if kind == "rename":
-        return event == "os.rename"
-    is_journal = event == "open" and str(arguments[0]).endswith(JOURNAL)
-    return is_journal and bool(arguments[2] & (os.O_WRONLY | os.O_RDWR))
+def _opens_journal_to_write(path, _mode, flags):
+    return str(path).endswith(JOURNAL) and bool(flags & (os.O_WRONLY | os.O_RDWR))
 
 
 def _is_call(event, function):
@@ -47,28 +50,29 @@ def _is_call(event, function):
 
 def _stop_at(point, harness):
     """Make this process tell the harness when it comes to a point, and wait there for an answer."""
-    count = 0
+    counts = Counter()
 
-    def step():
-        nonlocal count
-        count += 1
-        if count == point.count:
-            harness.send("here")
-            harness.recv()
+    def step(kind):
+        if kind == "journal" or counts["journal"] or not point.after_journal:
+            counts[kind] += 1
+            if (kind, counts[kind]) == (point.kind, point.count):
+                harness.send("here")
+                harness.recv()
 
     def audit(event, arguments):
-        if _is_audited_step(point.kind, event, arguments):
-            step()
+        if event == "os.rename":
+            step("rename")
+        elif event == "open" and _opens_journal_to_write(*arguments):
+            step("journal")
 
     def profile(_frame, event, function):
         if _is_call(event, function):
-            step()
+            step("call")
 
+    sys.addaudithook(audit)
     if point.kind == "call":  # Python has no audit event for a write.
         threading.setprofile(profile)
         sys.setprofile(profile)
-    else:
-        sys.addaudithook(audit)
 
 
 def _restart(path):

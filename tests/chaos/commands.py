@@ -128,7 +128,7 @@ class Commands:
         words = [request.command, str(self.path), *request.options()]
         self.counts["commands"] += 1
         name = " ".join([f"{self.counts['commands']:02}", time.strftime("%H.%M.%S"), *words[:1], *words[2:]])
-        output = self.outputs / (f"{name} at {point.kind} {point.count}" if point else name)
+        output = self.outputs / (f"{name} at {point}" if point else name)
         length, is_unfinished = len(self._journal()), self._has_unfinished_change()
         return Started(request, CommandProcess(words, output, point), lines, length, is_unfinished)
 

@@ -47,7 +47,7 @@ STARTER_UPDATE_INTERVAL = 4
 MAX_DEFAULT_LOG = 100 Mb
 """
 
-MANNERS = {"plain": 4, "killed": 4, "overlapped": 1, "raced": 1}
+MANNERS = {"plain": 2, "killed": 6, "overlapped": 1, "raced": 1}
 """The ways to give a command, and how often each is taken."""
 
 # A retry, a skip, a tune or a restart that stands here is surely at work.
@@ -266,7 +266,9 @@ class ChaosRun:
         harm = self.harm
         if self.is_short:
             steps = [
-                lambda: self.commands.kill_in_live_run(self.a_retry(), Point("journal", 2), RESUME),
+                lambda: self.commands.kill_in_live_run(
+                    self.a_retry(), Point("rename", 1, after_journal=True), RESUME
+                ),
                 lambda: self.give(self.a_skip("unstarted"), "plain"),
                 lambda: self.give(self.a_tune("memory", "priority"), "overlapped"),
                 harm.kill_schedd,
