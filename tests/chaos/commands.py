@@ -126,8 +126,8 @@ class Commands:
         self._failed = set() if request is RESTART else self._failed - {*request.subjects}
         lines = {self.record.note(kind, name, value): name for kind, name, value in request.lines()}
         words = [request.command, str(self.path), *request.options()]
-        self.counts["commands"] += 1
-        name = " ".join([f"{self.counts['commands']:02}", time.strftime("%H.%M.%S"), *words[:1], *words[2:]])
+        self.counts["all"] += 1
+        name = " ".join([f"{self.counts['all']:02}", time.strftime("%H.%M.%S"), *words[:1], *words[2:]])
         output = self.outputs / (f"{name} at {point}" if point else name)
         length, is_unfinished = len(self._journal()), self._has_unfinished_change()
         return Started(request, CommandProcess(words, output, point), lines, length, is_unfinished)
