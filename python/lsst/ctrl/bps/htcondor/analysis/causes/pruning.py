@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator
 
-import networkx
-
 from lsst.ctrl.bps import WmsStates
 
 from ...conventions import READY_PREFIX
+from ...dag.edges import reachable
 from ...rundir.dagman.dagfile import Kind, NodeKey
 from ...rundir.run import Dag, Job, Run
 
@@ -27,13 +26,15 @@ class Pruning:
     def __init__(self, run: Run, states: Collection[WmsStates] = (WmsStates.PRUNED,)) -> None:
         self._states = states
         self._jobs: dict[NodeKey, Job] = {}
-        self._graph = networkx.DiGraph()
-        """It leads from each node to those that it kept from running, and that have not been given yet."""
+        self._given: set[object] = set()
+        self._graph: dict[object, list[object]] = {}
+        """It leads from each node to those that it kept from running."""
 
         if any(job.state in states for job in run.jobs):
             self._jobs = {job.node.key: job for job in run.jobs}
             for dag in run.top.walk():
-                self._graph.add_edges_from(self._edges(dag))
+                for parent, child in self._edges(dag):
+                    self._graph.setdefault(parent, []).append(child)
 
     def _is_lost(self, job: Job) -> bool:
         """Say whether a node did not run because of another."""
@@ -65,7 +66,6 @@ class Pruning:
 
     def jobs_behind(self, failed: Iterable[Job]) -> list[Job]:
         """Return the payload jobs that these kept from running, and that have not been given yet."""
-        first = [child for job in failed for child in self._graph.succ.get(job.node.key, ())]
-        reached = [key for layer in networkx.bfs_layers(self._graph, list(set(first))) for key in layer]
-        self._graph.remove_nodes_from(reached)
-        return [self._jobs[key] for key in reached if key in self._jobs]
+        reached = reachable((job.node.key for job in failed), self._graph, stops=self._given) - self._given
+        self._given |= reached
+        return [self._jobs[key] for key in self._jobs.keys() & reached]
