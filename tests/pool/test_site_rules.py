@@ -3,6 +3,7 @@
 import itertools
 import json
 import re
+import sys
 
 import pytest
 from support import Scenario, ads, command, finish, report, service, until
@@ -56,12 +57,14 @@ def test_refusals_end_at_once_in_the_sites_words(set_rules, scenario, caplog, mo
 
     reasons = {
         requirement("Name an accounting group"): "Name an accounting group",
-        requirement("CEDAR:6001 is DENIED, ask Ren\xe9e"): "CEDAR:6001 is DENIED, ask Ren\ufffde",
+        requirement("CEDAR:6001 is DENIED"): "CEDAR:6001 is DENIED",
         "JOB_TRANSFORM_NAMES = T\nJOB_TRANSFORM_T @=end\nerror : no\n@end": (
             "Failed to apply a required job transform."
         ),
         "MAX_JOBS_PER_SUBMISSION = 0": "it is larger than MAX_JOBS_PER_SUBMISSION allows.",
     }
+    if sys.version_info >= (3, 11, 5):  # Before that, Python drops the text of an error that is not UTF-8.
+        reasons[requirement("Ask Ren\xe9e")] = "Ask Ren\ufffde"
     for rules, reason in reasons.items():
         set_rules(rules)
         assert refusal() == f"The submission was refused by SCHEDD: {reason}"

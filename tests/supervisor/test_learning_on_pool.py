@@ -139,16 +139,16 @@ def test_no_job_fails_for_a_request_that_was_lowered(pool, scenario, tmp_path):
 
 
 @pytest.mark.any_version
-def test_a_live_retry_keeps_the_protection_of_a_lowered_job(pool, scenario, tmp_path):
+def test_a_live_retry_does_not_lower_a_job_again(pool, scenario, tmp_path):
     scenario.add("keeper", "wait")
-    scenario.add("isr_error", "exit:1,exit:1,exit:1,ok", **LADDER, retry_unless_exit=[1])
+    scenario.add("isr_error", "exit:1,exit:1,ok", **LADDER, retry_unless_exit=[1])
     scenario.add("isr_hungry", "kill,kill,kill,ok", **LADDER)
     scenario.submit(learnMemoryFrom=[earlier_run(tmp_path, isr=100)])
     until(lambda: Counter(scenario.states().values())["FAILED"] == 2)
     operate("retry", scenario.id, "--label", "isr")
     scenario.release("keeper")
     assert finish(scenario.path) == "SUCCEEDED"
-    assert scenario.memory("isr_error") == [128, 2048, 128, 2048]
+    assert scenario.memory("isr_error") == [128, 2048, 2048]
     assert scenario.memory("isr_hungry") == [128, 2048, 4096, 4096]
 
 
