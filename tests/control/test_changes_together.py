@@ -1,8 +1,13 @@
 """``retry``, ``skip`` and ``tune`` beside each other, and beside what else befalls a run."""
 
+import pytest
 from run_changes import ordering, reach, starts, warnings
 from staged_run import StagedRun
 from support import finish, operate, report, service, until
+
+from lsst.ctrl.bps.htcondor.control import job_choice
+from lsst.ctrl.bps.htcondor.control.transaction import Transaction
+from lsst.ctrl.bps.htcondor.conventions import PAUSE_REASON
 
 LADDER = {"memory_multiplier": 2, "number_of_retries": 1}
 
@@ -79,3 +84,40 @@ def test_undoing_the_skip_of_a_pruned_job_does_not_promise_to_run_it(scenario):
     assert operate("retry", run.path, "--job", "second", "--dry-run").startswith(
         "1 job (second) would be PRUNED"
     )
+
+
+def test_a_job_that_a_pause_has_held_is_not_taken_for_one_in_trouble(scenario, monkeypatch):
+    for name in ("isr_bad", "isr_held", "isr_paused", "coadd"):
+        scenario.add(name)
+
+    def held(reason):
+        return lambda job: job.hold(1, 0, reason)
+
+    paused = held(f"{PAUSE_REASON} (by user me)")
+    run = StagedRun(scenario).log(isr_bad="failed", isr_held=held("By hand"), isr_paused=paused, coadd=paused)
+
+    def said(name, *words, code=0):
+        return " ".join(operate(name, run.path, *words, "--dry-run", code=code).split())
+
+    monkeypatch.setattr(Transaction, "schedd", None)
+    assert "2 jobs (isr_bad, isr_held) would stay FAILED" in said("skip", "--label", "isr")
+    assert "Left alone: 1 paused." in said("skip", "--label", "isr")
+    assert "has failed or is held: 1 paused." in said("skip", "--label", "coadd", code=1)
+    assert "1 job (coadd) would stay FAILED" in said("skip", "--job", "coadd")
+    assert "1 job (isr_held) would stay held" in said("retry", "--label", "isr")
+
+
+@pytest.mark.parametrize("name", ["running", "waiting"])
+def test_a_skip_goes_by_how_the_run_has_ended_while_it_chose_its_jobs(scenario, monkeypatch, name):
+    scenario.add("running")
+    scenario.add("waiting", after=["running"])
+    run = StagedRun(scenario).log(running="running")
+    select = job_choice.select
+
+    def select_slowly(*arguments):
+        run.log(running="ok", waiting="ok").stop()
+        return select(*arguments)
+
+    monkeypatch.setattr(job_choice, "select", select_slowly)
+    assert "1 succeeded" in operate("skip", run.path, "--job", name, code=1)
+    assert not (run.path / "journal.jsonl").exists()

@@ -161,6 +161,46 @@ def test_a_change_that_is_cut_short_at_any_step_is_reported_and_then_finished(po
     assert warnings(scenario) == ""
 
 
+def test_a_retry_that_was_cut_short_is_taken_back_once_a_dependant_has_run(pool, scenario, killed):
+    scenario.add("keeper", "wait")
+    scenario.add("slow", "wait")
+    scenario.add("bad", "exit:1,ok")
+    scenario.add("total", after=["bad", "slow"])
+    scenario.submit()
+    reach(scenario, bad="FAILED")
+    operate("skip", scenario.path, "--job", "bad", "--run-dependants")
+    killed(0, "retry", scenario.path, "--job", "bad")
+    dagman = f"{scenario.constraint()} && JobUniverse == 7"
+    command("condor_qedit", "-constraint", dagman, "JobCoolDownExpiration", "0")
+    command("condor_release", "-constraint", dagman)
+    scenario.release("slow")
+    reach(scenario, total="SUCCEEDED")
+
+    assert "Its change is taken back" in operate("resume", scenario.path)
+    scenario.release("keeper")
+    assert finish(scenario.path) == "FAILED"
+    assert starts(scenario) == {"keeper": 1, "slow": 1, "bad": 1, "total": 1}
+
+
+def test_a_command_does_not_blame_an_earlier_one_for_its_own_hold(pool, scenario, monkeypatch):
+    scenario.add("keeper", "wait")
+    scenario.add("quick", "wait")
+    scenario.submit()
+    reach(scenario, quick="RUNNING")
+    stop = dagman_reload.stop_dagmans
+
+    def stop_too_late(*arguments):
+        scenario.release("quick")
+        reach(scenario, quick="SUCCEEDED")
+        stop(*arguments)
+
+    monkeypatch.setattr(dagman_reload, "stop_dagmans", stop_too_late)
+    said = operate("skip", scenario.path, "--job", "quick", "--run-dependants", code=1)
+    assert ("1 succeeded" in said, "cut short" in said) == (True, False)
+    scenario.release("keeper")
+    assert finish(scenario.path) == "SUCCEEDED"
+
+
 def test_a_busy_dagman_is_not_released_too_soon_and_its_recovery_is_not_waited_for(
     pool, scenario, monkeypatch
 ):

@@ -6,9 +6,14 @@ import shlex
 import pytest
 from made_up_run import MadeUpRun
 from obstructed_task import obstruct
+from staged_run import StagedRun
 from support import ads, command, finish, operate, states, until
 
 from lsst.ctrl.bps.htcondor.edits.final_script import with_transfer
+from lsst.ctrl.bps.htcondor.errors import UnreachableError
+from lsst.ctrl.bps.htcondor.manage import restart
+from lsst.ctrl.bps.htcondor.pool.session import Session
+from lsst.ctrl.bps.htcondor.rundir.journal.changes import Skip
 from lsst.ctrl.bps.htcondor.sandbox import pipeline
 
 FILES = "${qgraphFile} ${butlerConfig}"
@@ -70,6 +75,21 @@ def test_a_retry_is_refused_if_a_dependant_may_have_results(tmp_path, story, qua
         assert (run / "journal.jsonl").read_text() == journal
     else:
         assert "would run again" in operate("retry", run, "--job", "isr", "--dry-run")
+
+
+def test_a_restart_for_the_results_of_an_older_format_can_be_repeated(scenario, monkeypatch):
+    scenario.add("isr")
+    scenario.add("coadd", after=["isr"])
+    run = StagedRun(scenario).log(isr="failed").change(Skip(("isr",), True)).log(coadd="ok").stop()
+    (run.path / "final_job.bash").write_text(f"butler aggregate-graph {FILES}\n")
+
+    def refuse(*_):
+        raise UnreachableError("The schedd has gone.")
+
+    monkeypatch.setattr(restart, "send", refuse)
+    for _ in range(2):
+        with Session() as session, pytest.raises(UnreachableError):
+            restart.start_again(session, run.read())
 
 
 @pytest.mark.slow

@@ -4,7 +4,8 @@ import json
 import os
 
 import pytest
-from support import command, operate, until
+from run_changes import warnings
+from support import command, finish, operate, until
 
 from lsst.ctrl.bps.htcondor.errors import UnreachableError
 from lsst.ctrl.bps.htcondor.pool.schedd import Schedd
@@ -62,3 +63,18 @@ def test_after_a_qedit_and_a_schedd_that_went_away_half_way(pool, scenario, monk
     command("condor_qedit", "-constraint", in_label, "RequestCpus", 1)
     until(lambda: set(scenario.states().values()) == {"SUCCEEDED"})
     assert (scenario.memory("ladder"), scenario.memory("flat")) == ([300, 600], [300])
+
+
+@pytest.mark.parametrize("own_pool", ["IMMUTABLE_JOB_ATTRS = RequestDisk\n"], indirect=True)
+def test_an_edit_that_the_site_forbids_blocks_no_later_command(own_pool, scenario):
+    scenario.add("job_first", "wait")
+    scenario.add("job_later", after=["job_first"])
+    scenario.submit()
+    until(lambda: scenario.starts("job_first"))
+    operate("pause", scenario.path)
+    said = " ".join(operate("tune", scenario.path, "--label", "job", "--disk", 7, code=1).split())
+    assert operate("resume", scenario.path) == "Resumed.\n"
+    assert "keep their values of RequestDisk" in said
+    scenario.release("job_first")
+    assert finish(scenario.path) == "SUCCEEDED"
+    assert (scenario.seen("job_later")["ad"]["RequestDisk"], warnings(scenario)) == ("7168", "")

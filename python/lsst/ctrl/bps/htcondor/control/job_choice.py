@@ -68,7 +68,16 @@ def without(jobs: list[Job], others: list[Job]) -> list[Job]:
     return [job for job in jobs if job.node.key not in keys]
 
 
+def is_held_for_trouble(job: Job) -> bool:
+    """Say whether a job is held, and not just because its run is paused."""
+    return job.state is WmsStates.HELD and not (job.hold and job.hold.is_pause)
+
+
+def _state_word(job: Job) -> str:
+    is_paused = job.state is WmsStates.HELD and not is_held_for_trouble(job)
+    return "paused" if is_paused else job.state.name.lower()
+
+
 def by_state(jobs: list[Job]) -> str:
     """Return the numbers of some jobs in each state, such as "2 running, 1 held"."""
-    counts = Counter(job.state for job in jobs)
-    return ", ".join(f"{count:,} {state.name.lower()}" for state, count in counts.most_common())
+    return ", ".join(f"{count:,} {word}" for word, count in Counter(map(_state_word, jobs)).most_common())

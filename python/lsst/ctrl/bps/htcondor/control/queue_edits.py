@@ -8,7 +8,6 @@ from pathlib import Path
 from .. import expressions
 from ..conventions import MEMORY_AT_START, MEMORY_MULTIPLIER, MEMORY_REACHED, MEMORY_TUNED, PAUSE_REASON
 from ..edits.tuned_settings import cured_holds, job_attributes
-from ..errors import DeniedError
 from ..lookup import constraints, job_ads
 from ..memory.ladder import Ladder
 from ..polling import poll
@@ -59,15 +58,19 @@ def held_for_lack(run: Run, tune: Tune) -> str:
     return expressions.all_of(of_label(run, tune.label), f"JobStatus == {job_ads.HELD}", cured_holds(tune))
 
 
-def _set_attributes(schedd: Schedd, condition: str, attributes: Mapping[str, str]) -> None:
-    """Set attributes of some jobs, and make sure that all of them have the new values."""
-    is_stale = expressions.any_of(*(f"{name} =!= {value}" for name, value in attributes.items()))
+def _set_attributes(schedd: Schedd, condition: str, attributes: Mapping[str, str]) -> list[str]:
+    """Set attributes of some jobs. Return the names of those that the schedd does not let us set."""
+    is_stale = {name: f"{name} =!= {value}" for name, value in attributes.items()}
+
+    def has_any(stale: str) -> bool:
+        return bool(schedd.query(expressions.all_of(condition, stale), ["ClusterId"], limit=1))
+
     for _ in range(2):  # DAGMan may just have submitted a job from the file as it was.
         for name, value in attributes.items():
             schedd.edit(condition, name, value)
-        if not schedd.query(expressions.all_of(condition, is_stale), ["ClusterId"], limit=1):
-            return
-    raise DeniedError(f"Permission denied by {schedd}: the run's jobs cannot be edited.")
+        if not has_any(expressions.any_of(*is_stale.values())):
+            return []
+    return [name for name, stale in is_stale.items() if has_any(stale)]
 
 
 def _start_ladders_anew(schedd: Schedd, condition: str, memory: int, files: list[dict[str, str]]) -> None:
@@ -86,8 +89,14 @@ def _start_ladders_anew(schedd: Schedd, condition: str, memory: int, files: list
         schedd.edit(is_above, name, "0")
 
 
-def tune_queued_jobs(session: Session, schedd: Schedd, run: Run, tune: Tune, jobs: Sequence[Job]) -> bool:
-    """Change a label's queued jobs. Return whether they are held back as far as ``max_running`` asks."""
+def tune_queued_jobs(
+    session: Session, schedd: Schedd, run: Run, tune: Tune, jobs: Sequence[Job]
+) -> tuple[bool, list[str]]:
+    """Change a label's queued jobs.
+
+    Returns whether they are held back as far as ``max_running`` asks, and the attributes that the schedd
+    does not let us set. If there are any, no job is released.
+    """
     queued = of_label(run, tune.label)
     files = [each for each in map(read_commands, submit_paths(job.node for job in jobs)) if each]
     is_throttled = True
@@ -97,16 +106,18 @@ def tune_queued_jobs(session: Session, schedd: Schedd, run: Run, tune: Tune, job
             session, schedd, queued, identity, most
         )
     # The requests come after the limit, because a smaller one may let all of the jobs start at once.
-    _set_attributes(schedd, queued, job_attributes(tune))
+    refused = _set_attributes(schedd, queued, job_attributes(tune))
     if memory := tune.settings.get("memory"):
         _start_ladders_anew(schedd, queued, memory, files)
+    if refused:
+        return is_throttled, refused
 
     is_paused = expressions.all_of(constraints.IS_RUN, constraints.is_held_by_command(PAUSE_REASON))
     if schedd.query(expressions.all_of(constraints.in_directory(run.path), is_paused), ["ClusterId"]):
         schedd.edit(held_for_lack(run, tune), _RELEASE_AT_RESUME, "true")
     else:
         schedd.act("Release", held_for_lack(run, tune), _RELEASE_REASON)
-    return is_throttled
+    return is_throttled, []
 
 
 def release_tuned_jobs(schedd: Schedd, condition: str) -> None:

@@ -12,7 +12,15 @@ from ..edits.final_script import add_transfer
 from ..errors import BadInputError
 from ..rundir.journal.changes import Skip
 from ..rundir.run import Job, Run
-from .job_choice import Effect, NothingToChange, by_state, matching_jobs, names_of, without
+from .job_choice import (
+    Effect,
+    NothingToChange,
+    by_state,
+    is_held_for_trouble,
+    matching_jobs,
+    names_of,
+    without,
+)
 from .transaction import Transaction
 
 _HAS_FAILED = (WmsStates.FAILED, WmsStates.DELETED)
@@ -24,7 +32,9 @@ def _to_skip(selection: Selection, matched: list[Job]) -> list[Job]:
     if unfinished and all(job.node.is_final for job in unfinished):
         raise BadInputError("The final job cannot be skipped: it brings the results to the Butler.")
     is_explicit = bool(selection.jobs or selection.states)
-    in_trouble = [job for job in unfinished if is_explicit or job.state in (*_HAS_FAILED, WmsStates.HELD)]
+    in_trouble = [
+        job for job in unfinished if is_explicit or job.state in _HAS_FAILED or is_held_for_trouble(job)
+    ]
     if jobs := [job for job in in_trouble if not job.node.is_final]:
         return jobs
     hint = " To skip such jobs too, select them with --job or --state." if unfinished else ""
@@ -48,7 +58,7 @@ def skip(transaction: Transaction, selection: Selection, run_dependants: bool) -
     """Give up on the selected jobs of a run, so that no restart runs them."""
     matched = matching_jobs(transaction, selection)
     jobs = _to_skip(selection, matched)
-    if _needs_dagman(transaction.run, jobs, run_dependants):
+    if transaction.schedd is None or _needs_dagman(transaction.run, jobs, run_dependants):
         transaction.stop_around(jobs)
         jobs = _to_skip(selection, transaction.run.jobs_named(names_of(jobs)))
 

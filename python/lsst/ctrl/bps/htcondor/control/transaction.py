@@ -21,10 +21,11 @@ from pathlib import Path
 from lsst.ctrl.bps import WmsStates
 
 from .. import expressions
+from ..analysis.jobs.partial_results import made_without
 from ..edits import run_files
 from ..edits.dependants import dependants_of_change
 from ..edits.tuned_settings import needs_dagman
-from ..errors import BadInputError, PluginError
+from ..errors import BadInputError, DeniedError, PluginError
 from ..lookup import constraints, held_jobs, job_ads, lost_jobs, run_lookup
 from ..lookup.lock import locked
 from ..manage import restart
@@ -131,6 +132,8 @@ class Transaction:
     def stop_around(self, jobs: Sequence[Job]) -> None:
         """Stop the DAGMans that decide about some jobs, or refuse. The run may move on, or end, meanwhile."""
         if self.schedd is None:
+            if self.run.status.is_live:  # It has ended since it was read.
+                self._forget("run")
             return
         self._refuse_if_too_late(jobs)
         self._stop(self.schedd, dags_around(self.run, jobs))
@@ -156,17 +159,24 @@ class Transaction:
         with self.session.off_the_clock():
             run_files.write_live_dags(run, journal, dependants_of_change(run, journal), paths, are_stopped)
 
-    def _carry_out_tune(self, tune: Tune) -> None:
+    def _carry_out_tune(self, tune: Tune) -> str:
         jobs = tuned_jobs(self.run, tune.label)
         with self.session.off_the_clock():
             run_files.write_submit_files(self.run, jobs, read_journal(self.layout.root))
         if (schedd := self.schedd) is None:
-            return  # A restart writes the DAGs.
+            return ""  # A restart writes the DAGs.
         try:
             self._reload_for(schedd, tune)
         except BadInputError as error:  # It was safe when the tune was begun.
             _LOG.warning("DAGMan will have the new values only when it next starts. %s", error.message)
-        self.spares_queued_jobs = not queue_edits.tune_queued_jobs(self.session, schedd, self.run, tune, jobs)
+        is_throttled, refused = queue_edits.tune_queued_jobs(self.session, schedd, self.run, tune, jobs)
+        self.spares_queued_jobs = not is_throttled
+        if not refused:
+            return ""
+        return (
+            f"Permission denied by {schedd}: the queued jobs of {tune.label!r} keep their values of"
+            f" {', '.join(refused)}, and none was released. Jobs that are submitted later get all new values."
+        )
 
     def _reload_for(self, schedd: Schedd, tune: Tune) -> None:
         if dags := self.dags_to_reload(tune):
@@ -177,16 +187,17 @@ class Transaction:
                 [dag for dag in self.dags_to_reload(tune) if dag.file.path in self._stopped], True, tune
             )
 
-    def _carry_out(self, change: Change) -> None:
+    def _carry_out(self, change: Change) -> str:
+        """Return what the schedd has refused, if anything. Waiting for that would block all later changes."""
         if isinstance(change, Tune):
-            self._carry_out_tune(change)
-            return
+            return self._carry_out_tune(change)
         jobs = self.run.jobs_named(change.jobs)
         if self.schedd and isinstance(change, Skip) and any(job.is_in_queue for job in jobs):
             queue_edits.remove_jobs(self.session, self.schedd, self.layout.root, jobs)
             self._forget("run")  # One of them may have succeeded first.
         if dags := [dag for dag in dags_around(self.run, jobs) if dag.file.path in self._stopped]:
             self.write_dags(dags, True, change)
+        return ""
 
     def make(self, change: Change) -> None:
         """Record a change, and carry it out. For a retry or a skip, first `stop_around` its jobs if need be.
@@ -200,8 +211,14 @@ class Transaction:
                 f"Nothing was changed, because the journal cannot be written: {error}"
             ) from None
         with _left_unfinished("The change is begun"):
-            self._carry_out(change)
+            refusal = self._carry_out(change)
             record_end(self.layout.root)
+        if refusal:
+            raise DeniedError(refusal)
+
+    def _would_leave_partial_results(self, change: Change) -> bool:
+        """Say whether dependants have run without a job that is to be retried, as after a release by hand."""
+        return isinstance(change, Retry) and bool(made_without(self.run, self.run.jobs_named(change.jobs))[1])
 
     def finish_earlier_change(self) -> None:
         """Finish a change that was cut short, or take it back if the run has moved on too far for it."""
@@ -215,12 +232,12 @@ class Transaction:
             if is_due and not isinstance(change, Tune):
                 try:
                     self.stop_around(self.run.jobs_named(change.jobs))
-                    is_due = self.schedd is not None
+                    is_due = self.schedd is not None and not self._would_leave_partial_results(change)
                 except BadInputError:  # It is too late for DAGMan, but not for the queue.
                     is_due = isinstance(change, Skip)
                     self._stopped.clear()
-            if is_due:
-                self._carry_out(change)
+            if is_due and (refusal := self._carry_out(change)):
+                _LOG.warning("%s", refusal)
             is_in_force = is_due or restart.outlasts_its_attempt(change, read_status(self.layout))
             record_end(root, is_taken_back=not is_in_force)
         self.finished, self.taken_back = (change, None) if is_in_force else (None, change)

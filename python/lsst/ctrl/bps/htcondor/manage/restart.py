@@ -93,8 +93,9 @@ def _about_skips(run: Run) -> list[str]:
     retry = f"bps-htcondor retry {shell_word(run.path)} --job {shell_word(skipped[0])}"
     others = [job for job in unfinished if not job.node.is_skipped]
     has_work = any(job.state is not WmsStates.PRUNED or job.node.is_final for job in others)
-    # Formats 2 and 3 could let dependants run, and leave their results out of the Butler.
-    misses_results = run.journal.ever_bypassed and lacks_transfer(run.path)
+    # Formats 2 and 3 could let dependants run, and leave their results out of the Butler. A restart that was
+    # cut short may have mended the final job's script, and has not run it.
+    misses_results = run.journal.ever_bypassed and (lacks_transfer(run.path) or run.layout.unfinished_backup)
     if has_work or misses_results or dependants(run, (), run.journal.skips).unasked:
         return [f"You have skipped {which}, so the run will end as FAILED. To undo that, run: {retry}"]
     message = f"There is nothing to restart, because all that is left was skipped: {which}."

@@ -18,13 +18,14 @@ def run_to_change(run: str, everywhere: bool, dry_run: bool = False) -> Iterator
     try:
         with changing(run, everywhere, dry_run) as transaction:
             if change := transaction.finished or transaction.taken_back:
-                fate = "now finished" if transaction.finished else "taken back, since its run had moved on"
+                fate = "now finished" if transaction.finished else "taken back"
                 click.echo(f"An earlier {type(change).__name__.lower()} was cut short. Its change is {fate}.")
             yield transaction
     except NothingToChange as error:
-        if not (transaction.finished or transaction.has_released):
+        was_left_held = transaction.has_released and not transaction.has_stopped
+        if not (transaction.finished or was_left_held):
             raise
-        if transaction.has_released:
+        if was_left_held:
             click.echo("An earlier command was cut short, and had left DAGMan held. It is released now.")
         click.echo(printable(f"This command found no more to do. {error.message}"))
         raise click.exceptions.Exit from None

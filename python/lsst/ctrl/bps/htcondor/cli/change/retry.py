@@ -6,11 +6,9 @@ from collections.abc import Iterator
 
 import click
 
-from lsst.ctrl.bps import WmsStates
-
 from ...analysis.jobs.selection import Selection
 from ...control import retry as retrying
-from ...control.job_choice import Effect
+from ...control.job_choice import Effect, is_held_for_trouble
 from ...text import printable
 from ..options import about_a_run, dry_run_flag
 from ..selection_options import selecting
@@ -32,7 +30,7 @@ def _sentences(effect: Effect, dry_run: bool) -> Iterator[str]:
     yield from change_sentences.about_dependants(effect.dependants, will)
     if skipped := [job for job in effect.passed_over if job.node.is_skipped]:
         yield f"{which(skipped)} {will} stay skipped. To run such a job again, name it with --job."
-    if held := [job for job in effect.passed_over if job.state is WmsStates.HELD]:
+    if held := list(filter(is_held_for_trouble, effect.passed_over)):
         yield f"{which(held)} {will} stay held. Release such jobs with condor_release, or skip them."
 
     if effect.new_id:
