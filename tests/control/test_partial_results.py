@@ -9,6 +9,7 @@ from obstructed_task import obstruct
 from staged_run import StagedRun
 from support import ads, command, finish, operate, states, until
 
+from lsst.ctrl.bps.htcondor.analysis.jobs.partial_results import made_without
 from lsst.ctrl.bps.htcondor.edits.final_script import with_transfer
 from lsst.ctrl.bps.htcondor.errors import UnreachableError
 from lsst.ctrl.bps.htcondor.manage import restart
@@ -75,6 +76,14 @@ def test_a_retry_is_refused_if_a_dependant_may_have_results(tmp_path, story, qua
         assert (run / "journal.jsonl").read_text() == journal
     else:
         assert "would run again" in operate("retry", run, "--job", "isr", "--dry-run")
+
+
+@pytest.mark.parametrize(("fate", "has_results"), [("ok", True), ("post failed", True), ("failed", False)])
+def test_a_dependant_has_results_whatever_its_post_command_does(scenario, fate, has_results):
+    scenario.add("isr")
+    scenario.add("coadd", after=["isr"], post_cmdline="/bin/true")
+    run = StagedRun(scenario).log(isr="failed").change(Skip(("isr",), True)).log(coadd=fate).read()
+    assert made_without(run, run.jobs)[1] == run.jobs_named(["coadd"] * has_results)
 
 
 def test_a_restart_for_the_results_of_an_older_format_can_be_repeated(scenario, monkeypatch):

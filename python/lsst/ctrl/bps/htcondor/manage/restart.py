@@ -172,7 +172,7 @@ def start_again(session: Session, run: Run, retry: Retry | None = None) -> tuple
         warnings += run_files.write_next_attempt(run, journal, only)
     if retry:
         record_change(run.path, retry)
-    info = send(session, run.layout)
+    info = send(session, run.layout, retry is not None)
     with contextlib.suppress(OSError):  # The run is under way, so this must not look like a failure.
         (run.path / RESTART_NOTE).unlink(missing_ok=True)
         if retry:

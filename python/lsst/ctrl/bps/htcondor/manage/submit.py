@@ -75,7 +75,7 @@ def _info_of(ad: Ad, local_name: str) -> Info:
     return Info(schedd or local_name, job_id(ad), kept)
 
 
-def send(session: Session, layout: Layout) -> Info:
+def send(session: Session, layout: Layout, is_retry: bool = False) -> Info:
     """Submit a run's DAG, and record its job. The caller must hold the run's lock."""
     settings = {GETENV_SETTING: "TRUE"} | read_commands(layout.root / conventions.DAGMAN_CONFIG)
     if not session.allows_getenv():
@@ -86,7 +86,8 @@ def send(session: Session, layout: Layout) -> Info:
     replace_unreadable_values(layout.root)
 
     schedd = session.local()
-    way_out = f"When that is fixed, run: bps restart --id {shell_word(layout.root)}"
+    again = "repeat this command." if is_retry else f"run: bps restart --id {shell_word(layout.root)}"
+    way_out = f"When that is fixed, {again}"
     try:
         settings = set_up_for_submission(layout.root, settings, session.setting("DAGMAN_INSERT_SUB_FILE"))
     except OSError as error:

@@ -8,6 +8,7 @@ from lsst.ctrl.bps import WmsStates
 
 from ...edits.dependants import all_behind
 from ...rundir.dagman.dagfile import Kind
+from ...rundir.events.job_records import Outcome
 from ...rundir.run import Job, Run
 from ...rundir.submitfile import read_commands_of_jobs
 from ...summaries import unpack_counts
@@ -27,6 +28,13 @@ def _of_one_quantum(run: Run, jobs: list[Job]) -> set[str]:
     return found
 
 
+def _has_only_failed(job: Job) -> bool:
+    """Say whether a job has ended without a success, even one that its POST command has not confirmed."""
+    if job.is_in_queue or job.state in (WmsStates.SUCCEEDED, WmsStates.UNKNOWN):
+        return False
+    return all(each.outcome is not Outcome.SUCCEEDED for each in job.tries)
+
+
 def made_without(run: Run, jobs: Iterable[Job]) -> tuple[list[Job], list[Job]]:
     """Return those of some jobs whose dependants were let run without them, and the dependants that did.
 
@@ -38,12 +46,6 @@ def made_without(run: Run, jobs: Iterable[Job]) -> tuple[list[Job], list[Job]]:
     if not skipped:
         return [], []
     behind = [job for job in all_behind(run, skipped) if job.node.kind is Kind.PAYLOAD]
-    ended = [
-        job for job in behind if job.tries and job.state is not WmsStates.SUCCEEDED and not job.is_in_queue
-    ]
-    with_results = {job.node.name for job in ended} - _of_one_quantum(run, ended)
-    return skipped, [
-        job
-        for job in behind
-        if job.state is WmsStates.SUCCEEDED or job.is_in_queue or job.node.name in with_results
-    ]
+    begun = [job for job in behind if job.tries or job.is_in_queue or job.state is WmsStates.SUCCEEDED]
+    without_results = _of_one_quantum(run, list(filter(_has_only_failed, begun)))
+    return skipped, [job for job in begun if job.node.name not in without_results]
