@@ -5,7 +5,7 @@ Run directories outlive releases, so a change here is a change of format.
 
 from __future__ import annotations
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 # Comments in a DAG file that carry what DAGMan's own commands cannot.
 FORMAT_MARK = "#BPS-FORMAT"
@@ -35,9 +35,10 @@ POST scripts and of nodes without a job in that form, fail to read them back,
 and wait for ever.
 """
 
-# The launcher, and the two private files that it reads. dag/launch_commands.py explains them.
-# They are carried to jobs, so their names must be unlike any input's.
+# The launcher, the monitor, and the two private files that the launcher reads.
+# dag/launch_commands.py explains them. They are carried to jobs, so their names must be unlike any input's.
 LAUNCHER = "helpers/bps_launch.sh"
+MONITOR = "helpers/bps_monitor.py"
 ENVIRONMENT_FILE = "helpers/bps_environment"
 VALUES_FILE = "bps_values"  # It lies beside the submit files, as a batch submission has two sets of those.
 NAMES_SUFFIX = ".names"

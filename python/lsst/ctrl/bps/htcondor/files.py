@@ -61,7 +61,7 @@ def write_bytes(path: Path, data: bytes, mode: int | None = None) -> None:
 
 
 def write_variables(path: Path, names: Iterable[str]) -> None:
-    """Write variables of this process to a private file, as ``etc/launch.sh`` reads them."""
+    """Write variables of this process to a private file, as ``monitor/launch.sh`` reads them."""
     entries = [os.fsencode(f"{name}={os.environ[name]}\0") for name in names]
     write_bytes(path, b"".join(entries), PRIVATE)
 

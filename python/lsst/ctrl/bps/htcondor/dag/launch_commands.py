@@ -1,4 +1,4 @@
-"""Starting jobs through ``etc/launch.sh``, which keeps the shell's variables private.
+"""Starting jobs through ``monitor/launch.sh``, which keeps the shell's variables private.
 
 Anyone can read a job's ad, and colleagues can read its submit file. So the
 values are in two files that only their owner can read, and the launcher takes
@@ -8,6 +8,8 @@ them from there when the job starts:
   ``pool/environment.py`` writes it each time that the run is submitted.
 - The values file has those that a command refers to as ``<ENV:name>``. It is
   written once, when the run is prepared.
+
+The launcher also starts the monitor, ``monitor/monitor.py``, around the job.
 """
 
 from __future__ import annotations
@@ -43,7 +45,7 @@ WRITTEN_BY_LAUNCHED = ("arguments", "executable", "getenv", "transfer_executable
 READ_BY_LAUNCHED = (*WRITTEN_BY_LAUNCHED, "environment")
 """The submit commands that change, or matter, when the launcher starts a job."""
 
-# Other ways to write those commands, which would replace the launcher's.
+# Other ways to write the launcher's commands, which would replace them.
 _USUAL_SPELLINGS = {
     **dict.fromkeys(("args", "my.args", "my.arguments"), "arguments"),
     **dict.fromkeys(("cmd", "my.cmd"), "executable"),
@@ -60,9 +62,14 @@ def is_true(value: str, default: bool = False) -> bool:
     return word in _YES or (default and word not in _NO)
 
 
-def script() -> str:
-    """Return the launcher. Each run has a copy, so that the run outlives the package."""
-    return (resources.files("lsst.ctrl.bps.htcondor") / "etc" / "launch.sh").read_text()
+def script(name: str = "launch.sh") -> str:
+    """Return the launcher or the monitor. Each run has a copy, so that the run outlives the package."""
+    return (resources.files("lsst.ctrl.bps.htcondor") / "monitor" / name).read_text()
+
+
+def is_local(commands: Mapping[str, str]) -> bool:
+    """Say whether a job runs on the submit machine."""
+    return commands.get("universe", "").lower() in ("local", "scheduler")
 
 
 def carries_files(commands: Mapping[str, str], default: bool = True) -> bool:
@@ -70,8 +77,7 @@ def carries_files(commands: Mapping[str, str], default: bool = True) -> bool:
 
     ``default`` is for commands that leave it open. The plugin has the files of its own jobs carried.
     """
-    is_local = commands.get("universe", "").lower() in ("local", "scheduler")
-    return not is_local and is_true(commands.get("should_transfer_files", ""), default)
+    return not is_local(commands) and is_true(commands.get("should_transfer_files", ""), default)
 
 
 def needs_whole_paths(commands: Mapping[str, str]) -> bool:
@@ -92,7 +98,11 @@ def obstacle(commands: Mapping[str, str]) -> tuple[str, str] | None:
 
 
 def words(
-    locate: Callable[[str], str], inherits: bool, values_file: str | None, own: Iterable[str]
+    locate: Callable[[str], str],
+    inherits: bool,
+    values_file: str | None,
+    own: Iterable[str],
+    is_monitored: bool = False,
 ) -> list[str]:
     """Return the arguments of bash that come before a program.
 
@@ -103,7 +113,13 @@ def words(
     launcher = locate(conventions.LAUNCHER)
     file = locate(conventions.ENVIRONMENT_FILE) if inherits else _NO_FILE
     with_values = ["--values", locate(values_file)] if values_file else []
-    return [*options, launcher, *with_values, file, "=".join(["", *own, ""])]
+    with_monitor = ["--monitor", locate(conventions.MONITOR)] if is_monitored else []
+    return [*options, launcher, *with_monitor, *with_values, file, "=".join(["", *own, ""])]
+
+
+def has_monitor(commands: Mapping[str, str]) -> bool:
+    """Say whether a submit file's commands have the launcher start the monitor."""
+    return conventions.MONITOR.rpartition("/")[2] in commands.get("arguments", "")
 
 
 def variable_names(environment: str) -> list[str]:

@@ -18,6 +18,7 @@ finalJob:
   overwriteJobFiles: false
 
 environmentFile: true
+monitorJobs: true
 perJobSubmitFiles: false
 saveHTCdot: false
 

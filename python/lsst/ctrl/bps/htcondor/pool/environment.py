@@ -1,7 +1,7 @@
 """The way of the shell's variables to a run's jobs.
 
 No ad holds them, because anyone can read an ad. They are written to the run's
-environment file. Each job is started by ``etc/launch.sh``, which reads that
+environment file. Each job is started by ``monitor/launch.sh``, which reads that
 file. So is each DAGMan, because PRE and POST commands inherit from it.
 
 Without the file, a variable travels in two steps, each by ``getenv``: from the

@@ -20,7 +20,7 @@ from ..dag import launch_commands, names, quoting
 from ..dag.model import Description, HTCJob
 from ..errors import BadInputError
 from ..summaries import summary_label
-from . import job_fields, learning, policy_overrides, resource_requests
+from . import job_fields, learning, monitoring, policy_overrides, resource_requests
 from .cluster_requests import ClusterRequests
 from .command import custom_job, placeholders
 from .command.command_line import CommandLine, commands_to_keep_semicolons
@@ -70,6 +70,7 @@ class JobKind:
         self._options = job_fields.node_options(job, settings)
 
         of_user = self._user_commands = job_fields.user_commands(context, job, settings)
+        self.is_monitored = monitoring.is_monitored(context, job.label, settings, of_user)
         policy = resource_requests.retry_policy(context, job, settings, of_user)
         self.policy = learning.with_learning(context, job, policy, settings, of_user)
         of_user |= learning.requirements(self.policy, of_user)
@@ -103,6 +104,8 @@ class JobKind:
         commands |= job_fields.field_commands(job, self.settings)
         commands |= job_fields.output_commands(commands | self._fixed, self.settings.overwrite_files)
         commands |= command_line.submit_commands(job.cmdvals | references)
+        if self.is_monitored:
+            commands |= monitoring.monitor_commands(commands | self._fixed)
 
         # A job with a longer name or value gets a command line of its own, whose size is then checked.
         # If even the first job may be too large, so may any that has its values.
@@ -119,7 +122,7 @@ class JobKind:
         return commands | commands_to_keep_semicolons(commands)
 
     def _command_line(self, job: GenericWorkflowJob, files: Files) -> CommandLine:
-        return CommandLine(self._context, self.settings, self._user_commands, job, files)
+        return CommandLine(self._context, self.settings, self._user_commands, job, files, self.is_monitored)
 
     def translate(self, job: GenericWorkflowJob, files: Files) -> HTCJob:
         """Translate a job of this kind."""

@@ -130,7 +130,9 @@ def plan_run(
         condor_profile.check_attribute("the run's attributes", name, value)
     for inner in dag.walk():
         inner.attrs = dict(dag.attrs)
-    if context.environment_file or plan.values:
+    if any(kind.is_monitored for kind in translator.kinds.values()):
+        plan.scripts[conventions.MONITOR] = launch_commands.script("monitor.py")
+    if context.environment_file or plan.values or conventions.MONITOR in plan.scripts:
         plan.scripts[conventions.LAUNCHER] = launch_commands.script()
     learning_plan = learning.plan_learning(context, translator.kinds.values())
     # This comes last, as it adds an attribute that only the top DAG may have.

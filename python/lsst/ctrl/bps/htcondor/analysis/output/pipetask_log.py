@@ -31,12 +31,13 @@ import re
 import sys
 from collections.abc import Iterator
 
+from ...monitor.monitor import QUANTUM_RAISED
 from ..causes.findings import Death, FailedQuantum, QuantumDied
 from .output_file import MOST_BYTES, OutputFile
 from .printed_data_id import PrintedDataId
 from .tracebacks import START_OF_PROCESS, Traceback, first_chain, gist, level_of, read_tracebacks
 
-_RAISED = b"} failed. Exception "
+_RAISED = QUANTUM_RAISED.encode()
 _GIVEN_UP = b"; processing will continue for remaining tasks."
 _STARTED = b" quantum for label="
 _ENDED = b"' on quantum {"

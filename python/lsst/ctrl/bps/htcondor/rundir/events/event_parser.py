@@ -19,7 +19,7 @@ from typing import BinaryIO
 
 from ...conventions import TRANSFER_HOLDS
 from ...files import skip_hole
-from . import events
+from . import events, measurements
 from .event_times import Clock
 from .events import Event, Exit, Hold, JobKey, Release, Removal, Resources
 
@@ -114,8 +114,8 @@ def _resources(text: bytes) -> Resources:
         resources.cpus = _usage_and_request(text[start : start + _ROW_WIDTH], has_share)[1]
     start = text.rfind(b"   Memory (MB)")
     if start > 0:
-        peak, resources.request = _usage_and_request(text[start : start + _ROW_WIDTH], has_share)
-        resources.peak = peak or None  # A job that ends before it is first measured shows 0.
+        sample, resources.request = _usage_and_request(text[start : start + _ROW_WIDTH], has_share)
+        resources.sampled_memory = sample or None  # A job that ends before it is first sampled shows 0.
     return resources
 
 
@@ -178,6 +178,7 @@ class EventParser:
             b"004 (": self._interrupted,  # Evicted, or requeued after a failure.
             b"005 (": self._ended,
             b"007 (": self._interrupted,  # The shadow failed.
+            b"008 (": self._text_of_job,
             b"009 (": self._removed,
             b"012 (": self._held,
             b"013 (": self._released,
@@ -252,6 +253,8 @@ class EventParser:
     def _heading_after_damage(self, text: bytes) -> re.Match[bytes] | None:
         """Find the event that a text ends with, though half an event or a hole may come before it."""
         after_hole = text.rfind(b"\0") + 1
+        if text.startswith(b"008 (") and not after_hole and b"\n" not in text:
+            return _HEADING.match(text)  # A job wrote this line, and may have put a heading into it.
         start = _last_heading(text, after_hole)
         if start is None:
             if after_hole:
@@ -287,6 +290,12 @@ class EventParser:
             int(memory[1]) if memory else None,
             int(cpus[1]) if cpus else 1,
         )
+
+    def _text_of_job(self, job: JobKey, text: bytes) -> Event:
+        if self._clock is None:
+            return events.Measured(job) if measurements.LINE.search(text) else events.Remark(job)
+        measurement = measurements.read_measurement(text)
+        return events.Measured(job, measurement) if measurement else events.Remark(job)
 
     def _ended(self, job: JobKey, text: bytes) -> Event:
         ending = events.SUCCESS if text.find(_USUAL_SUCCESS, 0, _END_OF_USUAL_SUCCESS) > 0 else _exit(text)

@@ -189,12 +189,13 @@ class Resources:
     """What a try asked for and used. Memory is in MiB, and `None` means that the log does not say."""
 
     request: int | None = None
-    peak: int | None = None
+    sampled_memory: int | None = None
     cpus: int | None = None
     cpu_seconds: float | None = None
 
 
-# A parser that is asked for states alone leaves out `time`, `machine`, the slot's size and `resources`.
+# A parser that is asked for states alone leaves out `time`, `machine`, the slot's size, `resources`
+# and `measurement`.
 
 
 @dataclasses.dataclass(slots=True)
@@ -217,6 +218,40 @@ class Started:
     machine: str = ""
     slot_memory: int | None = None
     slot_cpus: int = 1
+
+
+@dataclasses.dataclass(slots=True)
+class Measurement:
+    """What the monitor says of a try. It comes from the job's machine, so it decides no state."""
+
+    earlier_tries: int
+    """The number in the name of the try's output. A schedd that has forgotten a start makes it too low."""
+
+    peak: int
+    """The most memory that all of its processes had at once, in MiB."""
+
+    cpu_seconds: float
+    exit: Exit
+    has_copied: bool
+    """Whether the monitor could copy the try's output to the submit machine."""
+
+    error: str
+    """The line of its output that says why it failed, if there is one."""
+
+
+@dataclasses.dataclass(slots=True)
+class Measured:
+    """The monitor has reported on a try."""
+
+    job: JobKey
+    measurement: Measurement | None = None
+
+
+@dataclasses.dataclass(slots=True)
+class Remark:
+    """A job has written some other text to the log. If that was its monitor, the try stays unmeasured."""
+
+    job: JobKey
 
 
 @dataclasses.dataclass(slots=True)
@@ -297,5 +332,16 @@ class Unreadable:
 
 
 Event = (
-    Submitted | Started | Ended | Interrupted | Held | Released | Removed | PostEnded | Skipped | Unreadable
+    Submitted
+    | Started
+    | Measured
+    | Remark
+    | Ended
+    | Interrupted
+    | Held
+    | Released
+    | Removed
+    | PostEnded
+    | Skipped
+    | Unreadable
 )

@@ -17,6 +17,7 @@ from . import events
 from .event_parser import cpu_seconds_in
 from .event_times import Clock
 from .events import Event, Exit, Hold, Release, Removal, Resources
+from .measurements import read_measurement
 
 _NOTE_PREFIX = "DAG Node: "
 _TIME_IN_UTC = re.compile(r"(?:EventTime\W.{0,20}|\) [-\d]{10}[ T])[\d:.]{8,12}Z")
@@ -46,7 +47,7 @@ def _resources(event: Mapping[str, Any]) -> Resources:
     usage = event.get("RunRemoteUsage")
     return Resources(
         request=event.get("RequestMemory"),
-        peak=event.get("MemoryUsage") or None,
+        sampled_memory=event.get("MemoryUsage") or None,
         cpus=event.get("RequestCpus"),
         cpu_seconds=cpu_seconds_in(usage.encode()) if usage else None,
     )
@@ -69,6 +70,8 @@ def _convert(event: Any, clock: Clock | None) -> Event | None:
         machine = event.get("SlotName", "").rpartition("@")[2]
         slot = event.get("ExecuteProps", {})
         return events.Started(job, time, machine, slot.get("Memory"), slot.get("Cpus") or 1)
+    if kind == "GENERIC" and (measurement := read_measurement(f" {event.get('Info', '')}".encode())):
+        return events.Measured(job, measurement)
     if kind == "JOB_TERMINATED":
         return events.Ended(job, ending, time, _resources(event)) if ending else events.Unreadable(job)
     if kind in _INTERRUPTIONS:

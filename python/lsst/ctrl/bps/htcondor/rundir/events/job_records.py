@@ -16,7 +16,7 @@ from lsst.ctrl.bps import WmsStates
 
 from ... import conventions
 from . import events
-from .events import Event, Exit, Hold, JobKey, Release, Removal, Resources
+from .events import Event, Exit, Hold, JobKey, Measurement, Release, Removal, Resources
 
 # Looking a member up in its enum is slow, and these are used for every event.
 PENDING, RUNNING, HELD = WmsStates.PENDING, WmsStates.RUNNING, WmsStates.HELD
@@ -60,6 +60,11 @@ class Try:
     """The memory that it asked for, if the log states it."""
 
     peak: int | None = None
+    """The most memory that it had, if the monitor has measured that."""
+
+    sampled_memory: int | None = None
+    """The most that the pool saw, in this try or an earlier one of its job. Its peak may be far higher."""
+
     cpus: int = 1
     """The CPUs that it asked for or, if the log does not say, those of its slot."""
 
@@ -72,6 +77,9 @@ class Try:
 
     met_fault: bool = False
     """Whether it was interrupted because the machine failed to run it, or was lost."""
+
+    measurement: Measurement | None = None
+    """What the monitor says of it. A try that was killed outright has none."""
 
     @property
     def job_id(self) -> str:
@@ -123,6 +131,12 @@ class JobRecord:
     That is a hold from which a rule of the site released it, or an eviction for a failed transfer.
     """
 
+    awaits_measurement: bool = False
+    """Whether a try is under way, and the monitor has not reported on it."""
+
+    unmeasured: int = 0
+    """How many of its tries ended by themselves without a report from the monitor."""
+
     earlier: JobRecord | None = None
     """The job that DAGMan submitted for the same node before, in the same log."""
 
@@ -168,10 +182,17 @@ def _end_try(
     current.outcome = outcome
     if resources:
         current.request = resources.request
-        current.peak = resources.peak
+        current.sampled_memory = resources.sampled_memory
         current.cpus = resources.cpus or current.cpus
-        current.cpu_seconds = resources.cpu_seconds
+        if current.measurement is None:
+            current.cpu_seconds = resources.cpu_seconds
     return current
+
+
+def _count_unmeasured(record: JobRecord) -> None:
+    """Note that a try has ended by itself. The log may say that in two events."""
+    record.unmeasured += record.awaits_measurement
+    record.awaits_measurement = False
 
 
 def _outcome_of_hold(hold: Hold) -> Outcome:
@@ -253,6 +274,7 @@ class Fold:
             if not self._last_end_counts or record.removal:
                 return
         record.state = RUNNING
+        record.awaits_measurement = True
         record.exit = record.hold = None
         if record.setback and record.setback.code in conventions.TRANSFER_HOLDS:
             record.setback = None
@@ -266,7 +288,18 @@ class Fold:
             started.cpus = event.slot_cpus
             record.tries += (started,)
 
+    def _measured(self, record: JobRecord, event: events.Measured) -> None:
+        record.awaits_measurement = False
+        found = event.measurement
+        # A number that is too high shows that the start of its try is lost.
+        if found and record.tries and found.earlier_tries < len(record.tries):
+            last = record.tries[-1]
+            # The monitor has the last word in a try. But it has none in one that has ended by itself.
+            if last.exit is None:
+                last.measurement, last.peak, last.cpu_seconds = found, found.peak, found.cpu_seconds
+
     def _ended(self, record: JobRecord, event: events.Ended) -> None:
+        record.unmeasured += record.awaits_measurement
         succeeded = event.exit is events.SUCCESS or event.exit.is_success
         record.state = SUCCEEDED if succeeded else FAILED
         record.exit = event.exit
@@ -280,6 +313,8 @@ class Fold:
         if record.state is RUNNING:
             record.state = PENDING
         record.setback = event.failed_transfer or record.setback
+        if event.exit:
+            _count_unmeasured(record)
         has_failed = event.exit and not event.exit.is_sigterm
         outcome = Outcome.FAILED if has_failed else Outcome.INTERRUPTED
         if ended := _end_try(record, event.time, outcome, event.resources):
@@ -290,6 +325,8 @@ class Fold:
         record.state = HELD
         record.hold = event.hold
         record.exit = event.hold.exit
+        if record.exit:
+            _count_unmeasured(record)
         if self._with_tries:
             record.holds += (TimeOnHold(event.hold, event.time),)
         _end_try(record, event.time, Outcome.INTERRUPTED)
@@ -345,11 +382,13 @@ class Fold:
 _RULES: dict[type, Callable[[Fold, Any], None]] = {
     events.Submitted: Fold._submitted,
     events.Started: Fold._started,
+    events.Remark: lambda fold, event: None,
     events.PostEnded: Fold._post_ended,
     events.Skipped: Fold._skipped,
 }
 # These events mean nothing for a job that has ended.
 _RULES_FOR_QUEUED_JOBS: dict[type, Callable[[Fold, JobRecord, Any], None]] = {
+    events.Measured: Fold._measured,
     events.Ended: Fold._ended,
     events.Interrupted: Fold._interrupted,
     events.Held: Fold._held,

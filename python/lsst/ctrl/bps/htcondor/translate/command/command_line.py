@@ -59,7 +59,9 @@ class CommandLine:
         user_commands: Mapping[str, str],
         job: GenericWorkflowJob,
         files: Files,
+        is_monitored: bool,
     ) -> None:
+        self._is_monitored = is_monitored
         self._context = context
         self._settings = settings
         self._of_user = user_commands
@@ -105,7 +107,7 @@ class CommandLine:
             if "environment" not in self._of_user
         }
         has_values = _has_variables([*arguments, *assignments.values()])
-        if self._inherits_from_file or has_values:
+        if self._inherits_from_file or has_values or self._is_monitored:
             commands, first_words = self._run_by_launcher(path, transfer, assignments, has_values)
         else:
             commands, first_words = self._run_directly(path, transfer)
@@ -214,7 +216,9 @@ class CommandLine:
         if "environment" in self._of_user:
             own = launch_commands.variable_names(self._of_user["environment"])
         values_file = context.plan.values_file if has_values else None
-        first_words = launch_commands.words(in_job, self._inherits_from_file, values_file, own)
+        first_words = launch_commands.words(
+            in_job, self._inherits_from_file, values_file, own, self._is_monitored
+        )
         words: list[list[Piece]] = [[word] for word in first_words]
         return commands, [*words, program]
 

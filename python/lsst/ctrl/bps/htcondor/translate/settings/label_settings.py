@@ -61,6 +61,7 @@ class LabelSettings:
         release = lookup.text("releaseExpr", is_code=True)
         self.release_conditions = (expressions.checked(release, "releaseExpr"),) if release else ()
         self.overwrite_files = lookup.flag("overwriteJobFiles")
+        self.monitor_jobs = lookup.flag("monitorJobs", default=True)
         self.enforce_walltime = lookup.flag("enforceWalltime")
         self.use_shared = lookup.flag("bpsUseShared")
         self.nodeset = lookup.text("nodeset")

@@ -1,6 +1,6 @@
 # Starts a program with the variables in a run's environment file:
 #
-#     /bin/bash -p launch.sh [--values VALUES] FILE KEPT PROGRAM ARGUMENT...
+#     /bin/bash -p launch.sh [--monitor MONITOR] [--values VALUES] FILE KEPT PROGRAM ARGUMENT...
 #
 # FILE holds entries NAME=value, each ended by a zero byte. They replace the
 # variables that this script is started with, apart from those named in KEPT.
@@ -10,8 +10,9 @@
 # arguments, and in the variables that KEPT names.
 #
 # The program takes the place of this process, so HTCondor sees its own exit
-# code, signal and memory. With -p, bash runs no start-up file, and takes no
-# options or functions from the environment.
+# code, signal and memory. MONITOR, which is monitor.py, comes between the two if
+# it can work here. With -p, bash runs no start-up file, and takes no options or
+# functions from the environment.
 
 # Bash then treats all text as bytes. Any earlier value is put back below.
 LC_ALL=C
@@ -36,18 +37,23 @@ fill() {
 
 _bps_reference='<ENV:([A-Za-z0-9_]+)>'
 declare -A _bps_values=()
+_bps_monitor=
+if [ "$1" = --monitor ]; then
+    _bps_monitor=$2
+    shift 2
+fi
 if [ "$1" = --values ]; then
     need "$2"
     while IFS= read -r -d '' _bps_entry; do
         _bps_values[${_bps_entry%%=*}]=${_bps_entry#*=}
     done < "$2"
     shift 2
-    _bps_words=()
+    _bps_filled=()
     for _bps_entry; do
         fill "$_bps_entry"
-        _bps_words+=("$_bps_entry")
+        _bps_filled+=("$_bps_entry")
     done
-    set -- "${_bps_words[@]}"
+    set -- "${_bps_filled[@]}"
 fi
 
 _bps_file=$1
@@ -104,5 +110,25 @@ case $1 in
 *=*) set -- "$(command -pv nice)" -n 0 "$@" ;;
 esac
 
-# Bash adds these four of its own accord.
-exec /usr/bin/env -u _ -u OLDPWD -u PWD -u SHLVL -- "${_bps_for_env[@]}" "$@"
+# Bash adds the first four of its own accord.
+_bps_first=(/usr/bin/env -u _ -u OLDPWD -u PWD -u SHLVL -u LC_ALL -- "${_bps_for_env[@]}")
+
+# Without chirp, the monitor could tell nobody anything.
+if [ -n "$_bps_monitor" ] && [ -r "$_CONDOR_CHIRP_CONFIG" ] && [ -r /proc/$$/status ]; then
+    # The monitor's own arguments would show for as long as the job runs, so it gets these words as variables.
+    # It also needs to know which signals are ignored, as Python changes that.
+    export LC_ALL _bps_status=$(< /proc/$$/status) _bps_words=${#_bps_first[@]}
+    for _bps_entry in "${!_bps_first[@]}"; do
+        export "_bps_word_$_bps_entry=${_bps_first[_bps_entry]}"
+    done
+    # The machine's own Python is on a local disk, and the job's may not be. RHEL 8 has the second.
+    for _bps_python in /usr/bin/python3 /usr/libexec/platform-python python3; do
+        if { "$_bps_python" -I -S "$_bps_monitor" --check; } < /dev/null > /dev/null 2>&1; then
+            shopt -s execfail
+            exec "$_bps_python" -I -S "$_bps_monitor" "$@"
+            break
+        fi
+    done
+    unset _bps_status "${!_bps_word@}"
+fi
+exec "${_bps_first[@]}" "$@"

@@ -1,0 +1,39 @@
+"""Which jobs get the monitor, and the submit commands that let it report."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from ..dag import launch_commands
+from ..monitor.monitor import OUTPUT_ATTRIBUTES
+from ..rundir.output_files import ERROR, OUTPUT, streamed_endings
+from .run_context import Context
+from .settings.label_settings import LabelSettings
+
+
+def is_monitored(context: Context, label: str, settings: LabelSettings, of_user: Mapping[str, str]) -> bool:
+    """Say whether the monitor runs around the jobs of a label, given the user's own commands."""
+    # A job on the submit machine has no chirp, by which the monitor reports.
+    if not settings.monitor_jobs or launch_commands.is_local(of_user):
+        return False
+    if found := launch_commands.obstacle(of_user):
+        key, way_out = found
+        context.warn(f"With profile.condor.{key}, the monitor cannot measure the jobs of {label}. {way_out}")
+    return not found
+
+
+def monitor_commands(others: Mapping[str, str]) -> dict[str, str]:
+    """Return the commands that a job needs for the monitor, given its others."""
+    commands = {"My.WantRemoteUpdates": "true"}  # With this, it can write to the event log.
+    if not launch_commands.carries_files(others):
+        return commands
+    streamed = streamed_endings(others)
+    for attribute, command, ending in zip(
+        OUTPUT_ATTRIBUTES, ("output", "error"), (OUTPUT, ERROR), strict=True
+    ):
+        is_own_file = command == "output" or others["error"] not in (others["output"], "$(output)")
+        # The worker's ad has another name for the file, so the monitor gets this one as a string.
+        fits_in_string = set(others[command]).isdisjoint('"\\')
+        if is_own_file and fits_in_string and ending not in streamed and others[command] != "/dev/null":
+            commands |= {"My.WantIOProxy": "true", f"My.{attribute}": f'"$({command})"'}
+    return commands
