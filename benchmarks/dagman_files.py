@@ -32,7 +32,7 @@ DIALECTS = {
 """How each release names the node in a submit event."""
 
 
-def job_events(cluster: int, note: str, fate: str) -> str:
+def job_events(cluster: int, note: str, fate: str, monitored: bool = True) -> str:
     """Return the events of one job. ``note`` names its node, in one of the `DIALECTS`."""
 
     def head(code: str, later: int) -> str:
@@ -54,6 +54,10 @@ def job_events(cluster: int, note: str, fate: str) -> str:
     if fate in ("held", "running"):
         return text
     code = int(fate == "failed")
+    if monitored:
+        figures = f"try={int(fate == 'retried')} peak_kib={1_800_000 + cluster % 9973} cpu_ms=5120"
+        error = " error=RuntimeError: planned failure" * code
+        text += f"{head('008', 60)} bps_monitor 1 {figures} exit={code} copied=1{error}\n...\n"
     return text + (
         f"{head('005', 60)} Job terminated.\n\t(1) Normal termination (return value {code})\n{_USAGE}"
         "\tPartitionable Resources :    Usage  Request Allocated \n"
@@ -108,16 +112,17 @@ def _write_node_status(dag: Path, fates: dict[str, str], finished: bool) -> None
         status.write(f'[\n  Type = "StatusEnd";\n  EndTime = {_START};\n  NextUpdate = 0;\n]\n')
 
 
-def _write_for_dag(dag: Path, clusters: Iterator[int], finished: bool, dialect: str) -> None:
+def _write_for_dag(dag: Path, clusters: Iterator[int], finished: bool, dialect: str, monitored: bool) -> None:
     text = dag.read_text()
     nodes = re.findall(r"^(?:JOB|NODE|FINAL|SUBDAG EXTERNAL) (\S+)", text, re.MULTILINE)
     fates = dict.fromkeys(nodes, "done") if finished else _fates_in_progress(nodes, text)
-    Path(f"{dag}.dagman.log").write_text(job_events(next(clusters), "", "done" if finished else "running"))
+    of_dagman = job_events(next(clusters), "", "done" if finished else "running", monitored=False)
+    Path(f"{dag}.dagman.log").write_text(of_dagman)
     with open(f"{dag}.nodes.log", "w") as log, open(f"{dag}.dagman.out", "w") as out:
         for node, cluster in zip(
             (node for node in nodes if fates[node] != "waiting"), clusters, strict=False
         ):
-            log.write(job_events(cluster, DIALECTS[dialect].format(node), fates[node]))
+            log.write(job_events(cluster, DIALECTS[dialect].format(node), fates[node], monitored))
             for event in ("SUBMIT", "EXECUTE", "JOB_TERMINATED"):
                 out.write(f"01/01/26 00:00:00 Event: ULOG_{event} for HTCondor Node {node} ({cluster}.0.0)\n")
                 out.write("01/01/26 00:00:00 Number of idle job procs: 0\n")
@@ -126,11 +131,11 @@ def _write_for_dag(dag: Path, clusters: Iterator[int], finished: bool, dialect: 
     _write_node_status(dag, fates, finished)
 
 
-def write_dagman_files(submit_dir: Path, finished: bool, dialect: str) -> None:
+def write_dagman_files(submit_dir: Path, finished: bool, dialect: str, monitored: bool = True) -> None:
     """Add the files of a run that succeeded, or of a troubled one in progress."""
     top, clusters = submit_dir / "bench.dag", itertools.count(1)
     for dag in (top, *submit_dir.glob("subdags/*/*.dag")):
-        _write_for_dag(dag, clusters, finished, dialect)
+        _write_for_dag(dag, clusters, finished, dialect, monitored)
     ad = {"ClusterId": 1, "GlobalJobId": f"localhost#1.0#{_START}"}
     ad |= dict(re.findall(r'^SET_JOB_ATTR (\w+) *= *"(.*)"$', top.read_text(), re.MULTILINE))
     (submit_dir / "bench.info.json").write_text(json.dumps({"localhost": {"1.0": ad}}))
