@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 from made_up_run import MadeUpRun
-from support import DATA
+from support import DATA, operate
 
 from lsst.ctrl.bps.htcondor import analysis
 from lsst.ctrl.bps.htcondor.analysis.output import job_errors, output_file
@@ -91,6 +91,23 @@ def test_table(clustered, monkeypatch):
     ]
     assert notes == ""
     assert jobs(".", "--label", "coadd", "--state", "FAILED") == ("", "! No job matches.\n")
+
+
+def test_a_sample_is_not_given_as_a_peak(tmp_path):
+    made = MadeUpRun(tmp_path / "run")
+    made.job("isr_measured").start().end(peak=321, sample=8)
+    made.job("isr_sampled").start().end(peak=None, sample=166)
+    made.job("isr_unseen").start().end(peak=None, sample=0)
+    path = write(made, {})
+    table, notes = jobs(path)
+    assert [line.split()[7] for line in table.splitlines()] == ["PEAK", "321", ">=166", "-"]
+    assert "A >= marks the pool's sample." in notes
+    keys = ("peak_memory_mib", "sampled_memory_mib")
+    as_json = json.loads(jobs(path, "--format", "json")[0])["jobs"]
+    assert [[job[key] for key in keys] for job in as_json] == [[321, 8], [None, 166], [None, None]]
+    as_csv = csv.DictReader(io.StringIO(jobs(path, "--format", "csv")[0]))
+    assert [[job[key] for key in keys] for job in as_csv] == [["321", "8"], ["", "166"], ["", ""]]
+    assert "100s; 1024 MiB; the job has used at least 166\n" in operate("show", path, "isr_sampled")
 
 
 def test_a_clustered_job_is_selected_by_its_failed_quanta(clustered):

@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+AT_LEAST = ">="
+"""What a table has before a figure that is a sample of memory, and no peak."""
+
+AT_LEAST_LEGEND = f"A {AT_LEAST} marks the pool's sample. The peak was not measured, and may be far higher."
+
 
 def duration(seconds: float) -> str:
     """Return a time in its handiest unit, such as "90s", "15m" or "2.5h"."""

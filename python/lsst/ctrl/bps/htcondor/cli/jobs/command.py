@@ -50,6 +50,7 @@ def _print_list(opened: OpenedRuns, matches_by_run: list[Matches], form: str) ->
     elif form == "csv":
         pieces = jobs_output.as_csv(rows)
     elif any(rows.values()):
+        print_notes(jobs_output.table_notes(rows))
         pieces = jobs_output.as_table(rows, with_run=not opened.is_single)
     elif opened.runs:  # Without any, "no job matches" would be a guess.
         print_notes(["No job matches."])

@@ -13,8 +13,10 @@ from ...analysis import Run
 from ...analysis.jobs.job_rows import JobRow
 from ...analysis.quanta.rescue_query import RescueQuery
 from ...rundir.data_ids import DataId, read_data_ids, read_tags
+from ...rundir.run import Job
 from ...text import printable
 from ..many_runs import names_of
+from ..units import AT_LEAST, AT_LEAST_LEGEND
 from ..why.why_output import quantum_as_json
 
 Rows = Mapping[Run, list[JobRow]]
@@ -26,7 +28,7 @@ _LINES_PER_WRITE = 2000
 
 _CSV_COLUMNS = (
     *("run", "name", "label", "id", "state", "data_id", "tries", "machine", "memory_mib", "peak_memory_mib"),
-    *("exit_code", "signal", "reason", "exception", "failed_quanta", "log"),
+    *("sampled_memory_mib", "exit_code", "signal", "reason", "exception", "failed_quanta", "log"),
 )
 # A spreadsheet takes a cell that starts with one of these for a formula. Some do so for the wide forms too.
 _NOT_BYTES = re.compile("[^\udc80-\udcff]+")
@@ -47,6 +49,7 @@ def _fields(row: JobRow) -> dict[str, Any]:
         "machine": (last.machine or None) if last else None,
         "memory_mib": last.memory if last else None,
         "peak_memory_mib": last.peak if last else None,
+        "sampled_memory_mib": last.sampled_memory if last else None,
         "exit_code": ending.code if ending and not ending.by_signal else None,
         "signal": ending.code if ending and ending.by_signal else None,
         "reason": row.reason or None,
@@ -116,6 +119,22 @@ def _exception_cell(row: JobRow) -> str:
     return (text if len(text) <= room else text[: room - 3] + "...") + more
 
 
+def _peak_cell(job: Job) -> str:
+    """Return the peak of a job's last try or, failing that, the pool's sample as a lower bound."""
+    if not job.tries:
+        return "-"
+    last = job.tries[-1]
+    if last.peak:
+        return str(last.peak)
+    return f"{AT_LEAST}{last.sampled_memory}" if last.sampled_memory else "-"
+
+
+def table_notes(rows_by_run: Rows) -> list[str]:
+    """Return the legend that the table needs, if any."""
+    cells = (_peak_cell(row.job) for rows in rows_by_run.values() for row in rows)
+    return [AT_LEAST_LEGEND] if any(cell.startswith(AT_LEAST) for cell in cells) else []
+
+
 def _cells(run_name: str, row: JobRow, here: str) -> tuple[str, ...]:
     job = row.job
     last = job.tries[-1] if job.tries else None
@@ -128,7 +147,7 @@ def _cells(run_name: str, row: JobRow, here: str) -> tuple[str, ...]:
         str(len(job.tries)),
         printable(last.machine) if last and last.machine else "-",
         str(last.memory or "-") if last else "-",
-        str(last.peak) if last and last.peak is not None else "-",
+        _peak_cell(job),
         _exception_cell(row) or "-",
         printable(row.log.removeprefix(here)) if row.log else "-",
     )

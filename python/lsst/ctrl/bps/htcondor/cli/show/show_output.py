@@ -60,6 +60,7 @@ def _try_as_json(each: Try, log: str | None) -> dict[str, Any]:
         "cpu_seconds": each.cpu_seconds,
         "memory_mib": each.memory,
         "peak_memory_mib": each.peak,
+        "sampled_memory_mib": each.sampled_memory,
         "exit_code": ending.code if ending and not ending.by_signal else None,
         "signal": ending.code if ending and ending.by_signal else None,
         "reason": each.hold.reason if each.hold else None,
@@ -121,6 +122,8 @@ def _try_text(each: dict[str, Any]) -> str:
         text += f" after {duration(each['run_seconds'])}"
     if each["memory_mib"] and each["peak_memory_mib"] is not None:
         text += f"; peak {each['peak_memory_mib']} of {each['memory_mib']} MiB"
+    elif each["memory_mib"] and each["sampled_memory_mib"]:  # The sample may be of an earlier try.
+        text += f"; {each['memory_mib']} MiB; the job has used at least {each['sampled_memory_mib']}"
     elif each["memory_mib"]:
         text += f"; {each['memory_mib']} MiB"
     return text
