@@ -22,11 +22,11 @@ LOG = """\
 """
 
 
-@pytest.mark.parametrize(("usage", "peak"), [("7", 7), (" ", None), ("?", None)])
-def test_a_table_of_resources_without_shares(tmp_path, usage, peak):
+@pytest.mark.parametrize(("usage", "sample"), [("7", 7), (" ", None), ("?", None)])
+def test_a_table_of_resources_without_shares(tmp_path, usage, sample):
     path = tmp_path / "log"
     path.write_text(LOG.replace(":     7 ", f":     {usage} "))
     log = EventLog(path, with_tries=True).update()
     record = log.jobs.by_node["a"]
     assert (record.state.name, log.damage) == ("SUCCEEDED", None)
-    assert [(each.memory, each.peak, each.cpus) for each in record.tries] == [(128, peak, 2)]
+    assert [(each.memory, each.sampled_memory, each.cpus) for each in record.tries] == [(128, sample, 2)]

@@ -16,7 +16,7 @@ from support import Scenario, finish, report, service, until
 from lsst.ctrl.bps import GenericWorkflowExec
 from lsst.ctrl.bps.htcondor import BadInputError
 
-LAUNCHER = resources.files("lsst.ctrl.bps.htcondor") / "etc" / "launch.sh"
+LAUNCHER = resources.files("lsst.ctrl.bps.htcondor") / "monitor" / "launch.sh"
 
 ONLY_IN_A_FILE = {
     "BASH_FUNC_module%%": "() {  true\n}",

@@ -3,7 +3,8 @@
 A try prints to ``<node>.<cluster>.<starts>.out``, where ``<starts>`` counts the
 earlier starts. With ``overwriteJobFiles``, and in older runs, all tries share
 ``<node>.<cluster>.out``. If standard error is kept apart, it has the same name
-with the ending ``.err``.
+with the ending ``.err``. Until a try ends by itself, its file is the monitor's
+copy, which may lack the last lines.
 
 Names are worked out and not searched for, as listing a directory could take minutes.
 """
@@ -12,7 +13,7 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from ..dag.launch_commands import carries_files, is_true
 from .dagman.dagfile import Node
@@ -39,7 +40,7 @@ def streamed_endings(commands: Mapping[str, str]) -> set[str]:
 def written_in_place(node: Node) -> dict[str, bool]:
     """Say, for the ending of each of a job's output files, whether that file grows while the job runs.
 
-    Any other comes from the worker, and only when a try has ended by itself.
+    Any other is on the worker, and the run directory has at most the monitor's copy.
     """
     commands = {key.lower(): text.strip().lower() for key, text in read_commands(node.path).items()}
     if not commands:  # Without its submit file, a job is taken to be like all that bps makes.
@@ -70,6 +71,14 @@ def with_error_file(path: str | None) -> list[str]:
     return list(filter(None, (path, error_file_beside(path)))) if path else []
 
 
+def _numbers_of_files(tries: Sequence[Try]) -> Iterator[int]:
+    """Yield the number in the name of each try's output, as the monitor gave it or else counted on."""
+    number = -1
+    for each in tries:
+        number = each.measurement.earlier_tries if each.measurement else number + 1
+        yield number
+
+
 def outputs_of_tries(node: Node, tries: Sequence[Try]) -> list[str | None]:
     """Return the output file of each try of one HTCondor job, or `None` for a try that has left none."""
     stem = file_stem(node, tries[0].job)
@@ -78,11 +87,16 @@ def outputs_of_tries(node: Node, tries: Sequence[Try]) -> list[str | None]:
     exited = [index for index, each in enumerate(tries) if each.exit]
 
     if not numbered:
-        is_last_writer = not exited or tries[-1].exit or written_in_place(node)[OUTPUT]
+        is_copied = any(each.measurement and each.measurement.has_copied for each in tries)
+        is_last_writer = not exited or tries[-1].exit or is_copied or written_in_place(node)[OUTPUT]
         paths[-1 if is_last_writer else exited[-1]] = _first_file(stem)
         return paths
     # A schedd that is restarted can forget a start, and later numbers are then too low.
-    # But each try that exited has left a file, and the files are in the order of the tries.
+    if any(each.measurement for each in tries):
+        writers = {number: index for index, number in enumerate(_numbers_of_files(tries))}
+        by_try = {index: numbered.get(number) for number, index in writers.items()}
+        return [by_try.get(index) for index in range(len(tries))]
+    # Each try that exited has left a file, and the files are in the order of the tries.
     if len(numbered) == len(exited) and all(map(int.__le__, numbered, exited)):
         by_try = dict(zip(exited, numbered.values(), strict=True))
         return [by_try.get(index) for index in range(len(tries))]

@@ -56,11 +56,15 @@ def in_parallel(read: Callable[[_Item], _Result], items: Sequence[_Item]) -> lis
 
 def read_log(job: Job) -> tuple[PipetaskLog, str]:
     """Return what the output of a job's last try says, and the reason if it cannot be read."""
+    read_error = ""
     try:
         with open_output(job.output_file()) as output:
-            return PipetaskLog(output), ""
+            log = PipetaskLog(output)
     except OSError as error:
-        return PipetaskLog(OutputFile([])), error.strerror or str(error)
+        log, read_error = PipetaskLog(OutputFile([])), error.strerror or str(error)
+    if not log.tail and job.record and job.record.tries and job.record.tries[-1].measurement:
+        log.tail = job.record.tries[-1].measurement.error  # The output is lost, but not its decisive line.
+    return log, read_error
 
 
 def error_of(quantum: FailedQuantum) -> str:

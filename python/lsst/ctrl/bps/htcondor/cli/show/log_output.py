@@ -87,7 +87,7 @@ def _no_output_error(job: Job, index: int) -> PluginError:
     if this.exit:
         why = f"Its file, {file_stem(job.node, this.job)}*{OUTPUT}, is missing or was overwritten."
     else:
-        why = "It did not end by itself, and HTCondor then does not bring the output back."
+        why = "It did not end by itself, so HTCondor did not bring any back, and no monitor had copied any."
     others = [number for number, path in enumerate(output_of_each_try(job), start=1) if path]
     hint = f" For the last try that has output, add --try {others[-1]}." if others else ""
     return PluginError(printable(f"There is no output of try {index + 1} of {job.node.name!r}. {why}{hint}"))
@@ -118,7 +118,7 @@ def output_of_try(run: Run, job: Job, number: int | None) -> Iterator[bytes | st
         raise _no_output_error(job, index)
     is_in_place = written_in_place(job.node)
     if not is_running and job.tries[index].exit is None and not all(is_in_place.values()):
-        yield f"Try {index + 1} did not end by itself, so some of its output may not have come back."
+        yield f"Try {index + 1} did not end by itself, so the end of its output may be missing."
 
     for ending in (OUTPUT, ERROR):
         if is_running and not is_in_place.get(ending, True):

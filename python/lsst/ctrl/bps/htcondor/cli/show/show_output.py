@@ -50,6 +50,8 @@ _MOST_QUANTA = 20
 
 def _try_as_json(each: Try, log: str | None) -> dict[str, Any]:
     ending = each.exit or (each.hold.exit if each.hold else None)
+    if ending is None and each.measurement:  # It was told to stop, and the pool did not log how it did.
+        ending = each.measurement.exit
     has_ended = each.outcome is not Outcome.RUNNING
     return {
         "id": each.job_id,
@@ -64,6 +66,7 @@ def _try_as_json(each: Try, log: str | None) -> dict[str, Any]:
         "exit_code": ending.code if ending and not ending.by_signal else None,
         "signal": ending.code if ending and ending.by_signal else None,
         "reason": each.hold.reason if each.hold else None,
+        "error": (each.measurement and each.measurement.error) or None,
         "log": log,
         "error_log": error_file_beside(log) if log else None,
     }
@@ -139,6 +142,8 @@ def _rows(job: dict[str, Any]) -> Iterator[tuple[str, str | None]]:
     for number, each in enumerate(job["history"], start=1):
         yield f"Try {number}", _try_text(each)
         yield "", each["reason"] if each["reason"] != job["reason"] else None
+        if number < len(job["history"]):
+            yield "", each["error"]
         if each["log"] != job["log"]:
             yield from (("", each["log"]), ("", each["error_log"]))
     yield "Reason", job["reason"]

@@ -110,6 +110,7 @@ def own_notes(run: Run, diagnosis: Diagnosis) -> list[str]:
     """Return those notes about a run that `shared_notes` does not sum up."""
     notes = [*run_messages.describe_standstill(run), *_dagman_notes(run), *_provisioning_notes(run)]
     notes += run_messages.describe_broken_learning(run)
+    notes += run_messages.describe_unmeasured_tries(run)
     notes += _partial_results_notes(run)
     for (label, fault), count in diagnosis.overruled_ladders[:_MOST_OF_A_KIND]:
         notes.append(f"The memory ladder of {jobs(count)} of {label} {_LADDER_FAULTS[fault]}")

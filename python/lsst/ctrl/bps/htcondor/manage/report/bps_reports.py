@@ -116,6 +116,7 @@ def _specific_info(run: Run, troubled: list[Job]) -> WmsSpecificInfo:
     _add_warnings(info, "dagman_error", run_messages.describe_dagman_failures(run))
     _add_warnings(info, "standstill", run_messages.describe_standstill(run))
     _add_warnings(info, "learning", describe_broken_learning(run))
+    _add_warnings(info, "unmeasured", run_messages.describe_unmeasured_tries(run))
     return info
 
 

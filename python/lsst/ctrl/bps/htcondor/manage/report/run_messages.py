@@ -5,6 +5,7 @@ from __future__ import annotations
 from lsst.ctrl.bps import WmsStates
 
 from ... import conventions
+from ...dag.launch_commands import has_monitor
 from ...rundir.dagman.dagfile import Kind
 from ...rundir.dagman.dagman_crashes import Crashes
 from ...rundir.dagman.dagman_output import SubmitFailure
@@ -12,6 +13,7 @@ from ...rundir.dagman.reload_hold import is_locked, is_reload
 from ...rundir.events.events import Remover
 from ...rundir.run import Dag, Job, Obstacle, Run
 from ...rundir.states.provisioning_job import Provisioning, ProvisioningStatus, learning_status
+from ...rundir.submitfile import read_commands
 from ...shell_words import shell_word
 from ...text import printable, without_ids
 
@@ -175,6 +177,23 @@ def _what_happened(status: ProvisioningStatus) -> str:
     if status.progress is Provisioning.HELD:
         return f"is held ({status.reason})"
     return f"was removed ({status.reason})" if status.reason else "died"
+
+
+def describe_unmeasured_tries(run: Run) -> list[str]:
+    """Return a sentence if tries of the newest attempt have ended without the monitor's report."""
+    examples = {job.node.label: job.node for job in run.jobs if job.record and job.record.unmeasured}
+    monitored = {label: node for label, node in examples.items() if has_monitor(read_commands(node.path))}
+    if not monitored:
+        return []
+    count = sum(job.record.unmeasured for job in run.jobs if job.record and job.node.label in monitored)
+    which = "1 try, of" if count == 1 else f"{count:,} tries, such as one of"
+    name = next(iter(monitored.values())).name
+    sentence = (
+        f"The monitor did not report on {which} {name}. That changes no job's result,"
+        " but leaves its peak memory unknown. The monitor needs Python 3.6 and chirp on the worker, and a"
+        " connection to the submit machine as the try ends."
+    )
+    return [printable(sentence)]
 
 
 def describe_broken_learning(run: Run) -> list[str]:
