@@ -29,20 +29,17 @@ def test_the_methods_differ_in_what_they_leave_to_the_ladder(made):
     for index in range(199):
         made.job(f"isr_{index}").start(4096).end(peak=802 + index, after=3600)
     made.job("isr_large").start(4096).end(peak=3000, after=3600)
-    made.job("isr_short").start(4096).end(peak=5, after=1)
+    made.job("isr_unmeasured").start(4096).end(peak=None)
     made.job("isr_crash").start(4096).die(signal=11).remove()
     run = made.write()
     assert requests(run, "--advise") == {"isr": 3648}
-    assert requests(run, "--advise", "--percentile", "100") == {"isr": 3008}
+    assert requests(run, "--advise", "--percentile", "100") == {"isr": 3072}
     assert requests(run, "--percentile", "50") == {"isr": 960}
-    remarks = (
-        "; 1 job would need memoryMultiplier and a retry to get more"
-        "; the pool did not measure the peak of 1 job"
-    )
+    remarks = "; 1 job would need memoryMultiplier and a retry to get more; the monitor did not measure 1 job"
     # 200 jobs had 4 GiB for an hour. Now 199 have 1 GiB, and one is killed half way with 1 and with 2.
     expected = {"request_memory_mib": 1024, "at_least": False, "saving_gib_hours": 800 - 199 - 1.5 - 4}
     assert advice(run, "--advise", "--percentile", "95")["isr"] == expected | {
-        "reason": f"991 MiB is enough for 95 % of 200 jobs{remarks}"
+        "reason": f"1006 MiB is enough for 95 % of 200 jobs{remarks}"
     }
     assert advice(run, "--advise", "--least-waste")["isr"] == expected | {
         "reason": f"this wastes least on 200 jobs, which reached 3000 MiB{remarks}"
@@ -58,12 +55,43 @@ def test_small_labels_and_kills(made):
     made.job("half_0").start(4096).end(peak=1000)
     made.waiting("half_1")
     run = made.write()
-    common = {"never": 2048, "missed": 1024, "brief": None, "half": None}
-    assert requests(run, "--least-waste") == common | {"single": 2048, "capped": 4096}
-    assert requests(run, "--percentile", "95") == common | {"single": 1024, "capped": 8192}
+    common = {"never": 2048, "missed": 1024, "brief": 64, "half": None, "capped": 8192}
+    assert requests(run, "--least-waste") == common | {"single": 2048}
+    assert requests(run, "--percentile", "95") == common | {"single": 1024}
     for method in METHODS:
         found = advice(run, *method)
         assert [label for label in found if found[label]["at_least"]] == ["never", "capped"]
+
+
+@pytest.mark.parametrize("method", METHODS, ids=lambda words: words[0])
+def test_without_enough_peaks_a_request_is_only_raised(made, method):
+    for index in range(30):
+        made.job(f"sampled_{index}").start(4096).end(peak=None, sample=300)
+        made.job(f"outgrown_{index}").start(1024).end(peak=None, sample=2000)
+        made.job(f"partly_{index}").start(4096).end(peak=300 if index else None)
+        made.job(f"killed_{index}").start(1024).die().release().start(2048).end(peak=None)
+        made.job(f"slot_{index}").start(512, slot=1536).die().release().start(1024, slot=4096).end(peak=None)
+        made.job(f"uneven_{index}").start(512).die().release().start(1024).end(peak=None)
+    made.job("uneven_large").start(8192).end(peak=None)
+    made.job("trial_0").start(128).die().release().start(4096).end(peak=300)
+    made.job("trial_1").start(4096)
+    found = advice(made.write(), *method)
+    assert {label: each["request_memory_mib"] for label, each in found.items()} == {
+        "sampled": None,
+        "outgrown": 2432,
+        "partly": None,
+        "killed": 2048,
+        "slot": 3072,
+        "uneven": None,
+        "trial": None,
+    }
+    assert {each["saving_gib_hours"] for each in found.values()} == {None}
+    assert [label for label in found if found[label]["at_least"]] == ["outgrown"]
+    assert found["outgrown"]["reason"].startswith("the pool saw a job use at least 2000 MiB")
+    assert (
+        "# No advice for partly: the monitor did not measure 1 of its 30 jobs,"
+        " and the pool's samples can be far below a peak.\n"
+    ) in operate("stats", made.path, *method)
 
 
 @pytest.mark.parametrize("method", METHODS, ids=lambda words: words[0])

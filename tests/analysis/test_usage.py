@@ -3,6 +3,7 @@
 import builtins
 import json
 import os
+import re
 
 import pytest
 from made_up_run import MadeUpRun
@@ -43,9 +44,43 @@ def test_figures(made):
             request_memory_mib=Spread(3, 1024, 1024, 1024),
             out_of_memory_jobs=1,
             lost_core_hours=round((360 + 100 + 100) / 3600, 4),
+            sampled_memory_mib=Spread(1, 10, 10, 10),  # Of the eviction.
+            unmeasured_tries=1,  # The kill took the monitor too.
         ),
-        "coadd": LabelUsage(1, 0, 0, None, None, None, None, None, 0, 0),
+        "coadd": LabelUsage(1, 0, 0, None, None, None, None, None, 0, 0, None, 0),
     }
+
+
+def test_stats_tells_peaks_from_lower_bounds(made):
+    made.job("measured").start().end(peak=300, sample=8)
+    made.job("sampled").start().end(peak=None, sample=166)
+    made.job("partly_0").start().end(peak=300)
+    made.job("partly_1").start().end(peak=None, sample=700)
+    made.job("killed").start(512).die().remove()
+    path = made.write()
+    text = operate("stats", path)
+    cells = {words[0]: words[6] for words in map(str.split, text.splitlines()) if len(words) == 9}
+    assert [cells[label] for label in ("measured", "sampled", "partly", "killed")] == [
+        "300/300/300",
+        ">=166/166/166",
+        "300/300/300+",
+        "killed",
+    ]
+    assert "did not measure the memory of 3 tries: sampled 1, partly 1, killed 1." in text
+    assert "A >= marks the pool's sample." in " ".join(text.split())
+    highest = {
+        label: [each[key] and each[key]["max"] for key in ("peak_memory_mib", "sampled_memory_mib")]
+        for label, each in json.loads(operate("stats", path, "--json"))["labels"].items()
+    }
+    assert highest == {
+        "measured": [300, None],
+        "sampled": [None, 166],
+        "partly": [300, 700],
+        "killed": [None, None],
+    }
+    operate("html", path, "-o", path / "page.html")
+    bars = re.findall(r"<small>(.*) of 1,024 MiB", (path / "page.html").read_text())
+    assert bars == ["300 / 300", "300 / 300+"]
 
 
 @pytest.mark.parametrize(
@@ -89,11 +124,7 @@ def test_small_labels_get_advice(made):
         "grew": (1920, False, "the peak of 1 job was 1600 MiB"),
         "never": (8192, True, "a job was killed at 4096 MiB; 1 job never had enough, so this may be too low"),
         "pair": (1216, False, "the peak of 2 jobs was 1000 MiB"),
-        "brief": (
-            None,
-            False,
-            "too little data, as none of its jobs succeeded and ran long enough to be measured",
-        ),
+        "brief": (64, False, "the peak of 1 job was 5 MiB"),
         "half": (
             None,
             False,

@@ -31,10 +31,11 @@ def test_why_on_the_published_plugins_runs():
 def test_stats_on_the_published_plugins_runs():
     isr = json.loads(operate("stats", DATA / "peer/memory_retry_then_success", "--json"))["labels"]["isr"]
     assert (isr["jobs"], isr["attempts"], isr["out_of_memory_jobs"]) == (2, 4, 1)
-    assert (isr["peak_memory_mib"]["max"], isr["request_memory_mib"]["median"]) == (256, 128)
+    assert (isr["peak_memory_mib"], isr["request_memory_mib"]["median"]) == (None, 128)
+    assert isr["sampled_memory_mib"]["count"] == 2
     assert json.loads(operate("stats", DATA / "peer/restarted", "--json"))["labels"]["isr"]["attempts"] == 3
     advice = operate("stats", DATA / "peer/all_succeeded", "--advise")
-    assert (yaml.safe_load(advice), advice.count("too little data")) == ({}, 5)
+    assert (yaml.safe_load(advice), advice.count("the monitor did not measure")) == ({}, 5)
 
 
 @pytest.mark.parametrize("content", ["missing", "directory", "huge", "binary", "escapes"])

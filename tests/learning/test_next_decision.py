@@ -48,11 +48,57 @@ def test_measured_jobs_lower_the_request(run):
 
 @pytest.mark.parametrize(
     ("count", "ending"),
-    [(2, {"peak": 900}), (50, {"peak": 0}), (50, {"peak": 9, "after": 1}), (50, {"code": 1})],
+    [(2, {"peak": 900}), (50, {"peak": None, "sample": 900}), (50, {"code": 1})],
 )
 def test_too_few_or_untrusted_jobs_change_nothing(run, count, ending):
     succeed(run, count, **ending)
     assert decision_for(run) is None
+
+
+def test_a_lowered_request_has_room_for_the_monitor(run):
+    succeed(run, 1000, peak=248)
+    assert decision_for(run).memory == 384
+
+
+def test_a_label_that_is_measured_only_in_part_is_not_lowered(run):
+    succeed(run, 20, peak=900)
+    for index in range(5):
+        run.job(f"isr_unmeasured_{index}").start(4096).end(peak=None)
+    decision = decision_for(run)
+    assert (decision.memory, decision.reason, decision.unmeasured) == (4096, Reason.UNMEASURED, 5)
+
+
+def test_samples_can_raise_a_request(run):
+    succeed(run, 20, peak=None, sample=5000)
+    assert decision_for(run, dataclasses.replace(PLAN, known_to_fit=8192)).memory == 5120
+
+
+@pytest.mark.parametrize(
+    ("need", "peak", "final", "waves_killed"),
+    [
+        pytest.param(310, 300, 384, 0, id="measured"),
+        pytest.param(310, None, 4096, 0, id="unmeasured"),
+        pytest.param(5000, None, 6656, 1, id="unmeasured and too large"),
+        pytest.param(700, 300, 768, 1, id="the pool counts more than the monitor"),
+        pytest.param(5000, 300, 8192, 1, id="the pool counts more than the user asks for"),
+    ],
+)
+def test_a_request_settles(run, need, peak, final, waves_killed):
+    """Jobs run ten at a time, and the pool's sample of each is 1 MiB."""
+    latest, sizes = None, []
+    for wave in range(20):
+        for index in range(10):
+            request = latest.memory if latest else PLAN.request
+            story = run.job(f"isr_{wave}_{index}").start(request, after=1000 * wave)
+            while request < need:
+                request = PLAN.request if request < PLAN.request else 2 * request
+                story.die().release().start(request)
+            story.end(peak=peak, sample=1)
+        jobs = RunReader(run.write(exit_code=None), with_tries=True).read().jobs
+        latest = decide("isr", PLAN, examine(PLAN, jobs), ANY_SITE, latest) or latest
+        sizes.append(latest.memory if latest else PLAN.request)
+    assert sizes[5:] == [final] * 15
+    assert sum(size < need for size in [PLAN.request, *sizes]) == waves_killed
 
 
 def test_crashes_and_evictions_change_nothing(run):
@@ -69,7 +115,7 @@ def test_a_job_that_asks_for_less_counts_in_proportion(run):
 
 
 def test_trials_that_fail_without_a_kill_set_a_floor(run):
-    # The pool's samples miss the peak at which these jobs die of a MemoryError.
+    # A limit on virtual memory gives these jobs a MemoryError, though their peaks would fit.
     for index in range(30):
         run.job(f"isr_{index}").start(1024).fail_and_requeue(1).start(4096).end(peak=900)
     decision = decision_for(run)

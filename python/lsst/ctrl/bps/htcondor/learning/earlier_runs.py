@@ -11,14 +11,17 @@ from pathlib import Path
 from ..errors import PluginError
 from ..garbage_collection import in_bulk
 from ..memory.learning_plan import LearningLabel, read_learning_plan
+from ..rundir.events.job_records import Outcome
 from ..rundir.many_runs.copies import leave_out_copies, merge_branches
 from ..rundir.reader import RunReader
 from ..rundir.run import Job, Run
-from .evidence import MemoryEvidence, as_if_largest, evidence_for_next_run, observation_of
-from .model import MemoryModel
+from .evidence import MONITOR_MIB, MemoryEvidence, as_if_largest, evidence_for_next_run, speak_for_all
+from .model import ENOUGH_JOBS, MemoryModel
 
 WIDE_MARGIN = 2.0
 """The factor above the highest need, for a label whose jobs are too few to show how much they vary."""
+
+_TELLING = (Outcome.SUCCEEDED, Outcome.OUT_OF_MEMORY)
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -70,10 +73,10 @@ def read_earlier_runs(directories: Iterable[str | os.PathLike[str]]) -> EarlierR
         runs[run.path] = run
         plans[run.path] = plan.labels if plan else {}
         warnings += [f"learnMemoryFrom: {warning}" for warning in run.warnings]
-        if not any(observation_of(each) for job in run.jobs for each in job.tries):
+        if not any(each.outcome in _TELLING for job in run.jobs for each in job.tries):
             warnings.append(
                 f"learnMemoryFrom: nothing is learned from {directory}."
-                " None of its jobs succeeded and ran long enough to be measured."
+                " None of its jobs succeeded or was killed for memory."
             )
     roots, about_copies = leave_out_copies(list(runs))
     warnings += [f"learnMemoryFrom: {note}" for note in about_copies]
@@ -88,6 +91,11 @@ def model_after(evidence: MemoryEvidence, request: int, multiplier: float | None
     for observation in evidence.observations:
         model.observe(*observation)
     return model
+
+
+def with_room_for_monitor(wanted: int, request: int, limit: int) -> int:
+    """Return the model's request with `MONITOR_MIB` more. That takes it past neither of the other sizes."""
+    return min(wanted + MONITOR_MIB, request if wanted <= request else limit, limit)
 
 
 def request_from_few_jobs(
@@ -114,6 +122,10 @@ def request_from_few_jobs(
 def starting_request(evidence: MemoryEvidence, request: int, multiplier: float | None, limit: int) -> int:
     """Return a label's first request in MiB, given what earlier runs measured and what the user asks for."""
     model = model_after(evidence, request, multiplier, limit)
+    may_lower = speak_for_all(evidence.peaks, evidence.unmeasured)
     if model.has_enough_data:
-        return model.request()
-    return request_from_few_jobs(evidence, request, multiplier, limit)
+        wanted = with_room_for_monitor(model.request(), request, limit)
+        may_lower = may_lower and evidence.peaks >= ENOUGH_JOBS
+    else:
+        wanted = request_from_few_jobs(evidence, request, multiplier, limit)
+    return min(max(wanted, evidence.sampled_need, 0 if may_lower else request), limit)

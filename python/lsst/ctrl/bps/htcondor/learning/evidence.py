@@ -1,7 +1,10 @@
 """Which tries say something that can be trusted about the memory that jobs need.
 
-Only successes and kills for memory do. A try that crashed, failed, was evicted
-or was held for another reason may have ended long before its peak.
+A success that the monitor has measured says how much a job needs. A kill for
+memory, and the pool's sample of a success that was not measured, say only that
+it needs at least so much. So they can raise a request, and never lower one.
+A try that crashed, failed, was evicted or was held for another reason may have
+ended long before its peak, and says nothing.
 """
 
 from __future__ import annotations
@@ -19,10 +22,13 @@ from ..rundir.run import Job
 
 _SUCCEEDED, _OUT_OF_MEMORY = Outcome.SUCCEEDED, Outcome.OUT_OF_MEMORY  # Looking them up each time is slow.
 
-SECONDS_TO_BE_MEASURED = 3
-"""A pool first looks at a job after two seconds. For a shorter try it logs 0, or the size at its start."""
+MONITOR_MIB = 15
+"""What a request must have beyond a peak. The monitor is not part of the peak, but the pool counts it."""
 
-_SHARE_OF_KILLS_THAT_MATTERS = 0.1
+_UNMEASURED_SHARE_TO_IGNORE = 0.01
+"""In a large run a few reports are lost by chance. That must not rule out all advice for less memory."""
+
+_SHARE_THAT_MATTERS = 0.1
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
 
@@ -44,10 +50,18 @@ class MemoryEvidence:
     """The tries that can be trusted, in the order in which a model should be told of them."""
 
     unmeasured: int = 0
-    """The jobs that succeeded, but whose peak is missing or cannot be trusted. Tell the user of them."""
+    """The jobs that succeeded, but that the monitor did not measure. Tell the user of them."""
 
     is_complete: bool = False
     """Whether the observations are of as many jobs as the label has in one run."""
+
+    sampled_need: int = 0
+    """What the pool's samples of unmeasured jobs show that a tenth of the label's jobs need, in MiB."""
+
+    @property
+    def peaks(self) -> int:
+        """How many of the observations are measured peaks."""
+        return sum(not each.killed for each in self.observations)
 
 
 class TrustedJob(NamedTuple):
@@ -58,18 +72,30 @@ class TrustedJob(NamedTuple):
     end_times: list[float]
 
 
+def speak_for_all(measured: int, unmeasured: int) -> bool:
+    """Say whether the jobs that were measured are so nearly all that the next run may ask for less."""
+    return unmeasured <= _UNMEASURED_SHARE_TO_IGNORE * (measured + unmeasured)
+
+
+def memory_it_had(one_try: Try) -> int:
+    """Return the MiB that a try could use. The pool judges it by its slot, which may exceed its request."""
+    return max(one_try.request or 0, one_try.slot_memory or 0)
+
+
+def is_unmeasured(job: Job) -> bool:
+    """Say whether a job has succeeded without a report from the monitor."""
+    return bool(job.tries) and job.tries[-1].outcome is _SUCCEEDED and job.tries[-1].peak is None
+
+
 def observation_of(one_try: Try) -> Observation | None:
     """Return what a try says by itself, or `None` if it says nothing.
 
     `evidence_of` is stricter, because it also sees the job's other tries.
     """
-    if one_try.outcome is _SUCCEEDED:
-        seconds = one_try.seconds
-        if one_try.peak and seconds >= SECONDS_TO_BE_MEASURED:
-            return Observation(one_try.peak, seconds, False)
-    elif one_try.outcome is _OUT_OF_MEMORY and one_try.memory:
-        # The pool may have let it grow past its request, but the request is what it climbs from.
-        return Observation(one_try.memory, one_try.seconds, True)
+    if one_try.outcome is _SUCCEEDED and one_try.peak:
+        return Observation(one_try.peak, one_try.seconds, False)
+    if one_try.outcome is _OUT_OF_MEMORY and one_try.memory:
+        return Observation(memory_it_had(one_try), one_try.seconds, True)
     return None
 
 
@@ -83,7 +109,11 @@ def _in_proportion(job: Job, factor: float) -> Job:
 
     tries = tuple(
         dataclasses.replace(
-            each, request=scale(each.memory), slot_memory=scale(each.slot_memory), peak=scale(each.peak)
+            each,
+            request=scale(each.memory),
+            slot_memory=scale(each.slot_memory),
+            peak=scale(each.peak),
+            sampled_memory=scale(each.sampled_memory),
         )
         for each in job.tries
     )
@@ -110,48 +140,41 @@ def _trusted_part(job: Job) -> TrustedJob:
     killed_at = 0
     for each in job.tries:
         observation = observation_of(each)
-        if observation is None:
+        # A kill outranks a lower peak, because a pool may count more against a job than the monitor does.
+        if observation is None or observation.memory <= killed_at:
             continue
         if observation.killed:
-            if observation.memory <= killed_at:
-                # For the published plugin's jobs, the log repeats the first request on every rung.
-                observation = observation._replace(memory=max(observation.memory, each.slot_memory or 0))
-            killed_at = max(killed_at, observation.memory)
-        elif observation.memory <= killed_at:
-            continue  # The kill proves that the pool's samples missed the peak.
+            killed_at = observation.memory
         trusted.observations.append(observation)
         trusted.end_times.append(each.end or 0.0)
     return trusted
 
 
-def _kills_that_matter(unmeasured: list[TrustedJob]) -> list[TrustedJob]:
-    """Return those of the unmeasured jobs that were killed for memory, or none if such kills are rare.
-
-    We know nothing of their siblings that were not killed. So counting a few
-    kills by themselves would raise the whole label for nothing.
-    """
-    killed = [each for each in unmeasured if each.observations]
-    if not killed:
-        return []
+def _are_common(killed: list[TrustedJob], started: list[Job]) -> bool:
+    """Say whether so many jobs were killed for memory that their label asks for too little."""
     # A job that began with more, because the request had been raised, does not show that kills are rare.
-    usual_kill = statistics.median_high(each.observations[0].memory for each in killed)
-    at_risk = sum((each.job.tries[0].memory or 0) <= usual_kill for each in unmeasured)
-    return killed if len(killed) >= _SHARE_OF_KILLS_THAT_MATTERS * at_risk else []
+    usual_request = statistics.median_high(each.job.tries[0].memory or 0 for each in killed)
+    at_risk = sum((job.tries[0].memory or 0) <= usual_request for job in started)
+    return len(killed) >= _SHARE_THAT_MATTERS * at_risk
 
 
-def trusted_jobs(jobs: Iterable[Job]) -> tuple[list[TrustedJob], int]:
-    """Return the jobs of one label that can be trusted, and how many succeeded without being measured."""
-    trusted, unmeasured = [], []
-    for job in jobs:
-        if not job.tries:
-            continue
-        part = _trusted_part(job)
-        has_peak = part.observations and not part.observations[-1].killed
-        if job.tries[-1].outcome is _SUCCEEDED and not has_peak:
-            unmeasured.append(part)
-        elif part.observations:
-            trusted.append(part)
-    return trusted + _kills_that_matter(unmeasured), len(unmeasured)
+def trusted_jobs(jobs: Iterable[Job]) -> list[TrustedJob]:
+    """Return the jobs of one label from which its request may be worked out."""
+    started = [job for job in jobs if job.tries]
+    parts = [part for part in map(_trusted_part, started) if part.observations]
+    with_peak = [part for part in parts if not part.observations[-1].killed]
+    killed = [part for part in parts if part.observations[-1].killed]
+    # Without the peaks of the others to weigh them against, a few kills would raise the label for nothing.
+    if not killed or len(with_peak) > sum(map(is_unmeasured, started)) or _are_common(killed, started):
+        return parts
+    return with_peak
+
+
+def _evidence(jobs: list[Job], observations: Iterable[Observation], is_complete: bool) -> MemoryEvidence:
+    samples = sorted((job.tries[-1].sampled_memory or 0 for job in filter(is_unmeasured, jobs)), reverse=True)
+    rank = math.ceil(_SHARE_THAT_MATTERS * sum(bool(job.tries) for job in jobs))
+    sampled_need = samples[rank - 1] if 0 < rank <= len(samples) else 0
+    return MemoryEvidence(tuple(observations), len(samples), is_complete, sampled_need)
 
 
 @in_bulk()
@@ -161,12 +184,10 @@ def evidence_of(jobs: Iterable[Job]) -> MemoryEvidence:
     The run must have been read with its tries.
     """
     jobs = list(jobs)
-    trusted, unmeasured = trusted_jobs(jobs)
+    trusted = trusted_jobs(jobs)
     timed = [pair for each in trusted for pair in zip(each.end_times, each.observations, strict=True)]
     timed.sort(key=lambda pair: pair[0])
-    return MemoryEvidence(
-        tuple(observation for _, observation in timed), unmeasured, len(trusted) == len(jobs)
-    )
+    return _evidence(jobs, (observation for _, observation in timed), len(trusted) == len(jobs))
 
 
 def evenly_mixed(observations_by_job: Iterable[list[Observation]]) -> tuple[Observation, ...]:
@@ -183,6 +204,7 @@ def evidence_for_next_run(jobs_by_run: Sequence[Sequence[Job]]) -> MemoryEvidenc
     The next run will have all kinds of job again. In the order of time, a model
     would follow a drift, and fit only the jobs that happened to end last.
     """
-    trusted, unmeasured = trusted_jobs(job for jobs in jobs_by_run for job in jobs)
+    jobs = [job for in_run in jobs_by_run for job in in_run]
+    trusted = trusted_jobs(jobs)
     observations = evenly_mixed(each.observations for each in trusted)
-    return MemoryEvidence(observations, unmeasured, len(trusted) >= max(map(len, jobs_by_run), default=0))
+    return _evidence(jobs, observations, len(trusted) >= max(map(len, jobs_by_run), default=0))

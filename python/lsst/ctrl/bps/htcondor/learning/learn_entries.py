@@ -20,7 +20,10 @@ class Reason(enum.StrEnum):
     """It is what the model makes of the runs in ``learnMemoryFrom``."""
 
     FAILED_TRIALS = "failed_trials"
-    """Jobs have failed with less, though the pool did not say that it was for memory."""
+    """Jobs have failed with less, though their peaks do not explain that."""
+
+    UNMEASURED = "unmeasured"
+    """The model wants less, but too few of the jobs have a measured peak."""
 
     LARGEST_SLOT = "largest_slot"
     """The model wants more, but no machine is known to give these jobs that much."""
@@ -50,7 +53,7 @@ class Decision:
     """The kills for memory that it rests on."""
 
     unmeasured: int
-    """The successes whose peaks were missing or not to be trusted."""
+    """The successes that the monitor did not measure."""
 
     time: str = ""
     """When it was written to the journal, in ISO format."""

@@ -120,8 +120,9 @@ class MemoryModel:
         Parameters
         ----------
         memory : `float`
-            The try's peak in MiB or, if it was killed, its request. HTCondor
-            gives 0 for a peak that it never measured, so 0 teaches nothing.
+            The try's measured peak in MiB or, if it was killed, the size of
+            its slot. Do not give the pool's ``MemoryUsage``, which is only a
+            sample. A 0 teaches nothing.
         seconds : `float`
             How long it ran. Less than a second counts as one.
         killed : `bool`

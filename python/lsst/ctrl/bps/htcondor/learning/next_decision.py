@@ -15,9 +15,10 @@ from ..memory.learning_plan import LearningLabel
 from ..rundir.events.events import Remover
 from ..rundir.events.job_records import Outcome
 from ..rundir.run import Job
-from .earlier_runs import model_after
-from .evidence import MemoryEvidence, Observation, as_if_largest, evidence_of
+from .earlier_runs import model_after, with_room_for_monitor
+from .evidence import MemoryEvidence, Observation, as_if_largest, evidence_of, memory_it_had
 from .learn_entries import Decision, Reason
+from .model import ENOUGH_JOBS
 from .site_rules import SiteRules
 
 MOST_TRIES = 4000
@@ -35,6 +36,9 @@ _WORTH_LOWERING = 0.85
 _FAILED_TRIALS = 3
 _SHARE_OF_FAILED_TRIALS = 0.1
 
+# This is more than advice allows, because a live run sees the kills that it causes, and raises again.
+_MOST_UNMEASURED_SHARE = 0.1
+
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Findings:
@@ -48,10 +52,18 @@ class Findings:
 
     evidence: MemoryEvidence
     floor: int = 0
-    """The least that has not failed in trials."""
+    """The least that first tries have not shown to be too small."""
 
     known_to_fit: int = 0
     """The largest request that the pool is known to serve."""
+
+    may_lower: bool = True
+    """Whether enough peaks were measured to go below the request that is in force."""
+
+    @property
+    def need(self) -> int:
+        """The model's request, or the floor if that is higher."""
+        return max(self.wanted, self.floor)
 
 
 def rounded_up(size: int) -> int:
@@ -60,29 +72,38 @@ def rounded_up(size: int) -> int:
     return step * math.ceil(size / step)
 
 
-def _floor_from_trials(plan: LearningLabel, jobs: Iterable[Job]) -> int:
-    """Return the least request that trials leave open.
+def _floor_from_failures(plan: LearningLabel, jobs: Iterable[Job]) -> int:
+    """Return the least request that is left open by the failures that peaks do not explain.
 
     A MemoryError, a crash or a site's own hold teaches the model nothing. But
     if many trials end so, and those jobs then succeed, the trials were too small.
+    So is a size at which many jobs are killed though their peaks would fit it.
+    The model would forget those kills, and come back to that size.
     """
-    trials: Counter[int] = Counter()
+    first_tries: Counter[int] = Counter()
     failed: Counter[int] = Counter()
     for job in jobs:
         first, last = job.tries[0], job.tries[-1]
         size = first.memory
-        if not size or size >= plan.request or first.end is None:
+        if not size or first.end is None:
             continue
-        if first is last and job.removal and job.removal.remover is Remover.SITE_POLICY:
+        is_trial = size < plan.request
+        if is_trial and first is last and job.removal and job.removal.remover is Remover.SITE_POLICY:
             return plan.request  # A job that the site removes gets no second try.
-        trials[size] += 1
-        failed[size] += first.outcome is Outcome.FAILED and last.outcome is Outcome.SUCCEEDED
+        first_tries[size] += 1
+        if last.outcome is not Outcome.SUCCEEDED:
+            continue
+        if first.outcome is Outcome.OUT_OF_MEMORY:
+            failed[size] += last.peak is not None and last.peak <= memory_it_had(first)
+        else:
+            failed[size] += is_trial and first.outcome is Outcome.FAILED
     too_small = [
         size
         for size, count in failed.items()
-        if count >= _FAILED_TRIALS and count >= _SHARE_OF_FAILED_TRIALS * trials[size]
+        if count >= _FAILED_TRIALS and count >= _SHARE_OF_FAILED_TRIALS * first_tries[size]
     ]
-    return min(2 * max(too_small, default=0), plan.request)
+    largest = max(too_small, default=0)
+    return min(2 * largest, plan.request if largest < plan.request else plan.limit)
 
 
 def examine(plan: LearningLabel, jobs: Sequence[Job]) -> Findings:
@@ -98,17 +119,26 @@ def examine(plan: LearningLabel, jobs: Sequence[Job]) -> Findings:
     if own.observations:
         model = model_after(evidence, plan.request, plan.multiplier, plan.limit)
         if model.has_enough_data:
-            wanted, reason = model.request(), Reason.MEASURED
+            wanted, reason = with_room_for_monitor(model.request(), plan.request, plan.limit), Reason.MEASURED
+    if own.sampled_need > wanted:
+        wanted, reason = min(own.sampled_need, plan.limit), Reason.MEASURED
 
+    peaks = own.peaks
+    is_measured = peaks >= ENOUGH_JOBS and own.unmeasured <= _MOST_UNMEASURED_SHARE * (peaks + own.unmeasured)
     largest_start = max((each.memory or 0 for job in started for each in job.tries), default=0)
     return Findings(
-        wanted, reason, evidence, _floor_from_trials(plan, scaled), max(plan.known_to_fit, largest_start)
+        wanted,
+        reason,
+        evidence,
+        floor=_floor_from_failures(plan, scaled),
+        known_to_fit=max(plan.known_to_fit, largest_start),
+        may_lower=is_measured or not started,  # `starting_request` has judged the earlier runs.
     )
 
 
 def _lowered(plan: LearningLabel, findings: Findings, site: SiteRules) -> tuple[int, Reason | None]:
     """Return the request for a label that needs less than the user asks for, and the bound that set it."""
-    size = rounded_up(max(findings.wanted, findings.floor))
+    size = rounded_up(findings.need)
     if not plan.may_lower or rounded_up(findings.wanted) > _WORTH_LOWERING * plan.request:
         return plan.request, None
     if site.punishes_less:
@@ -123,9 +153,11 @@ def _raised(plan: LearningLabel, findings: Findings, site: SiteRules) -> tuple[i
     """Return the request for a label that needs more than the user asks for, and the bound that set it."""
     if site.punishes_more:
         return plan.request, Reason.SITE_RULE
-    size = min(rounded_up(findings.wanted), plan.limit)
     largest = max(findings.known_to_fit, plan.request)
-    return min(size, largest), Reason.LARGEST_SLOT if findings.wanted > largest else None
+    if findings.need > largest:
+        return min(largest, plan.limit), Reason.LARGEST_SLOT
+    size = min(rounded_up(findings.need), plan.limit, largest)
+    return size, Reason.FAILED_TRIALS if findings.floor > findings.wanted else None
 
 
 def decide(
@@ -135,25 +167,26 @@ def decide(
 
     A decision that changes nothing is made once, to put on record what stands in the way.
     """
-    choose = _raised if findings.wanted > plan.request else _lowered
+    choose = _raised if findings.need > plan.request else _lowered
     size, bound = choose(plan, findings, site)
     current = latest.memory if latest else plan.request
 
     is_back_at_users = size == plan.request != current
     matters = size > current or size <= _WORTH_LOWERING * current or is_back_at_users
+    if matters and size < current and not findings.may_lower and bound in (None, Reason.FAILED_TRIALS):
+        size, bound, matters = current, Reason.UNMEASURED, False
     is_news = size == current and bound is not None and (latest is None or latest.reason is not bound)
     if not matters and not is_news:
         return None
 
-    observations = findings.evidence.observations
-    killed = sum(each.killed for each in observations)
+    peaks = findings.evidence.peaks
     return Decision(
         label=label,
         memory=size,
         previous=current,
         reason=bound or findings.source,
         wanted=findings.wanted,
-        measured=len(observations) - killed,
-        killed=killed,
+        measured=peaks,
+        killed=len(findings.evidence.observations) - peaks,
         unmeasured=findings.evidence.unmeasured,
     )

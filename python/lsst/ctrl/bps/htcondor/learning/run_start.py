@@ -15,7 +15,7 @@ from ..memory.learning_plan import LEARNING_PLAN, LearningLabel, LearningPlan
 from ..pool.schedd import Schedd
 from ..pool.session import Session
 from .earlier_runs import EarlierRuns, read_earlier_runs, starting_request
-from .evidence import MemoryEvidence
+from .evidence import MemoryEvidence, speak_for_all
 from .learn_entries import Decision, Reason, append_decision
 from .next_decision import MOST_TRIES, decide, examine
 from .site_rules import SiteRules, read_site_rules
@@ -58,7 +58,7 @@ def _ask_pool() -> tuple[SiteRules, int]:
 
 def _rung_that_was_needed(plan: LearningLabel, evidence: MemoryEvidence) -> int:
     """Return the size to which the user's ladder would take the hungriest job of earlier runs."""
-    need = max(each.memory + each.killed for each in evidence.observations)
+    need = max([evidence.sampled_need, *(each.memory + each.killed for each in evidence.observations)])
     rung = float(plan.request)
     while rung < min(need, plan.limit):
         rung *= max(plan.multiplier or 2.0, 1.01)
@@ -84,11 +84,14 @@ class LearningStart:
         ask_pool = functools.cache(_ask_pool)
         labels = dict(plan.labels)
         self._decisions: list[Decision] = []
+        unmeasured = []
         for label, runs in plan.earlier_runs.items():
             earlier = read_runs(runs)
             by_label = earlier.as_if_largest if labels[label].smaller_requests else earlier.by_label
-            evidence = by_label.get(label)
-            if evidence is None or not evidence.observations:
+            evidence = by_label.get(label, MemoryEvidence())
+            if not speak_for_all(evidence.peaks, evidence.unmeasured):
+                unmeasured.append(label)
+            if not evidence.observations and evidence.sampled_need <= labels[label].request:
                 continue
             site, largest_slot = ask_pool()
             labels[label] = _with_evidence(labels[label], evidence, largest_slot)
@@ -96,6 +99,12 @@ class LearningStart:
                 self._decisions.append(dataclasses.replace(decision, unmeasured=evidence.unmeasured))
         self._plan = LearningPlan(plan.interval, labels)
 
+        if unmeasured:
+            _LOG.warning(
+                "learnMemoryFrom: these labels are not lowered, because the monitor did not measure all of"
+                " their earlier jobs, and the pool's samples can be far below a peak: %s.",
+                ", ".join(unmeasured),
+            )
         of_site = (Reason.SITE_RULE, Reason.RELEASE_LIMIT)
         if blocked := [each.label for each in self._decisions if each.reason in of_site]:
             _LOG.warning(

@@ -116,11 +116,11 @@ class Learner:
     ) -> Decision | None:
         """Return a label's next decision. The daemons are asked only for what may change it."""
         plan, latest = self._labels[label], self._latest.get(label)
-        if latest is None and findings.wanted == plan.request:
+        if latest is None and findings.wanted == findings.need == plan.request:
             return None
         if self._site is None:
             self._site = read_site_rules(home_schedd(session, run))
-        if findings.wanted > max(findings.known_to_fit, plan.request):
+        if findings.need > max(findings.known_to_fit, plan.request):
             fits = max(findings.known_to_fit, _largest_machine(session, jobs))
             findings = dataclasses.replace(findings, known_to_fit=fits)
         return decide(label, plan, findings, self._site, latest)

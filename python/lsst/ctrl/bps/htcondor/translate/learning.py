@@ -111,7 +111,15 @@ def with_learning(
             f" tries, such as those of {label}. A try with too little memory could get them removed.",
             topic="learning with periodic_remove",
         )
-    return dataclasses.replace(policy, learning=Learning(limit, can_climb and not may_be_removed))
+    elif settings.learn_memory and not settings.monitor_jobs:
+        context.warn(
+            "learnMemory can only raise the memory of jobs with monitorJobs: false, such as those of"
+            f" {label}. To lower a request, it needs the peaks that the monitor measures.",
+            topic="learning without the monitor",
+        )
+    can_have_peaks = settings.monitor_jobs or bool(settings.earlier_runs)
+    may_lower = can_climb and can_have_peaks and not may_be_removed
+    return dataclasses.replace(policy, learning=Learning(limit, may_lower))
 
 
 def requirements(policy: RetryPolicy, user_commands: Mapping[str, str]) -> dict[str, str]:

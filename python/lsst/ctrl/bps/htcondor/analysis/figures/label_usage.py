@@ -64,8 +64,7 @@ class LabelUsage:
     cpu_efficiency : `Spread` or `None`
         For the same tries, CPU time divided by run time and by CPUs.
     peak_memory_mib : `Spread` or `None`
-        The most that each job is known to have needed. A job that was killed
-        for memory counts as at least its request.
+        The peak of each job that succeeded, if the monitor measured it.
     request_memory_mib : `Spread` or `None`
         The first request of each job.
     out_of_memory_jobs : `int`
@@ -73,6 +72,11 @@ class LabelUsage:
         segmentation fault, does not count.
     lost_core_hours : `float`
         Spent on the tries that ended without success, a job's last included.
+    sampled_memory_mib : `Spread` or `None`
+        For each job with no such peak, the most that the pool saw of its
+        unmeasured tries. That is a lower bound, and may be far below the peak.
+    unmeasured_tries : `int`
+        The tries that ended by themselves with no report from the monitor.
     """
 
     jobs: int
@@ -85,6 +89,8 @@ class LabelUsage:
     request_memory_mib: Spread | None
     out_of_memory_jobs: int
     lost_core_hours: float
+    sampled_memory_mib: Spread | None
+    unmeasured_tries: int
 
 
 def _spread(values: Iterable[float]) -> Spread | None:
@@ -95,19 +101,22 @@ def _spread(values: Iterable[float]) -> Spread | None:
     return Spread(len(ordered), round(statistics.median(ordered), 3), round(p95, 3), round(ordered[-1], 3))
 
 
-def known_need(tries: Sequence[Try]) -> int:
-    """Return the most memory that a job is known to have needed, or 0 if nothing is known.
-
-    A try that was killed for memory needed at least what it had. The peak of
-    one that was cut short for another reason says nothing.
-    """
+def measured_peak(tries: Sequence[Try]) -> int:
+    """Return the peak with which a job succeeded, or else 0. Any other try may have ended before its peak."""
     most = 0
     for each in tries:
-        if each.outcome is _SUCCEEDED:
-            most = max(most, each.peak or 0)
-        elif each.outcome is _OUT_OF_MEMORY:
-            most = max(most, each.peak or 0, each.memory or 0)
+        if each.peak and each.outcome is _SUCCEEDED:
+            most = max(most, each.peak)
     return most
+
+
+def _sample(tries: Sequence[Try]) -> int:
+    return max((each.sampled_memory or 0 for each in tries if each.peak is None), default=0)
+
+
+def count_unmeasured(tries: Iterable[Try]) -> int:
+    """Return how many tries ended by themselves with no report from the monitor."""
+    return sum(each.peak is None and each.exit is not None for each in tries)
 
 
 def lacks_log(job: Job) -> bool:
@@ -132,6 +141,8 @@ def _measure(jobs: list[Job]) -> LabelUsage:
     successes = [each for each in every_try if each.outcome is _SUCCEEDED]
     with_trouble = [tries for tries in started if len(tries) > 1 or tries[0].outcome is not _SUCCEEDED]
     wasted = [each for tries in with_trouble for each in tries if each.outcome is not _SUCCEEDED]
+    peaks = list(map(measured_peak, started))
+    without_peak = [tries for tries, peak in zip(started, peaks, strict=True) if not peak]
     return LabelUsage(
         jobs=len(jobs),
         tries=len(every_try),
@@ -139,12 +150,14 @@ def _measure(jobs: list[Job]) -> LabelUsage:
         queue_seconds=_spread([max(0.0, each.start - each.queued) for each in every_try]),
         run_seconds=_spread([each.seconds for each in successes]),
         cpu_efficiency=_spread(_cpu_efficiencies(successes)),
-        peak_memory_mib=_spread(filter(None, map(known_need, started))),
+        peak_memory_mib=_spread(filter(None, peaks)),
         request_memory_mib=_spread(filter(None, [tries[0].memory for tries in started])),
         out_of_memory_jobs=sum(
             any(each.outcome is _OUT_OF_MEMORY for each in tries) for tries in with_trouble
         ),
         lost_core_hours=round(sum(each.seconds * each.cpus for each in wasted) / 3600, 4),
+        sampled_memory_mib=_spread(filter(None, map(_sample, without_peak))),
+        unmeasured_tries=count_unmeasured(every_try),
     )
 
 

@@ -10,21 +10,26 @@ from collections.abc import Sequence
 
 from ...garbage_collection import in_bulk
 from ...learning import earlier_runs, model
-from ...learning.evidence import SECONDS_TO_BE_MEASURED, TrustedJob, evidence_for_next_run, trusted_jobs
+from ...learning.evidence import (
+    MONITOR_MIB,
+    TrustedJob,
+    evidence_for_next_run,
+    is_unmeasured,
+    memory_it_had,
+    speak_for_all,
+    trusted_jobs,
+)
 from ...learning.least_waste import SHARE_RUN_BEFORE_A_KILL
 from ...memory.ladder import Ladder
 from ...rundir.events.job_records import Outcome, Try
 from ...rundir.run import Job, Run
 from ...rundir.submitfile import read_commands
-from .label_usage import known_need
+from .label_usage import measured_peak
 
 HEADROOM = 1.2
 STEP_MIB = 64
 ENOUGH_JOBS = 20
 """How many jobs of a label must be measured. Of a smaller label, all must be."""
-
-# A label of one or two jobs has no other measurement to correct a poor one.
-_FEW_JOBS = 2
 
 # For a label without a ladder of ours. No machine has as much memory as this limit.
 _ASSUMED_LADDER = Ladder(model.USUAL_MULTIPLIER, limit=1 << 30, limit_setting="")
@@ -47,11 +52,14 @@ class Basis(enum.Enum):
     PEAK = enum.auto()
     """The highest measured peak, with headroom."""
 
+    SAMPLE = enum.auto()
+    """The pool's highest sample of a job that was not measured, with headroom."""
+
     RETRY = enum.auto()
-    """The request that a job got after its last kill, because the measurements missed its peak."""
+    """The request that a job got after its last kill, because no peak explains that kill."""
 
     NEVER_ENOUGH = enum.auto()
-    """Twice the request of a job that was killed for memory and never succeeded."""
+    """Twice what a job had that was killed for memory and never succeeded."""
 
     LEAST_WASTE = enum.auto()
     """The model's choice. The evidence is the highest need."""
@@ -70,7 +78,7 @@ class Advice:
     request: int
     basis: Basis
     evidence: int
-    """The peak, or the request at which a job was killed, that the basis speaks of."""
+    """The peak, the sample, or the size at which a job was killed, that the basis speaks of."""
 
     measured: int
     never_enough: int
@@ -79,14 +87,11 @@ class Advice:
     saving_gib_hours: float | None
     """What the request would have saved. It is negative for a cost, and `None` if that is not known."""
 
-    is_from_short_jobs: bool = False
-    """Whether all of the measured jobs ended too soon for the pool to be sure of seeing their peaks."""
-
     too_large: int = 0
     """The measured jobs that need more than the request, and so depend on the ladder."""
 
     unmeasured: int = 0
-    """The jobs that succeeded, and whose peaks were left out because they cannot be trusted."""
+    """The jobs that succeeded, but that the monitor did not measure."""
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -96,6 +101,8 @@ class TooLittleData:
     jobs: int
     measured: int
     needed: int
+    unmeasured: int
+    """The jobs that succeeded without being measured, if they are so many that they stand in the way."""
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -109,20 +116,28 @@ class _Need:
 
 def _need(tries: Sequence[Try]) -> _Need:
     """Work out what a job needs. Only its kills for memory and its successes count, and no crash."""
-    peak = known_need(tries)
+    peak = measured_peak(tries)
+    by_use = _Need(max(peak * HEADROOM, peak + MONITOR_MIB), Basis.PEAK, peak)
+    if not peak:
+        sample = max(each.sampled_memory or 0 for each in tries)
+        by_use = _Need(sample * HEADROOM, Basis.SAMPLE, sample)
     kills = [index for index, each in enumerate(tries) if each.outcome is Outcome.OUT_OF_MEMORY]
+    killed_at = max((memory_it_had(tries[index]) for index in kills), default=0)
     if not kills:
-        return _Need(peak * HEADROOM, Basis.PEAK, peak)
-    killed_at = max(tries[index].memory or 0 for index in kills)
+        return by_use
     later = tries[kills[-1] + 1 :]
     success = next((each for each in later if each.outcome is Outcome.SUCCEEDED), None)
     if success is None:
-        return _Need(max(2 * killed_at, peak * HEADROOM), Basis.NEVER_ENOUGH, killed_at)
+        reached = max(tries[index].peak or 0 for index in kills)  # A pool may let it outgrow its slot.
+        return _Need(max(2 * killed_at, reached * HEADROOM, by_use.mib), Basis.NEVER_ENOUGH, killed_at)
     if (success.peak or 0) > killed_at:
-        return _Need(peak * HEADROOM, Basis.PEAK, peak)
-    # The try right after the kill has the request that the kill earned. Crashes may have raised later ones.
-    earned = min(each.memory or 0 for each in (later[0], success))
-    return _Need(max(earned, peak * HEADROOM), Basis.RETRY, killed_at)
+        return by_use
+    earned = success.memory or 0
+    if success.peak:  # Crashes may have raised the request beyond the one that the kill earned.
+        earned = min(earned, later[0].memory or 0)
+    if earned <= killed_at:  # It was killed in a slot that was larger than its request.
+        earned = min(memory_it_had(success), 2 * killed_at)
+    return _Need(max(earned, by_use.mib), Basis.RETRY, killed_at)
 
 
 def _saving_gib_hours(measured: list[Sequence[Try]], request: int) -> float:
@@ -134,40 +149,31 @@ def _saving_gib_hours(measured: list[Sequence[Try]], request: int) -> float:
     return round((reserved - request * seconds_without_kills) / 1024 / 3600, 4)
 
 
-def _is_good_evidence(each: Try) -> bool:
-    ran_long_enough = each.outcome is Outcome.SUCCEEDED and each.seconds >= SECONDS_TO_BE_MEASURED
-    return ran_long_enough or each.outcome is Outcome.OUT_OF_MEMORY
-
-
 def _rounded(mib: float) -> int:
     return STEP_MIB * math.ceil(mib / STEP_MIB)
 
 
-def _highest_peak(jobs: list[Job], jobs_in_a_run: int) -> Advice | TooLittleData:
-    measured: list[Sequence[Try]] = [job.tries for job in jobs if known_need(job.tries)]
-    if jobs_in_a_run <= _FEW_JOBS:
-        measured = [tries for tries in measured if any(map(_is_good_evidence, tries))]
-    needed = min(ENOUGH_JOBS, jobs_in_a_run)
-    # One kill is proof that the request was too low, however few jobs were measured.
-    any_was_killed = any(each.outcome is Outcome.OUT_OF_MEMORY for tries in measured for each in tries)
-    if len(measured) < needed and not any_was_killed:
-        return TooLittleData(len(jobs), len(measured), needed)
-
-    needs = [_need(tries) for tries in measured]
-    largest = max(needs, key=lambda need: need.mib)
+def _highest_need(jobs: list[Job]) -> Advice | None:
+    """Return the request that is enough for all that is known of any job, if anything is."""
+    telling = (Outcome.SUCCEEDED, Outcome.OUT_OF_MEMORY)
+    known: list[Sequence[Try]] = [
+        job.tries for job in jobs if any(each.outcome in telling for each in job.tries)
+    ]
+    needs = [_need(tries) for tries in known]
+    largest = max(needs, key=lambda need: need.mib, default=None)
+    if largest is None or not largest.mib:
+        return None
     request = _rounded(largest.mib)
+    measured = [tries for tries in known if measured_peak(tries)]
     never_enough = sum(need.basis is Basis.NEVER_ENOUGH for need in needs)
     saving = None if never_enough else _saving_gib_hours(measured, request)
-    all_are_short = not any(_is_good_evidence(each) for tries in measured for each in tries)
-    return Advice(
-        request, largest.basis, largest.evidence, len(measured), never_enough, saving, all_are_short
-    )
+    return Advice(request, largest.basis, largest.evidence, len(measured), never_enough, saving)
 
 
 def _bare_need(trusted: TrustedJob) -> int:
-    """Return a job's peak with no headroom or, if only its kill is known, what should be enough for it."""
+    """Return what just holds a job and its monitor or, if only its kill is known, what should be enough."""
     last = trusted.observations[-1]
-    return math.ceil(_need(trusted.job.tries).mib) if last.killed else last.memory
+    return math.ceil(_need(trusted.job.tries).mib) if last.killed else last.memory + MONITOR_MIB
 
 
 def _mib_seconds_on_ladder(trusted: TrustedJob, request: int, ladder: Ladder) -> float:
@@ -209,23 +215,16 @@ def _least_waste(
     settings = (given, ladder.multiplier, ladder.limit)
     learned = earlier_runs.model_after(evidence, *settings)
     if learned.has_enough_data:
-        request, basis = learned.request(), Basis.LEAST_WASTE
+        request = earlier_runs.with_room_for_monitor(learned.request(), given, ladder.limit)
+        basis = Basis.LEAST_WASTE
     else:
         request, basis = earlier_runs.request_from_few_jobs(evidence, *settings), Basis.FEW_JOBS
     return ladder.first_request(_rounded(request)), basis, highest
 
 
-def _advise_label(jobs_by_run: list[list[Job]], method: Method) -> Advice | TooLittleData:
-    jobs = [job for in_run in jobs_by_run for job in in_run]
-    jobs_in_a_run = max(map(len, jobs_by_run))
-    if not method.least_waste and not method.percentile:
-        return _highest_peak(jobs, jobs_in_a_run)
-
-    # The other methods give a request that may be too small for some jobs, which then climb the ladder.
-    trusted, unmeasured = trusted_jobs(jobs)
-    needed = min(model.ENOUGH_JOBS if method.least_waste else ENOUGH_JOBS, jobs_in_a_run)
-    if len(trusted) < needed:
-        return TooLittleData(len(jobs), len(trusted), needed)
+def _with_ladder(jobs_by_run: list[list[Job]], jobs: list[Job], method: Method) -> Advice:
+    """Return a request that may be too small for some jobs, which then climb the ladder."""
+    trusted = trusted_jobs(jobs)
     # Of several runs, the ladder of the last that was given counts.
     ladder = Ladder.from_commands(read_commands(jobs[-1].node.path)) or _ASSUMED_LADDER
     if method.percentile:
@@ -242,8 +241,26 @@ def _advise_label(jobs_by_run: list[list[Job]], method: Method) -> Advice | TooL
         never_enough=never_enough,
         saving_gib_hours=None if never_enough else _saving_on_ladder(trusted, request, ladder),
         too_large=sum(_bare_need(each) > request for each in trusted),
-        unmeasured=unmeasured,
     )
+
+
+def _advise_label(jobs_by_run: list[list[Job]], method: Method) -> Advice | TooLittleData:
+    jobs = [job for in_run in jobs_by_run for job in in_run]
+    measured = sum(measured_peak(job.tries) > 0 for job in jobs)
+    unmeasured = sum(map(is_unmeasured, jobs))
+    needed = min(model.ENOUGH_JOBS if method.least_waste else ENOUGH_JOBS, max(map(len, jobs_by_run)))
+    is_representative = speak_for_all(measured, unmeasured)
+    may_lower = is_representative and measured >= needed
+    relies_on_ladder = may_lower and (method.least_waste or method.percentile)
+    advice = _with_ladder(jobs_by_run, jobs, method) if relies_on_ladder else _highest_need(jobs)
+    if advice and may_lower:
+        return dataclasses.replace(advice, unmeasured=unmeasured)
+
+    # What is known is then only a lower bound. It can show that the request is too low, and nothing else.
+    requests = {job.tries[0].memory or 0 for job in jobs if job.tries}
+    if advice and advice.request >= max(requests) and advice.request > min(requests):
+        return dataclasses.replace(advice, unmeasured=unmeasured, saving_gib_hours=None)
+    return TooLittleData(len(jobs), measured, needed, 0 if is_representative else unmeasured)
 
 
 @in_bulk()

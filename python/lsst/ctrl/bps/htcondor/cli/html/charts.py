@@ -11,6 +11,7 @@ from ...analysis import LabelUsage
 from ...learning.results import LearningResults
 from ...rundir.events.job_records import Outcome
 from ...rundir.run import Job, Run
+from ..stats.stats_output import more_mark
 
 _BINS = 200
 
@@ -117,8 +118,9 @@ def _requests_chart(configured: int, jobs: list[Job]) -> Chart | None:
     lines = [
         Line("held", "Configured", [configured] * _BINS),
         Line("running", "First request", requests),
-        Line("succeeded", "Peak", peaks),
     ]
+    if any(peaks):
+        lines.append(Line("succeeded", "Peak", peaks))
     return Chart(first, last, [lines], unit="MiB")
 
 
@@ -146,7 +148,7 @@ def memory_bars(labels: Mapping[str, LabelUsage]) -> list[MemoryBar]:
     bars = []
     for label, usage in labels.items():
         if (peak := usage.peak_memory_mib) and usage.request_memory_mib:
-            request, plus = usage.request_memory_mib.median, "+" if usage.out_of_memory_jobs else ""
+            request, plus = usage.request_memory_mib.median, more_mark(usage)
             caption = f"{peak.median:,.0f} / {peak.max:,.0f}{plus} of {request:,.0f} MiB"
             mib = {"most": peak.max, "median": peak.median, "request": request}
             bars.append(MemoryBar(label, caption, mib, max(mib.values())))

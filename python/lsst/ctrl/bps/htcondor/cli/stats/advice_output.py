@@ -21,8 +21,13 @@ _OWN_SECTION = ("finalJob", "customJob", "buildQuantumGraph", "preparePayloadWor
 
 def _reason(advice: Advice | TooLittleData, method: Method) -> str:
     if isinstance(advice, TooLittleData):
+        if advice.unmeasured:
+            return (
+                f"the monitor did not measure {advice.unmeasured:,} of its {jobs(advice.jobs)},"
+                " and the pool's samples can be far below a peak"
+            )
         if advice.measured == 0:
-            return "too little data, as none of its jobs succeeded and ran long enough to be measured"
+            return "too little data, as none of its jobs succeeded"
         measured = f"{advice.measured} of its {advice.jobs} jobs"
         return (
             f"too little data, as the memory of only {measured} was measured, and {advice.needed} are needed"
@@ -30,8 +35,11 @@ def _reason(advice: Advice | TooLittleData, method: Method) -> str:
     match advice.basis:
         case Basis.PEAK:
             reason = f"the peak of {jobs(advice.measured)} was {advice.evidence} MiB"
+        case Basis.SAMPLE:
+            reason = f"the pool saw a job use at least {advice.evidence} MiB"
         case Basis.RETRY:
-            reason = f"a job was killed at {advice.evidence} MiB, and then succeeded with more"
+            reason = f"a job was killed at {advice.evidence} MiB, and then succeeded"
+            reason += " with more" if advice.request > advice.evidence else ""
         case Basis.NEVER_ENOUGH:
             reason = f"a job was killed at {advice.evidence} MiB"
         case Basis.LEAST_WASTE:
@@ -43,11 +51,9 @@ def _reason(advice: Advice | TooLittleData, method: Method) -> str:
     if advice.too_large:
         reason += f"; {jobs(advice.too_large)} would need memoryMultiplier and a retry to get more"
     if advice.unmeasured:
-        reason += f"; the pool did not measure the peak of {jobs(advice.unmeasured)}"
+        reason += f"; the monitor did not measure {jobs(advice.unmeasured)}"
     if advice.never_enough:
         reason += f"; {jobs(advice.never_enough)} never had enough, so this may be too low"
-    if advice.is_from_short_jobs:
-        reason += "; the jobs were so short that the pool may have missed their peaks"
     return reason
 
 
@@ -96,7 +102,7 @@ def _label_as_json(advice: Advice | TooLittleData, method: Method) -> dict[str, 
     known = advice if isinstance(advice, Advice) else None
     return {
         "request_memory_mib": known and known.request,
-        "at_least": bool(known and known.never_enough),
+        "at_least": bool(known and (known.never_enough or known.basis is Basis.SAMPLE)),
         "saving_gib_hours": known and known.saving_gib_hours,
         "reason": _reason(advice, method),
     }

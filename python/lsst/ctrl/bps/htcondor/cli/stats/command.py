@@ -30,7 +30,9 @@ def _as_json(opened: OpenedRuns, advice: Method | None) -> dict[str, Any]:
 
 
 def _show(opened: OpenedRuns, advice: Method | None) -> None:
-    print_notes_by_run(opened, {run: stats_output.notes(run) for run in opened.runs})
+    # The advice itself says which jobs went unmeasured.
+    notes = stats_output.notes_on_logs if advice else stats_output.notes
+    print_notes_by_run(opened, {run: notes(run) for run in opened.runs})
     if advice:
         print_data(advice_output.yaml_for(opened.runs, advice) + "\n")
         return

@@ -19,13 +19,14 @@ TITLE = "Learned memory requests"
 COLUMNS = ("Label", "First request, MiB", "Lowered", "Ran again", "Raised", "Saved GiB-h")
 LEGEND = (
     "The saving is net of the lowered tries that had to run again, and of what raised jobs reserved in vain."
-    " It takes no credit for the kills that raising prevented."
+    " It takes no credit for the kills that raising prevented, or for raising a job that went unmeasured."
 )
 
 _MOST_DECISIONS = 6
 
 _BOUNDS = {
     Reason.FAILED_TRIALS: "It is not lower, because jobs failed with less.",
+    Reason.UNMEASURED: "It is not lowered, because the monitor has measured too few of its jobs.",
     Reason.LARGEST_SLOT: "It is not higher, because no machine is known to give its jobs more.",
     Reason.RELEASE_LIMIT: "It is not lowered, because SYSTEM_MAX_RELEASES leaves no release for a trial.",
     Reason.SITE_RULE: "It is not changed, because a rule of the site acts on the memory of jobs.",

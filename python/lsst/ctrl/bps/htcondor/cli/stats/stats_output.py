@@ -12,34 +12,71 @@ from rich.console import Console
 from lsst.ctrl.bps import WmsStates
 
 from ...analysis import LabelUsage, Run, Spread
-from ...analysis.figures.label_usage import lacks_log
+from ...analysis.figures.label_usage import count_unmeasured, lacks_log
 from ...analysis.figures.time_spent import TimeSpent
 from ..terminal import plain, print_table
-from ..units import duration, jobs
+from ..units import AT_LEAST, AT_LEAST_LEGEND, duration, jobs
 from . import learning_output, time_output
 
 COLUMNS = ("Label", "Jobs", "Tries", "Queued", "Ran", "CPU %", "Peak MiB", "Asked MiB", "Lost core-h")
-LEGEND = (
-    "Three figures are the median, the 95th percentile and the maximum."
-    " A + means that some jobs were killed for memory, and needed at least this."
-)
+_LEGEND = "Three figures are the median, the 95th percentile and the maximum."
+MORE_LEGEND = "A + means that some jobs were killed for memory or went unmeasured, and may need more."
 
 
-def notes(run: Run) -> list[str]:
-    """Return what the figures lack."""
+def _by_label(run: Run, counts: Counter[str]) -> str:
+    return ", ".join(f"{label} {counts[label]:,}" for label in run.in_order(counts))
+
+
+def notes_on_logs(run: Run) -> list[str]:
+    """Return what the figures lack because it could not be read."""
     lacking = Counter(job.node.label for job in run.jobs if lacks_log(job))
     if not lacking:
         return list(run.warnings)
-    listed = ", ".join(f"{label} {lacking[label]:,}" for label in run.in_order(lacking))
-    total = jobs(lacking.total())
-    note = f"The figures leave out {total} whose events are lost or cannot be read: {listed}."
-    return [note, *run.warnings]
+    total, listed = jobs(lacking.total()), _by_label(run, lacking)
+    return [
+        f"The figures leave out {total} whose events are lost or cannot be read: {listed}.",
+        *run.warnings,
+    ]
+
+
+def notes(run: Run) -> list[str]:
+    """Return all that the figures lack."""
+    texts = notes_on_logs(run)
+    unmeasured: Counter[str] = Counter()
+    for job in run.jobs:
+        if count := count_unmeasured(job.tries):
+            unmeasured[job.node.label] += count
+    if unmeasured:
+        total = "1 try" if unmeasured.total() == 1 else f"{unmeasured.total():,} tries"
+        texts.append(f"The monitor did not measure the memory of {total}: {_by_label(run, unmeasured)}.")
+    return texts
 
 
 def _three(spread: Spread | None, spell: Callable[[float], str]) -> str:
     if spread is None:
         return "-"
     return "/".join(map(spell, (spread.median, spread.p95, spread.max)))
+
+
+def more_mark(usage: LabelUsage) -> str:
+    """Return the mark for a label that may need more than its peaks show, or else ""."""
+    return "+" if usage.out_of_memory_jobs or usage.unmeasured_tries else ""
+
+
+def _peak_cell(usage: LabelUsage) -> str:
+    if usage.peak_memory_mib:
+        return _three(usage.peak_memory_mib, "{:.0f}".format) + more_mark(usage)
+    if usage.sampled_memory_mib:
+        samples = AT_LEAST + _three(usage.sampled_memory_mib, "{:.0f}".format)
+        return samples + ("+" if usage.out_of_memory_jobs else "")
+    return "killed" if usage.out_of_memory_jobs else "-"
+
+
+def legend(labels: Mapping[str, LabelUsage]) -> str:
+    """Return what explains the table, and those of its marks that are used."""
+    cells = "".join(map(_peak_cell, labels.values()))
+    marks = {"+": MORE_LEGEND, AT_LEAST: AT_LEAST_LEGEND}
+    return " ".join([_LEGEND, *(meaning for mark, meaning in marks.items() if mark in cells)])
 
 
 def _cells(usage: LabelUsage) -> list[str]:
@@ -50,7 +87,7 @@ def _cells(usage: LabelUsage) -> list[str]:
         _three(usage.queue_seconds, duration),
         _three(usage.run_seconds, duration),
         _three(usage.cpu_efficiency, lambda share: f"{100 * share:.0f}"),
-        _three(usage.peak_memory_mib, "{:.0f}".format) + ("+" if usage.out_of_memory_jobs else ""),
+        _peak_cell(usage),
         f"{usage.request_memory_mib.median:.0f}" if usage.request_memory_mib else "-",
         "?" if nothing_is_known else f"{usage.lost_core_hours:.2f}",
     ]
@@ -64,7 +101,7 @@ def rows(labels: Mapping[str, LabelUsage]) -> list[list[str]]:
 def show(console: Console, labels: Mapping[str, LabelUsage]) -> None:
     """Print the table of labels."""
     print_table(console, COLUMNS, rows(labels))
-    console.print(plain(LEGEND, "dim"))
+    console.print(plain(legend(labels), "dim"))
 
 
 def _run_cells(run: Run, spent: TimeSpent) -> list[str]:
