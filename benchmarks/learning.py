@@ -3,7 +3,8 @@
     python learning.py [--htcondor stable|newest] [too-much] [too-little] [size]
 
 It starts a private pool, and prints a JSON line for each run and each result.
-The jobs really allocate their memory, and the pool holds those that use more than their slot.
+The pool samples memory as rarely as a site's does. The jobs really allocate their memory, for a moment.
+The pool has no cgroups, so a job that outgrows its slot sends itself the SIGKILL that the kernel would.
 """
 
 from __future__ import annotations
@@ -32,16 +33,27 @@ from lsst.ctrl.bps.htcondor.sandbox.pool import PrivatePool
 
 # Memory for 8 jobs at their need, and cores for twice as many.
 POOL = "MEMORY = 2048\nNUM_CPUS = 16\n"
-# On HTCondor 25.14, the slot of a job that was held for memory can otherwise stay taken for ten minutes.
-POOL += "MachineMaxVacateTime = 1\nKILLING_TIMEOUT = 1\n"
 NEED_MIB = 240
 JOB_SECONDS = 5
 INTERVAL_SECONDS = 5
 # With Python's own 10 MiB, this comes to just under the need.
 ALLOCATED_MIB = (190, 225)
-JOB = f"import sys, time\nballast = b'x' * (int(sys.argv[1]) << 20)\ntime.sleep({JOB_SECONDS})\n"
+JOB = f"""
+import os, re, sys, time
 
-# The pool judges a job by its slot, and hands a slot on to the next job that fits. Without this, jobs that
+def number(path, name):
+    return int(re.search(rf"(?m)^{{name}}\\W+(\\d+)", open(path).read())[1])
+
+time.sleep({JOB_SECONDS / 2})
+ballast = b"x" * (int(sys.argv[1]) << 20)
+with_monitor = sum(number(f"/proc/{{each}}/status", "VmRSS") for each in (os.getpid(), os.getppid()))
+if with_monitor > 1024 * number(os.environ["_CONDOR_MACHINE_AD"], "Memory"):
+    os.kill(os.getpid(), 9)
+del ballast
+time.sleep({JOB_SECONDS / 2})
+"""
+
+# A job's limit is its slot, and the pool hands a slot on to the next job that fits. Without this, jobs that
 # ask for too little would live on in the slots of those that have climbed, with or without learning.
 OWN_SLOT = "TARGET.DynamicSlot =!= true || TARGET.TotalSlotMemory <= quantize(RequestMemory, {128})"
 
@@ -86,7 +98,7 @@ def run(path: Path, jobs: int, request: int, learn: bool) -> dict[str, Any]:
 def too_much(directory: Path) -> dict[str, float]:
     """Compare the times of runs that ask for four times their need."""
     plain, learning = (run(directory / f"much-{learn}", 48, 4 * NEED_MIB, learn) for learn in (False, True))
-    return {"times_sooner": round(plain["seconds"] / learning["seconds"], 1)}
+    return {"times_sooner": round(plain["seconds"] / learning["seconds"], 1), "kills": learning["kills"]}
 
 
 def too_little(directory: Path) -> dict[str, float]:

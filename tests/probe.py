@@ -30,9 +30,14 @@ if step == "exit":
     sys.exit(int(value))
 if step == "kill" or (step == "need" and int(ad["RequestMemory"]) < int(value)):
     os.kill(os.getpid(), signal.SIGKILL if step == "need" or not value else int(value))
-if step == "use":  # Stay until the pool has measured it.
+if step == "use":  # Beyond its slot it dies, as it would on a pool with cgroups.
     ballast = b"x" * (int(value) << 20)
-    time.sleep(60 if int(value) > int(ad["MemoryProvisioned"]) else 4)
+    if int(value) > int(ad["MemoryProvisioned"]):
+        os.kill(os.getpid(), signal.SIGKILL)
+    time.sleep(4)
+if step == "overdraw":  # Beyond its slot it stays until it is held. For that, see FREQUENT_SAMPLES.
+    ballast = b"x" * (int(value) << 20)
+    time.sleep(120 if int(value) > int(ad["MemoryProvisioned"]) else 0)
 if step == "wait":
     end = time.time() + 300
     while not os.path.exists(record + ".go") and time.time() < end:

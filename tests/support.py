@@ -32,6 +32,16 @@ PATIENCE = int(os.environ.get("BPS_TEST_PATIENCE", 240))
 OVER = (WmsStates.SUCCEEDED, WmsStates.FAILED, WmsStates.DELETED)
 service = HTCondorService({})
 
+FREQUENT_SAMPLES = """
+POLLING_INTERVAL = 1
+STARTER_INITIAL_UPDATE_INTERVAL = 1
+STARTER_UPDATE_INTERVAL = 1
+STARTER_UPDATE_INTERVAL_TIMESLICE = 0.5
+PID_SNAPSHOT_INTERVAL = 1
+PROCD_MAX_SNAPSHOT_INTERVAL = 1
+"""
+"""Settings for a pool that must itself hold a job for its memory. By default that can take five minutes."""
+
 
 def until(condition, seconds=PATIENCE):
     """Return the condition's first true value."""
@@ -120,7 +130,7 @@ class Scenario:
 
     def make(self, name, plan="ok", arguments="", label=None, **fields):
         words = shlex.join(["-IS", "-Xutf8", str(PROBE), str(self.record(name)), plan])
-        if "use:" in plan:  # The pool judges by the slot, so do not take over a larger one.
+        if "use:" in plan or "overdraw:" in plan:  # The slot is the limit, so do not take over a larger one.
             fields.setdefault(
                 "profile",
                 {"condor": {"requirements": "PartitionableSlot ?: Memory <= quantize(RequestMemory, {128})"}},

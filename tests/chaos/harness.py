@@ -38,7 +38,7 @@ REQUEST_CLAIM_TIMEOUT = 10
 ALIVE_INTERVAL = 5
 MAX_CLAIM_ALIVES_MISSED = 4
 
-# Measure the jobs less often, which would otherwise take most of the CPU time.
+# The pool itself must hold a swelling job. With its default sampling, that can take five minutes.
 PID_SNAPSHOT_INTERVAL = 4
 PROCD_MAX_SNAPSHOT_INTERVAL = 4
 STARTER_UPDATE_INTERVAL = 4

@@ -192,9 +192,9 @@ def test_advice_ends_memory_retries(pool, tmp_path):
     assert (second["attempts"], second["out_of_memory_jobs"]) == (1, 0)
     advised = yaml.safe_load((tmp_path / "memory.yaml").read_text())["pipetask"]["measure"]["requestMemory"]
     assert second["request_memory_mib"] == {"count": 1, "median": advised, "p95": advised, "max": advised}
-    # If the pool missed the peak of the try that succeeded, the advice is that try's request.
-    by_peak = 64 * math.ceil(1.2 * first["peak_memory_mib"]["max"] / 64)
-    assert advised in (by_peak, 2 * pipeline.REQUEST_MEMORY)
+    peak = first["peak_memory_mib"]["max"]
+    assert pipeline.REQUEST_MEMORY < peak < 2 * pipeline.REQUEST_MEMORY
+    assert advised == 64 * math.ceil(1.2 * peak / 64)
 
 
 def test_a_crash_is_no_evidence_about_memory_and_tuning_brings_a_job_down(pool, scenario):

@@ -1,7 +1,7 @@
 """The memory ladder and retries, by what real jobs are given."""
 
 import pytest
-from support import command, finish, operate, report, service, until
+from support import FREQUENT_SAMPLES, command, finish, operate, report, service, until
 
 from lsst.ctrl.bps import GenericWorkflowExec, GenericWorkflowFile
 
@@ -30,15 +30,22 @@ def test_ladder(pool, scenario):
         "stops": ("exit:3,exit:2", {"retry_unless_exit": [1, 2]}, [128, 128], "FAILED", [2]),
         "stopsHigh": ("exit:137", {"retry_unless_exit": "137"}, [128], "FAILED", [137]),
         "none": ("exit:3", {"number_of_retries": 0}, [128], "FAILED", [3]),
-        "real": ("use:200", {}, [128, 256], "SUCCEEDED", []),
     }
     for name, (plan, fields, *_) in cases.items():
         scenario.add(name, plan, **LADDER | fields)
-    scenario.add("realEnd", "use:200", number_of_retries=1)
     assert scenario.run() == "FAILED"
     states, codes = scenario.states(), report(scenario.path).exit_code_summary
     found = {name: (scenario.memory(name), states[name], codes[name]) for name in cases}
     assert found == {name: case[2:] for name, case in cases.items()}
+
+
+@pytest.mark.parametrize("own_pool", [FREQUENT_SAMPLES], indirect=True, ids=["frequent_samples"])
+def test_the_pools_own_hold_for_memory_moves_the_ladder(own_pool, scenario):
+    scenario.add("real", "overdraw:200", **LADDER)
+    scenario.add("realEnd", "overdraw:200", number_of_retries=1)
+    assert scenario.run() == "FAILED"
+    states, codes = scenario.states(), report(scenario.path).exit_code_summary
+    assert (scenario.memory("real"), states["real"], codes["real"]) == ([128, 256], "SUCCEEDED", [])
     # The pool may stop this one's second try for the first one's peak, before the probe has recorded it.
     (ad,) = until(lambda: scenario.history("realEnd"))
     assert (ad["NumHolds"], ad["RequestMemory"], states["realEnd"], codes["realEnd"]) == (

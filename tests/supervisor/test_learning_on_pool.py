@@ -56,7 +56,7 @@ def test_a_live_run_learns(pool, scenario):
     measured = [f"large_{index}" for index in range(8)]
     scenario.add("start", "wait")
     for name in measured:
-        scenario.add(name, "use:20", after=["start"], **LADDER)
+        scenario.add(name, after=["start"], **LADDER)
     killed = [f"small_{index}" for index in range(8)]
     for name in killed:
         scenario.add(name, "need:256", **LADDER | {"request_memory": 128, "number_of_retries": 3})
@@ -104,16 +104,15 @@ def test_no_job_fails_for_a_request_that_was_lowered(pool, scenario, tmp_path):
     held_by_site = {"condor": {"periodic_hold": "JobStatus == 2 && RequestMemory < 2048"}}
     scenario.add("isr_fits", **LADDER)
     scenario.add("isr_killed", "need:4096", **LADDER)
-    scenario.add("isr_watched", "use:300", **LADDER)
     scenario.add("isr_error", "exit:1,exit:3,ok", **LADDER, retry_unless_exit=[1])
     scenario.add("isr_abort", "kill:6,exit:3,ok", **LADDER)
-    scenario.add("isr_held", "use:200", **LADDER, profile=held_by_site)
+    scenario.add("isr_held", "overdraw:200", **LADDER, profile=held_by_site)
     scenario.add("isr_broken", "exit:1,exit:1,ok", **LADDER, retry_unless_exit=[1])
     scenario.add("isr_hungry", "need:8192", **LADDER)
     scenario.add("coadd", "need:4000", **LADDER | {"request_memory": 1024})
     scenario.add("grouped_0", **LADDER, tags={"visit": 1})
     scenario.workflow.add_special_job_ordering({"order": {"labels": "grouped", "dimensions": "visit"}})
-    earlier = earlier_run(tmp_path, isr=100, coadd=2500, grouped=100)
+    earlier = earlier_run(tmp_path, isr=80, coadd=2500, grouped=80)
     assert scenario.run(learnMemoryFrom=[earlier]) == "FAILED"
 
     assert not scenario.history(NODE)
@@ -123,7 +122,7 @@ def test_no_job_fails_for_a_request_that_was_lowered(pool, scenario, tmp_path):
     ]
     assert scenario.memory("isr_fits") == scenario.memory("grouped_0") == [128]
     assert scenario.memory("isr_killed") == scenario.memory("isr_hungry") == [128, 2048, 4096]
-    assert scenario.memory("isr_watched") == scenario.memory("isr_broken") == [128, 2048]
+    assert scenario.memory("isr_broken") == [128, 2048]
     assert scenario.memory("isr_error") == scenario.memory("isr_abort") == [128, 2048, 2048]
     assert scenario.memory("isr_held")[-1] == 2048
     raised, climbed = scenario.memory("coadd")
@@ -143,7 +142,7 @@ def test_a_live_retry_does_not_lower_a_job_again(pool, scenario, tmp_path):
     scenario.add("keeper", "wait")
     scenario.add("isr_error", "exit:1,exit:1,ok", **LADDER, retry_unless_exit=[1])
     scenario.add("isr_hungry", "kill,kill,kill,ok", **LADDER)
-    scenario.submit(learnMemoryFrom=[earlier_run(tmp_path, isr=100)])
+    scenario.submit(learnMemoryFrom=[earlier_run(tmp_path, isr=80)])
     until(lambda: Counter(scenario.states().values())["FAILED"] == 2)
     operate("retry", scenario.id, "--label", "isr")
     scenario.release("keeper")
@@ -162,7 +161,7 @@ def test_a_trial_that_is_held_needs_no_person(own_pool, scenario, tmp_path):
     held_by_site = {"condor": {"periodic_hold": "JobStatus == 2"}}
     scenario.add("isr_lowered", "wait", **LADDER, profile=held_by_site)
     scenario.add("coadd_as_asked", "wait", **LADDER, profile=held_by_site)
-    scenario.submit(learnMemoryFrom=[earlier_run(tmp_path, isr=100)])
+    scenario.submit(learnMemoryFrom=[earlier_run(tmp_path, isr=80)])
     log = scenario.path / f"{scenario.name}.dag.nodes.log"
     until(lambda: log.exists() and len(set(re.findall(r"(?m)^012 \S+", log.read_text()))) == 2)
     until(lambda: [ad["JobStatus"] for ad in scenario.queue() if "DAGNodeName" in ad] == [5, 5])
@@ -183,7 +182,7 @@ def test_a_run_outlives_its_learning_job_and_a_restart_learns_on(pool, scenario)
     measured = [f"isr_{index}" for index in range(8)]
     scenario.add("gate", "wait")
     for name in measured:
-        scenario.add(name, "use:20", after=["gate"], **LADDER)
+        scenario.add(name, after=["gate"], **LADDER)
     scenario.add("middle", "exit:3,wait", after=measured)
     scenario.add("isr_last", after=["middle"], **LADDER)
     scenario.final()
@@ -254,7 +253,7 @@ def test_at_a_strict_site(own_pool, scenario, tmp_path):
 
     for label, retries in (("few", 1), ("many", 2)):
         for index in range(8):
-            scenario.add(f"{label}_{index}", "use:20", **LADDER | {"number_of_retries": retries})
+            scenario.add(f"{label}_{index}", **LADDER | {"number_of_retries": retries})
     scenario.add("gate", "wait")
     scenario.add("few_last", after=["gate"], **LADDER)
     scenario.add("many_last", after=["gate"], **LADDER)
@@ -285,7 +284,7 @@ def test_at_a_strict_site(own_pool, scenario, tmp_path):
 def test_beside_tune_retry_and_the_published_plugin(pool, scenario):
     measured = [f"isr_{index}" for index in range(8)]
     for name in measured:
-        scenario.add(name, "use:20", **LADDER)
+        scenario.add(name, **LADDER)
     scenario.add("gate", "wait")
     scenario.add("flaky", "exit:3,ok")
     scenario.add("isr_last", after=["gate", "flaky", *measured], **LADDER)
@@ -322,7 +321,7 @@ SITE_RULES = {
 def test_earlier_runs_give_no_request_that_the_site_would_punish(own_pool, scenario, tmp_path, expected):
     scenario.add("isr", **LADDER)
     scenario.add("coadd", **LADDER)
-    earlier = earlier_run(tmp_path, isr=100, coadd=2600)
+    earlier = earlier_run(tmp_path, isr=80, coadd=2600)
     assert scenario.run(learnMemoryFrom=earlier, perJobSubmitFiles=True) == "SUCCEEDED"
     assert (*scenario.memory("isr"), *scenario.memory("coadd")) == expected
 
@@ -342,7 +341,7 @@ def test_a_batch_submission_learns(pool, scenario):
     payload = Scenario(scenario.directory)
     payload.workflow._name = scenario.name
     for index in range(8):
-        payload.add(f"isr_{index}", "use:20", **LADDER)
+        payload.add(f"isr_{index}", **LADDER)
     payload.add("isr_queued", **LADDER, profile={"condor": {"requirements": "RequestMemory < 2048"}})
     payload.prepare(**settings)
     scenario.release("maker")

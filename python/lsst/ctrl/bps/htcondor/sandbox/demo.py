@@ -92,7 +92,7 @@ def _history(job: Job) -> Iterator[tuple[int, str]]:
     for number, each in enumerate(job.tries, 1):
         yield number, f"running in a slot of {each.slot_memory} MiB"
         if each.outcome is Outcome.OUT_OF_MEMORY:
-            yield number, "ran out of memory, and the pool stopped it"
+            yield number, "ran out of memory, and was killed"
         elif each.exit:
             yield number, "done" if each.exit.is_success else "failed"
     if job.hold and not job.hold.is_out_of_memory:
@@ -129,7 +129,7 @@ def _check(report: str, run: Run, repo: Path) -> None:
 
     job = next((job for job in run.jobs for each in job.tries if each.outcome is Outcome.OUT_OF_MEMORY), None)
     if job is None:
-        raise PluginError("No job was stopped for using too much memory, though one should have been.")
+        raise PluginError("No job was killed for using too much memory, though one should have been.")
     name, first, last = _short_name(job), job.tries[0].slot_memory or 0, job.tries[-1].slot_memory or 0
     if job.tries[-1].outcome is not Outcome.SUCCEEDED or last <= first:
         raise PluginError(f"{name} ran out of memory, and did not then succeed with more.")

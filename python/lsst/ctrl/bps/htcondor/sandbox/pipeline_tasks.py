@@ -6,7 +6,7 @@ __all__ = ["CombineTask", "MeasureTask"]
 
 import os
 import re
-import time
+import signal
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,6 @@ from lsst.pipe.base.connectionTypes import Input, Output
 
 _PER_DETECTOR = ("instrument", "detector")
 _STORAGE = "StructuredDataDict"
-_OVERDRAW_SECONDS = 120
 
 
 class MeasureConnections(PipelineTaskConnections, dimensions=_PER_DETECTOR):
@@ -70,14 +69,15 @@ class CombineTask(PipelineTask):
 
 
 def _use_memory(mebibytes: int) -> None:
-    """Fill memory, and if the slot is too small for it, keep it until the pool notices.
+    """Fill memory, and die of SIGKILL if that does not fit the job's slot.
 
-    The pool only samples what a job uses, so a short peak would get through now and then.
+    At a site, the kernel would kill the job in that way. The private pool has
+    no cgroups with which to do so, and looks at a job only every five minutes.
     """
     ballast = b"\x01" * (mebibytes << 20)
     machine_ad = os.environ.get("_CONDOR_MACHINE_AD")
     if machine_ad:
         slot = re.search(r"^Memory = (\d+)$", Path(machine_ad).read_text(), re.MULTILINE)
         if slot and int(slot[1]) <= mebibytes:
-            time.sleep(_OVERDRAW_SECONDS)
+            os.kill(os.getpid(), signal.SIGKILL)
     del ballast
