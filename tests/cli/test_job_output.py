@@ -14,7 +14,7 @@ from lsst.ctrl.bps.htcondor import analysis
 CARRIED = "should_transfer_files = YES\n"
 STREAMED = CARRIED + "stream_output = true\n"
 ENDINGS = {
-    "f": lambda story: story.fail_and_requeue(),
+    "f": lambda story: story.fail_and_requeue(peak=None),
     "s": lambda story: story.die().release(),
     "e": lambda story: story.evict(),
     "m": lambda story: story.hold(34, 102, "Over the limit.").release(),

@@ -307,7 +307,7 @@ def test_follow_across_a_retry(pool, scenario, request):
 
 def test_follow_does_not_pass_an_earlier_try_off_as_a_later_one(tmp_path):
     made = MadeUpRun(tmp_path / "run")
-    story = made.job("isr_0", "first try\n").start().fail_and_requeue()
+    story = made.job("isr_0", "first try\n").start().fail_and_requeue(peak=None)
     (made.path / "submit/isr.sub").write_text("should_transfer_files = YES\n")
     run = analysis.open_run(made.write(None))
     items = Follower(run, run.jobs[0]).follow()
