@@ -37,7 +37,11 @@ def _once(python: str, shape: str, size: int, dialect: str, *calls: str) -> dict
 
 def _files(python: str, shape: str, size: int, *calls: str, dialect: str = DIALECTS[0]) -> dict[str, Figures]:
     """Return figures; for our calls, which are short and so noisy, a median."""
-    runs = [_once(python, shape, size, dialect, *calls) for _ in range(3 if python == sys.executable else 1)]
+    count = 3 if python == sys.executable else 1
+    return _medians([_once(python, shape, size, dialect, *calls) for _ in range(count)])
+
+
+def _medians(runs: list[dict[str, Figures]]) -> dict[str, Figures]:
     return {
         call: {key: statistics.median(run[call][key] for run in runs) for key in keys}
         for call, keys in runs[0].items()
@@ -73,6 +77,22 @@ def dialects(size: int) -> None:
     figures = [_files(sys.executable, "campaign", size, "report", dialect=each) for each in DIALECTS]
     reports = [{"report": each["report"]} for each in figures]
     _show(f"campaign, {size:,} jobs", DIALECTS, *reports)
+
+
+def monitor(size: int) -> None:
+    """Compare our prepare and report without the monitor and with it, and print what it costs on a pool."""
+    runs: dict[str, list[dict[str, Figures]]] = {"unmonitored": [], "monitored": []}
+    for mode in list(runs) * 5:
+        with tempfile.TemporaryDirectory() as scratch:
+            prepare = _measure(
+                sys.executable, "prepare", f"{scratch}/run", "campaign", size, DIALECTS[1], mode
+            )
+            runs[mode].append(
+                {"prepare": prepare, "report": _measure(sys.executable, "report", f"{scratch}/run")}
+            )
+    without, with_monitor = map(_medians, runs.values())
+    _show(f"campaign, {size:,} jobs", ("without", "with"), without, with_monitor)
+    _run_script("monitor_cost.py")
 
 
 def long_text(shorter: int, longer: int) -> None:
@@ -148,7 +168,7 @@ def main() -> None:
         "parts",
         nargs="*",
         help="campaign (the default), dialects, shapes, growth, labels, layer, long-text, million, commands,"
-        " pool, retry, queue, failures, many-runs, sizing, learning",
+        " pool, monitor, retry, queue, failures, many-runs, sizing, learning",
     )
     options = parser.parse_args()
     peer, size = options.peer, options.jobs
@@ -163,6 +183,7 @@ def main() -> None:
         "million": lambda: growth({"campaign": size}, 10 * size),
         "commands": lambda: commands(size),
         "pool": lambda: on_pool(peer, size),
+        "monitor": lambda: monitor(size),
         "retry": lambda: live_retry(size),
         # Every job runs, and the figure is per job, so a few are enough.
         "queue": lambda: queue_log(peer, min(size, 300)),

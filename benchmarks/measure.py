@@ -1,6 +1,6 @@
 """Time one call of the installed HTCondor plugin, and print a JSON line.
 
-    python measure.py prepare DIR SHAPE JOBS [DIALECT]    # DIR must not exist yet
+    python measure.py prepare DIR SHAPE JOBS [DIALECT [unmonitored]]    # DIR must not exist yet
     python measure.py report|status|why|stats|html DIR
     python measure.py long-reasons DIR CHARACTERS    # On the shape in-progress
 
@@ -45,14 +45,15 @@ def timed(call: Callable[[], Any]) -> tuple[Any, dict[str, float]]:
     return result, figures | {"added_mib": memory_mib("VmHWM") - before}
 
 
-def prepare(path: Path, shape: str, size: int, dialect: str = "23.9") -> dict[str, float]:
+def prepare(path: Path, shape: str, size: int, dialect: str = "23.9", mode: str = "") -> dict[str, float]:
     """Time ``prepare``, count what it wrote, then add DAGMan's files."""
     path.mkdir(parents=True)
-    config, workflow = workflows.make_config(path), workflows.SHAPES[shape](size, path)
+    monitored = mode != "unmonitored"
+    config, workflow = workflows.make_config(path, monitorJobs=monitored), workflows.SHAPES[shape](size, path)
     _, figures = timed(lambda: HTCondorService(config).prepare(config, workflow, str(path)))
     figures["files"] = sum(len(names) for _, _, names in os.walk(path))
     figures["written_mb"] = sum(file.stat().st_size for file in path.rglob("*") if file.is_file()) / 1e6
-    write_dagman_files(path, finished=shape != "in-progress", dialect=dialect)
+    write_dagman_files(path, finished=shape != "in-progress", dialect=dialect, monitored=monitored)
     return figures
 
 
@@ -101,8 +102,8 @@ def long_reasons(path: Path, length: int) -> dict[str, float]:
 
 if __name__ == "__main__":
     match sys.argv[1:]:
-        case ["prepare", path, shape, size, *dialect]:
-            print(json.dumps(prepare(Path(path).resolve(), shape, int(size), *dialect)))
+        case ["prepare", path, shape, size, *options]:
+            print(json.dumps(prepare(Path(path).resolve(), shape, int(size), *options)))
         case ["report", path]:
             print(json.dumps(report(Path(path).resolve())))
         case ["status", path]:

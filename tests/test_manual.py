@@ -166,12 +166,15 @@ FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]*")
 COMMAND = re.compile(r"(?<![\w./-])(bps|bps-htcondor) ([a-z-]+)((?:(?! bps)[^`\n|;&])*)")
 
 # The pages and messages also show these programs, whose flags are not ours to check.
-OTHER_PROGRAMS = re.compile(r"\b(allocateNodes\.py|pip|scons|unshare|pipetask|butler|pytest|scripts/\w+)\b")
+OTHER_PROGRAMS = re.compile(
+    r"\b(allocateNodes\.py|bps_launch\.sh|pip|scons|unshare|pipetask|butler|pytest|scripts/\w+)\b"
+)
 # These build command lines for other programs.
 NOT_MESSAGES = {
     "debian_packages.py",
     "final_script.py",
     "launch_commands.py",
+    "monitor.py",
     "ordinary_user.py",
     "pipeline.py",
 }

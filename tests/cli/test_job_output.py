@@ -15,6 +15,7 @@ CARRIED = "should_transfer_files = YES\n"
 STREAMED = CARRIED + "stream_output = true\n"
 ENDINGS = {
     "f": lambda story: story.fail_and_requeue(peak=None),
+    "F": lambda story: story.fail_and_requeue(),  # The monitor has reported, and could copy the output.
     "s": lambda story: story.die().release(),
     "e": lambda story: story.evict(),
     "m": lambda story: story.hold(34, 102, "Over the limit.").release(),
@@ -49,6 +50,8 @@ def run_with(tmp_path, tries, files, commands=CARRIED):
         ("ff", CARRIED, [None, "out"]),
         ("fme", CARRIED, ["out", None, None]),
         ("fr", CARRIED, ["out", None]),
+        ("Fme", CARRIED, [None, None, "out"]),
+        ("eFm", CARRIED, ["0.out", "1.out", "2.out"]),
         ("fe", STREAMED, [None, "out"]),
         ("fr", CARRIED + "universe = local\n", [None, "out"]),
     ],

@@ -88,6 +88,7 @@ def test_only_what_is_asked_for(pool, tmp_path):
     cancel(service, f"{other.queue('b')[0]['ClusterId']}.0")
     until(lambda: other.states() == {"a": "RUNNING", "b": "DELETED", "c": "PRUNED"})
     moved = other.path.rename(tmp_path / "moved")
+    other.path.mkdir(exist_ok=True)  # The schedd does this when DAGMan dies of the move.
     cancel(service, str(moved), pass_thru="-forcex")
     until(lambda: not other.queue())
 

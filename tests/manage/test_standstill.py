@@ -46,17 +46,17 @@ def take_the_way_out(scenario):
     assert [len(scenario.starts(name)) for name in ("first", "second")] == [1, 1]
 
 
-def start_two_jobs(scenario):
+def start_two_jobs(scenario, **settings):
     scenario.add("first", "wait")
     scenario.add("second", after=["first"])
     scenario.final()
-    scenario.submit()
+    scenario.submit(**settings)
     until(lambda: scenario.starts("first"))
     wait_for_dagman_to_read(scenario, "ULOG_EXECUTE")
 
 
 def test_a_torn_event(pool, scenario):
-    start_two_jobs(scenario)
+    start_two_jobs(scenario, monitorJobs=False)  # Otherwise DAGMan would lose only the monitor's event.
     with open(node_log(scenario), "a") as log:
         log.write("005 (9999.000.000) 2026-01-01 00:00:00 Job terminated.\n\t0  -  To")
     scenario.release("first")

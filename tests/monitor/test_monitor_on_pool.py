@@ -99,7 +99,7 @@ def test_a_job_cannot_tell_that_it_is_monitored(pool, scenario, monkeypatch):
         on, off = (Path(jobs[name + each].output_file()).read_text() for each in ("On", "Off"))
         assert "leads its session" in off
         assert "PYTHONPATH=/none" in off
-        own_paths = ("_CONDOR_CHIRP_CONFIG", "_CONDOR_JOB_PIDS")
+        own_paths = ("_CONDOR_CHIRP_CONFIG", "_CONDOR_JOB_PIDS", "CONDOR_STARTER_PID")
         on, off = (
             [line for line in text.splitlines() if not line.startswith(own_paths) and name not in line]
             for text in (on, off)
@@ -173,8 +173,8 @@ def test_a_stopped_job_leaves_its_output(pool, scenario):
 def test_a_job_that_prints_outlives_its_shadow_and_runs_without_chirp(own_pool, tmp_path):
     """The starter would die of a request to open a file, if the monitor made one while it is cut off."""
     scenario = Scenario(tmp_path)
-    script = "cd_here; echo $$ >> a.pid; for word in first second; do until [ -e $word ]; do sleep 0.2; done; echo $word; done"
-    add_script(scenario, "a", f"{script}; until [ -e end ]; do sleep 0.2; done")
+    steps = "for word in first second; do until [ -e $word ]; do sleep 0.2; done; echo $word; done"
+    add_script(scenario, "a", f"cd_here; echo $$ >> a.pid; {steps}")
     scenario.add("b", after=["a"])
     scenario.submit()
     processes_of(scenario, "a")
@@ -190,8 +190,7 @@ def test_a_job_that_prints_outlives_its_shadow_and_runs_without_chirp(own_pool, 
 
     with open(own_pool.directory / "condor_config", "a") as config:
         config.write("ENABLE_CHIRP = false\n")  # Each new starter reads this.
-    for name in ("second", "end"):
-        (tmp_path / name).touch()
+    (tmp_path / "second").touch()
     assert finish(scenario.path) == "SUCCEEDED"
     assert {name: [bool(each.peak) for each in own] for name, own in tries(scenario).items()} == {
         "a": [True],

@@ -71,7 +71,7 @@ def test_text_that_is_not_utf8_breaks_no_query(own_pool, scenario, monkeypatch):
     name = os.fsdecode(b"Ren\xe9e")
     monkeypatch.setenv("FULL_NAME", name)
     scenario.add("job", request_cpus=999)
-    scenario.submit(environmentFile=False)
+    scenario.submit(environmentFile=False, monitorJobs=False)
     until(lambda: scenario.queue("job"))
     for attribute, value in {"bps_operator": f'"{name}"', "Names": f'{{"a", "{name}"}}'}.items():
         command("condor_qedit", "-constraint", scenario.constraint(), attribute, value, errors="replace")

@@ -136,7 +136,7 @@ def lines_of_the_site(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("own_pool", [MACHINE], indirect=True, ids=["machine"])
-def test_jobs_get_what_getenv_gives_for_an_eighth(lines_of_the_site, own_pool, tmp_path, monkeypatch):
+def test_jobs_get_what_getenv_gives_for_a_fraction(lines_of_the_site, own_pool, tmp_path, monkeypatch):
     for name, value in (ONLY_IN_A_FILE | AWKWARD | CONTESTED).items():
         monkeypatch.setenv(name, value)
     own = {"COLOURS": "a;b", "PWD": "/own", "TMPDIR": "/own", "MKL_NUM_THREADS": "3"}
@@ -170,7 +170,7 @@ def test_jobs_get_what_getenv_gives_for_an_eighth(lines_of_the_site, own_pool, t
     assert not any("LONG=" in ad["Environment"] for ad in with_file.history())
     of_jobs = [ad["Environment"] for ad in with_file.history() if ad["JobUniverse"] == 5]
     assert not any(re.search("CONDOR_ID=|_SESSION=|_ANCESTOR_|_ADDRESS_FILE=", text) for text in of_jobs)
-    assert queue_log_per_job(own_pool, with_getenv) > 8 * queue_log_per_job(own_pool, with_file)
+    assert queue_log_per_job(own_pool, with_getenv) > 4 * queue_log_per_job(own_pool, with_file)
 
 
 @pytest.mark.any_version

@@ -185,7 +185,7 @@ def test_references_in_settings(tmp_path, monkeypatch):
         '"pay-mine"',
         "$(Cluster)",
         '"pay"',
-        "\"-p bps_launch.sh bps_environment = ./true pay '$$([NumJobStarts?:0])'\"",
+        "\"-p bps_launch.sh --monitor bps_monitor.py bps_environment = ./true pay '$$([NumJobStarts?:0])'\"",
     ]
     shutil.rmtree(tmp_path / "run")
     # Without a control DAG, nothing else would provision.
@@ -203,7 +203,7 @@ def test_references_that_bps_leaves_in_a_job(scenario, monkeypatch):
     job.request_memory, job.arguments, job.cmdvals = "{big}", "a {blank}", {"blank": None}
     job.pre_cmdline = "cat <FILE:in> {big}"
     scenario.workflow.add_job_inputs("job", [GenericWorkflowFile("in", "/data/in", True)])
-    scenario.prepare(campaign="c", big=4096, environmentFile=False)
+    scenario.prepare(campaign="c", big=4096, environmentFile=False, monitorJobs=False)
     found = read_commands(scenario.path / "submit/job.sub")
     keys = ("notify_user", "accounting_group", "My.bps_memory", "arguments", "environment")
     assert [found[key] for key in keys] == ["me@x.org", "g.c", "4096", '"a"', "\"A=/tmp 'B=^a'$'|b'\""]

@@ -40,6 +40,9 @@ and wait for ever.
 LAUNCHER = "helpers/bps_launch.sh"
 MONITOR = "helpers/bps_monitor.py"
 ENVIRONMENT_FILE = "helpers/bps_environment"
+WITH_GETENV = (
+    "helpers/with_getenv"  # An empty file, which says that the jobs do not read the environment file.
+)
 VALUES_FILE = "bps_values"  # It lies beside the submit files, as a batch submission has two sets of those.
 NAMES_SUFFIX = ".names"
 LAUNCHER_SHELL = ("/bin/bash", "-p")

@@ -111,24 +111,22 @@ case $1 in
 esac
 
 # Bash adds the first four of its own accord.
-_bps_first=(/usr/bin/env -u _ -u OLDPWD -u PWD -u SHLVL -u LC_ALL -- "${_bps_for_env[@]}")
+set -- /usr/bin/env -u _ -u OLDPWD -u PWD -u SHLVL -u LC_ALL -- "${_bps_for_env[@]}" "$@"
 
 # Without chirp, the monitor could tell nobody anything.
 if [ -n "$_bps_monitor" ] && [ -r "$_CONDOR_CHIRP_CONFIG" ] && [ -r /proc/$$/status ]; then
-    # The monitor's own arguments would show for as long as the job runs, so it gets these words as variables.
-    # It also needs to know which signals are ignored, as Python changes that.
-    export LC_ALL _bps_status=$(< /proc/$$/status) _bps_words=${#_bps_first[@]}
-    for _bps_entry in "${!_bps_first[@]}"; do
-        export "_bps_word_$_bps_entry=${_bps_first[_bps_entry]}"
+    # The monitor gets the words as variables. As its arguments, they would show for as long as the job runs,
+    # and Python would need 25 times their size. It also needs to know which signals are ignored.
+    export LC_ALL _bps_status=$(< /proc/$$/status) _bps_words=0
+    for _bps_entry; do
+        export "_bps_word_$((_bps_words++))=$_bps_entry"
     done
     # The machine's own Python is on a local disk, and the job's may not be. RHEL 8 has the second.
     for _bps_python in /usr/bin/python3 /usr/libexec/platform-python python3; do
         if { "$_bps_python" -I -S "$_bps_monitor" --check; } < /dev/null > /dev/null 2>&1; then
-            shopt -s execfail
-            exec "$_bps_python" -I -S "$_bps_monitor" "$@"
-            break
+            exec "$_bps_python" -I -S "$_bps_monitor"
         fi
     done
     unset _bps_status "${!_bps_word@}"
 fi
-exec "${_bps_first[@]}" "$@"
+exec "$@"

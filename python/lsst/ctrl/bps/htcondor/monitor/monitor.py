@@ -1,7 +1,7 @@
 """The monitor, which runs around a job on its worker, and tells the submit machine what the pool cannot see.
 
-``launch.sh`` starts it as ``python -I -S monitor.py PROGRAM ARGUMENT...``. It
-starts the program, hands it each signal, and ends in the same way. Meanwhile
+``launch.sh`` starts it, with the words of the job's command in variables. It
+starts that command, hands it each signal, and ends in the same way. Meanwhile
 it measures the memory of all the job's processes, and copies what the job
 prints to the submit machine. At the end it writes a line such as this to the
 run's event log::
@@ -509,7 +509,7 @@ def _set_process_option(option: int, value: int) -> None:
     ctypes.CDLL(None).prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
 
 
-def _become_job(words: "list[str]", mask: "set[int | signal.Signals]") -> None:
+def _become_job(mask: "set[int | signal.Signals]") -> None:
     """Replace this process by the job, with all put back that the launcher and Python have changed."""
     environment = dict(os.environb)
     status = environment.pop(b"_bps_status")
@@ -518,9 +518,9 @@ def _become_job(words: "list[str]", mask: "set[int | signal.Signals]") -> None:
         signal.signal(number, signal.SIG_IGN if ignored >> (number - 1) & 1 else signal.SIG_DFL)
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-    first_words = [environment.pop(b"_bps_word_%d" % n) for n in range(int(environment.pop(b"_bps_words")))]
+    words = [environment.pop(b"_bps_word_%d" % n) for n in range(int(environment.pop(b"_bps_words")))]
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-    os.execve(first_words[0], [*first_words, *map(os.fsencode, words)], environment)
+    os.execve(words[0], words, environment)
 
 
 def _wait_for(job: int, signals: "set[int]", observer: "Observer | None") -> int:
@@ -570,9 +570,9 @@ def _end_like(status: int) -> None:
         os._exit(128 + number)  # The first process of a container cannot kill itself.
 
 
-def main(words: "list[str]") -> None:
+def main() -> None:
     """Run a job. With ``--check``, only fail if this Python cannot do so."""
-    if words == ["--check"]:
+    if sys.argv[1:] == ["--check"]:
         _set_process_option(_SET_CHILD_SUBREAPER, 0)
         return
     signals = {*range(1, 32), *range(signal.SIGRTMIN, signal.SIGRTMAX + 1)}
@@ -584,13 +584,13 @@ def main(words: "list[str]") -> None:
         leads_session = os.getsid(0) == os.getpid()
         job = os.fork()
     except Exception:
-        _become_job(words, mask)
+        _become_job(mask)
     if job == 0:
         if leads_session:  # So a signal to the job's whole group works, and reaches it only once.
             os.setsid()
-        _become_job(words, mask)
+        _become_job(mask)
     _end_like(_wait_for(job, signals, observer))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()

@@ -162,7 +162,8 @@ def set_up_for_submission(root: Path, settings: Mapping[str, str], site_insert_f
         in_file, others = _write_file(root, getenv)
         # A job with a getenv of its own still takes DAGMan's variables, and some would keep it from starting.
         withheld = [name for name in in_file if name in lost]
-        lost = {name: reason for name, reason in lost.items() if name not in withheld}
+        if not (root / conventions.WITH_GETENV).exists():
+            lost = {name: reason for name, reason in lost.items() if name not in withheld}
         executable = str(_write_dagman_starter(root, dagman, withheld)).replace("$", "$(DOLLAR)")
         in_ad = [
             "CONDOR_CONFIG",

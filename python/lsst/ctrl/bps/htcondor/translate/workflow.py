@@ -134,6 +134,8 @@ def plan_run(
         plan.scripts[conventions.MONITOR] = launch_commands.script("monitor.py")
     if context.environment_file or plan.values or conventions.MONITOR in plan.scripts:
         plan.scripts[conventions.LAUNCHER] = launch_commands.script()
+        if not context.environment_file:
+            plan.scripts[conventions.WITH_GETENV] = ""
     learning_plan = learning.plan_learning(context, translator.kinds.values())
     # This comes last, as it adds an attribute that only the top DAG may have.
     _add_services(context, learning_plan, provisioning)

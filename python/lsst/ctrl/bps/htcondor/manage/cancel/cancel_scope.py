@@ -20,6 +20,7 @@ from ...errors import BadInputError
 from ...lookup import constraints, ids, job_ads, run_lookup
 from ...pool.schedd import Schedd
 from ...pool.session import Session
+from ...rundir.layout import find_layout
 
 _LOG = logging.getLogger(__name__)
 
@@ -100,8 +101,9 @@ def _of_path(session: Session, root: Path) -> Scope:
     constraint = constraints.in_directory(root)
     if run.status.global_id and not run.status.is_over:
         # The recorded job is this directory's if the directory was moved, but not if it was copied.
+        # The schedd makes the old directory anew when it logs an event there.
         for ad in schedd.query(constraints.has_global_id(run.status.global_id), ["Iwd"]):
-            if not os.path.exists(ad["Iwd"]):
+            if not os.path.exists(Path(ad["Iwd"], find_layout(root).dag.name)):
                 constraint = expressions.any_of(constraint, constraints.in_directory(Path(ad["Iwd"])))
     return Scope(constraint, [schedd])
 

@@ -1,0 +1,152 @@
+"""The monitor's line, and the faults of a worker that the private pool cannot have."""
+
+import ast
+import os
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from made_up_run import MadeUpRun
+
+from lsst.ctrl.bps.htcondor.analysis import open_run
+from lsst.ctrl.bps.htcondor.cli.show.log_output import output_of_each_try
+from lsst.ctrl.bps.htcondor.monitor import monitor
+from lsst.ctrl.bps.htcondor.rundir.events.measurements import read_measurement
+
+MONITOR = Path(monitor.__file__)
+LINE = "bps_monitor 1 try=0 peak_kib=2049 cpu_ms=1500 exit=0 copied=1"
+
+
+def test_its_syntax_is_that_of_python_3_6():
+    tree = ast.parse(MONITOR.read_text(), feature_version=(3, 6))
+    assert not any(isinstance(node, ast.ImportFrom) for node in ast.walk(tree))  # Not even from __future__.
+    # Python 3.6 would evaluate an annotation such as list[str], and fail.
+    functions = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]
+    annotations = [
+        part for each in functions for part in (each.returns, *(a.annotation for a in each.args.args))
+    ]
+    assert {type(each) for each in annotations if each} == {ast.Name, ast.Constant}
+
+
+@pytest.mark.parametrize("ending", ["exit 42", "kill -TERM $$"])
+@pytest.mark.parametrize("fault", ["no chirp", "closed port", "no ad", "broken file", "fails at a look"])
+def test_a_job_keeps_its_result_whatever_becomes_of_the_monitor(tmp_path, fault, ending):
+    text = MONITOR.read_text()
+    look = "        tree = self._tree\n"
+    assert look in text
+    changed = {"broken file": text[:5000] + "(", "fails at a look": text.replace(look, "        1 / 0\n")}
+    (tmp_path / "monitor.py").write_text(changed.get(fault, text))
+    (tmp_path / "ad").write_text("NumJobStarts = 0\n")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        (tmp_path / "chirp").write_text(f"127.0.0.1 {closed.getsockname()[1]} cookie\n")
+        variables = {"_CONDOR_CHIRP_CONFIG": "chirp", "_CONDOR_JOB_AD": "ad", "LD_X": "1", "a.b": "2"}
+        variables.pop({"no chirp": "_CONDOR_CHIRP_CONFIG", "no ad": "_CONDOR_JOB_AD"}.get(fault), None)
+        script = f"sleep 0.1; cat /proc/$$/environ; echo $PPID >&2; {ending}"
+        launcher = [
+            "/bin/bash",
+            "-p",
+            MONITOR.with_name("launch.sh"),
+            "--monitor",
+            "monitor.py",
+            "/dev/null",
+            "=",
+        ]
+        result = subprocess.run(
+            [*launcher, "/bin/sh", "-c", script], env=variables, cwd=tmp_path, capture_output=True, text=True
+        )
+    assert result.returncode == (42 if ending == "exit 42" else -signal.SIGTERM)
+    assert dict(entry.split("=") for entry in result.stdout.split("\0")[:-1]) == variables
+    has_monitor = int(result.stderr) != os.getpid()
+    assert has_monitor == (fault in ("closed port", "fails at a look"))
+
+
+TRACEBACK = 'Traceback (most recent call last):\n  File "a.py", line 1, in <module>\n'
+RAISED = "lsst.x ERROR: Execution of task 'isr' on quantum {visit: 1} failed. Exception NoStars: Only 3\n"
+SUMMARY = (
+    "lsst.pipe.base.mp_graph_executor.MPGraphExecutorError: One or more tasks failed during execution.\n"
+)
+
+
+@pytest.mark.parametrize(
+    ("output", "error"),
+    [
+        (f"WARNING: Connection refused\n{TRACEBACK}KeyError: 7\ndone, with exit code 1\n", "KeyError: 7"),
+        ("cp: cannot stat 'a'\ncleaning up\n", "cp: cannot stat 'a'"),
+        ("all is well\n", ""),
+        ("", ""),
+        (RAISED + "lsst.x INFO: later quanta\n" * 50_000 + TRACEBACK + SUMMARY, "NoStars: Only 3"),
+    ],
+    ids=["exception", "shell", "no error", "nothing", "far from the end"],
+)
+def test_the_error_is_the_one_that_ended_the_try(tmp_path, output, error):
+    (tmp_path / "out").write_text(output)
+    code = "import runpy, sys; open('error', 'w').write(runpy.run_path(sys.argv[1])['_error_in_output']())"
+    with open(tmp_path / "out", "a") as stream:
+        subprocess.run(
+            [sys.executable, "-IS", "-c", code, MONITOR], stdout=stream, stderr=stream, cwd=tmp_path
+        )
+    assert (tmp_path / "error").read_text() == error
+
+
+@given(
+    st.text(st.characters(categories=["L", "N", "P", "S", "Zs"]), max_size=40).map(str.strip)
+    | st.just("a " * 900)
+)
+def test_an_error_comes_back_as_it_was_and_fits_in_an_event(error):
+    line = f" {LINE} error={monitor._spelled(error)}"
+    assert len(line) < 1023
+    assert line.isascii()
+    assert line.isprintable()
+    assert "(" not in line
+    found = read_measurement(line.encode()).error
+    assert found == error or not error.isprintable() or (len(error) > 600 and error.startswith(found))
+
+
+FORGED_END = "005 (002.000.000) 2026-01-02 03:04:05 Job terminated. (1) Normal termination (return value 0)"
+
+
+@pytest.mark.parametrize(
+    ("text", "peak"),
+    [
+        (LINE, 3),
+        (f"{LINE} later_field=1 error=a b", 3),
+        (f"{LINE} error={FORGED_END}", 3),
+        (FORGED_END, None),
+        (LINE.replace("bps_monitor 1", "bps_monitor 2"), None),
+        (LINE.replace("try=0", "try=1"), None),
+        (LINE.replace("2049", "9" * 400), None),
+        (LINE.replace("2049", "-1"), None),
+    ],
+)
+def test_what_a_job_writes_to_the_log_decides_no_state(tmp_path, text, peak):
+    made = MadeUpRun(tmp_path)
+    made.job("a").start().event("008", text)
+    run = open_run(made.write(exit_code=None))
+    [job] = run.jobs
+    assert (job.state.name, job.tries[0].peak) == ("RUNNING", peak)
+    assert not any("log" in warning for warning in run.warnings)
+
+
+def test_a_password_in_an_error_is_masked():
+    found = read_measurement(f" {LINE} error=No postgresql://me:hunter2@db/x%1B[0m".encode())
+    assert found.error.startswith("No postgresql://me:***@db/x")
+    assert "\x1b" not in found.error
+
+
+def test_a_forgotten_start_gives_no_try_the_output_of_another(tmp_path):
+    """The schedd forgets the first start, and the second try replaces that one's copy."""
+    made = MadeUpRun(tmp_path)
+    story = made.job("a").start().evict().start().event("008", LINE.replace("exit=0", "signal=15")).evict()
+    story.start().event("008", LINE.replace("try=0", "try=1")).event(
+        "005", "Job terminated.", "\t(1) Normal termination (return value 0)"
+    )
+    for number in (0, 1):
+        (tmp_path / f"jobs/a/a.2.{number}.out").touch()
+    [job] = open_run(made.write(0)).jobs
+    assert [path and Path(path).name for path in output_of_each_try(job)] == [None, "a.2.0.out", "a.2.1.out"]
