@@ -1,11 +1,13 @@
 """The monitor's line, and the faults of a worker that the private pool cannot have."""
 
 import ast
+import contextlib
 import os
 import signal
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -66,6 +68,61 @@ def test_a_job_keeps_its_result_whatever_becomes_of_the_monitor(tmp_path, fault,
     assert has_monitor == (fault in ("closed port", "fails at a look"))
 
 
+@contextlib.contextmanager
+def monitored(directory, script, launcher=None, **variables):
+    """Start a script under the monitor. Yield the monitor's process, and the socket of its starter."""
+    (directory / "ad").write_text('NumJobStarts = 0\nbps_output_file = "a.out"\n')
+    variables |= {"_CONDOR_CHIRP_CONFIG": "chirp", "_CONDOR_JOB_AD": "ad", "_CONDOR_SCRATCH_DIR": "."}
+    launcher = launcher or MONITOR.with_name("launch.sh")
+    words = ["/bin/bash", "-p", launcher, "--monitor", MONITOR, "/dev/null", "=", "/bin/sh", "-c", script]
+    with socket.create_server(("127.0.0.1", 0)) as starter, open(directory / "out", "w") as out:
+        starter.settimeout(60)
+        (directory / "chirp").write_text(f"127.0.0.1 {starter.getsockname()[1]} cookie\n")
+        with subprocess.Popen(words, env=variables, cwd=directory, stdin=subprocess.PIPE, stdout=out) as job:
+            yield job, starter
+
+
+def test_a_job_outlives_a_suspension(tmp_path):
+    script = "for n in 1 2 3; do sleep 0.15; kill -STOP $PPID; sleep 0.15; kill -CONT $PPID; done; sleep 0.1"
+    with monitored(tmp_path, script) as (job, starter):
+        starter.close()
+        assert job.wait() == 0
+
+
+def test_a_starter_that_hangs_up_does_not_signal_the_job(tmp_path):
+    with monitored(tmp_path, "echo a; read line; exit 0") as (job, starter):
+        with starter.accept()[0] as connection, connection.makefile("rb") as requests:
+            while not requests.readline().startswith(b"open"):
+                connection.sendall(b"0\n")
+            connection.sendall(b"3\nits status\n", socket.MSG_MORE)  # This arrives with the hang-up.
+        starter.accept()[0].close()  # The monitor has lived to try again.
+        starter.close()
+    assert job.returncode == 0
+
+
+def test_a_signal_does_not_wait_for_a_slow_starter(tmp_path):
+    with monitored(tmp_path, "trap 'echo > told; exit 5' TERM; echo a; read line") as (job, starter):
+        with starter.accept()[0] as connection:
+            connection.recv(100)
+            job.terminate()
+            deadline = time.monotonic() + monitor._CHIRP_SECONDS - 1
+            while not (tmp_path / "told").exists() and time.monotonic() < deadline:
+                time.sleep(0.02)
+            assert (tmp_path / "told").exists()
+        starter.close()
+    assert job.returncode == 5
+
+
+def test_a_python_that_is_a_script_changes_no_variable(tmp_path):
+    text = MONITOR.with_name("launch.sh").read_text()
+    (tmp_path / "launch.sh").write_text(text.replace("in /usr/bin/python3 /usr/libexec/", "in /none/"))
+    (tmp_path / "python3").write_text(f'#!/bin/sh\nADDED=yes exec {sys.executable} "$@"\n')
+    (tmp_path / "python3").chmod(0o755)
+    with monitored(tmp_path, "echo $PPID $ADDED", "launch.sh", PATH=str(tmp_path)) as (job, starter):
+        starter.close()
+    assert (tmp_path / "out").read_text() == f"{job.pid}\n"
+
+
 TRACEBACK = 'Traceback (most recent call last):\n  File "a.py", line 1, in <module>\n'
 RAISED = "lsst.x ERROR: Execution of task 'isr' on quantum {visit: 1} failed. Exception NoStars: Only 3\n"
 SUMMARY = (
@@ -105,7 +162,8 @@ def test_an_error_comes_back_as_it_was_and_fits_in_an_event(error):
     assert line.isprintable()
     assert "(" not in line
     found = read_measurement(line.encode()).error
-    assert found == error or not error.isprintable() or (len(error) > 600 and error.startswith(found))
+    is_cut = len(error) > 600 and error.startswith(found)
+    assert found == error or not error.isprintable() or is_cut or "://" in error
 
 
 FORGED_END = "005 (002.000.000) 2026-01-02 03:04:05 Job terminated. (1) Normal termination (return value 0)"
@@ -131,6 +189,19 @@ def test_what_a_job_writes_to_the_log_decides_no_state(tmp_path, text, peak):
     [job] = run.jobs
     assert (job.state.name, job.tries[0].peak) == ("RUNNING", peak)
     assert not any("log" in warning for warning in run.warnings)
+
+
+@pytest.mark.parametrize("url", ["postgresql://me:hunter2@db/x", "postgresql://db/x?password=hunter2"])
+def test_the_monitor_writes_no_password_to_the_log(url):
+    assert monitor._spelled(f"No {url} or s3://a/b") == "No postgresql://*** or s3://a/b"
+
+
+@pytest.mark.parametrize(("number", "count"), [(signal.SIGSEGV, 1), (signal.SIGKILL, 0)])
+def test_a_kill_that_takes_the_monitor_is_not_blamed_on_the_worker(tmp_path, number, count):
+    made = MadeUpRun(tmp_path)
+    made.job("a").start().event("005", "Job terminated.", f"\t(0) Abnormal termination (signal {number:d})")
+    [job] = open_run(made.write(1)).jobs
+    assert job.record.unmeasured == count
 
 
 def test_a_password_in_an_error_is_masked():

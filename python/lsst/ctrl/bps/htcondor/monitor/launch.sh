@@ -123,6 +123,10 @@ if [ -n "$_bps_monitor" ] && [ -r "$_CONDOR_CHIRP_CONFIG" ] && [ -r /proc/$$/sta
     done
     # The machine's own Python is on a local disk, and the job's may not be. RHEL 8 has the second.
     for _bps_python in /usr/bin/python3 /usr/libexec/platform-python python3; do
+        # The job's may be a script, such as pyenv's, which would change the job's variables.
+        if [ $_bps_python = python3 ]; then
+            _bps_python=$({ python3 -I -S -c 'import sys; print(sys.executable)'; } < /dev/null 2> /dev/null)
+        fi
         if { "$_bps_python" -I -S "$_bps_monitor" --check; } < /dev/null > /dev/null 2>&1; then
             exec "$_bps_python" -I -S "$_bps_monitor"
         fi

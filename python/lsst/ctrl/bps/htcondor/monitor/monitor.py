@@ -13,6 +13,7 @@ only the standard library, and must work with Python 3.6, which RHEL 8 has.
 Nothing that goes wrong here may change the job's result, and nothing is printed.
 """
 
+import contextlib
 import os
 import resource
 import signal
@@ -35,6 +36,10 @@ _PIDS = 1 << 22  # Linux has no higher id for a process.
 _FORKED_WITHOUT_EXEC = 0x40
 _PAGE_KIB = resource.getpagesize() // 1024
 _SET_DUMPABLE, _SET_CHILD_SUBREAPER = 4, 36
+
+# After a fault of our own, a handler would have the same instruction run again for ever.
+_FAULTS = {signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGSEGV}
+_NOT_HANDED_ON = {signal.SIGCHLD, signal.SIGKILL, signal.SIGSTOP, *_FAULTS}
 
 _CHIRP_SECONDS = 5.0
 _PIECE_BYTES = 1 << 18
@@ -97,6 +102,10 @@ class Process:
         self.data = 0
         """Its pages that belong to no file."""
 
+        self.data_before = 0
+        self.shared_memory = 0
+        """The part of its data that it has mapped so that other processes can use it too."""
+
         self.code = 0
         """The pages of its program and libraries."""
 
@@ -125,29 +134,44 @@ class Process:
         """Take in the text of its ``status`` file."""
         self.looks += 1
         self.parent = _number(status, b"PPid")
-        self.data = _number(status, b"RssAnon") + _number(status, b"RssShmem")
+        self.shared_memory = _number(status, b"RssShmem")
+        data = _number(status, b"RssAnon") + self.shared_memory
+        self.data_before, self.data = self.data if self.looks > 1 else data, data
         mapped = _number(status, b"RssFile")
         self.code = min(mapped, _number(status, b"VmExe") + _number(status, b"VmLib"))
         self.files = max(self.files, mapped - self.code)
         highest = _number(status, b"VmHWM")
         self.has_risen, self.highest = highest > self.highest, highest
 
+    def inherit(self, parent: "Process") -> None:
+        """Guess what a new fork shares with its parent, which may have freed that since."""
+        self.inherited = min(self.data, max(parent.data, parent.data_before))
+        self.has_risen = self.highest > parent.highest  # After vfork, it shows its parent's record.
+
     def update_forking(self) -> int:
-        """Find out whether it is still a fork. Return how many pages it has touched since the last call."""
+        """Find out whether it is still a fork. Return how much it has touched since the last call."""
         fields = _read(f"/proc/{self.pid}/stat").rpartition(b")")[2].split()
         if not fields:
             return 0
-        self.is_fork = bool(int(fields[6]) & _FORKED_WITHOUT_EXEC)
-        if not self.is_fork:
-            self.inherited = 0
+        if self.is_fork and not int(fields[6]) & _FORKED_WITHOUT_EXEC:
+            self.is_fork = False
+            self.inherited = self.files = self.highest = 0
         earlier, self.faults = self.faults, int(fields[7])
-        return self.faults - earlier
+        # One fault can bring in a huge page.
+        return max((self.faults - earlier) * _PAGE_KIB, abs(self.data - self.data_before))
 
-    def shared_with_others(self) -> int:
-        """Return the part of its data that the kernel's proportional count gives to other processes."""
+    def shared_with_others(self) -> "tuple[int, int]":
+        """Return the part of its data that the kernel's proportional count gives to other processes.
+
+        The second number is all of its data that another process has too.
+        """
         text = _read(f"/proc/{self.pid}/smaps_rollup")
         share = _number(text, b"Pss_Anon") + _number(text, b"Pss_Shmem") or _number(text, b"Pss")
-        return max(0, self.data - share) if share else self.inherited
+        if not share:
+            return self.inherited, self.inherited
+        data = _number(text, b"Anonymous") + self.shared_memory  # It may have changed since the look.
+        self.data = min(self.data, data)
+        return max(0, data - share), _number(text, b"Shared_Dirty") + _number(text, b"Shared_Clean")
 
 
 class ProcessTree:
@@ -171,6 +195,7 @@ class ProcessTree:
         self._beside_highest = 0
         self._touched = 0
         self._pages_time = 0.0
+        self.cpu_for_pages = 0.0
         self._for_pages = Allowance(0.04, _SHARE_FOR_PAGES, 1.0)
 
     @staticmethod
@@ -199,35 +224,42 @@ class ProcessTree:
             if not is_ours or _number(status, b"Tgid") != pid:  # A thread has an id too.
                 continue
             process = self.processes[pid] = earlier.get(pid) or Process(pid)
-            process.update(status)
-            if process.looks == 1 and parent in self.processes:
-                process.inherited = min(process.data, self.processes[parent].data)
             if process.is_fork:
-                self._touched += process.update_forking() * _PAGE_KIB
+                self._touched += process.update_forking()
+                if not process.is_fork:  # The status may be from just before it started its program.
+                    status = _read(f"/proc/{pid}/status")
+            process.update(status)
+            if process.is_fork and process.looks == 1 and parent in self.processes:
+                process.inherit(self.processes[parent])
 
     def _count_shared_pages(self) -> None:
         """Find out again what forks share, if they have touched enough pages for that to have changed."""
-        # A fork that is about to start a program may still have all of its parent's memory.
-        forks = [p for p in self.processes.values() if p.is_fork and p.looks > 1 and p.data > self.peak / 50]
+        # A child of vfork touches few pages. Until its program starts, its parent's memory shows as its own.
+        forks = [p for p in self.processes.values() if p.is_fork and p.looks > 1 and p.faults > 100]
+        forks = [fork for fork in forks if fork.data > self.peak / 50]
         if not forks:
             return
         parents = {self.processes.get(fork.parent) for fork in forks}
         origins = [each for each in parents if each and not each.is_fork]
-        self._touched += sum(each.update_forking() for each in origins) * _PAGE_KIB
+        self._touched += sum(each.update_forking() for each in origins)
         is_due = self._touched > self.peak / 20 and time.monotonic() > self._pages_time + 0.3
         if not is_due or not self._for_pages.is_left():
             return
         start = time.process_time()
-        shared_by_origins = sum(each.shared_with_others() for each in origins)
+        shared_by_origins = sum(each.shared_with_others()[0] for each in origins)
         shares = [fork.shared_with_others() for fork in forks]
-        self._for_pages.use(time.process_time() - start)
+        cost = time.process_time() - start
+        self._for_pages.use(cost)
+        self.cpu_for_pages += cost
         self._pages_time = time.monotonic()
         # When one ends, the shares of the others grow, and those that were read do not add up.
         if all(_number(_read(f"/proc/{each.pid}/status"), b"RssAnon") for each in origins + forks):
             self._touched = 0
             # An origin counts in full, which stays right when its forks end.
-            for fork, share in zip(forks, shares):
-                fork.inherited = share + share * shared_by_origins // (sum(shares) or 1)
+            # But a part of what it shares may be with forks that were not read.
+            whole = sum(share for share, _ in shares) or 1
+            for fork, (share, most) in zip(forks, shares):
+                fork.inherited = min(most, share + share * shared_by_origins // whole)
 
     def look(self) -> None:
         """Bring `total` and `peak` up to date."""
@@ -268,7 +300,8 @@ class Chirp:
         """Make one request, and return its result. Raise `OSError` if it is refused."""
         texts = [b"%d" % word if isinstance(word, int) else word for word in words]
         escaped = [text.replace(b"\\", b"\\\\").replace(b" ", b"\\ ") for text in texts]
-        self._socket.sendall(b" ".join(escaped) + b"\n" + data)
+        # A SIGPIPE would be handed on to the job.
+        self._socket.sendall(b" ".join(escaped) + b"\n" + data, socket.MSG_NOSIGNAL)
         result = int(self._answers.readline() or -1)
         if result < 0:
             raise OSError(f"The starter answered {result}.")
@@ -389,13 +422,20 @@ def _error_in_output() -> str:
     return ""
 
 
+def _without_password(word: str) -> str:
+    """Hide a URL that may hold a password, as a site may also write each event to a log that all can read."""
+    if "://" in word and ("@" in word or "?" in word):
+        return word.partition("://")[0] + "://***"
+    return word
+
+
 def _spelled(text: str) -> str:
     """Return text as part of an event. Without parentheses, it cannot look like the heading of another."""
-    data = text.encode()[: _LONGEST_ERROR + 1]
+    data = " ".join(map(_without_password, text.split(" "))).encode()[: _LONGEST_ERROR + 1]
     spelled = "".join(
         chr(byte) if 32 <= byte < 127 and byte not in b"%()" else f"%{byte:02X}" for byte in data
     )
-    # It is cut between words, as a password in half a URL could not be masked.
+    # It is cut between words, so that no "%" loses its digits.
     return spelled if len(spelled) <= _LONGEST_ERROR else spelled[:_LONGEST_ERROR].rpartition(" ")[0]
 
 
@@ -466,7 +506,7 @@ class Observer:
                 allowance.use(1)
                 self._copy_output()
 
-        now = time.process_time()
+        now = time.process_time() - tree.cpu_for_pages  # That has its own share, and must not delay a look.
         cost, self._used_before = now - self._used_before, now
         self._for_looking.use(cost)
         if not self._for_looking.is_left():
@@ -523,22 +563,33 @@ def _become_job(mask: "set[int | signal.Signals]") -> None:
     os.execve(words[0], words, environment)
 
 
-def _wait_for(job: int, signals: "set[int]", observer: "Observer | None") -> int:
-    """Hand signals on to the job until it has ended, and return its status."""
+def _hand_signals_on(job: int, signals: "set[int]", observer: Observer) -> None:
+    """Have each signal reach the job at once, even while we wait for the starter."""
+
+    def hand_on(number: int, frame: object) -> None:
+        if number != signal.SIGCONT:
+            observer.note_signal()
+        with contextlib.suppress(OSError):  # It may have ended.
+            os.kill(job, number)
+
+    for number in signals - _NOT_HANDED_ON:
+        signal.signal(number, hand_on)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, signals - _NOT_HANDED_ON)
+
+
+def _wait_for(job: int, observer: "Observer | None") -> int:
+    """Observe the job until it has ended, and return its status."""
     status, next_look = None, time.monotonic() + _SHORT_PAUSE
     while status is None:
-        received = signal.sigtimedwait(signals, max(0.0, next_look - time.monotonic()) if observer else 3600)
-        number = received.si_signo if received else None
+        # The result is not used. If we are suspended until after the time is up, Python returns garbage.
+        signal.sigtimedwait({signal.SIGCHLD}, max(0.0, next_look - time.monotonic()) if observer else 1)
         ended = []
-        if number == signal.SIGCHLD:
-            while status is None:
-                pid, its_status, usage = os.wait4(-1, os.WNOHANG)
-                if pid == 0:
-                    break
-                ended.append(usage)
-                status = its_status if pid == job else None
-        elif number:
-            os.kill(job, number)
+        while status is None:
+            pid, its_status, usage = os.wait4(-1, os.WNOHANG)
+            if pid == 0:
+                break
+            ended.append(usage)
+            status = its_status if pid == job else None
         if observer is None:
             continue
         try:
@@ -546,8 +597,6 @@ def _wait_for(job: int, signals: "set[int]", observer: "Observer | None") -> int
                 observer.note_ended(usage)
             if status is not None:
                 observer.report(status)
-            elif number and number not in (signal.SIGCHLD, signal.SIGCONT):
-                observer.note_signal()
             elif time.monotonic() >= next_look:
                 next_look = observer.look() + time.monotonic()
         except Exception:  # The try goes unmeasured, which the run's report says.
@@ -589,7 +638,8 @@ def main() -> None:
         if leads_session:  # So a signal to the job's whole group works, and reaches it only once.
             os.setsid()
         _become_job(mask)
-    _end_like(_wait_for(job, signals, observer))
+    _hand_signals_on(job, signals, observer)
+    _end_like(_wait_for(job, observer))
 
 
 if __name__ == "__main__":

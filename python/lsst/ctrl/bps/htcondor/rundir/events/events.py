@@ -67,6 +67,11 @@ class Exit:
         """Whether it was told to stop, as each job of a glidein is when Slurm cancels that."""
         return self.code == (signal.SIGTERM if self.by_signal else 128 + signal.SIGTERM)
 
+    @property
+    def is_sigkill(self) -> bool:
+        """Whether it was killed outright."""
+        return self.by_signal and self.code == signal.SIGKILL
+
 
 SUCCESS = Exit(0)
 

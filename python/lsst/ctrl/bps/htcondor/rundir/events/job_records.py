@@ -189,9 +189,9 @@ def _end_try(
     return current
 
 
-def _count_unmeasured(record: JobRecord) -> None:
+def _count_unmeasured(record: JobRecord, ending: Exit) -> None:
     """Note that a try has ended by itself. The log may say that in two events."""
-    record.unmeasured += record.awaits_measurement
+    record.unmeasured += record.awaits_measurement and not ending.is_sigkill  # That takes the monitor too.
     record.awaits_measurement = False
 
 
@@ -299,7 +299,8 @@ class Fold:
                 last.measurement, last.peak, last.cpu_seconds = found, found.peak, found.cpu_seconds
 
     def _ended(self, record: JobRecord, event: events.Ended) -> None:
-        record.unmeasured += record.awaits_measurement
+        if record.awaits_measurement:
+            _count_unmeasured(record, event.exit)
         succeeded = event.exit is events.SUCCESS or event.exit.is_success
         record.state = SUCCEEDED if succeeded else FAILED
         record.exit = event.exit
@@ -314,7 +315,7 @@ class Fold:
             record.state = PENDING
         record.setback = event.failed_transfer or record.setback
         if event.exit:
-            _count_unmeasured(record)
+            _count_unmeasured(record, event.exit)
         has_failed = event.exit and not event.exit.is_sigterm
         outcome = Outcome.FAILED if has_failed else Outcome.INTERRUPTED
         if ended := _end_try(record, event.time, outcome, event.resources):
@@ -326,7 +327,7 @@ class Fold:
         record.hold = event.hold
         record.exit = event.hold.exit
         if record.exit:
-            _count_unmeasured(record)
+            _count_unmeasured(record, record.exit)
         if self._with_tries:
             record.holds += (TimeOnHold(event.hold, event.time),)
         _end_try(record, event.time, Outcome.INTERRUPTED)
