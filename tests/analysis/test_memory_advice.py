@@ -75,6 +75,7 @@ def test_without_enough_peaks_a_request_is_only_raised(made, method):
     made.job("uneven_large").start(8192).end(peak=None)
     made.job("trial_0").start(128).die().release().start(4096).end(peak=300)
     made.job("trial_1").start(4096)
+    made.job("failedTrial").start(128).fail_and_requeue(1, peak=None).start(4096).end(peak=None, sample=200)
     found = advice(made.write(), *method)
     assert {label: each["request_memory_mib"] for label, each in found.items()} == {
         "sampled": None,
@@ -84,6 +85,7 @@ def test_without_enough_peaks_a_request_is_only_raised(made, method):
         "slot": 3072,
         "uneven": None,
         "trial": None,
+        "failedTrial": None,
     }
     assert {each["saving_gib_hours"] for each in found.values()} == {None}
     assert [label for label in found if found[label]["at_least"]] == ["outgrown"]

@@ -258,6 +258,7 @@ def _advise_label(jobs_by_run: list[list[Job]], method: Method) -> Advice | TooL
 
     # What is known is then only a lower bound. It can show that the request is too low, and nothing else.
     requests = {job.tries[0].memory or 0 for job in jobs if job.tries}
+    requests.update(job.tries[-1].memory or 0 for job in jobs if is_unmeasured(job))
     if advice and advice.request >= max(requests) and advice.request > min(requests):
         return dataclasses.replace(advice, unmeasured=unmeasured, saving_gib_hours=None)
     return TooLittleData(len(jobs), measured, needed, 0 if is_representative else unmeasured)
