@@ -70,6 +70,9 @@ def check_version(pool, daemons, release):
 
 
 def pytest_configure(config):
+    if hasattr(config, "workerinput"):
+        # Linux shares the CPUs out among sessions. Each daemon and job has its own, so workers in one starve.
+        os.setsid()
     if hasattr(config, "workerinput") or config.option.markexpr == "not pool" or config.option.collectonly:
         return
     with config.pluginmanager.getplugin("capturemanager").global_and_fixture_disabled():

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import shlex
 import shutil
 import subprocess
@@ -11,6 +12,7 @@ import uuid
 from collections import Counter
 from pathlib import Path
 
+import classad2
 from click.testing import CliRunner
 
 from lsst.ctrl.bps import (
@@ -24,6 +26,7 @@ from lsst.ctrl.bps import (
 )
 from lsst.ctrl.bps.htcondor import HTCondorService, condor_history, condor_q
 from lsst.ctrl.bps.htcondor.cli.main import main
+from lsst.ctrl.bps.htcondor.pool.worker import _plain_ad
 from lsst.ctrl.bps.htcondor.sandbox.pipeline import SERVICE_CLASS, find_script
 
 PROBE = Path(__file__).with_name("probe.py")
@@ -79,7 +82,17 @@ def operate(*words, code=0):
 
 
 def ads(constraint, query=condor_q, **options):
-    return [ad for jobs in query(constraint, **options).values() for ad in jobs.values()]
+    """Return ads as the plugin's own query gives them."""
+    if query is not condor_q or options:
+        return [ad for jobs in query(constraint, **options).values() for ad in jobs.values()]
+    # Tests wait by asking again and again, and HTCondor's tool takes a tenth of the CPU time that we do.
+    words = ["condor_q", "-allusers", "-long", "-constraint", constraint]
+    for _ in range(PATIENCE):  # The schedd may be starting.
+        if (result := command(*words, check=False, errors="replace")).returncode == 0:
+            break
+        time.sleep(1)
+    assert result.returncode == 0, result.stderr
+    return pickle.loads(pickle.dumps([_plain_ad(ad, False) for ad in classad2.parseAds(result.stdout)]))
 
 
 def report(wms_id, **options):

@@ -63,8 +63,10 @@ def test_what_the_site_did_is_quoted_during_the_run_and_after(own_pool, daemons,
     expected = dict.fromkeys(names, "FAILED") | dict.fromkeys(held, "HELD")
     until(lambda: scenario.states() == expected)
     assert scenario.memory("limited") == [128, 256, 512, 1024][: 3 if has_release_limit else 4]
-    (summary,), _ = service.report(user=scenario.name)
-    assert summary.job_state_counts == report(run_id).job_state_counts
+    # The queue can lag behind the log.
+    until(
+        lambda: service.report(user=scenario.name)[0][0].job_state_counts == report(run_id).job_state_counts
+    )
 
     causes, notes = why(run_id)
     assert "a site's job transform, or condor_qedit, has replaced its rule" in causes["replaced"]["summary"]

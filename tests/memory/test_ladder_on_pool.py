@@ -59,12 +59,10 @@ def test_the_pools_own_hold_for_memory_moves_the_ladder(own_pool, scenario):
 def test_evictions_and_other_holds_do_not_move_the_ladder(pool, scenario):
     scenario.add("evicted", "wait,wait,kill,ok", **LADDER | {"number_of_retries": 1})
     # This hold has the code of a memory hold, and the schedd counts it more than once.
-    rule = "JobStatus == 2 && NumShadowStarts == 1 && HasBegun =?= true"
+    rule = "JobStatus == 2 && NumShadowStarts == 1 && time() > JobCurrentStartExecutingDate + 20"
     disk = {"condor": {"periodic_hold": rule, "periodic_hold_subcode": 104}}
     scenario.add("held", "wait,exit:3,kill,ok", profile=disk, **LADDER | {"number_of_retries": 9})
     scenario.submit(releaseExpr="HoldReasonSubCode == 104")
-    until(lambda: scenario.starts("held"))
-    command("condor_qedit", "-constraint", scenario.constraint("held"), "HasBegun", "true")
     for count in (1, 2):
         until(lambda count=count: len(scenario.starts("evicted")) == count)
         command("condor_vacate_job", "-constraint", scenario.constraint("evicted"))

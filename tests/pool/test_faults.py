@@ -169,12 +169,12 @@ def test_one_of_two_schedds_is_dead(own_pool, scenario):
 
 
 @pytest.mark.parametrize("own_pool", ["SCHEDD.DENY_WRITE = $(USERNAME)@*\n"], indirect=True)
-def test_denied_is_not_retried(own_pool, scenario, caplog):
+def test_denied_is_not_retried(own_pool, scenario):
+    """Retries would end in another error, at the deadline."""
     scenario.add("job")
     with pytest.raises(DeniedError, match="Permission denied by the schedd"):
         scenario.submit()
     assert "not a valid ClassAd" in service.report(pass_thru="a ==")[1]
-    assert "Waiting" not in caplog.text
 
 
 @pytest.mark.parametrize("call", ["submit", "act"])

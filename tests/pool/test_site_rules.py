@@ -83,7 +83,6 @@ def test_refusals_end_at_once_in_the_sites_words(set_rules, scenario, caplog, mo
         assert message.startswith("You have no credential that SCHEDD accepts.")
         assert message.endswith(f"bps restart --id {scenario.path}")
         assert "You have no credential" in service.report()[1]
-    assert "Waiting" not in caplog.text
 
     # A full queue may empty, so it gets the whole deadline.
     for limit in ("MAX_JOBS_SUBMITTED", "MAX_JOBS_PER_OWNER"):

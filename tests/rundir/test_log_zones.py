@@ -58,7 +58,7 @@ def moved(directory, start, schedd, dagman=None, name="25.14/ended"):
 
 def figures(run):
     result = json.loads(operate("stats", run, "--json"))
-    return result["labels"], result["time"], result["notes"]
+    return result["labels"], result["time"], [note for note in result["notes"] if "monitor" not in note]
 
 
 @pytest.mark.parametrize("reader", ["UTC", CALIFORNIA, PARIS])

@@ -158,7 +158,7 @@ SLOW_SCHEDD = "SCHEDD.PERIODIC_EXPR_INTERVAL = 0\n"
 @pytest.mark.parametrize("own_pool", [SLOW_SCHEDD], indirect=True, ids=["slow_schedd"])
 @pytest.mark.any_version
 def test_a_trial_that_is_held_needs_no_person(own_pool, scenario, tmp_path):
-    held_by_site = {"condor": {"periodic_hold": "JobStatus == 2"}}
+    held_by_site = {"condor": {"periodic_hold": "JobStatus == 2 && JobCurrentStartExecutingDate > 0"}}
     scenario.add("isr_lowered", "wait", **LADDER, profile=held_by_site)
     scenario.add("coadd_as_asked", "wait", **LADDER, profile=held_by_site)
     scenario.submit(learnMemoryFrom=[earlier_run(tmp_path, isr=80)])

@@ -12,7 +12,7 @@ from .events import SUCCESS, Exit, Measurement
 # Later releases may add fields before the error.
 LINE = re.compile(
     rf" {MARK} {VERSION} try=(\d{{1,6}}) peak_kib=([1-9]\d{{0,11}}) cpu_ms=(\d{{1,15}})"
-    rf" (exit|signal)=(\d{{1,3}}) copied=([01])(?: (?!error=)\w++=\S*+)*+(?: error=(.*))?$".encode()
+    rf" (exit|signal)=(\d{{1,3}}) copied=([01])(?: (?!error=)\w+=\S*)*(?: error=(.*))?$".encode()
 )
 
 
