@@ -126,6 +126,9 @@ class Logged:
     failed_posts: set[int] = dataclasses.field(default_factory=set)
     """The clusters whose POST script exited with an error."""
 
+    cut_off: set[str] = dataclasses.field(default_factory=set)
+    """The nodes that DAGMan failed to submit, with no reason from the schedd."""
+
 
 def _read_log(path, logged):
     successes = set()
@@ -151,6 +154,8 @@ def read_logs(run_directory):
     for path in run_directory.rglob("*.log"):
         if re.search(r"\.(nodes|\d+)\.log$", path.name):
             _read_log(path, logged)
+    for path in run_directory.rglob("*.dagman.out"):
+        logged.cut_off.update(re.findall(r"(?m)Failed to submit job (\S+): $", path.read_text()))
     return logged
 
 

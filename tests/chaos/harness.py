@@ -84,6 +84,7 @@ class ChaosRun:
         # The faults of HTCondor's own that the checks have excused.
         self.twins = set()
         self.false_starts = set()
+        self.cut_off = set()
         self.dagman_deaths = 0
         for name in ("tried", "mended", "open"):
             (directory / name).mkdir()
@@ -255,7 +256,7 @@ class ChaosRun:
         dagman_died = died_of_late_success(next(self.path.glob("*.dagman.out")).read_text())
         self.dagman_deaths += dagman_died
         logged = read_logs(self.path)
-        self.false_starts = logged.false_starts
+        self.false_starts, self.cut_off = logged.false_starts, logged.cut_off
         self.twins = find_twins(self.record.lines(), logged)
         record = without_twins(self.record.lines(), self.twins)
         fail_on(find_faults(self.jobs, Ending(record, logged, run.state.name, job_states, dagman_died)))
@@ -335,7 +336,7 @@ class ChaosRun:
             f"{len(self.jobs)} jobs, {kinds['start']} tries, {kinds['kill']} kills,"
             f" {kinds['ended']} attempts, {kinds['learn']} learned requests.\n  Commands: {commands}.\n"
             f"  Excused: twins {len(self.twins)}, false starts {len(self.false_starts)},"
-            f" deaths of DAGMan {self.dagman_deaths}"
+            f" cut-off submissions {len(self.cut_off)}, deaths of DAGMan {self.dagman_deaths}"
         )
 
 

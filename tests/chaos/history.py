@@ -44,10 +44,13 @@ def latest_go(job, ending, at):
 
 def has_failed_for_good(job, ending, at):
     """Say whether a job has failed since its latest go, in a way that leaves it no retry."""
-    lines = lines_of(ending.record[latest_go(job, ending, at) : at], job.name, *STEPS)
+    since = ending.record[latest_go(job, ending, at) : at]
+    lines = lines_of(since, job.name, *STEPS)
     starts = [line for line in lines if line.kind == "start"]
     ends = [line for line in lines if line.kind == "end"]
     if any(line.value == "fatal" for line in lines):
+        return True
+    if not starts and job.name in ending.logged.cut_off and lines_of(since, "schedd", "kill"):
         return True
     if not starts or not ends or ends[-1].value == "ok":
         return False
