@@ -40,6 +40,15 @@ def test_a_restart_gives_what_the_job_had(scenario, fields, story, expected):
     assert request(run, bps_memory_tuned=200) == 200
 
 
+@pytest.mark.parametrize(("slot", "expected"), [(1024, 1024), (9000, 1024), (256, 256)])
+def test_learning_does_not_lower_a_job_whose_request_no_event_states(scenario, slot, expected):
+    scenario.add("job", **LADDER)
+    run = StagedRun(scenario, learnMemory=True).log(job=lambda job: job.remove("me"))
+    log = run.top.with_suffix(".dag.nodes.log")
+    log.write_text(log.read_text().replace("Memory = 1024", f"Memory = {slot}"))
+    assert request(run.stop().restart(), bps_memory_learned=128) == expected
+
+
 @pytest.mark.parametrize(("earlier_tries", "expected"), [(2, 200), (1, 2048)])
 def test_a_tune_forgets_the_tries_before_it(scenario, earlier_tries, expected):
     scenario.add("job", **LADDER)

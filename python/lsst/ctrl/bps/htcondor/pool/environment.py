@@ -105,6 +105,11 @@ def write_file_if_missing(root: Path, settings: Mapping[str, str]) -> None:
 _BEFORE_RECOVERY = "lsst.ctrl.bps.htcondor.supervisor.before_recovery"
 _DAGMAN_STARTER_TEXT = """#!/bin/sh
 dag=${{_CONDOR_DAGMAN_LOG%.dagman.out}}
+# A schedd that dies just as DAGMan ends starts it again, and it would then run all of its jobs again.
+if [ ! -e "$dag.lock" ] && [ "$dag.dagman.out" -nt "$dag.condor.sub" ]; then
+    status=$(tail -n 1 -- "$dag.dagman.out" | sed -n 's/.* EXITING WITH STATUS //p')
+    case $status in '' | 3 | 4) ;; *) exit "$status" ;; esac
+fi
 # A DAGMan that takes up its work again would not know of the failures that are in no event log.
 if [ -e "$dag.lock" ] && [ "$dag.dagman.out" -nt "$dag" ] &&
     grep -a -e 'submit failed after' -e 'PRE Script of .* failed' -- "$dag.dagman.out" | grep -qv ' wms_'
