@@ -8,7 +8,7 @@ import signal
 
 import pytest
 from run_changes import groups_in_queue, ordering, reach, starts, warnings
-from support import ads, command, finish, operate, service, until
+from support import Scenario, ads, command, finish, operate, service, until
 
 from lsst.ctrl.bps import WmsStates
 from lsst.ctrl.bps.htcondor.control import dagman_reload
@@ -159,6 +159,43 @@ def test_a_change_that_is_cut_short_at_any_step_is_reported_and_then_finished(po
     assert starts(scenario) == {"keeper": 1, "later": 1, "unwanted": 0, "step": 2, "child": 1}
     assert [scenario.seen("later")["ad"][name] for name in ("RequestMemory", "JobPrio")] == ["256", "3"]
     assert warnings(scenario) == ""
+
+
+def test_a_dagman_whose_end_the_schedd_has_missed_runs_no_job_again(pool, scenario):
+    scenario.add("step", "wait", tags={"visit": 0})
+    scenario.add("other")
+    scenario.final()
+    ordering(scenario, "step", blocking=True)
+    scenario.submit()
+    until(lambda: scenario.starts("step"))
+    # With this, the schedd starts each DAGMan once more, as it does if it dies just as that one ends.
+    dagmans = f"{scenario.constraint()} && JobUniverse == 7"
+    command("condor_qedit", "-constraint", dagmans, "OnExitRemove", "NumJobStarts > 1")
+    scenario.release("step")
+    until(lambda: not scenario.queue())
+    assert (scenario.path / f"{scenario.name}.dag.dagman.log").read_text().count("Job executing") == 2
+    assert (finish(scenario.path), starts(scenario)) == ("SUCCEEDED", {"step": 1, "other": 1, "finalJob": 1})
+
+
+def test_a_run_ends_though_its_dagman_starts_again_during_the_final_job(pool, tmp_path):
+    paused, killed = Scenario(tmp_path, "paused"), Scenario(tmp_path, "killed")
+    for scenario, plan in ((paused, "exit:1,ok"), (killed, "ok")):
+        scenario.add("job", plan)
+        scenario.final("wait")
+        scenario.submit()
+    until(lambda: paused.starts("finalJob") and killed.starts("finalJob"))
+    signal_dagman(killed, signal.SIGKILL)
+    operate("pause", paused.path)
+    paused.release("finalJob")
+    until(lambda: not paused.queue("finalJob"))
+    operate("resume", paused.path)
+    until(lambda: "done with RECOVERY" in output_of(killed).read_text())
+    killed.release("finalJob")
+
+    assert (finish(paused.path), paused.states()) == ("FAILED", {"job": "FAILED", "finalJob": "SUCCEEDED"})
+    assert (finish(killed.path), starts(killed)) == ("SUCCEEDED", {"job": 1, "finalJob": 1})
+    until(lambda: not paused.queue())
+    assert (paused.restart(), starts(paused)) == ("SUCCEEDED", {"job": 2, "finalJob": 2})
 
 
 def test_a_retry_that_was_cut_short_is_taken_back_once_a_dependant_has_run(pool, scenario, killed):

@@ -46,7 +46,8 @@ def test_learning_does_not_lower_a_job_whose_request_no_event_states(scenario, s
     run = StagedRun(scenario, learnMemory=True).log(job=lambda job: job.remove("me"))
     log = run.top.with_suffix(".dag.nodes.log")
     log.write_text(log.read_text().replace("Memory = 1024", f"Memory = {slot}"))
-    assert request(run.stop().restart(), bps_memory_learned=128) == expected
+    commands = read_job_commands(run.path / "submit/job.sub", run.stop().restart().top, "job")
+    assert classad2.ExprTree(commands["my.bps_memory_reached"]).eval(classad2.ClassAd()) == expected
 
 
 @pytest.mark.parametrize(("earlier_tries", "expected"), [(2, 200), (1, 2048)])

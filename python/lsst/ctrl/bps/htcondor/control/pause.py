@@ -10,7 +10,7 @@ import time
 
 from .. import expressions
 from ..conventions import PAUSE_REASON, SERVICE_NODES
-from ..edits.run_files import dags_with_unlogged_failures
+from ..edits.run_files import dags_unfit_for_recovery
 from ..errors import BadInputError, DeniedError
 from ..lookup import constraints, job_ads
 from ..pool.schedd import Schedd
@@ -67,7 +67,7 @@ def resume(transaction: Transaction) -> bool:
     dagmans = expressions.all_of(paused, constraints.IS_DAGMAN)
     wait_until_stopped(transaction.session, schedd, dagmans)
     keep_their_places(schedd, transaction.layout, dagmans)
-    if dags := dags_with_unlogged_failures(transaction.run):
+    if dags := dags_unfit_for_recovery(transaction.run):
         transaction.write_dags(dags, are_stopped=False)
     queue_edits.release_tuned_jobs(schedd, ours)
     restart_dagmans(transaction.session, schedd, transaction.layout, paused, PAUSE_REASON)

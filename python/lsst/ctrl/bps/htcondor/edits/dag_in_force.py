@@ -58,6 +58,9 @@ def _nodes(
                 nodes[name] = nodes[name].with_commands({"PRIORITY": priorities[label]})
             if label in limits:
                 nodes[name] = nodes[name].with_commands({"CATEGORY": names.throttle_name(label)})
+        elif job.node.is_final and name in work.logged:
+            # A DAGMan that finds its FINAL node in the log never ends. An ordinary node does the same by now.
+            nodes[name] = dataclasses.replace(nodes[name], keyword="JOB")
     for name, values in variables.items():
         all_values = (*nodes[name].variables, syntax.variables_text(values.items()))
         nodes[name] = dataclasses.replace(nodes[name], variables=all_values)

@@ -62,12 +62,14 @@ def write_submit_files(run: Run, jobs: Iterable[Job], journal: Journal) -> list[
     return [f"{len(missing)} submit files, such as {min(missing)}, are missing, so their jobs will fail."]
 
 
-def dags_with_unlogged_failures(run: Run) -> list[Dag]:
-    """Return the DAGs whose DAGMans would give failed jobs another go, and that can be changed."""
+def dags_unfit_for_recovery(run: Run) -> list[Dag]:
+    """Return the DAGs whose DAGMan would give failed jobs another go, or not end, and that can be changed."""
     found = []
     for dag in run.top.walk():
         jobs = [job for job in dag.jobs if job.node.kind is Kind.PAYLOAD and has_unlogged_failure(job)]
-        if any(job.node.node not in dag.file.amendments.left_out for job in jobs) and dag.file.is_ours:
+        has_unknown_failure = any(job.node.node not in dag.file.amendments.left_out for job in jobs)
+        has_begun_final = any(job.node.is_final and job.node.node in dag.logged for job in dag.jobs)
+        if (has_unknown_failure or has_begun_final) and dag.file.is_ours:
             found.append(dag)
     return found
 

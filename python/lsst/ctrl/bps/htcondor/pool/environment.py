@@ -111,8 +111,10 @@ if [ ! -e "$dag.lock" ] && [ "$dag.dagman.out" -nt "$dag.condor.sub" ]; then
     case $status in '' | 3 | 4) ;; *) exit "$status" ;; esac
 fi
 # A DAGMan that takes up its work again would not know of the failures that are in no event log.
+# And it would never end if it had begun the final job.
 if [ -e "$dag.lock" ] && [ "$dag.dagman.out" -nt "$dag" ] &&
-    grep -a -e 'submit failed after' -e 'PRE Script of .* failed' -- "$dag.dagman.out" | grep -qv ' wms_'
+    grep -a -e 'submit failed after' -e 'PRE Script of .* failed' -e 'Starting final node' \\
+        -- "$dag.dagman.out" | grep -qv ' wms_'
 then
     {before_recovery} "$dag"
 fi

@@ -4,7 +4,8 @@
 
 That DAGMan goes by its event log, which shows no failure of a PRE script or of a
 submission. So the jobs that failed in those ways are left out of its DAG. If this
-fails, DAGMan starts all the same, and they get another go.
+fails, DAGMan starts all the same, and they get another go. A final job that has
+begun becomes an ordinary node, or DAGMan would never end.
 
 It takes no lock. A command that changes the same DAG first holds the job that this is part of.
 """
@@ -20,9 +21,9 @@ from ..rundir.reader import RunReader
 
 
 def main(directory: str, dag: str) -> None:
-    """Keep the failed jobs of one DAG failed."""
+    """Make one DAG fit for a DAGMan that goes by its log."""
     run = RunReader(directory, with_tries=True).read()
-    paths = {each.file.path for each in run_files.dags_with_unlogged_failures(run)} & {Path(dag).resolve()}
+    paths = {each.file.path for each in run_files.dags_unfit_for_recovery(run)} & {Path(dag).resolve()}
     if paths:
         run_files.write_live_dags(run, run.journal, Dependants(), paths, are_stopped=True)
 
