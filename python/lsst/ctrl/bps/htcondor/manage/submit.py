@@ -12,6 +12,7 @@ from lsst.ctrl.bps import WmsStates
 from .. import conventions
 from ..errors import BadInputError, PluginError, UnreachableError
 from ..lookup.lock import locked
+from ..pool.dagman_choice import choose_dagman
 from ..pool.environment import GETENV_SETTING, set_up_for_submission
 from ..pool.faults import CannotWrite, RefusedForNow
 from ..pool.schedd import Ad, job_id
@@ -89,14 +90,17 @@ def send(session: Session, layout: Layout, is_retry: bool = False) -> Info:
     again = "repeat this command." if is_retry else f"run: bps restart --id {shell_word(layout.root)}"
     way_out = f"When that is fixed, {again}"
     try:
-        settings = set_up_for_submission(layout.root, settings, session.setting("DAGMAN_INSERT_SUB_FILE"))
+        dagman = choose_dagman(session, layout.root, settings)
+        settings = set_up_for_submission(
+            layout.root, dagman, settings, session.setting("DAGMAN_INSERT_SUB_FILE")
+        )
     except OSError as error:
         raise PluginError(
             f"Nothing was submitted, as your shell's variables could not be set up in {layout.root}: {error}."
             f" {way_out}"
         ) from None
     try:
-        info = _info_of(submit_dag(schedd, layout.dag, settings), schedd.name)
+        info = _info_of(submit_dag(schedd, layout.dag, dagman, settings), schedd.name)
     except CannotWrite as error:
         raise CannotWrite(f"Nothing was submitted. {error.message} {way_out}") from None
     try:

@@ -10,12 +10,12 @@ shell into the DAGMan job, and from DAGMan into each job that it submits.
 
 from __future__ import annotations
 
+import dataclasses
 import fnmatch
 import logging
 import os
 import re
 import shlex
-import shutil
 import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -43,6 +43,16 @@ _ALWAYS_GIVEN_TO_DAGMAN = (
 
 # Linux starts no program if one "NAME=value", with the zero byte that ends it, is longer than this.
 _MOST_BYTES = 128 * 1024
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Dagman:
+    """The DAGMan for a run, which ``dagman_choice.py`` chooses."""
+
+    program: str
+
+    variables: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    """What it needs in place of the shell's variables, in order to run the tools of its own release."""
 
 
 def is_too_long(name: str, value: str) -> bool:
@@ -122,8 +132,11 @@ exec {dagman} "$@"
 """
 
 
-def _write_dagman_starter(root: Path, dagman: str, withheld: Iterable[str]) -> Path:
+def _write_dagman_starter(root: Path, dagman: Dagman, withheld: Iterable[str]) -> Path:
     """Write the script that starts DAGMan with the file's variables, but for those ``withheld``."""
+    command = [dagman.program]
+    if "PATH" in dagman.variables:  # The file has the shell's own, for the jobs.
+        command[:0] = ["/usr/bin/env", f"PATH={dagman.variables['PATH']}"]
     launcher = [
         *conventions.LAUNCHER_SHELL,
         str(root / conventions.LAUNCHER),
@@ -132,7 +145,7 @@ def _write_dagman_starter(root: Path, dagman: str, withheld: Iterable[str]) -> P
     ]
     script = _DAGMAN_STARTER_TEXT.format(
         before_recovery=shlex.join([*launcher, sys.executable, "-P", "-m", _BEFORE_RECOVERY, str(root)]),
-        dagman=shlex.join([*launcher, os.path.abspath(dagman)]),
+        dagman=shlex.join([*launcher, *command]),
     )
     path = root / _DAGMAN_STARTER
     write_bytes(path, os.fsencode(script), 0o700)
@@ -144,13 +157,17 @@ def _write_dagman_starter(root: Path, dagman: str, withheld: Iterable[str]) -> P
     return path
 
 
-def set_up_for_submission(root: Path, settings: Mapping[str, str], site_insert_file: str) -> dict[str, str]:
+def set_up_for_submission(
+    root: Path, dagman: Dagman, settings: Mapping[str, str], site_insert_file: str
+) -> dict[str, str]:
     """Give a run the variables of this process, and warn of those that its jobs will not get.
 
     Parameters
     ----------
     root : `pathlib.Path`
         The run directory.
+    dagman : `Dagman`
+        The DAGMan for the run, and for each DAG inside it.
     settings : `~collections.abc.Mapping` [`str`, `str`]
         The settings in the DAG's configuration file.
     site_insert_file : `str`
@@ -164,8 +181,7 @@ def set_up_for_submission(root: Path, settings: Mapping[str, str], site_insert_f
     settings = dict(settings)
     getenv = settings[GETENV_SETTING]
     lost = obstacles()
-    dagman = shutil.which("condor_dagman")  # Without it, the submission is refused.
-    if dagman and (root / conventions.LAUNCHER).exists():
+    if (root / conventions.LAUNCHER).exists():
         in_file, others = _write_file(root, getenv)
         # A job with a getenv of its own still takes DAGMan's variables, and some would keep it from starting.
         withheld = [name for name in in_file if name in lost]

@@ -93,6 +93,13 @@ def classify(daemon: str, kind: str, text: str, printed: str = "") -> Exception:
     """
     if kind == CannotWrite.__name__:
         return CannotWrite(_one_line(text))
+    if kind == "NoCredential":
+        # A URL in this text is one for the user to visit, so nothing in it is masked.
+        said = printable(" ".join(f"{text} {mask_passwords(printed)}".split()))
+        return RefusedForNow(
+            "Nothing was submitted, because your credentials could not be stored for the run. Get or renew"
+            f" those that your site uses, such as a Kerberos ticket or a token. HTCondor said: {said}"
+        )
 
     # This comes next, because a site's reason may contain any of the words that we look for below.
     if reason := _reason_of_refusal(_one_line(text)):

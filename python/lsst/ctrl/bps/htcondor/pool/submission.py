@@ -90,7 +90,7 @@ class _Submission:
         return dict(sent)
 
 
-def submit_dag(schedd: Schedd, dag: Path, settings: Mapping[str, str]) -> Ad:
+def submit_dag(schedd: Schedd, dag: Path, dagman: environment.Dagman, settings: Mapping[str, str]) -> Ad:
     """Submit a DAG exactly once, with the variables of this process.
 
     Parameters
@@ -99,6 +99,8 @@ def submit_dag(schedd: Schedd, dag: Path, settings: Mapping[str, str]) -> Ad:
         The schedd to submit to.
     dag : `pathlib.Path`
         The DAG file.
+    dagman : `environment.Dagman`
+        The DAGMan to run it.
     settings : `~collections.abc.Mapping` [`str`, `str`]
         The result of `environment.set_up_for_submission`.
 
@@ -111,7 +113,8 @@ def submit_dag(schedd: Schedd, dag: Path, settings: Mapping[str, str]) -> Ad:
     Raises
     ------
     DeniedError
-        Raised if the schedd refused the job. It is not in the queue.
+        Raised if the schedd refused the job, or the user's credentials could not
+        be stored. The job is not in the queue.
     BadInputError
         Raised if HTCondor cannot make a job of the DAG.
     UnreachableError
@@ -119,7 +122,13 @@ def submit_dag(schedd: Schedd, dag: Path, settings: Mapping[str, str]) -> Ad:
     CannotWrite
         Raised if the submit file of the DAGMan job cannot be written.
     """
-    request = {"dag": dag, "settings": settings, "left_out": list(environment.obstacles())}
+    request = {
+        "dag": dag,
+        "dagman": dagman.program,
+        "variables": dict(dagman.variables),
+        "settings": settings,
+        "left_out": list(environment.obstacles()),
+    }
     submission = _Submission(schedd, request)
     ad = schedd.guard.retrying(str(schedd), submission.send)
     try:

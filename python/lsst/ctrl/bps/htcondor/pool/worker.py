@@ -13,7 +13,6 @@ import contextlib
 import io
 import os
 import re
-import shutil
 import signal
 import warnings
 from multiprocessing.connection import Connection
@@ -41,6 +40,8 @@ _SETTINGS_OF_THE_SUBMIT_FILE = (
 # in its value. It does not when the same text is also given as "environment2".
 _KEEP_SEMICOLONS = {"environment2": "$(environment)", "allow_environment_v1": "true"}
 
+_ACCOUNTING_COMMANDS = {"AcctGroup": "accounting_group", "AcctGroupUser": "accounting_group_user"}
+
 _SUBDAG_COMMANDS_FILE = "subdag_commands.txt"
 
 
@@ -50,6 +51,10 @@ class NotListed(Exception):
 
 class CannotWrite(Exception):
     """A file that a submission needs could not be written, so nothing was sent."""
+
+
+class NoCredential(Exception):
+    """The user's credentials could not be stored for the run, so nothing was sent."""
 
 
 class _Expression(str):
@@ -228,17 +233,15 @@ def _check_is_whole(submit_file: Path) -> None:
         raise CannotWrite(f"{submit_file} was cut off. The disk or your quota may be full.")
 
 
-def _describe_dagman_job(dag: Path, settings: dict[str, str]) -> Any:
+def _describe_dagman_job(dag: Path, dagman: str, settings: dict[str, str]) -> Any:
     """Have HTCondor write the submit file of a DAG's DAGMan job, and return it."""
     for name in _SETTINGS_OF_THE_SUBMIT_FILE:
         if name in settings:
             htcondor2.param[name] = settings[name]
-    if not shutil.which("condor_dagman"):
-        raise ValueError("condor_dagman is not on PATH. Submit from a machine that has HTCondor.")
     submit_file = Path(f"{dag}.condor.sub")
     _write(submit_file, b"")
     try:
-        description = htcondor2.Submit.from_dag(dag.name, {"UpdateSubmit": True})
+        description = htcondor2.Submit.from_dag(dag.name, {"UpdateSubmit": True, "dagman": dagman})
     except (htcondor2.HTCondorException, ValueError) as error:
         if submit_file.stat().st_size:  # The bindings read back what they wrote, and may fail on half a line.
             _check_is_whole(submit_file)
@@ -246,6 +249,10 @@ def _describe_dagman_job(dag: Path, settings: dict[str, str]) -> Any:
         raise ValueError(str(error)) from None
     _check_is_whole(submit_file)
     description.update(_KEEP_SEMICOLONS)
+    for attribute, command in _ACCOUNTING_COMMANDS.items():
+        # A DAG file can only set attributes. From the commands, HTCondor works out the others.
+        if text := re.fullmatch(r'"([^"]+)"', description.get(f"My.{attribute}", "")):
+            description.setdefault(command, text[1])
     return description
 
 
@@ -276,9 +283,21 @@ def _pass_on_to_subdags(dag: Path, description: Any, settings: dict[str, str]) -
     os.environ["_CONDOR_DAGMAN_INSERT_SUB_FILE"] = str(our_file).replace("$", "$(DOLLAR)")
 
 
+def _store_credentials(description: Any) -> None:
+    """Hand the user's credentials to the pool, if the site wants any, as ``condor_submit`` does."""
+    try:
+        url = description.issue_credentials()
+    except (htcondor2.HTCondorException, RuntimeError) as error:
+        raise NoCredential(str(error)) from None
+    if url:
+        raise NoCredential(f"To get a token, visit {url}")
+
+
 def submit(
     schedd: classad2.ClassAd,
     dag: Path,
+    dagman: str,
+    variables: dict[str, str],
     settings: dict[str, str],
     commands: dict[str, str],
     left_out: list[str],
@@ -291,6 +310,10 @@ def submit(
         The schedd's location.
     dag : `pathlib.Path`
         The absolute path of the DAG file.
+    dagman : `str`
+        The DAGMan to run it.
+    variables : `dict` [`str`, `str`]
+        Variables that the job gets in place of those of this process.
     settings : `dict` [`str`, `str`]
         The settings in the DAG's configuration file.
     commands : `dict` [`str`, `str`]
@@ -306,11 +329,13 @@ def submit(
         The schedd's warnings.
     """
     os.chdir(dag.parent)
-    description = _describe_dagman_job(dag, settings)
+    description = _describe_dagman_job(dag, dagman, settings)
     description.update(commands)
     description.setQArgs("queue 1")
+    _store_credentials(description)
 
     # The job takes its variables from this process.
+    os.environ.update(variables)
     for name in left_out:
         os.environ.pop(name, None)
     _pass_on_to_subdags(dag, description, settings)
@@ -347,7 +372,9 @@ def answer(call: str, arguments: Ad) -> tuple[str | None, Any]:
 
 def main() -> None:
     """Serve requests until the parent closes the connection."""
-    with Connection(0) as parent, contextlib.suppress(EOFError):
+    with Connection(os.dup(0)) as parent, contextlib.suppress(EOFError):
+        # A site's program that makes credentials may read its standard input.
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         while True:
             call, arguments, seconds = parent.recv()
             # The alarm ends this process even if the parent has been killed.
