@@ -1,6 +1,7 @@
 """The functions that other packages call."""
 
 import pytest
+from made_up_run import MadeUpRun
 from support import DATA, service, until
 
 from lsst.ctrl.bps.htcondor import BadInputError, lssthtc
@@ -49,3 +50,28 @@ def test_read_node_status():
     assert nodes["28.0"] is by_name["isr_2"]
     assert [nodes["28.0"][key] for key in ("NodeStatus", "bps_job_label", "ExitCode")] == [6, "isr", 3]
     assert (by_name["coadd"]["NodeStatus"], by_name["isr_0"]["NodeStatus"]) == (7, 5)
+    assert by_name["coadd"]["Node"] == "coadd"
+    assert (nodes["28.0"]["SlotName"], nodes["28.0"]["RequestMemory"]) == ("slot1_9@localhost", 128)
+    assert (nodes["28.0"]["ToE"]["ExitBySignal"], nodes["28.0"]["ToE"]["ExitCode"]) == (False, 3)
+
+
+def test_each_node_has_its_type():
+    def types(run):
+        nodes = lssthtc.read_node_status(DATA / run).values()
+        return {ad["DAGNodeName"]: ad["wms_node_type"].name for ad in nodes}
+
+    wanted = {"isr_0": "PAYLOAD", "finalJob": "FINAL", "wms_group_order1_100": "SUBDAG"}
+    wanted["wms_check_status_wms_group_order1_100"] = "SUBDAG_CHECK"
+    assert wanted.items() <= types("peer/groups").items()
+    assert types("format4_changed")["wms_learn_memory"] == "SERVICE"
+    assert {kind for node, kind in types("format1_gated").items() if node.startswith("wms_ready")} == {"NOOP"}
+
+
+def test_a_node_has_the_events_of_its_last_try_in_any_attempt(tmp_path):
+    assert all("SlotName" in ad for ad in lssthtc.read_node_status(DATA / "peer/restarted").values())
+    made = MadeUpRun(tmp_path / "run")
+    made.job("again").start(machine="first").hold(34, 102, "Too large").release().start(machine="second")
+    made.job("removed").remove("No plugin for s3://bucket/a?Signature=Zq")
+    again, removed = lssthtc.read_node_status(made.write(None)).values()
+    assert (again["SlotName"], "HoldReason" in again, "ToE" in again) == ("slot1_1@second", False, False)
+    assert removed["Reason"] == "No plugin for s3://bucket/a?***"

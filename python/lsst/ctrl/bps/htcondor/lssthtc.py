@@ -6,6 +6,7 @@ A daemon that cannot be asked raises `PluginError`; it never looks empty.
 from __future__ import annotations
 
 __all__ = [
+    "WmsNodeType",
     "condor_history",
     "condor_q",
     "condor_search",
@@ -14,6 +15,7 @@ __all__ = [
     "update_job_info",
 ]
 
+import enum
 import itertools
 import os
 import time
@@ -22,16 +24,19 @@ from typing import Any
 
 from lsst.ctrl.bps import WmsStates
 
-from . import expressions
+from . import conventions, expressions
 from .lookup import job_ads
 from .lookup.run_lookup import DAY
 from .pool import bindings
 from .pool.schedd import Ad, Schedd, job_id, left_before, recent
 from .pool.session import Session
-from .rundir.dagman.dagfile import Kind
+from .rundir.dagman.dagfile import Kind, Node
 from .rundir.dagman.nodestatus import Status
+from .rundir.events.event_attributes import read_attributes
+from .rundir.events.events import JobKey
+from .rundir.layout import attempt_file
 from .rundir.reader import RunReader
-from .rundir.run import Job
+from .rundir.run import Dag, Job, Run
 
 JobInfo = dict[str, dict[str, Ad]]
 
@@ -46,6 +51,31 @@ _STATUSES = {
     WmsStates.DELETED: (Status.ERROR, job_ads.REMOVED),
     WmsStates.PRUNED: (Status.FUTILE, None),
 }
+
+
+class WmsNodeType(enum.IntEnum):
+    """What a node is for, as ``wms_node_type`` in the result of `read_node_status` has it."""
+
+    UNKNOWN = enum.auto()
+    """It is none of the others."""
+
+    PAYLOAD = enum.auto()
+    """It runs a job of the workflow."""
+
+    FINAL = enum.auto()
+    """It runs the final job."""
+
+    SERVICE = enum.auto()
+    """It runs the provisioning job or the learning job."""
+
+    NOOP = enum.auto()
+    """It has no job, and only keeps others in order."""
+
+    SUBDAG = enum.auto()
+    """It runs a group, or the payload of a batch submission."""
+
+    SUBDAG_CHECK = enum.auto()
+    """It fails if a non-blocking group has failed."""
 
 
 def _constraint(constraint: object) -> str:
@@ -234,11 +264,28 @@ def update_job_info(job_info: JobInfo, other_info: JobInfo) -> JobInfo:
     return job_info
 
 
+def _node_type(node: Node) -> WmsNodeType:
+    if node.kind is not Kind.PLUMBING:
+        return WmsNodeType[node.kind.name]
+    if node.node.startswith(conventions.CHECK_PREFIX):
+        return WmsNodeType.SUBDAG_CHECK
+    return WmsNodeType.NOOP if node.node.startswith(conventions.PLUMBING_PREFIX) else WmsNodeType.UNKNOWN
+
+
+def _logged_attributes(run: Run, dag: Dag) -> dict[JobKey, Ad]:
+    """Return what a DAG's event logs say of its jobs. A job that is done may be from an earlier attempt."""
+    layout, path = run.layout, dag.file.path
+    earlier = [layout.in_backup(backup, attempt_file(path, ".nodes.log")) for backup in layout.backups()]
+    return {key: ad for log in (*earlier, layout.node_log(path)) for key, ad in read_attributes(log).items()}
+
+
 def _node_ad(job: Job) -> Ad:
     node = job.node
     node_status, job_status = _STATUSES.get(job.state, (Status.NOT_READY, None))
     ad: Ad = {
         "DAGNodeName": node.node,
+        "Node": node.node,
+        "wms_node_type": _node_type(node),
         "NodeStatus": int(node_status),
         "bps_job_name": node.name,
         "bps_job_label": node.node if node.kind in (Kind.SUBDAG, Kind.PLUMBING) else node.label,
@@ -272,9 +319,13 @@ def read_node_status(wms_path: str | os.PathLike[str]) -> dict[str, Ad]:
     -------
     nodes : `dict`
         ``{job id: {attribute: value}}``. A node without a job has a negative
-        id. Each has ``DAGNodeName``, ``NodeStatus``, ``bps_job_name`` and
-        ``bps_job_label``. Where they apply, it also has ``JobStatus``, the
-        exit of its last try, and its hold.
+        id. Each has ``DAGNodeName`` and ``Node``, which are the same,
+        ``NodeStatus``, ``bps_job_name``, ``bps_job_label``, and a
+        `WmsNodeType` as ``wms_node_type``. Where they apply, it also has
+        ``JobStatus``, the exit of its last try, and its hold. The events of its
+        submission and of its last try add their attributes, under HTCondor's
+        names, such as ``SlotName``, ``MemoryUsage`` and ``ToE``. With HTCondor
+        25, ``ToE`` has only ``When``, ``ExitBySignal``, and the code or the signal.
 
     Raises
     ------
@@ -283,12 +334,15 @@ def read_node_status(wms_path: str | os.PathLike[str]) -> dict[str, Ad]:
     """
     nodes = {}
     stand_ins = itertools.count(-1, -1)
-    for dag in RunReader(os.fspath(wms_path)).read().top.walk():
+    run = RunReader(os.fspath(wms_path)).read()
+    for dag in run.top.walk():
+        logged = _logged_attributes(run, dag)
         for job in dag.jobs:
+            ad = logged.get(job.record.key, {}) if job.record else {}
             cluster = job.record.cluster if job.record else 0
             if cluster <= 0 or f"{cluster}.0" in nodes:
                 cluster = next(stand_ins)
-            nodes[f"{cluster}.0"] = _node_ad(job) | {"ClusterId": cluster, "ProcId": 0}
+            nodes[f"{cluster}.0"] = ad | _node_ad(job) | {"ClusterId": cluster, "ProcId": 0}
     return nodes
 
 
