@@ -1,4 +1,4 @@
-"""Masking the passwords in URLs."""
+"""Masking the passwords and the queries in URLs."""
 
 import pytest
 
@@ -10,7 +10,6 @@ FORMS = [
     "redis://:{}@cache",
     "OperationalError(\"no answer from 'postgresql://bob:{}@db/main'\") on slot1@node7",
     "['s3://key:{}@bucket/a','s3://key:{}@bucket/b']",
-    "https://proxy.example.org:8443/?target=davs://bob:{}@store/x",
     "first ftp://bob:{}@one\n  and then ftp://bob:{}@two\n",
 ]
 
@@ -21,15 +20,38 @@ def test_a_password_is_masked_whatever_it_holds(form, password):
     assert mask_passwords(form.replace("{}", password)) == form.replace("{}", "***")
 
 
-def test_a_password_in_the_query_is_masked():
-    text = "'postgresql://db/main?user=bob&password={}&sslmode=require' or 'postgresql://db?PASSWORD={}'"
-    assert mask_passwords(text.replace("{}", "s%40/t")) == text.replace("{}", "***")
+@pytest.mark.parametrize(
+    "form",
+    [
+        "https://store.example.org:8443/a/graph.qg?{}",
+        "'postgresql://db?{}' or ['s3://bucket/a?{}','osdf:///b?{}']",
+        'Cannot fetch http://[::1]:80/a?{}: 403 (from "davs://store/b/?{}").',
+        "Max retries exceeded with url: /graph.qg?{} (Caused by a timeout)",
+        '<a href="https://store/a?{}">, (https://store/a?{}), {https://store/a?{}}.',
+    ],
+)
+@pytest.mark.parametrize(
+    "query",
+    ["Expires=1&Signature=a/b+c%2F==", "password=s%40/t&user=bob", "to=davs://bob:x@store/a", "a=${A}&sig=x"],
+)
+def test_a_query_is_masked(form, query):
+    masked = mask_passwords(form.replace("{}", query))
+    assert masked == mask_passwords(masked) == form.replace("{}", "***")
+
+
+def test_a_bare_token_and_a_quoted_password_are_masked():
+    assert (
+        mask_passwords("https://store/a?Zq and db?password='Zq'")
+        == "https://store/a?*** and db?password=***'"
+    )
 
 
 @pytest.mark.parametrize(
     "text",
     [
         "postgresql://bob@db:5432/main",
+        "Is https://example.org/a? No file matches /data/raw?.fits, and Memory/2 =?= x",
+        "from <127.0.0.1:9618?addrs=127.0.0.1-9618&alias=login1>",
         "s3://profile@tenant:bucket/raw.fits failed on slot1@node7",
         "docker://registry.example.org:5000/stack@sha256:01ab",
         "http://[::1]:80/a@b file:///data/a:b@c",

@@ -123,8 +123,57 @@ def test_both_streams_are_searched(tmp_path, output, errors, message):
     assert json.loads(operate("jobs", made.path, "--format", "json"))["jobs"][0]["exception"] == message
 
 
+@pytest.mark.parametrize(
+    ("commands", "files"),
+    [
+        ("output = $(JOB).$(Cluster).out\nerror = HERE/a.err\n", ["jobs/isr/isr_0.2.out", "a.err"]),
+        ("output = $(JOB).txt\nerror = $(output)\n", ["jobs/isr/isr_0.txt"]),
+        ("output = /dev/null\nerror = ../$(ClusterId).$(Process).log\n", ["jobs/2.0.log"]),
+        (
+            "output = o.$(JOB).$$(NumJobStarts)\nerror = e.$(JOB).$$([NumJobStarts ?: 0])\n",
+            ["jobs/isr/o.isr_0.1", "jobs/isr/e.isr_0.1"],
+        ),
+        (
+            "initialdir = HERE\noutput = $(JOB).$(Cluster).out\nerror = $(JOB).$(Cluster).out\n",
+            ["isr_0.2.out"],
+        ),
+    ],
+)
+def test_files_that_the_user_has_named_are_read(tmp_path, commands, files):
+    made = MadeUpRun(tmp_path / "run")
+    made.job("isr_0").start().fail_and_requeue(peak=None).start().end(1)
+    (made.path / "submit/isr.sub").write_text(CARRIED + commands.replace("HERE", str(made.path)))
+    paths = [made.path / name for name in files]
+    for path in paths:
+        path.write_text("KeyError: psf_flux\n" if path == paths[-1] else "reading\n")
+    [cause] = json.loads(operate("why", made.write(), "--json"))["causes"]
+    first, last = json.loads(operate("show", made.path, "isr_0", "--json"))["history"]
+    wanted = [*map(str, paths), None][:2]
+    assert "psf_flux" in cause["summary"]
+    assert [cause["output_file"], cause["error_file"]] == [last["log"], last["error_log"]] == wanted
+    assert first["log"] is None
+    assert operate("show", made.path, "isr_0", "--log") == "".join(path.read_text() for path in paths)
+
+
+def test_a_file_is_taken_for_a_jobs_own_only_if_no_other_job_writes_it(pool, scenario, caplog):
+    for name, code in {"own": 1, "shared_0": 2, "shared_1": 0}.items():
+        scenario.add(name, f"exit:{code}")
+    names = {"own": {"output": "own.txt", "stderr": f"{scenario.directory}/own.err"}}
+    names["shared"] = {"output": "all.txt", "error": "all.txt"}
+    pipetask = {label: {"profile": {"condor": commands}} for label, commands in names.items()}
+    assert scenario.run(pipetask=pipetask) == "FAILED"
+    assert caplog.text.count("several jobs overwrite jobs/shared/all.txt") == 2
+    assert "own" not in caplog.text
+
+    causes = {cause.exit_code: cause for cause in analysis.diagnose(analysis.open_run(scenario.path)).causes}
+    assert (causes[1].error_file, causes[2].output_file) == (scenario.directory / "own.err", None)
+    assert all("planned failure" in cause.message for cause in causes.values())  # The monitor has said it.
+    assert operate("show", scenario.path, "own", "--log").startswith("start 0\nRuntimeError: planned")
+    assert "this job's alone" in operate("show", scenario.path, "shared_0", "--log", code=1)
+
+
 def run_with_password(path, password):
-    url = f"postgresql://bob:{password}@db/main"
+    url = f"postgresql://bob:{password}@db/main?Signature=Zq{len(password)}/Zq"
     made = MadeUpRun(path)
     traceback = f'Traceback (most recent call last):\n  File "a.py", line 1\n    connect({url!r})\n'
     outputs = [
@@ -150,7 +199,7 @@ def run_with_password(path, password):
     return path
 
 
-def test_no_answer_has_the_password_of_a_url(tmp_path):
+def test_no_answer_has_the_password_or_the_query_of_a_url(tmp_path):
     path = run_with_password(tmp_path / "one", "Zq@Zq/Zq:Zq")
     operate("html", path, "-o", tmp_path / "page.html")
     causes = analysis.diagnose(analysis.open_run(path)).causes

@@ -196,10 +196,10 @@ def test_runs_that_cannot_be_read_do_not_pass_for_runs_without_a_match(tmp_path)
 def test_an_output_that_cannot_be_read_is_named(clustered, monkeypatch):
     stale = number_of(clustered, "stale")
 
-    def open_output(path):
-        if "step_2" in path:
-            raise OSError(errno.EIO, "Input/output error", path)
-        return output_file.open_output(path)
+    def open_output(paths):
+        if "step_2" in paths[0]:
+            raise OSError(errno.EIO, "Input/output error", paths[0])
+        return output_file.open_output(paths)
 
     monkeypatch.setattr(job_errors, "open_output", open_output)
     note = "could not be read for 1 of the jobs, such as step_2: Input/output error."

@@ -1,14 +1,17 @@
 """The fields and settings of a job, by what it does and sees."""
 
+import functools
+import http.server
 import os
 import re
 import sys
+import threading
 from collections import Counter
 
 import pytest
 from support import ads, command, finish, operate, report, service, until
 
-from lsst.ctrl.bps import GenericWorkflowExec
+from lsst.ctrl.bps import GenericWorkflowExec, GenericWorkflowFile
 from lsst.ctrl.bps.htcondor import condor_history
 
 
@@ -195,3 +198,22 @@ def test_nodeset_and_memory_limit_from_the_pool(own_pool, scenario):
     assert scenario.seen("here")["ad"]["bps_memory_limit"] == "32768"
     (ad,) = scenario.queue("there", projection=["RequestMemory", "JobNodeset"])
     assert (ad["RequestMemory"], ad["JobNodeset"]) == (128, "other")
+
+
+def test_an_input_at_a_signed_url(pool, scenario):
+    (scenario.directory / "graph.qg").write_text("signed")
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=scenario.directory)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        for name, file in {"found": "graph.qg", "missing": "lost.qg"}.items():
+            url = f"http://127.0.0.1:{server.server_port}/{file}?Expires=1&Signature=Zq/Zq,Zq"
+            scenario.add(name, arguments=f"<FILE:{name}>")
+            scenario.workflow.add_job_inputs(name, [GenericWorkflowFile(name, url, wms_transfer=True)])
+        scenario.submit(bpsUseShared=False)
+        until(lambda: set(scenario.states().values()) in ({"SUCCEEDED", "HELD"}, {"SUCCEEDED", "FAILED"}))
+        server.shutdown()
+    seen = scenario.seen("found")
+    assert (seen["arguments"], seen["files"]["graph.qg"]) == (["graph.qg"], "signed")
+    answers = operate("why", scenario.path), operate("show", scenario.path, "missing", "--json")
+    service.cancel(scenario.id)
+    assert [("lost.qg" in text, "Zq" in text) for text in answers] == [(True, False)] * 2

@@ -80,6 +80,9 @@ POST_FAILED_EXIT = 99
 RUN_DIR_MACRO = "bps.run_dir"
 TOP_MACRO = "bps.top"
 
+SHARED_OUTPUT_MACRO = "bps.shared_output"
+"""Lists those of the commands ``output`` and ``error`` whose file other jobs overwrite."""
+
 # Job attributes from which the memory request is worked out, in MiB.
 MEMORY_BASE = "bps_memory"
 MEMORY_REACHED = "bps_memory_reached"

@@ -60,7 +60,8 @@ class HTCondorService(BaseWmsService):
 
         This changes a `~lsst.ctrl.bps.BpsConfig` that the service was given.
         It applies ``bpsGenerateConfig``, puts back text that YAML has misread,
-        and turns the requests of clustered tasks into numbers.
+        makes a relative ``butlerConfig`` absolute, and turns the requests of
+        clustered tasks into numbers.
 
         Raises
         ------

@@ -143,6 +143,10 @@ class HTCDag:
     """Where the DAG's file is, relative to the run directory."""
 
     attrs: dict[str, object] = dataclasses.field(default_factory=dict)
+
+    accounting: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    """The attributes that give its DAGMan job an accounting group, as a submit file spells them."""
+
     jobs: list[HTCJob] = dataclasses.field(default_factory=list)
     noops: list[Noop] = dataclasses.field(default_factory=list)
     subdags: list[SubDag] = dataclasses.field(default_factory=list)

@@ -69,6 +69,8 @@ def _attribute_lines(dag: HTCDag) -> Iterator[str]:
             yield f"SET_JOB_ATTR {name}= $({_summary_macro(name)})\n"
         else:
             yield attribute_line(name, value)
+    for name, spelled in dag.accounting.items():
+        yield f"SET_JOB_ATTR {name}= {spelled}\n"
 
 
 def _summary_macro(attribute: str) -> str:

@@ -4,18 +4,25 @@ A try prints to ``<node>.<cluster>.<starts>.out``, where ``<starts>`` counts the
 earlier starts. With ``overwriteJobFiles``, and in older runs, all tries share
 ``<node>.<cluster>.out``. If standard error is kept apart, it has the same name
 with the ending ``.err``. Until a try ends by itself, its file is the monitor's
-copy, which may lack the last lines.
+copy, which may lack the last lines. ``output`` and ``error`` in ``profile.condor``
+replace those names.
 
 Names are worked out and not searched for, as listing a directory could take minutes.
 """
 
 from __future__ import annotations
 
+import functools
 import itertools
 import os
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 
+from .. import conventions
+from ..dag import unquoting
 from ..dag.launch_commands import carries_files, is_true
+from ..errors import BadInputError
 from .dagman.dagfile import Node
 from .events.events import JobKey, cluster_of
 from .events.job_records import Try
@@ -23,7 +30,22 @@ from .submitfile import read_commands
 
 OUTPUT, ERROR = ".out", ".err"
 
-# Each stream's submit command, and the other ways to write that.
+COMMANDS = {OUTPUT: "output", ERROR: "error"}
+"""The submit command that names each stream's file. A stream goes by the usual ending of that name."""
+
+Files = dict[str, str]
+"""Those files of one try that exist, by stream. Standard error is there only if it is kept apart."""
+
+_Name = Callable[[int | None], str | None]
+"""Gives the path of one stream's file after a number of earlier starts, or with `None` that of all tries."""
+
+# The names that this plugin and the published one have given, in any format.
+_USUAL_NAME = re.compile(r"(?:\$\(JOB\)|[^$/]++)\.?\$\(Cluster\)(?:\.\$\$\(\[[^]]*+\]\))?\.(?:out|err)")
+_NUMBER_OF_TRY = re.compile(
+    r"\$\$\(\[?(?:max\(\{NumJobStarts[^()]*+\)|NumJobStarts[ ?:0]*+)\]?\)", re.IGNORECASE
+)
+
+# The command that has HTCondor stream each, and the other ways to write that.
 _STREAM_COMMANDS = {
     OUTPUT: ("stream_output", "streamout", "my.streamout"),
     ERROR: ("stream_error", "streamerr", "my.streamerr"),
@@ -37,38 +59,89 @@ def streamed_endings(commands: Mapping[str, str]) -> set[str]:
     return {ending for ending, names in _STREAM_COMMANDS.items() if any(map(is_set.get, names))}
 
 
+@functools.lru_cache(maxsize=256)
+def _commands_in(path: Path, changed: int) -> Mapping[str, str]:
+    return {key.lower(): text.strip() for key, text in read_commands(path).items()}
+
+
+def _commands(node: Node) -> Mapping[str, str]:
+    """Return a job's submit commands. Many jobs share a file, which is read once."""
+    try:
+        return _commands_in(node.path, os.stat(node.path).st_mtime_ns)
+    except OSError:
+        return {}
+
+
+def keeps_errors_apart(commands: Mapping[str, str]) -> bool:
+    """Say whether a job's standard error has a file of its own."""
+    return commands.get("error", "") not in ("", os.devnull, commands.get("output"), "$(output)")
+
+
 def written_in_place(node: Node) -> dict[str, bool]:
-    """Say, for the ending of each of a job's output files, whether that file grows while the job runs.
+    """Say, for each stream of a job that has a file, whether that file grows while the job runs.
 
     Any other is on the worker, and the run directory has at most the monitor's copy.
     """
-    commands = {key.lower(): text.strip().lower() for key, text in read_commands(node.path).items()}
+    commands = _commands(node)
     if not commands:  # Without its submit file, a job is taken to be like all that bps makes.
         return {OUTPUT: False}
     is_carried = carries_files(commands, default=False)
     streamed = streamed_endings(commands)
-    endings = (OUTPUT, ERROR) if commands.get("error", "").endswith(ERROR) else (OUTPUT,)
+    endings = (OUTPUT, ERROR) if keeps_errors_apart(commands) else (OUTPUT,)
     return {ending: ending in streamed or not is_carried for ending in endings}
 
 
 def file_stem(node: Node, key: JobKey) -> str:
-    """Return how the paths begin of the output and the log of one of a node's HTCondor jobs."""
+    """Return how the paths begin of the usual output and the log of one of a node's HTCondor jobs."""
     return f"{node.output_directory}/{node.node}.{cluster_of(key)}"
 
 
-def _first_file(stem: str) -> str | None:
-    return next((stem + ending for ending in (OUTPUT, ERROR) if os.path.isfile(stem + ending)), None)
+def _usual_name(stem: str, ending: str, starts: int | None) -> str:
+    return stem + ending if starts is None else f"{stem}.{starts}{ending}"
 
 
-def error_file_beside(path: str) -> str | None:
-    """Return the file with the standard error that belongs to an output file, if that is kept apart."""
-    errors = path.removesuffix(OUTPUT) + ERROR
-    return errors if path.endswith(OUTPUT) and os.path.isfile(errors) else None
+def _own_name(node: Node, key: JobKey, commands: Mapping[str, str], command: str) -> _Name:
+    """Return the name that a command gives, unless it is no file of this job alone, or cannot be known."""
+    cluster = str(cluster_of(key))
+    given = {"job": node.node, "node_name": node.node, "cluster": cluster, "clusterid": cluster}
+    macros = {**given, "process": "0", "procid": "0", "retry": "0", **commands}
+    unknown: list[str] = []
+    try:
+        directory, name = (
+            unquoting.expand(text, macros, node.directory, unknown.append)
+            for text in (
+                commands.get("initialdir") or commands.get("initial_dir", ""),
+                commands.get(command, ""),
+            )
+        )
+    except BadInputError:
+        return lambda starts: None
+    is_shared = command in commands.get(conventions.SHARED_OUTPUT_MACRO, "").split()
+    if not name or unknown or is_shared or unquoting.VARIABLE_MARK in directory + name:
+        return lambda starts: None
+    pieces = _NUMBER_OF_TRY.split(os.path.normpath(os.path.join(node.directory, directory, name)))
+    return lambda starts: str(starts).join(pieces) if (starts is None) == (len(pieces) == 1) else None
 
 
-def with_error_file(path: str | None) -> list[str]:
-    """Return an output file, if there is one, and then any file with its standard error."""
-    return list(filter(None, (path, error_file_beside(path)))) if path else []
+def _names(node: Node, key: JobKey) -> dict[str, _Name]:
+    """Return the name of each stream's file."""
+    commands = _commands(node)
+    written = [commands[command] for command in COMMANDS.values() if command in commands]
+    if all(map(_USUAL_NAME.fullmatch, written)) and commands.keys().isdisjoint(("initialdir", "initial_dir")):
+        return {ending: functools.partial(_usual_name, file_stem(node, key), ending) for ending in COMMANDS}
+    endings = (OUTPUT, ERROR) if keeps_errors_apart(commands) else (OUTPUT,)
+    return {ending: _own_name(node, key, commands, COMMANDS[ending]) for ending in endings}
+
+
+def expected_output(node: Node, tries: Sequence[Try]) -> str | None:
+    """Return where the last of one HTCondor job's tries should have left its output, if it has a file."""
+    name = _names(node, tries[0].job)[OUTPUT]
+    is_numbered = _NUMBER_OF_TRY.search(_commands(node).get("output", ""))
+    return name(len(tries) - 1 if is_numbered else None)
+
+
+def _if_file(path: str | None) -> str | None:
+    return path if path and os.path.isfile(path) else None
 
 
 def _numbers_of_files(tries: Sequence[Try]) -> Iterator[int]:
@@ -79,17 +152,16 @@ def _numbers_of_files(tries: Sequence[Try]) -> Iterator[int]:
         yield number
 
 
-def outputs_of_tries(node: Node, tries: Sequence[Try]) -> list[str | None]:
-    """Return the output file of each try of one HTCondor job, or `None` for a try that has left none."""
-    stem = file_stem(node, tries[0].job)
-    paths = [_first_file(f"{stem}.{starts}") for starts in range(len(tries))]
+def _file_of_each_try(node: Node, ending: str, name: _Name, tries: Sequence[Try]) -> list[str | None]:
+    """Return one stream's file for each try of one HTCondor job, or `None` for a try that has left none."""
+    paths = [_if_file(name(starts)) for starts in range(len(tries))]
     numbered = {starts: path for starts, path in enumerate(paths) if path}
     exited = [index for index, each in enumerate(tries) if each.exit]
 
     if not numbered:
         is_copied = any(each.measurement and each.measurement.has_copied for each in tries)
-        is_last_writer = not exited or tries[-1].exit or is_copied or written_in_place(node)[OUTPUT]
-        paths[-1 if is_last_writer else exited[-1]] = _first_file(stem)
+        is_last_writer = not exited or tries[-1].exit or is_copied or written_in_place(node).get(ending)
+        paths[-1 if is_last_writer else exited[-1]] = _if_file(name(None))
         return paths
     # A schedd that is restarted can forget a start, and later numbers are then too low.
     if any(each.measurement for each in tries):
@@ -103,8 +175,21 @@ def outputs_of_tries(node: Node, tries: Sequence[Try]) -> list[str | None]:
     return paths
 
 
-def newest_output(node: Node, key: JobKey) -> str | None:
-    """Return the last output file of an HTCondor job whose tries are not known."""
-    stem = file_stem(node, key)
-    paths = list(itertools.takewhile(bool, (_first_file(f"{stem}.{starts}") for starts in itertools.count())))
-    return paths[-1] if paths else _first_file(stem)
+def outputs_of_tries(node: Node, tries: Sequence[Try]) -> list[Files]:
+    """Return the files of each try of one HTCondor job."""
+    found: list[Files] = [{} for _ in tries]
+    for ending, name in _names(node, tries[0].job).items():
+        for files, path in zip(found, _file_of_each_try(node, ending, name, tries), strict=True):
+            if path:
+                files[ending] = path
+    return found
+
+
+def newest_output(node: Node, key: JobKey) -> Files:
+    """Return the last files of an HTCondor job whose tries are not known."""
+    files = {}
+    for ending, name in _names(node, key).items():
+        numbered = list(itertools.takewhile(_if_file, map(name, itertools.count())))
+        if path := numbered[-1] if numbered else _if_file(name(None)):
+            files[ending] = path
+    return files

@@ -104,13 +104,17 @@ class Job:
         is_real_job = self.record is not None and self.record.state in IN_QUEUE and self.record.cluster > 0
         return is_real_job and self.state in IN_QUEUE
 
-    def output_file(self) -> str | None:
-        """Return the path of its last try's output, or `None` if that try has left none."""
+    def output_files(self) -> list[str]:
+        """Return the paths of its last try's output and of any standard error that is kept apart."""
         if self.record is None:
-            return None
+            return []
         if not self.record.tries:
-            return newest_output(self.node, self.record.key)
-        return outputs_of_tries(self.node, self.record.tries)[-1]
+            return list(newest_output(self.node, self.record.key).values())
+        return list(outputs_of_tries(self.node, self.record.tries)[-1].values())
+
+    def output_file(self) -> str | None:
+        """Return the first of `output_files`, or `None` if its last try has left none."""
+        return next(iter(self.output_files()), None)
 
 
 @dataclasses.dataclass(frozen=True, slots=True)

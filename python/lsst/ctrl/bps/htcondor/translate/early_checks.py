@@ -9,7 +9,7 @@ from lsst.ctrl.bps import BpsConfig
 from ..errors import BadInputError
 from . import cluster_requests, learning
 from .provisioning import Provisioning
-from .settings import condor_profile, yaml_values
+from .settings import condor_profile, repository, yaml_values
 from .settings.config_lookup import Lookup
 from .settings.dagman_config import dagman_config
 from .settings.label_settings import LabelSettings
@@ -100,6 +100,7 @@ def check_settings(config: BpsConfig) -> None:
     restore_written_text(config, jobs_are_made=False)
     # This is bps's own next step. It then finds nothing left to generate, so no function runs twice.
     config.generate_config()
+    repository.make_absolute(config)
     for label, tasks in _clusters(config).items():
         cluster_requests.write_as_numbers(config, label, tasks)
         # bps fills this into a cluster's command without a look at its tasks. The bps for

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import os
 import re
 from collections.abc import Callable, Mapping
 from typing import cast
@@ -15,7 +16,7 @@ from .. import expressions
 from ..dag import names, quoting
 from ..dag.model import NO_OPTIONS, NodeOptions
 from ..errors import BadInputError
-from ..rundir.output_files import ERROR, OUTPUT, streamed_endings
+from ..rundir.output_files import COMMANDS, ERROR, OUTPUT, streamed_endings
 from ..summaries import pack_counts, summary_label
 from . import policy_overrides
 from .run_context import Context
@@ -50,6 +51,9 @@ SHARED_FIELDS = (*_READERS, "compute_cloud", "compute_site", "queue")
 # A schedd that is restarted forgets the starts of the last few minutes, but it still counts their exits.
 # With the count of starts alone, the next try would overwrite the output of such a try.
 _EARLIER_TRIES = "$$([max({NumJobStarts?:0,NumJobCompletions?:0})])"
+
+# Each job is a cluster of its own.
+_SAME_FOR_ALL_JOBS = re.compile(r"\$\((?:Process|ProcId|RETRY|DOLLAR)\)", re.IGNORECASE)
 
 
 def _setting_of(field: str) -> str:
@@ -170,6 +174,17 @@ def output_commands(others: Mapping[str, str], overwrite: bool = False) -> dict[
     stem = job if overwrite else f"{job}.{_EARLIER_TRIES}"
     error_ending = ERROR if streamed_endings(others) else OUTPUT
     return {"output": stem + OUTPUT, "error": stem + error_ending, "log": f"{job}.log"}
+
+
+def fixed_output_names(commands: Mapping[str, str]) -> dict[str, str]:
+    """Return those of the commands ``output`` and ``error`` whose file has the same name for every job."""
+    start = commands.get("initialdir") or commands.get("initial_dir", "")
+    paths = {command: os.path.join(start, commands[command] or os.devnull) for command in COMMANDS.values()}
+    return {
+        command: path
+        for command, path in paths.items()
+        if path != os.devnull and "$" not in _SAME_FOR_ALL_JOBS.sub("", path)
+    }
 
 
 def _nodeset(context: Context, settings: LabelSettings) -> str:

@@ -11,15 +11,18 @@ that it can reuse is worked out once, in `JobKind`.
 from __future__ import annotations
 
 import operator
+import os
 from collections import Counter
 from typing import Any
 
 from lsst.ctrl.bps import GenericWorkflowFile, GenericWorkflowJob
 
+from ..conventions import SHARED_OUTPUT_MACRO
 from ..dag import launch_commands, names, quoting
 from ..dag.model import Description, HTCJob
 from ..errors import BadInputError
 from ..summaries import summary_label
+from ..text import mask_passwords
 from . import job_fields, learning, monitoring, policy_overrides, resource_requests
 from .cluster_requests import ClusterRequests
 from .command import custom_job, placeholders
@@ -30,6 +33,7 @@ from .run_context import Context
 from .settings import condor_profile, yaml_values
 from .settings.config_lookup import Lookup
 from .settings.label_settings import LabelSettings, tasks_of_cluster
+from .settings.repository import RelativeRepositories
 
 _label_and_shared_fields = operator.attrgetter("label", *job_fields.SHARED_FIELDS)
 
@@ -90,6 +94,9 @@ class JobKind:
             if isinstance(value, str) and quoting.is_plain(value)
         }
         self.description = Description(path, self._commands(job, files))
+        self._fixed_output_names = job_fields.fixed_output_names(self.description.commands)
+        self.writers: Counter[tuple[str, str]] = Counter()
+        """How many of its jobs print to each file whose name is no job's own, by command and path."""
 
     def _commands(self, job: GenericWorkflowJob, files: Files) -> dict[str, str]:
         """Return all of the first job's submit commands."""
@@ -132,6 +139,8 @@ class JobKind:
         if job.pre_cmdline or job.post_cmdline:
             options = self._command_line(job, files).with_scripts(options)
         directory = self.settings.directories.for_tags(job.tags or {})
+        for command, name in self._fixed_output_names.items():
+            self.writers[command, os.path.join(directory, name)] += 1
         return HTCJob(job.name, self.label, node, self.description, directory, overrides, options, job.tags)
 
     def _overrides(self, job: GenericWorkflowJob, files: Files, node: str) -> tuple[tuple[str, str], ...]:
@@ -194,6 +203,7 @@ class JobTranslator:
         self._context = context
         self._settings: dict[tuple[str, str | None, str | None], LabelSettings] = {}
         self._cluster_requests = ClusterRequests(context.config)
+        self._repositories = RelativeRepositories(context.config)
         # The last arguments that needed no evaluation. The next job most often has the same.
         self._plain_arguments: str | None = None
         self._files_by_stem: Counter[str] = Counter()
@@ -208,16 +218,37 @@ class JobTranslator:
             job = self._mended(job, files)
             translated = self._kind_of(job, files).translate(job, files)
         except BadInputError as error:
-            raise BadInputError(f"Job {job.name!r} (label {job.label!r}): {error.message}") from None
+            raise BadInputError(
+                f"Job {job.name!r} (label {job.label!r}): {mask_passwords(error.message)}"
+            ) from None
         self.job_counts[translated.label] += 1
         for label, count in job.quanta_counts.items():
             self.quanta_counts[label] += count
         return translated
 
+    def mark_shared_output(self) -> None:
+        """Warn of a file to which several jobs print, and keep readers from taking it for one job's own."""
+        writers: Counter[str] = Counter()
+        for kind in self.kinds.values():
+            # A job that sends both streams to one file counts once.
+            writers.update({path: count for (_, path), count in kind.writers.items()})
+        for kind in self.kinds.values():
+            shared = {command: path for command, path in kind.writers if writers[path] > 1}
+            if shared:
+                kind.description.commands[SHARED_OUTPUT_MACRO] = " ".join(shared)
+            for command, path in shared.items():
+                self._context.warn(
+                    f"With profile.condor.{command}, several jobs overwrite {path}, so 'why' and 'show' will"
+                    " not read it. Put $(JOB) into the name.",
+                    topic=f"shared {command}",
+                )
+
     def _mended(self, job: GenericWorkflowJob, files: Files) -> GenericWorkflowJob:
         """Return the job, or a copy in which is put right what bps has done wrong or left undone."""
         if self._cluster_requests.has_text:
             job = self._cluster_requests.corrected(job)
+        if self._repositories.whole_paths:
+            job = self._repositories.corrected(job)
         if job.label in custom_job.LABELS:
             job = custom_job.without_values(job, [*files[0], *files[1]], self._settings_of(job).lookup)
         if job.pre_cmdline or job.post_cmdline or job.arguments != self._plain_arguments:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from ..dag import launch_commands
 from ..monitor.monitor import OUTPUT_ATTRIBUTES
-from ..rundir.output_files import ERROR, OUTPUT, streamed_endings
+from ..rundir.output_files import ERROR, OUTPUT, keeps_errors_apart, streamed_endings
 from .run_context import Context
 from .settings.label_settings import LabelSettings
 
@@ -31,7 +31,7 @@ def monitor_commands(others: Mapping[str, str]) -> dict[str, str]:
     for attribute, command, ending in zip(
         OUTPUT_ATTRIBUTES, ("output", "error"), (OUTPUT, ERROR), strict=True
     ):
-        is_own_file = command == "output" or others["error"] not in (others["output"], "$(output)")
+        is_own_file = command == "output" or keeps_errors_apart(others)
         # The worker's ad has another name for the file, so the monitor gets this one as a string.
         fits_in_string = set(others[command]).isdisjoint('"\\')
         if is_own_file and fits_in_string and ending not in streamed and others[command] != "/dev/null":

@@ -13,6 +13,7 @@ from lsst.ctrl.bps import BpsConfig
 from .. import conventions
 from ..dag import names
 from ..dag.model import HTCDag, RunPlan
+from ..text import mask_passwords
 from .command import start_limits
 from .settings.config_lookup import Lookup
 from .settings.dagman_config import dagman_config
@@ -67,7 +68,7 @@ class Context:
         topic = topic or message
         if topic not in self._warned_topics:
             self._warned_topics.add(topic)
-            _LOG.warning("%s", message)
+            _LOG.warning("%s", mask_passwords(message))
 
     def in_run(self, relative_path: str) -> str:
         """Return the whole path of a file in the run directory."""

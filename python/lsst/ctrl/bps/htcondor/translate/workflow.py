@@ -18,7 +18,7 @@ from ..errors import BadInputError
 from ..garbage_collection import in_bulk
 from ..memory.learning_plan import LearningPlan
 from ..summaries import pack_counts, summary_label
-from . import graph, learning, service_nodes
+from . import accounting, graph, learning, service_nodes
 from .jobs import JobTranslator
 from .provisioning import Provisioning
 from .run_context import Context, LargestSlot
@@ -125,6 +125,8 @@ def plan_run(
     if not translator.job_counts:
         raise BadInputError(f"The workflow {workflow.name!r} has no jobs, so there is nothing to submit.")
 
+    translator.mark_shared_output()
+
     dag.attrs = {**workflow.run_attrs, **attrs, **_run_attributes(dag, workflow, translator)}
     for name, value in dag.attrs.items():
         condor_profile.check_attribute("the run's attributes", name, value)
@@ -137,6 +139,7 @@ def plan_run(
         if not context.environment_file:
             plan.scripts[conventions.WITH_GETENV] = ""
     learning_plan = learning.plan_learning(context, translator.kinds.values())
-    # This comes last, as it adds an attribute that only the top DAG may have.
+    # This comes late, as it adds an attribute that only the top DAG may have.
     _add_services(context, learning_plan, provisioning)
+    accounting.account_for_run(context, [kind.description for kind in translator.kinds.values()])
     return plan, learning_plan if learning_plan.labels else None

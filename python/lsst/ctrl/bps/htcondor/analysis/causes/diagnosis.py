@@ -89,6 +89,8 @@ class Cause:
         removing or refusing it. It is empty if there is none.
     output_file : `pathlib.Path` or `None`
         The output of one of the jobs, if such a file exists.
+    error_file : `pathlib.Path` or `None`
+        That job's standard error, if it is kept apart from ``output_file``.
     last_lines : `tuple` [`str`, ...]
         The decisive lines of that file, such as the end of this cause's traceback.
     pruned : `int`
@@ -116,6 +118,7 @@ class Cause:
     signal: int | None
     message: str
     output_file: Path | None
+    error_file: Path | None
     last_lines: tuple[str, ...]
     pruned: int
     memory_tried: Mapping[str, tuple[int, ...]]
@@ -204,14 +207,14 @@ def _memory_tried(jobs: list[Job]) -> dict[str, tuple[int, ...]]:
     return highest
 
 
-def _output_of(job: Job, finding: Finding) -> str | None:
-    """Return the file that shows a finding, if it exists."""
+def _output_of(job: Job, finding: Finding) -> list[str]:
+    """Return the files that show a finding, if they exist."""
     if isinstance(finding, findings.Idle):
-        return None
+        return []
     if isinstance(finding, findings.StepFailed) and finding.step in (Step.PRE, Step.POST):
         path = f"{job.node.directory}/{job.node.node}.{finding.step.name.lower()}.out"
-        return path if os.path.isfile(path) else None
-    return job.output_file()
+        return [path] if os.path.isfile(path) else []
+    return job.output_files()
 
 
 def _exit_code(jobs: list[Job]) -> int | None:
@@ -222,7 +225,7 @@ def _exit_code(jobs: list[Job]) -> int | None:
 
 def _cause(finding: Finding, group: JobGroup, pruning: Pruning, data_ids: Mapping[str, str]) -> Cause:
     jobs = group.jobs
-    output = None
+    output: list[str] = []
     last_lines: tuple[str, ...] = ()
     for job in jobs[:_JOBS_TO_TRY_FOR_OUTPUT]:
         if output := _output_of(job, finding):
@@ -244,7 +247,8 @@ def _cause(finding: Finding, group: JobGroup, pruning: Pruning, data_ids: Mappin
         exit_code=_exit_code(jobs) if finding.kind is CauseKind.EXIT else None,
         signal=finding.code if isinstance(finding, findings.EndedBadly) and finding.by_signal else None,
         message=getattr(finding, "message", ""),
-        output_file=Path(output) if output else None,
+        output_file=Path(output[0]) if output else None,
+        error_file=Path(output[1]) if output[1:] else None,
         last_lines=last_lines,
         pruned=0 if isinstance(finding, findings.Idle) else len(pruning.jobs_behind(jobs)),
         memory_tried=frozendict(_memory_tried(jobs) if is_about_memory else {}),

@@ -88,9 +88,9 @@ def findings_in(log: PipetaskLog, ending: Finding) -> dict[Finding, InOutput]:
     return _of_failures(log.failures) | {ending: InOutput(tuple(log.running), is_of_pipetask=log.has_quanta)}
 
 
-def lines_to_show(path: str, finding: Finding, in_output: InOutput) -> tuple[str, ...]:
+def lines_to_show(paths: list[str], finding: Finding, in_output: InOutput) -> tuple[str, ...]:
     """Return the lines of an output that show one finding."""
-    with contextlib.suppress(OSError), open_output(path) as output:
+    with contextlib.suppress(OSError), open_output(paths) as output:
         if in_output.offset is not None:
             return showable(lines_of_failure(output, in_output.quanta[0], in_output.offset))
         if not in_output.is_of_pipetask:

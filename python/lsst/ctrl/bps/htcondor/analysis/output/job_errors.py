@@ -58,7 +58,7 @@ def read_log(job: Job) -> tuple[PipetaskLog, str]:
     """Return what the output of a job's last try says, and the reason if it cannot be read."""
     read_error = ""
     try:
-        with open_output(job.output_file()) as output:
+        with open_output(job.output_files()) as output:
             log = PipetaskLog(output)
     except OSError as error:
         log, read_error = PipetaskLog(OutputFile([])), error.strerror or str(error)

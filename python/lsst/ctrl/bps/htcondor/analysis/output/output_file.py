@@ -11,7 +11,6 @@ import re
 import stat
 from collections.abc import Iterator
 
-from ...rundir.output_files import with_error_file
 from ...text import mask_passwords
 
 MOST_BYTES = 256 << 20
@@ -125,8 +124,8 @@ class OutputFile:
 
 
 @contextlib.contextmanager
-def open_output(path: str | None) -> Iterator[OutputFile]:
-    """Open an output, with any standard error that is kept beside it. No file, or an odd one, is empty.
+def open_output(paths: list[str]) -> Iterator[OutputFile]:
+    """Open an output, and any standard error that is kept apart. No file, or an odd one, is empty.
 
     Raises
     ------
@@ -135,7 +134,7 @@ def open_output(path: str | None) -> Iterator[OutputFile]:
     """
     with contextlib.ExitStack() as stack:
         files = []
-        for each in with_error_file(path):
+        for each in paths:
             descriptor = os.open(each, os.O_RDONLY | os.O_NONBLOCK)  # Opening a pipe would block.
             stack.callback(os.close, descriptor)
             status = os.fstat(descriptor)

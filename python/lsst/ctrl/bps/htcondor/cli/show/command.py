@@ -25,8 +25,8 @@ def _print_command(submission: Submission) -> None:
     masked = mask_passwords(text)
     if masked != text:
         notes.append(
-            f"The password in a URL is shown as {MASK}. Put it in that place before you run the command,"
-            " quoted for the shell."
+            f"The password or the query of a URL is shown as {MASK}. Put it in that place before you run the"
+            " command, quoted for the shell."
         )
     print_notes(notes)
     print_data(masked + "\n")

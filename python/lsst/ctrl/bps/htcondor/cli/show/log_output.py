@@ -14,14 +14,7 @@ from lsst.ctrl.bps import WmsStates
 
 from ...errors import BadInputError, PluginError
 from ...pool.job_tail import output_so_far
-from ...rundir.output_files import (
-    ERROR,
-    OUTPUT,
-    file_stem,
-    outputs_of_tries,
-    with_error_file,
-    written_in_place,
-)
+from ...rundir.output_files import ERROR, OUTPUT, Files, expected_output, outputs_of_tries, written_in_place
 from ...rundir.run import Job, Run
 from ...text import printable
 from ..terminal import print_notes
@@ -29,15 +22,21 @@ from ..terminal import print_notes
 _PIECE_BYTES = 1 << 16
 
 
-def output_of_each_try(job: Job) -> list[str | None]:
-    """Return the output file of each of a job's tries in all attempts, or `None` for one that left none."""
+def output_of_each_try(job: Job) -> list[Files]:
+    """Return the files of each of a job's tries in all attempts."""
     by_id = itertools.groupby(job.tries, key=lambda each: each.job)
-    return [path for _, tries in by_id for path in outputs_of_tries(job.node, list(tries))]
+    found = [files for _, tries in by_id for files in outputs_of_tries(job.node, list(tries))]
+    # With a name of the user's, a restart may have overwritten an earlier attempt's file.
+    writers = {path: index for index, files in enumerate(found) for path in files.values()}
+    return [
+        {ending: path for ending, path in files.items() if writers[path] == index}
+        for index, files in enumerate(found)
+    ]
 
 
-def files_of_try(job: Job, index: int) -> dict[str, str]:
-    """Return, by their endings, those files of a try's standard output and standard error that exist."""
-    return {os.path.splitext(path)[1]: path for path in with_error_file(output_of_each_try(job)[index])}
+def files_of_try(job: Job, index: int) -> Files:
+    """Return the files of one try."""
+    return output_of_each_try(job)[index]
 
 
 def read_pieces(path: str, start: int = 0) -> Iterator[bytes]:
@@ -84,11 +83,14 @@ def _index_of_try(job: Job, number: int | None) -> int:
 
 def _no_output_error(job: Job, index: int) -> PluginError:
     this = job.tries[index]
-    if this.exit:
-        why = f"Its file, {file_stem(job.node, this.job)}*{OUTPUT}, is missing or was overwritten."
+    expected = expected_output(job.node, [each for each in job.tries[: index + 1] if each.job == this.job])
+    if expected in (None, os.devnull):
+        why = "The command 'output' in its profile.condor names no file that is known to be this job's alone."
+    elif this.exit:
+        why = f"Its file, {expected}, is missing or was overwritten."
     else:
         why = "It did not end by itself, so HTCondor did not bring any back, and no monitor had copied any."
-    others = [number for number, path in enumerate(output_of_each_try(job), start=1) if path]
+    others = [number for number, files in enumerate(output_of_each_try(job), start=1) if files]
     hint = f" For the last try that has output, add --try {others[-1]}." if others else ""
     return PluginError(printable(f"There is no output of try {index + 1} of {job.node.name!r}. {why}{hint}"))
 
@@ -107,7 +109,7 @@ def output_of_try(run: Run, job: Job, number: int | None) -> Iterator[bytes | st
 
     Tries are numbered from 1. Without a number, it is the last.
     """
-    if not job.tries and (paths := with_error_file(job.output_file())):  # A damaged log has lost its starts.
+    if not job.tries and (paths := job.output_files()):  # A damaged log has lost its starts.
         for path in paths:
             yield from read_pieces(path)
         return

@@ -12,7 +12,7 @@ from ...dag.unquoting import VARIABLE_MARK
 from ...errors import BadInputError
 from ...rundir.data_ids import read_tags
 from ...rundir.events.job_records import Outcome, Try
-from ...rundir.output_files import error_file_beside, file_stem
+from ...rundir.output_files import ERROR, OUTPUT, Files, file_stem
 from ...rundir.run import Job, Run
 from ...text import mask_passwords, printable
 from ..jobs.jobs_output import job_as_json
@@ -48,7 +48,7 @@ _FILES = {
 _MOST_QUANTA = 20
 
 
-def _try_as_json(each: Try, log: str | None) -> dict[str, Any]:
+def _try_as_json(each: Try, files: Files) -> dict[str, Any]:
     ending = each.exit or (each.hold.exit if each.hold else None)
     if ending is None and each.measurement:  # It was told to stop, and the pool did not log how it did.
         ending = each.measurement.exit
@@ -67,8 +67,8 @@ def _try_as_json(each: Try, log: str | None) -> dict[str, Any]:
         "signal": ending.code if ending and ending.by_signal else None,
         "reason": each.hold.reason if each.hold else None,
         "error": (each.measurement and each.measurement.error) or None,
-        "log": log,
-        "error_log": error_file_beside(log) if log else None,
+        "log": files.get(OUTPUT) or files.get(ERROR),
+        "error_log": files.get(ERROR) if OUTPUT in files else None,
     }
 
 
@@ -154,7 +154,7 @@ def _rows(job: dict[str, Any]) -> Iterator[tuple[str, str | None]]:
         yield "Failed", f"{len(others):,} more quanta, which --json lists"
     yield "Error", None if job["quanta"] else job["exception"]
     yield "Output", job["log"]
-    yield "", job["log"] and error_file_beside(job["log"])
+    yield "", next((each["error_log"] for each in job["history"][-1:] if each["log"] == job["log"]), None)
     for name, heading in _FILES.items():
         paths = job["files"][name]
         for index, path in enumerate(paths if isinstance(paths, list) else [paths]):

@@ -14,7 +14,6 @@ from lsst.ctrl.bps import WmsStates
 from ...analysis import Cause, CauseJob, CauseKind, Diagnosis, Run
 from ...analysis.causes.findings import FailedQuantum, QuantumDied, QuantumRaised
 from ...analysis.causes.shared_causes import SharedCause, error_in, shared_causes
-from ...rundir.output_files import error_file_beside
 from ..many_runs import names_of
 from ..terminal import plain, warning_lines
 from ..units import jobs
@@ -109,8 +108,8 @@ def rows_about(shared: SharedCause) -> Iterator[Row]:
         yield Row("Pruned", jobs(pruned))
     if cause.output_file and cause.last_lines:
         yield Row("Output", str(cause.output_file))
-        if errors := error_file_beside(str(cause.output_file)):
-            yield Row("", errors)
+        if cause.error_file:
+            yield Row("", str(cause.error_file))
         yield from (Row("", f"| {line}", is_quoted=True) for line in cause.last_lines)
     elif cause.kind in (CauseKind.EXIT, CauseKind.SIGNAL):
         yield Row("Output", "It is missing or empty, or you may not read it.")
@@ -178,6 +177,7 @@ def _cause_as_json(run: Run, cause: Cause) -> dict[str, Any]:
         "quantum_count": _count_quanta(cause),
         "examples": list(map(_job_as_json, cause.jobs[:_EXAMPLES])),
         "output_file": str(cause.output_file) if cause.output_file else None,
+        "error_file": str(cause.error_file) if cause.error_file else None,
         "last_lines": cause.last_lines,
         "pruned": cause.pruned,
         "memory_tried": dict(cause.memory_tried),

@@ -34,6 +34,11 @@ def local_path(uri: str) -> str | None:
     return os.path.abspath(uri)
 
 
+def _name_in_url(url: str) -> str:
+    """Return the name of a URL's file. Its query is no part of that, and may be a secret."""
+    return os.path.basename(url.partition("?")[0].rstrip("/"))
+
+
 def _source(file: GenericWorkflowFile) -> str:
     """Return where a file is, or where an output is to go."""
     if not file.src_uri:
@@ -109,7 +114,7 @@ class Transfers:
         if path is None:
             raise BadInputError(
                 "HTCondor carries no files for it, as profile.condor has 'universe: local' or"
-                f" 'should_transfer_files: NO'. Give the path of {os.path.basename(urlsplit(uri).path)!r},"
+                f" 'should_transfer_files: NO'. Give the path of {_name_in_url(uri)!r},"
                 " and not a URL."
             )
         return path
@@ -129,8 +134,8 @@ class Transfers:
             return self._in_place(uri)
         path = local_path(uri)
         if path is None:
-            name = os.path.basename(uri.rstrip("/"))
-            location = quoting.literal(uri.replace(",", "%2C"))
+            url = uri.replace(",", "%2C")
+            name, location = _name_in_url(url), quoting.literal(url)
         else:
             if not _LIST_ITEM.fullmatch(self._context.relative_to_run(path) or path):
                 path = self._link_to(path)
@@ -150,7 +155,7 @@ class Transfers:
             self._context.plan.directories.add(os.path.dirname(path))
         if not self.carries_files:
             return self._in_place(uri)
-        name = _name_for_list(os.path.basename(path or uri))
+        name = _name_for_list(os.path.basename(path) if path else _name_in_url(uri))
         location = self.submit_path(path) if path else quoting.literal(uri)
         _reserve(self._outputs, name, location)
         return name

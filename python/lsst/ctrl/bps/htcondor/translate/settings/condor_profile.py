@@ -17,7 +17,8 @@ from ...errors import BadInputError
 from . import yaml_values
 
 _COMMAND_NAME = re.compile(r"[A-Za-z_][\w.]*", re.ASCII)
-_SUBMIT_KEYWORDS = {"queue", "if", "elif", "else", "endif", "include", "use", "error", "warning"}
+_SUBMIT_KEYWORDS = {"queue", "if", "elif", "else", "endif", "include", "use", "warning"}
+_OTHER_NAMES = {"stdout": "output", "stderr": "error"}
 _TAKES_AN_EXPRESSION = re.compile(
     r"requirements|rank|(periodic|on_?exit)\w+|retry_until|leave_in_queue|My\..*"
 )
@@ -125,7 +126,7 @@ def _profile_command(written_key: str, value: Any) -> dict[str, str]:
         return attribute_commands("profile.condor", {written_key.removeprefix("+"): value})
 
     setting = f"profile.condor.{written_key}"
-    key = written_key.lower()
+    key = _OTHER_NAMES.get(written_key.lower(), written_key.lower())
     if not _COMMAND_NAME.fullmatch(key) or key in _SUBMIT_KEYWORDS:
         raise BadInputError(f"{setting} is not a submit command. Remove it.")
     if key.startswith("my."):
