@@ -32,13 +32,21 @@ class Schedd:
     def is_true(self, name):
         return name in self.ad and self.ad.eval(name) is True
 
-    def start(self):
+    def start(self, slot=0):
+        """Start the job in a slot of at least some size, and return its request."""
+        machine = classad2.ClassAd({"Memory": max(self.ad.eval("RequestMemory"), slot)})
         kept = {
             name: value[4:-2]
             for name in self.ad
             if isinstance(value := self.ad[name], str) and "$$(" in value
         }
-        self.ad.update({f"MATCH_EXP_{name}": str(self.ad.eval(inner)) for name, inner in kept.items()})
+        values = {
+            name: classad2.ExprTree(inner).eval(self.ad, machine)
+            if "TARGET" in inner
+            else self.ad.eval(inner)
+            for name, inner in kept.items()
+        }
+        self.ad.update({f"MATCH_EXP_{name}": str(value) for name, value in values.items()})
         self.count("NumShadowStarts")
         self.ad["JobStatus"] = 2
         assert not self.is_true("periodic_remove")

@@ -272,6 +272,14 @@ def test_why_a_job_got_no_more_memory(made):
     ]
 
 
+def test_a_job_that_outgrew_a_larger_slot_is_judged_by_that(made):
+    too_large = 34, 102, "Job has gone over its memory limit"
+    made.job("climbed").start(128, slot=1024).evict().hold(*too_large).release().start(2048).end()
+    made.job("limit").start(128, slot=5000).evict().hold(*too_large).remove()
+    assert why(made) == ({"limit": "Ran out of memory at the limit"}, [])
+    assert diagnose(made).causes[0].memory_tried == {"limit": (5000,)}
+
+
 def test_a_ladder_with_other_steps_is_named_though_the_job_succeeded(made):
     made.job("padded").start(128).die().release().start(1000).end()
     assert why(made, 0)[1][0].startswith("The memory ladder of 1 job of padded was overridden")

@@ -20,7 +20,16 @@ def request(run, **attributes):
     return classad2.ExprTree(commands["request_memory"]).eval(ad)
 
 
+def outgrow(job, slot=3000):
+    return job.evict().start(1024, slot=slot).evict().hold(34, 102, "Job has gone over its memory limit")
+
+
 CASES = {
+    "it outgrew a larger slot": (LADDER, lambda job: outgrow(job).release().remove("me"), 6000),
+    "so, without a retry left": (LADDER, lambda job: outgrow(job).remove(), 3000),
+    "so, above the limit": (LADDER | {"request_memory_max": 2000}, lambda job: outgrow(job).remove(), 2000),
+    "so, without a ladder": ({"request_memory": 1024}, lambda job: outgrow(job).remove(), 1024),
+    "a signal in a larger slot": (LADDER, lambda job: job.evict().start(slot=9000).die().release(), 2048),
     "an error": (LADDER, lambda job: job.end(1), 1024),
     "a kill without a retry left": (LADDER, lambda job: job.die().release().start(2048).die().remove(), 2048),
     "released, and removed before it started": (LADDER, lambda job: job.die().release().remove("me"), 2048),

@@ -27,13 +27,18 @@ ENDINGS = st.one_of(
 )
 
 
-def model(rules, base, endings):
+# The size of each try's slot, unless its request is larger.
+SLOTS = st.lists(st.sampled_from([0, 0, 200, 256, 1024, 200000]), min_size=9, max_size=9)
+
+
+def model(rules, base, endings, slots):
     """Return the requests of a job's tries, and how it is left."""
     requests, failures, sigterms = [], 0, 0
     ladder = rules.ladder
     is_released_by_user = TRUE in rules.release_conditions
     request = ladder.first_request(base) if ladder else base
-    for kind, value in endings:
+    for (kind, value), slot in zip(endings, slots, strict=False):
+        outgrown = slot if value in MEMORY_HOLDS else 0
         requests.append(request)
         if kind == "evict" or value == (1, 0):
             continue
@@ -47,10 +52,10 @@ def model(rules, base, endings):
         memory = kind == "signal" or value in MEMORY_HOLDS or (kind == "exit" and 129 <= value <= 192)
         if kind == "hold" and not (memory or value[0] == 12 or is_released_by_user):
             return requests, "held"
-        if failures > rules.retries or (memory and ladder and ladder.is_at_limit(request)):
+        if failures > rules.retries or (memory and ladder and ladder.is_at_limit(request, outgrown)):
             return requests, "left"
         if memory and ladder:
-            request = ladder.next_request(request)
+            request = ladder.next_request(request, outgrown)
     return requests, "idle"
 
 
@@ -62,15 +67,36 @@ def model(rules, base, endings):
     release=st.lists(NEVER_TRUE | st.just(TRUE), max_size=2).map(tuple),
     remove=st.lists(NEVER_TRUE, max_size=2).map(tuple),
     endings=st.lists(ENDINGS, min_size=1, max_size=9),
+    slots=SLOTS,
 )
-def test_against_model(retries, final_exits, ladder, release, remove, endings):
+def test_against_model(retries, final_exits, ladder, release, remove, endings, slots):
     rules = RetryPolicy(retries, final_exits, ladder, release, remove)
     schedd, requests, outcome = Schedd(rules, 128), [], "idle"
-    for ending in endings:
+    for ending, slot in zip(endings, slots, strict=False):
         if outcome == "idle":
-            requests.append(schedd.start())
+            requests.append(schedd.start(slot))
             outcome = schedd.end(*ending)
-    assert (requests, outcome) == model(rules, 128, endings)
+    assert (requests, outcome) == model(rules, 128, endings, slots)
+
+
+@pytest.mark.parametrize(
+    ("slot", "ending", "expected"),
+    [
+        *((1024, ("hold", hold), 2048) for hold in MEMORY_HOLDS),
+        (3000, ("hold", (34, 102)), 4096),
+        (4096, ("hold", (34, 102)), "left"),
+        (64000, ("signal", 11), 256),
+        (64000, ("signal", 9), 256),
+        (64000, ("exit", 137), 256),
+        (64000, ("hold", (12, 2)), 128),
+        (64000, ("evict", 0), 128),
+    ],
+)
+def test_only_the_machines_own_hold_makes_a_job_climb_from_its_slot(slot, ending, expected):
+    schedd = Schedd(RetryPolicy(9, (), Ladder(2.0, 4096, "memoryLimit")), 128)
+    schedd.start(slot)
+    outcome = schedd.end(*ending)
+    assert (schedd.start() if outcome == "idle" else outcome) == expected
 
 
 def test_tuning_goes_on_from_the_new_base_and_raises_the_limit():

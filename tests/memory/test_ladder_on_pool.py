@@ -4,6 +4,7 @@ import pytest
 from support import FREQUENT_SAMPLES, command, finish, operate, report, service, until
 
 from lsst.ctrl.bps import GenericWorkflowExec, GenericWorkflowFile
+from lsst.ctrl.bps.htcondor import analysis
 
 LADDER = {"memory_multiplier": 2, "number_of_retries": 5}
 ONE_RETRY = {"number_of_retries": 1}
@@ -30,6 +31,7 @@ def test_ladder(pool, scenario):
         "stops": ("exit:3,exit:2", {"retry_unless_exit": [1, 2]}, [128, 128], "FAILED", [2]),
         "stopsHigh": ("exit:137", {"retry_unless_exit": "137"}, [128], "FAILED", [137]),
         "none": ("exit:3", {"number_of_retries": 0}, [128], "FAILED", [3]),
+        "noSlot": ("kill,ok", {"profile": {"condor": {"universe": "local"}}}, [128, 256], "SUCCEEDED", []),
     }
     for name, (plan, fields, *_) in cases.items():
         scenario.add(name, plan, **LADDER | fields)
@@ -43,8 +45,20 @@ def test_ladder(pool, scenario):
 def test_the_pools_own_hold_for_memory_moves_the_ladder(own_pool, scenario):
     scenario.add("real", "overdraw:200", **LADDER)
     scenario.add("realEnd", "overdraw:200", number_of_retries=1)
+    # The pool rounds each of these slots up to 128 MiB.
+    scenario.add("outgrew", "overdraw:200,kill,ok", request_memory=32, **LADDER)
+    scenario.add("outgrewLimit", "overdraw:200", request_memory=32, request_memory_max=100, **LADDER)
+    scenario.add("crashed", "kill:11,ok", request_memory=32, **LADDER)
     assert scenario.run() == "FAILED"
     states, codes = scenario.states(), report(scenario.path).exit_code_summary
+    requests = [scenario.memory(name) for name in ("outgrew", "outgrewLimit", "crashed")]
+    assert (requests, states["outgrewLimit"]) == ([[32, 256, 512], [32], [32, 64]], "FAILED")
+    # The log has the same requests, so that nothing takes the ladder for overridden.
+    run = analysis.open_run(scenario.path)
+    assert [
+        [each.memory for each in job.tries] for job in run.jobs if job.node.name == "outgrew"
+    ] == requests[:1]
+    assert "overridden" not in operate("why", scenario.path)
     assert (scenario.memory("real"), states["real"], codes["real"]) == ([128, 256], "SUCCEEDED", [])
     # The pool may stop this one's second try for the first one's peak, before the probe has recorded it.
     (ad,) = until(lambda: scenario.history("realEnd"))

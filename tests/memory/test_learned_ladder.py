@@ -4,6 +4,7 @@ They are held equal to a Python model, and compared with what the same job gets 
 """
 
 import dataclasses
+import itertools
 
 import classad2
 import pytest
@@ -13,7 +14,7 @@ from hypothesis import strategies as st
 
 from lsst.ctrl.bps.htcondor.memory.ladder import Ladder
 from lsst.ctrl.bps.htcondor.memory.learned_expressions import slot_requirement
-from lsst.ctrl.bps.htcondor.memory.learned_request import LearnedRequest
+from lsst.ctrl.bps.htcondor.memory.learned_request import LearnedRequest, next_rung
 from lsst.ctrl.bps.htcondor.memory.retry_policy import Learning, RetryPolicy
 
 SITE_HOLD = (26, 0)
@@ -53,28 +54,31 @@ def learn(schedd, rules, size):
     schedd.ad["bps_memory_learned"] = classad2.ExprTree(value)
 
 
-def play(schedd, endings):
+def play(schedd, endings, slots=()):
     requests, outcome = [], "idle"
-    for ending in endings:
+    for ending, slot in zip(endings, itertools.chain(slots, itertools.repeat(0)), strict=False):
         if outcome == "idle":
-            requests.append(schedd.start())
+            requests.append(schedd.start(slot))
             outcome = schedd.end(*ending)
     return requests, outcome
 
 
-def model(rules, base, learned, endings):
+def model(rules, base, learned, endings, slots):
     """Return the requests of a job's tries, and how it is left."""
     ladder = rules.ladder
     users = ladder.first_request(base)
     request = learned.first_request(base, ladder.limit, may_lower=rules.retries > 0)
     rung = learned.first_rung(base, ladder)
     requests, failures, sigterms = [], 0, 0
-    for kind, value in endings:
+    for (kind, value), slot in zip(endings, slots, strict=False):
         requests.append(request)
+        outgrown = max(slot, request) if value in MEMORY_HOLDS else 0
+        if ladder.is_at_limit(outgrown):
+            return requests, "left"
         is_sigterm = (kind, value) in (("signal", 15), ("exit", 143))
         if request < users and (kind, value) != ("exit", 0):
             sigterms += is_sigterm
-            request = users
+            request = rung = next_rung(ladder, users, outgrown)
             continue
         if kind == "evict" or value == (1, 0):
             continue
@@ -91,7 +95,7 @@ def model(rules, base, learned, endings):
         if failures > rules.retries or (memory and ladder.is_at_limit(min(rung, without_learning))):
             return requests, "left"
         if memory:
-            rung = ladder.next_request(rung)
+            rung = next_rung(ladder, ladder.next_request(rung), outgrown)
             request = max(request, rung)
     return requests, "idle"
 
@@ -104,11 +108,12 @@ def model(rules, base, learned, endings):
     base=st.sampled_from([512, 1024]),
     size=SIZES,
     endings=st.lists(ENDINGS, min_size=1, max_size=8),
+    slots=st.lists(st.sampled_from([0, 0, 640, 1024, 3200, 200000]), min_size=8, max_size=8),
 )
-def test_against_model(retries, final_exits, ladder, base, size, endings):
+def test_against_model(retries, final_exits, ladder, base, size, endings, slots):
     rules = RetryPolicy(retries, final_exits, ladder)
     learned = LearnedRequest.on_ladder(size, 1024, ladder.multiplier)
-    assert play(job(rules, base, size), endings) == model(rules, base, learned, endings)
+    assert play(job(rules, base, size), endings, slots) == model(rules, base, learned, endings, slots)
 
 
 def live(schedd, need, symptom, mishaps, after_each_start=lambda: None):
@@ -152,6 +157,19 @@ KILL = ("signal", 9)
 
 def test_a_raised_job_climbs_the_users_ladder():
     assert play(job(RULES, 1024, 3072), [KILL] * 3) == ([3072, 4096, 8192], "idle")
+
+
+@pytest.mark.parametrize(
+    ("size", "slot", "requests"),
+    [
+        (600, 640, [600, 1024, 2048]),
+        (600, 1024, [600, 2048, 4096]),
+        (3000, 3072, [3000, 4096, 8192]),
+        (3000, 5000, [3000, 10000, 20000]),
+    ],
+)
+def test_a_job_leaves_the_users_ladder_only_if_it_has_outgrown_the_next_rung(size, slot, requests):
+    assert play(job(RULES, 1024, size), [("hold", (34, 102))] * 3, [slot]) == (requests, "idle")
 
 
 def test_jobs_keep_their_differences():

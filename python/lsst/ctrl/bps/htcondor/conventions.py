@@ -91,6 +91,7 @@ MEMORY_TUNED_AT = "bps_memory_tuned_at"
 MEMORY_LEARNED = "bps_memory_learned"
 MEMORY_FIRST = "bps_memory_first"
 MEMORY_AT_START = "bps_memory_at_start"
+MEMORY_SLOT_AT_START = "bps_slot_at_start"
 MEMORY_LIMIT = "bps_memory_limit"
 MEMORY_LIMIT_SETTING = "bps_memory_limit_setting"
 MEMORY_MULTIPLIER = "bps_memory_multiplier"
@@ -107,7 +108,8 @@ THROTTLE_LIMIT_PREFIX = "bps_max_running_"
 
 # Hold codes, with subcodes where those matter.
 SIGNAL_HOLD = (3, 34)
-MEMORY_HOLDS = ((34, 0), (34, 102), (21, 102), SIGNAL_HOLD)
+SLOT_HOLDS = ((34, 0), (34, 102), (21, 102))  # A machine found the job too large for its slot.
+MEMORY_HOLDS = (*SLOT_HOLDS, SIGNAL_HOLD)
 PERSON_HOLDS = (1, 15, 16)  # By hand, submitted on hold, spooling.
 OUTPUT_HOLD = 12
 TRANSFER_HOLDS = (OUTPUT_HOLD, 13)

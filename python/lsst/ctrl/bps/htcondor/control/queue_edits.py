@@ -6,7 +6,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from .. import expressions
-from ..conventions import MEMORY_AT_START, MEMORY_MULTIPLIER, MEMORY_REACHED, MEMORY_TUNED, PAUSE_REASON
+from ..conventions import (
+    MEMORY_AT_START,
+    MEMORY_MULTIPLIER,
+    MEMORY_REACHED,
+    MEMORY_SLOT_AT_START,
+    MEMORY_TUNED,
+    PAUSE_REASON,
+)
 from ..edits.tuned_settings import cured_holds, job_attributes
 from ..lookup import constraints, job_ads
 from ..memory.ladder import Ladder
@@ -85,7 +92,7 @@ def _start_ladders_anew(schedd: Schedd, condition: str, memory: int, files: list
             schedd.edit(expressions.all_of(is_replaced, alike), "RequestMemory", expression)
 
     is_above = expressions.all_of(condition, f"JobStatus != {job_ads.RUNNING}", f"RequestMemory > {memory}")
-    for name in (MEMORY_REACHED, f"MATCH_EXP_{MEMORY_AT_START}"):
+    for name in (MEMORY_REACHED, f"MATCH_EXP_{MEMORY_AT_START}", f"MATCH_EXP_{MEMORY_SLOT_AT_START}"):
         schedd.edit(is_above, name, "0")
 
 

@@ -28,20 +28,24 @@ def _tries_since_tune(job: Job, commands: Mapping[str, str], tune: Tune | None) 
     return tries
 
 
-def memory_floor(tries: Iterable[Try], ladder: Ladder | None, asked: int = 0) -> int:
+def memory_floor(tries: Iterable[Try], ladder: Ladder | None, knows_steps: bool, asked: int) -> int:
     """Return the largest request that a job has had, or would have had at its next start, or else 0.
 
-    Without a ``ladder`` whose steps we know, only the try after a kill shows what that has earned.
+    Unless we know the steps of its ``ladder``, only the try after a kill shows what that has earned.
     If the log lacks a try's request, its slot stands in, up to what the user has ``asked`` for.
     """
     floor, has_climbed = 0, False
     for each in tries:
         was_killed = bool(each.hold and each.hold.moves_ladder)
         # The slot can be larger than the request, so it counts only for want of anything better.
-        goes_by_slot = was_killed or (has_climbed and ladder is None)
-        request = (each.memory if goes_by_slot else each.request) or min(each.memory or 0, asked)
+        goes_by_slot = was_killed or (has_climbed and not (ladder and knows_steps))
+        had = (each.memory if goes_by_slot else each.request) or min(each.memory or 0, asked)
         has_climbed = was_killed and each.release is not None
-        floor = max(floor, ladder.next_request(request) if ladder and has_climbed else request)
+        if ladder and knows_steps and has_climbed:
+            had = ladder.next_request(had, each.outgrown_slot)
+        elif ladder:
+            had = max(had, min(each.outgrown_slot, ladder.limit))
+        floor = max(floor, had)
     return floor
 
 
@@ -50,11 +54,10 @@ def floor_commands(job: Job, commands: Mapping[str, str], tune: Tune | None) -> 
     tune = tune if tune and "memory" in tune.settings else None
     tries = _tries_since_tune(job, commands, tune)
     # A job that learns climbs the user's ladder, and not that of its own first request.
-    if learns(commands) and not tune:
-        asked = commands.get(f"My.{conventions.MEMORY_BASE}", "")
-        floor = memory_floor(tries, None, int(asked) if asked.isdigit() else 0)
-    else:
-        floor = memory_floor(tries, Ladder.from_commands(commands))
+    knows_steps = bool(tune) or not learns(commands)
+    base = commands.get(f"My.{conventions.MEMORY_BASE}", "")
+    asked = int(base) if base.isdigit() and not knows_steps else 0
+    floor = memory_floor(tries, Ladder.from_commands(commands), knows_steps, asked)
     request = commands.get("request_memory", "")
     if floor and has_our_request(commands):
         # A later tune may lower the request, and then needs no reload of DAGMan.

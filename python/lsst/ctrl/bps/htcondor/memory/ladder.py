@@ -43,13 +43,19 @@ class Ladder:
         """Return the request of a job's first try, given ``requestMemory``."""
         return min(base, self.limit)
 
-    def next_request(self, request: int) -> int:
-        """Return the request that follows a try that was killed for memory."""
-        return min(int(request * self.multiplier), self.limit)
+    def next_request(self, request: int, outgrown_slot: int = 0) -> int:
+        """Return the request that follows a try that was killed for memory.
 
-    def is_at_limit(self, request: int) -> bool:
-        """Say whether a job fails for good if this request is too small."""
-        return request >= self.limit
+        A job may use all of its slot, which can be larger than its request.
+        ``outgrown_slot`` is the slot's size if the machine held the job for
+        exceeding it. After a signal it is 0: the job may have crashed, or have
+        been killed for another's memory, long before it filled its slot.
+        """
+        return min(int(max(request, outgrown_slot) * self.multiplier), self.limit)
+
+    def is_at_limit(self, request: int, outgrown_slot: int = 0) -> bool:
+        """Say whether a job fails for good after such a try."""
+        return max(request, outgrown_slot) >= self.limit
 
     def tuned(self, base: int) -> Ladder:
         """Return the ladder after ``bps-htcondor tune`` has set a new base.

@@ -5,12 +5,13 @@ They give the same requests as `.ladder.Ladder`. The idea is::
     request = request of the last try * multiplier ** steps
 
 Here ``steps`` is 1 if the last try was killed for memory, and 0 if not. The
-result is kept between the base and the limit.
+result is kept between the base and the limit. If the machine held the job for
+exceeding a slot larger than its request, that slot stands in for the request.
 
 An expression cannot store a value, so how does it know the last request? At
 each start, the schedd evaluates any attribute of the form ``"$$([...])"``, and
 keeps the result as text in ``MATCH_EXP_<attribute>``. We have it keep the
-request and the count of holds, and judge only the holds that came since.
+request, the slot's size and the count of holds, and judge only the holds that came since.
 
 ``hold_expressions.py`` explains the operators ``?:`` and ``=?=``.
 """
@@ -28,6 +29,11 @@ _HOLDS_AT_START = "bps_holds_at_start"
 
 STEPS = "bps_memory_steps"
 """The job attribute that holds `_steps`."""
+
+OUTGROWN_SLOT = "bps_outgrown_slot"
+"""The job attribute that holds `_outgrown_slot`."""
+
+_LAST_HOLD_CODE = "(HoldReasonCode ?: LastHoldReasonCode)"
 
 
 def base() -> str:
@@ -90,7 +96,7 @@ def _last_hold_only_looks_like_memory() -> str:
     For example, it is true after a hold for disk (34/104). A release moves
     the codes and the reason to attributes whose names begin with ``Last``.
     """
-    code = "(HoldReasonCode ?: LastHoldReasonCode)"
+    code = _LAST_HOLD_CODE
     subcode = "(HoldReasonSubCode ?: LastHoldReasonSubCode)"
     reason = "(HoldReason ?: LastHoldReason)"
     counted_codes = sorted({memory_code for memory_code, _ in conventions.MEMORY_HOLDS})
@@ -108,6 +114,31 @@ def _steps() -> str:
     return f"max({{0, {_holds_since_start()} - {other_holds}}})"
 
 
+def _outgrown_slot() -> str:
+    """Return the size of the last try's slot, if the machine found the job too large for it, or else 0.
+
+    For example, it is 1024 after a hold 34/102 in a slot of that size, and 0
+    after a death by signal there, which is a hold 3/34.
+
+    A person's hold replaces the code. The job then climbs from its request,
+    which costs less than to send it past a slot that it may never have filled.
+    """
+    codes = ", ".join(map(str, sorted({code for code, _ in conventions.SLOT_HOLDS})))
+    is_outgrown = f"{STEPS} > 0 && member({_LAST_HOLD_CODE}, {{{codes}}}) =?= true"
+    return f"{is_outgrown} ? int({_remembered(conventions.MEMORY_SLOT_AT_START)} ?: 0) : 0"
+
+
+def unless_started(of_next_try: str) -> str:
+    """Return the request of the next try or, in the copies of the ad that belong to one try, of that try.
+
+    In those copies the recorded request has become a number. Otherwise the end
+    of a try would change the request before it is logged, and the log would
+    show the wrong one.
+    """
+    of_this_try = f"int({conventions.MEMORY_AT_START})"
+    return f"isInteger({of_this_try}) ? {of_this_try} : {of_next_try}"
+
+
 def _rung(steps: str) -> str:
     """Return the request that lies ``steps`` rungs above that of the last try.
 
@@ -115,7 +146,7 @@ def _rung(steps: str) -> str:
     first try, the base stands in for the last request.
     """
     last_request = f"int({_remembered(conventions.MEMORY_AT_START)} ?: {base()})"
-    return f"{last_request} * pow({conventions.MEMORY_MULTIPLIER}, {steps})"
+    return f"max({{{last_request}, {OUTGROWN_SLOT}}}) * pow({conventions.MEMORY_MULTIPLIER}, {steps})"
 
 
 def _request() -> str:
@@ -124,7 +155,7 @@ def _request() -> str:
     For example, a step from 256 to 512 gives 384 if that is the limit.
     """
     at_least_base = f"max({{{base()}, {_rung(STEPS)}}})"
-    return f"int(min({{{at_least_base}, {limit()}}}))"
+    return unless_started(f"int(min({{{at_least_base}, {limit()}}}))")
 
 
 def was_below_limit() -> str:
@@ -186,8 +217,11 @@ def ladder_commands(ladder: Ladder, is_final_exit: str) -> dict[str, str]:
         f"My.{conventions.MEMORY_LIMIT_SETTING}": f'"{ladder.limit_setting}"',
         f"My.{_HOLDS}": _holds_that_may_be_memory(),
         f"My.{STEPS}": _steps(),
+        f"My.{OUTGROWN_SLOT}": _outgrown_slot(),
         f"My.{_HOLDS_AT_START}": remember_at_start(_HOLDS),
         f"My.{conventions.MEMORY_AT_START}": remember_at_start("RequestMemory"),
+        # A job in the local universe has no slot, and the schedd would hold it for an undefined value.
+        f"My.{conventions.MEMORY_SLOT_AT_START}": remember_at_start("TARGET.Memory ?: 0"),
         "request_memory": _request(),
         # Only a hold moves the ladder, so a death by signal is turned into one.
         "on_exit_hold": f"({_died_of_signal(is_final_exit)}) && !{last_exit_is_excused()}",

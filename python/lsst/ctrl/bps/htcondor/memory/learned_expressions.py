@@ -24,6 +24,7 @@ FREE_FAILURES = "bps_free_failures"
 # Job attributes that only these expressions use.
 _IS_FRESH = "bps_is_fresh"
 _RUNG = "bps_memory_rung"
+_NEXT_RUNG = "bps_next_rung"
 
 _LAST_REQUEST = f"int(MATCH_EXP_{conventions.MEMORY_AT_START})"
 _MOST_REFUSALS = 10
@@ -96,20 +97,20 @@ def _climbed(steps: str) -> str:
     return f"{_last_rung()} * pow({conventions.MEMORY_MULTIPLIER}, {steps})"
 
 
-def _request() -> str:
-    """Return the request.
+def _next_rung() -> str:
+    """Return the rung for the next try, as in `next_rung`. After a trial, that is at least the base."""
+    on_ladder = f"int(max({{{ladder.base()}, {_climbed(ladder.STEPS)}}}))"
+    from_slot = f"{ladder.OUTGROWN_SLOT} * {conventions.MEMORY_MULTIPLIER}"
+    return f"{ladder.OUTGROWN_SLOT} >= {on_ladder} ? {from_slot} : {on_ladder}"
 
-    In the copies of the ad that belong to one try, the recorded request has
-    become a number, and we use that. Otherwise the end of a trial would change
-    the request before the try is logged, and the log would show the wrong one.
-    """
-    of_this_try = f"int({conventions.MEMORY_AT_START})"
+
+def _request() -> str:
+    """Return the request."""
     when_fresh = f"{_LAST_REQUEST} ?: {MEMORY_FIRST} ?: {conventions.MEMORY_BASE}"
-    otherwise = (
-        f"max({{{ladder.base()}, {MEMORY_FIRST} ?: 0, {_LAST_REQUEST} ?: 0, {_climbed(ladder.STEPS)}}})"
+    otherwise = f"max({{{MEMORY_FIRST} ?: 0, {_LAST_REQUEST} ?: 0, {_NEXT_RUNG}}})"
+    return ladder.unless_started(
+        f"int(min({{{_IS_FRESH} ? ({when_fresh}) : {otherwise}, {ladder.limit()}}}))"
     )
-    of_next_try = f"int(min({{{_IS_FRESH} ? ({when_fresh}) : {otherwise}, {ladder.limit()}}}))"
-    return f"isInteger({of_this_try}) ? {of_this_try} : {of_next_try}"
 
 
 def _is_trial() -> str:
@@ -129,7 +130,7 @@ def _rung() -> str:
     users = _users_request(conventions.MEMORY_LIMIT)
     power = f"pow({conventions.MEMORY_MULTIPLIER}, {MEMORY_LEARNED}.rungs)"
     learned = f"({MEMORY_FIRST} is undefined ? 0 : {users} * {power})"
-    return f"{_is_trial()} ? 0 : int(max({{{ladder.base()}, {learned}, {_climbed(ladder.STEPS)}}}))"
+    return f"{_is_trial()} ? 0 : int(max({{{learned}, {_NEXT_RUNG}}}))"
 
 
 def was_trial() -> str:
@@ -165,11 +166,13 @@ def was_below_limit() -> str:
     """Return whether a job that is held for memory may have another try, as far as the limit goes.
 
     A job that was raised to the limit may still have the tries in which it
-    would have climbed there, because one of those might have succeeded.
+    would have climbed there, because one of those might have succeeded. It has
+    none if it has outgrown a slot at or above the limit.
     """
     steps_before_hold = f"max({{0, {ladder.STEPS} - 1}})"
     without_learning = f"{ladder.base()} * pow({conventions.MEMORY_MULTIPLIER}, {holds.FAILURES} - 1)"
-    return f"min({{{_climbed(steps_before_hold)}, {without_learning}}}) < {ladder.limit()}"
+    had = f"min({{{_climbed(steps_before_hold)}, {without_learning}}})"
+    return f"max({{{had}, {ladder.OUTGROWN_SLOT}}}) < {ladder.limit()}"
 
 
 def slot_requirement() -> str:
@@ -189,6 +192,7 @@ def learning_commands(may_lower: bool) -> dict[str, str]:
     return {
         f"My.{MEMORY_FIRST}": _first_request(conventions.MEMORY_LIMIT, may_lower),
         f"My.{_IS_FRESH}": _is_fresh(),
+        f"My.{_NEXT_RUNG}": _next_rung(),
         f"My.{_RUNG}": _rung(),
         f"My.{_RUNG}_at_start": ladder.remember_at_start(_RUNG),
         f"My.{FREE_FAILURES}": _free_failures(),

@@ -7,6 +7,8 @@ that the user's own request gives:
   success, the job runs again with the user's request and with all of its retries.
 - Above it, a job that is killed goes on to the next rung of the user's ladder.
   So it asks for no larger size than it would have come to anyway.
+- In both cases, a job may have outgrown a slot so large that this next request
+  has already failed. Then it climbs from the size of that slot.
 
 ``learned_expressions.py`` gives the same rules to the schedd. A change here
 needs the same change there.
@@ -18,6 +20,15 @@ import dataclasses
 import math
 
 from .ladder import Ladder
+
+
+def next_rung(ladder: Ladder, on_ladder: int, outgrown_slot: int) -> int:
+    """Return the rung that follows a try, given the one ``on_ladder`` that its request alone leads to.
+
+    For example, a trial of 600 that outgrew a slot of 640 goes on to the user's
+    1024. Had the slot been 1024, it would go on to 2048.
+    """
+    return ladder.next_request(outgrown_slot) if on_ladder <= outgrown_slot else on_ladder
 
 
 @dataclasses.dataclass(frozen=True, slots=True)

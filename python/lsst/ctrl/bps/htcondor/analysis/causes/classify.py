@@ -78,7 +78,7 @@ class Classifier:
         if ladder is None:
             return out_of_memory(LadderEnd.NO_LADDER)
         last_request = job.tries[-1].memory if job.tries else None
-        if last_request and ladder.is_at_limit(last_request):
+        if last_request and ladder.is_at_limit(last_request, job.tries[-1].outgrown_slot):
             return out_of_memory(LadderEnd.AT_LIMIT, ladder.limit_setting)
         if find_ladder_fault(job, commands) is LadderFault.FROZEN:
             return out_of_memory(LadderEnd.FROZEN)

@@ -98,7 +98,8 @@ class Cause:
         causes counts for the largest.
     memory_tried : `~collections.abc.Mapping` [`str`, `tuple` [`int`, ...]]
         If the cause is memory, or a hold that looks like it: for each label,
-        the requests in MiB of the job that climbed highest.
+        the requests in MiB of the job that climbed highest. A try that outgrew
+        a slot larger than its request has the size of that slot.
     number : `int`
         Six digits by which commands name the cause. They follow from what went
         wrong and from nothing else, so they are the same at any time and in any
@@ -201,7 +202,7 @@ def _grouped(run: Run, verdicts: Mapping[str, IdleVerdict], max_outputs: int) ->
 def _memory_tried(jobs: list[Job]) -> dict[str, tuple[int, ...]]:
     highest: dict[str, tuple[int, ...]] = {}
     for job in jobs:
-        requests = tuple(each.memory for each in job.tries if each.memory)
+        requests = tuple(max(each.memory, each.outgrown_slot) for each in job.tries if each.memory)
         best = highest.get(job.node.label, ())
         highest[job.node.label] = max(best, requests, key=lambda tried: (tried[-1:], len(tried)))
     return highest

@@ -51,7 +51,9 @@ def find_ladder_fault(job: Job, commands: Mapping[str, str]) -> LadderFault | No
         if after.memory and after.memory <= before.request < expected:
             return LadderFault.FROZEN
         # A job that learns may skip rungs, or climb from one below its request.
-        if after.request and after.request != expected and not learns(commands):
+        # One of an earlier release, or one that a person held meanwhile, does not climb from its slot.
+        from_slot = ladder.next_request(before.request, before.outgrown_slot)
+        if after.request and after.request not in (expected, from_slot) and not learns(commands):
             return LadderFault.OTHER_STEPS
     return None
 

@@ -92,6 +92,13 @@ class Try:
         return self.request or self.slot_memory
 
     @property
+    def outgrown_slot(self) -> int:
+        """The size of its slot if the machine found it too large for that, or else 0."""
+        hold = self.hold
+        is_too_large = hold and hold.moves_ladder and (hold.code, hold.subcode) in conventions.SLOT_HOLDS
+        return (self.slot_memory or 0) if is_too_large else 0
+
+    @property
     def seconds(self) -> float:
         """How long it ran, or 0 if it has not ended."""
         return 0.0 if self.end is None or self.end < self.start else self.end - self.start
