@@ -33,7 +33,8 @@ NO_CONNECTION = (
 # By how a quantum ended, the summary of its cause.
 RAISED = {
     "raises": "first raised NoStarsError: Only 3 objects passed the cuts",
-    "chained": 'first raised OperationalError: connection to server at "db1.example.org" failed',
+    "chained": "first raised ConnectionRefusedError: [Errno 111] Connection refused -> OperationalError:"
+    ' connection to server at "db1.example.org" failed Is it running?',
     "silent": "first raised AssertionError",
     "partial": "first raised PsfError: Too few stars for a PSF",
     "unprepared": "second raised LookupError: The calibration is not there",
@@ -180,7 +181,7 @@ def test_options_and_stacks_make_no_difference_to_a_cause(made):
 @pytest.mark.parametrize("case", ["mixed", "mixed_short", "mixed_parallel"])
 def test_each_cause_shows_the_end_of_its_own_traceback(made, case, stack):
     add(made, "step_1", *recorded(case, stack))
-    lines = {cause.message.partition(":")[0]: cause.last_lines for cause in diagnose(made).causes}
+    lines = {cause.finding.exception: cause.last_lines for cause in diagnose(made).causes}
     assert lines["NoStarsError"][-2:] == (
         '    raise NoStarsError("Only 3 objects passed the cuts")',
         "ending_tasks.NoStarsError: Only 3 objects passed the cuts",
@@ -344,8 +345,9 @@ def test_how_the_counts_add_up(made):
         ["fit", "NoStarsError", 2, 3, 1, 1],
         ["isr", "OSError", 1, 1, 1, 0],
     ]
+    error = {"exception": "OSError", "message": "stale", "inner_error": ""}
     assert answer["causes"][1]["examples"][0]["quanta"] == [
-        {"task": "isr", "data_id": {"detector": 1}, "exception": "OSError", "message": "stale"}
+        {"task": "isr", "data_id": {"detector": 1}, **error}
     ]
     assert (answer["counts"]["FAILED"], answer["jobs_with_several_causes"]) == (2, 1)
     printed = operate("why", made.path)

@@ -135,11 +135,12 @@ SUMMARY = (
     [
         (f"WARNING: Connection refused\n{TRACEBACK}KeyError: 7\ndone, with exit code 1\n", "KeyError: 7"),
         ("cp: cannot stat 'a'\ncleaning up\n", "cp: cannot stat 'a'"),
+        (f"{TRACEBACK}OSError: read-only\nError: \n", "OSError: read-only"),
         ("all is well\n", ""),
         ("", ""),
         (RAISED + "lsst.x INFO: later quanta\n" * 50_000 + TRACEBACK + SUMMARY, "NoStars: Only 3"),
     ],
-    ids=["exception", "shell", "no error", "nothing", "far from the end"],
+    ids=["exception", "shell", "bare line", "no error", "nothing", "far from the end"],
 )
 def test_the_error_is_the_one_that_ended_the_try(tmp_path, output, error):
     (tmp_path / "out").write_text(output)

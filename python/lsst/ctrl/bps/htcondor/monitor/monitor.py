@@ -377,6 +377,8 @@ def index_of_error(lines: "list[str]") -> "int | None":
 
     The lines must not be empty. The submit machine reads outputs by the same rule.
     """
+    # The command "butler" ends with a bare "Error:", after it has logged the reason.
+    lines = [" " if line.strip() == "Error:" else line for line in lines]
     exceptions = []
     is_in_traceback = False
     for index, line in enumerate(lines):

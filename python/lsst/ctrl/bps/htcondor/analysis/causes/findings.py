@@ -90,15 +90,19 @@ class FailedQuantum:
         The name of the exception's class, without its module. It is empty if
         the quantum raised none, because it crashed or was killed.
     message : `str`
-        The first line of the exception's message that is not blank. Without an
-        exception, it is what ``pipetask`` said, such as ``killed by signal 11``,
-        or "" if ``pipetask`` died too.
+        The first line of the exception's message that is not blank, joined with
+        up to two that carry it on. Without an exception, it is what ``pipetask``
+        said, such as ``killed by signal 11``, or "" if ``pipetask`` died too.
+    inner_error : `str`
+        The innermost error that the exception wraps or is chained to, such as
+        ``OSError: [Errno 122] Disk quota exceeded``. It is empty if there is none.
     """
 
     task: str
     data_id: Mapping[str, int | str]
     exception: str
     message: str
+    inner_error: str = ""
 
 
 def _example() -> Any:

@@ -7,9 +7,8 @@ import dataclasses
 
 from ...conventions import SIGNAL_EXITS
 from ..output.job_errors import error_of
-from ..output.message_signature import signature_of
 from ..output.output_file import open_output
-from ..output.output_tail import Tail, decisive_lines, last_words, showable
+from ..output.output_tail import decisive_lines, last_words, showable
 from ..output.pipetask_log import Failure, PipetaskLog, lines_of_failure
 from . import findings
 from .findings import FailedQuantum, Finding
@@ -36,8 +35,7 @@ def _finding_of(failure: Failure) -> Finding:
     quantum = failure.quantum
     if failure.death:
         return failure.death
-    message = error_of(quantum)
-    return findings.QuantumRaised(quantum.task, quantum.exception, signature_of(quantum.message), message)
+    return findings.QuantumRaised(quantum.task, quantum.exception, failure.signature, error_of(quantum))
 
 
 def _of_failures(failures: list[Failure]) -> dict[Finding, InOutput]:
@@ -45,7 +43,7 @@ def _of_failures(failures: list[Failure]) -> dict[Finding, InOutput]:
     alike: dict[tuple[object, ...], list[Failure]] = {}
     for each in failures:
         quantum = each.quantum
-        key = quantum.task, quantum.exception, signature_of(quantum.message), each.death
+        key = quantum.task, quantum.exception, each.signature, each.death
         alike.setdefault(key, []).append(each)
     return {
         _finding_of(group[0]): InOutput(tuple(each.quantum for each in group), group[0].offset)
@@ -55,19 +53,19 @@ def _of_failures(failures: list[Failure]) -> dict[Finding, InOutput]:
 
 def _of_bad_ending(ending: findings.EndedBadly, log: PipetaskLog) -> dict[Finding, InOutput]:
     """Return the findings for the way in which a job ended, unless its failed quanta explain that."""
+    tail = log.tail
     if not log.has_quanta:
-        tail = decisive_lines(log.tail)
         return {dataclasses.replace(ending, signature=tail.signature, message=tail.error): NOT_IN_OUTPUT}
 
     # A signal strikes at any line, so what was printed last says nothing about the cause.
     if not ending.by_signal and ending.code not in SIGNAL_EXITS:
         if log.has_summary:
             return {}
-        error = last_words(log.tail).error
+        error = tail.error
         is_known = not error or any(each.quantum.exception in error for each in log.failures)
         if log.failures and is_known and not log.running:
             return {}
-        ending = dataclasses.replace(ending, signature=Tail(error=error).signature, message=error)
+        ending = dataclasses.replace(ending, signature=tail.signature if error else "", message=error)
 
     by_task: dict[str, list[FailedQuantum]] = {}
     for quantum in log.running:
@@ -94,10 +92,10 @@ def lines_to_show(paths: list[str], finding: Finding, in_output: InOutput) -> tu
         if in_output.offset is not None:
             return showable(lines_of_failure(output, in_output.quanta[0], in_output.offset))
         if not in_output.is_of_pipetask:
-            return decisive_lines(output.tail()).lines
+            return decisive_lines(output.tail(), output).lines
         # An exception near the end may be another quantum's, or one that the task survived.
         tail = output.tail()
         if isinstance(finding, findings.EndedBadly) and finding.message:
-            return last_words(tail).lines
+            return last_words(tail, output).lines
         return showable([line for line in tail.splitlines() if line.strip()][-_LAST_LINES_SHOWN:])
     return ()

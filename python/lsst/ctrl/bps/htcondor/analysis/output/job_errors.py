@@ -11,8 +11,9 @@ from lsst.ctrl.bps import WmsStates
 
 from ...rundir.run import Job
 from ..causes.findings import FailedQuantum
+from .inner_errors import as_printed, innermost_first
 from .output_file import OutputFile, open_output
-from .output_tail import decisive_lines, last_words, showable
+from .output_tail import decisive_lines, showable
 from .pipetask_log import PipetaskLog
 
 # The time goes in waiting for a shared file system, so there are more threads than cores.
@@ -62,26 +63,29 @@ def read_log(job: Job) -> tuple[PipetaskLog, str]:
             log = PipetaskLog(output)
     except OSError as error:
         log, read_error = PipetaskLog(OutputFile([])), error.strerror or str(error)
-    if not log.tail and job.record and job.record.tries and job.record.tries[-1].measurement:
-        log.tail = job.record.tries[-1].measurement.error  # The output is lost, but not its decisive line.
+    if log.is_empty and job.record and job.record.tries and job.record.tries[-1].measurement:
+        # The output is lost, but not its decisive line.
+        log.tail = decisive_lines(job.record.tries[-1].measurement.error)
     return log, read_error
 
 
 def error_of(quantum: FailedQuantum) -> str:
-    """Return a quantum's exception and message, as the end of a traceback has them."""
-    (error,) = showable([": ".join(filter(None, (quantum.exception, quantum.message)))])
+    """Return a quantum's exception and message, after the innermost error if it has one inside it."""
+    (error,) = showable(
+        [innermost_first(quantum.inner_error, as_printed(quantum.exception, quantum.message))]
+    )
     return error
 
 
 def _errors_of(job: Job) -> JobErrors:
     log, read_error = read_log(job)
     if not log.has_quanta:
-        return JobErrors(decisive_lines(log.tail).error, read_error=read_error)
+        return JobErrors(log.tail.error, read_error=read_error)
     failed = [each.quantum for each in log.failures]
     if failed:
         error = error_of(next((each for each in failed if each.exception), failed[0]))
     else:
-        error = last_words(log.tail).error
+        error = log.tail.error
     # Only a try that has ended leaves quanta unfinished.
     has_ended = job.state is WmsStates.FAILED or (job.hold is not None and job.hold.moves_ladder)
     return JobErrors(error, (*failed, *(log.running if has_ended else ())), not log.has_tried_all)

@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import functools
 import re
+from collections.abc import Iterator
 
-_MOST_WORDS = 24
+LONGEST_MESSAGE = 1000
+_MOST_WORDS = 40
 _DEEPEST_NESTING = 4
 
 _FROM_A_DIGIT_ON = re.compile(r"\d\w*")
 _NUMBER_IN_LETTERS = re.compile(r"\b(?:nan|inf)\b", re.IGNORECASE)
 _UNIT_OF_SIZE = re.compile(r"\b[KMGTPE]i?B\b")
 _FILTER_NAME = re.compile(r"\b[A-Z]{2,10}-[A-Z]\b")  # Such as HSC-R. Other filters have a digit.
-# Butler puts "(flat from URI)" in each error from reading a file, and an outage hits files of any type.
-_DATASET_TYPE = re.compile(r"\(\w{1,200} from (?=[a-z0-9+]{1,20}://)")
-_PARTICULARS = (_NUMBER_IN_LETTERS, _UNIT_OF_SIZE, _FILTER_NAME, _DATASET_TYPE)
+_PARTICULARS = (_NUMBER_IN_LETTERS, _UNIT_OF_SIZE, _FILTER_NAME)
+
+# Butler wraps each error from reading or writing a dataset in these words. It goes on to name the
+# dataset's type and its formatter, which do not count, because an outage hits datasets of any type.
+_READ_WRAPPER = "Failure from formatter "
+_WRITE_WRAPPER = "Failed to serialize dataset "
 
 # The last choice is a half-open interval, such as "[0, 5)".
 _INNERMOST_BRACKETS = re.compile(r"\{[^{}]*\}|\[[^\[\]]*\]|\[[-+.,0 ]*\)")
@@ -23,7 +28,10 @@ _QUOTED = re.compile(r"""(?<!\w)(?:'[^']*'|"[^"]*")""")
 # The second choice is a column such as base_CircularApertureFlux_12_0_instFlux, up to its first digit.
 _NAME = re.compile(r"([A-Za-z_]{4,})|([A-Za-z]++_[A-Za-z_]{4,}+)0")
 _ONE_STRING = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\"""")
-_START_OF_INNER_MESSAGE = re.compile(r"""(?<=Error\()["']""")
+# These are not sentences: '/data/my run', and the filter 'g DECam SDSS c0001'.
+_SENTENCE = re.compile(r"(?=[^ /]*+ ).*?[a-z]{3}")
+_LIST_OF_ONE_NAME = re.compile(r"\[('\w++')\]")
+_MISSING_MODULE = re.compile(r"No module named '[\w.]++")
 # A word with a digit, a slash, "=", "@" or a dot inside is a number, an id, a path, a value or a host.
 _PLAIN_WORD = re.compile(r"[^\d/\\=@.]{2,}")
 _PUNCTUATION = ".,:;!?()<>'\"`+-"
@@ -45,15 +53,14 @@ def _name_or_placeholder(quoted: re.Match[str]) -> str:
     return name[1] or name[2] if name else "0"
 
 
-def _with_sentences_unquoted(message: str) -> str:
-    """Keep quotes around a whole sentence from making it look like one job's value.
+def quoted_sentences(message: str) -> list[str]:
+    """Return the sentences that a message quotes, as in ``Caused by OSError('No route')``."""
+    return [each[1:-1] for each in _QUOTED.findall(message) if _SENTENCE.match(each)]
 
-    Python prints the message of a `KeyError` in quotes, and that of an inner
-    exception as in ``Caused by OSError('No route')``.
-    """
-    if " " in message and _ONE_STRING.fullmatch(message):
-        message = message[1:-1].replace("\\'", "'")
-    return _START_OF_INNER_MESSAGE.sub(" ", message)
+
+def wrapped_message(message: str) -> str:
+    """Return the other error's message with which Butler ends its own, if it could not read a file."""
+    return message.partition("):")[2].strip() if message.startswith(_READ_WRAPPER) else ""
 
 
 def signature_of(message: str) -> str:
@@ -62,22 +69,35 @@ def signature_of(message: str) -> str:
     For example, ``Only 3 objects in {visit: 7}`` gives ``only object in``.
     Cause numbers are derived from this, so a change here renumbers causes.
     """
+    if message.startswith(_WRITE_WRAPPER):
+        message = _WRITE_WRAPPER
+    elif message.startswith(_READ_WRAPPER):
+        message = _READ_WRAPPER + wrapped_message(message)
+    if len(message) > LONGEST_MESSAGE:
+        message = message[:LONGEST_MESSAGE].rpartition(" ")[0]
     # With their numbers and ids made alike, most messages of one cause are worked out only once.
     return _signature_of(_FROM_A_DIGIT_ON.sub("0", message))
 
 
-@functools.lru_cache(maxsize=1024)
-def _signature_of(message: str) -> str:
-    text = _with_sentences_unquoted(message)
-    for particular in _PARTICULARS:
-        text = particular.sub("0", text)
-    text = _QUOTED.sub(_name_or_placeholder, _without_brackets(text))
-    kept: list[str] = []
+def _words_of(text: str) -> Iterator[str]:
+    """Yield the words that count, and then those of each sentence in quotes, also within brackets."""
     previous = ""
-    for each in text.lower().split():
+    for each in _QUOTED.sub(_name_or_placeholder, _without_brackets(text)).lower().split():
         word = each.strip(_PUNCTUATION)
         if _PLAIN_WORD.fullmatch(word) and previous not in _BEFORE_A_HOST:
-            kept.append(word.removesuffix("s"))  # "1 star" is like "2 stars".
+            yield word.removesuffix("s")  # "1 star" is like "2 stars".
         previous = word
+    for sentence in quoted_sentences(text):
+        yield from _words_of(sentence)
+
+
+@functools.lru_cache(maxsize=1024)
+def _signature_of(text: str) -> str:
+    if " " in text and _ONE_STRING.fullmatch(text):  # Python prints the message of a KeyError in quotes.
+        text = text[1:-1].replace("\\'", "'")
+    for particular in _PARTICULARS:
+        text = particular.sub("0", text)
+    text = _LIST_OF_ONE_NAME.sub(r"\1", text)
+    text = _MISSING_MODULE.sub(lambda name: name[0].replace(".", "_").replace("0", ""), text)
     # Each word counts once, so that the length of an enumeration does not matter.
-    return " ".join(list(dict.fromkeys(kept))[:_MOST_WORDS])
+    return " ".join(list(dict.fromkeys(_words_of(text)))[:_MOST_WORDS])

@@ -22,6 +22,7 @@ _PAGE_BYTES = 1 << 13
 _WIDEST_LINE = 1 << 12
 _LONGEST_URL = 1 << 11
 _FIRST_WORD = re.compile(rb"\S{0,%d}" % _LONGEST_URL)
+_FRAMES = re.compile(rb'most recent call last\):\n  File "[^\n]{0,1000}+\n(?:  [^\n]{0,1000}+\n)*+')
 
 
 def _text(data: bytes) -> str:
@@ -65,8 +66,13 @@ class OutputFile:
     def __init__(self, files: list[tuple[int, int]]) -> None:
         self._files = files
         self.size = sum(size for _, size in files) + len(files) - 1
+        self._searched = 0, b""
+        """The offset and the bytes of the piece that `search` is in."""
 
     def _read(self, start: int, end: int) -> bytes:
+        offset, chunk = self._searched
+        if offset <= start and end <= offset + len(chunk):
+            return chunk[start - offset : end - offset]
         pieces = []
         for descriptor, size in self._files:
             if start <= size and end >= 0:
@@ -95,10 +101,17 @@ class OutputFile:
             end = len(chunk)
             if end == _CHUNK_BYTES:
                 end = chunk.rfind(b"\n") + 1 or end
+            self._searched = offset, chunk
             for marker in markers:
                 for start, line in _lines_with(marker, chunk, end):
                     yield marker, offset + start, _text(line)
             offset += end
+
+    def match(self, pattern: re.Pattern[bytes], offset: int) -> str | None:
+        """Return a pattern's first group, if it matches at an offset in the piece that `search` is in."""
+        start, chunk = self._searched
+        found = pattern.match(chunk, offset - start) if offset >= start else None
+        return _text(found[1]) if found else None
 
     def last_offset_of(self, text: str, end: int, reach: int) -> int | None:
         """Return where the last line with some text starts, within ``reach`` bytes before ``end``."""
@@ -109,11 +122,16 @@ class OutputFile:
                 return start + window.rfind(b"\n", 0, found) + 1
         return None
 
-    def lines(self, start: int, end: int) -> Iterator[str]:
-        """Yield the lines between two offsets, reading no more than is asked for. Long lines are cut."""
+    def lines(self, start: int, end: int, with_frames: bool = True) -> Iterator[str]:
+        """Yield the lines between two offsets, reading no more than is asked for. Long lines are cut.
+
+        Without ``with_frames``, most of each traceback's frames are left out, which is much quicker.
+        """
         unfinished = b""
         for offset in range(start, min(end, self.size), _PAGE_BYTES):
             page = self._read(offset, min(offset + _PAGE_BYTES, end))
+            if not with_frames:
+                page = _FRAMES.sub(b"most recent call last):\n  ...\n", page)
             *whole, unfinished = (unfinished + page).split(b"\n")
             unfinished = unfinished[: _WIDEST_LINE + 1]
             for line in whole:

@@ -33,7 +33,10 @@ from collections.abc import Iterator
 
 from ...monitor.monitor import QUANTUM_RAISED
 from ..causes.findings import Death, FailedQuantum, QuantumDied
+from .inner_errors import look_inside
+from .message_signature import LONGEST_MESSAGE
 from .output_file import MOST_BYTES, OutputFile
+from .output_tail import Tail, decisive_lines, last_words
 from .printed_data_id import PrintedDataId
 from .tracebacks import START_OF_PROCESS, Traceback, first_chain, gist, level_of, read_tracebacks
 
@@ -46,11 +49,16 @@ _OWN_EXCEPTIONS = ("MPGraphExecutorError", "MPTimeoutError")
 _LAST_EXCEPTION = re.compile(r"mp_graph_executor\.(?:MPGraphExecutorError|MPTimeoutError): (.*)")
 _BEFORE_LAST_EXCEPTION = "Caught an exception, details are in traceback:"
 _DEATH = re.compile(r" failed, (?:exit code=(\d{1,3})|killed by signal (\d{1,3}))")
+# After the record of an exception, the executor's line and a traceback. The group is that one's exception.
+_FIRST_EXCEPTION = re.compile(
+    rb"[^\n]*+\n[^\n]*+(?:(?<=for remaining tasks\.)|(?<=\}:))\n"
+    rb"Traceback \(most recent call last\):\n(?: [^\n]*+\n)++([^\n]{1,1000}+)\n"
+)
 
-_LONGEST_MESSAGE = 1000
 _NEARBY_BYTES = 1 << 20
 """How far apart the lines about one failure are looked for. Other processes may write between them."""
 
+_NEARBY_RECORDS = 2000
 _OWN_LINES_SHOWN = 2
 
 # A task's label and a data id, as they were printed.
@@ -68,13 +76,38 @@ class Failure:
     death: QuantumDied | None = None
     """How its process ended, if it raised no exception."""
 
+    signature: str = ""
+    """What its exception, with those inside it, has in common with others like it."""
 
-def _quantum(key: _Key, exception: str = "", message: str = "") -> FailedQuantum:
+
+def _quantum(key: _Key, exception: str = "", message: str = "", inner_error: str = "") -> FailedQuantum:
     task, data_id = key
     # A million quanta then share a few names.
     return FailedQuantum(
-        sys.intern(task), PrintedDataId(data_id), sys.intern(exception), message[:_LONGEST_MESSAGE]
+        sys.intern(task),
+        PrintedDataId(data_id),
+        sys.intern(exception),
+        message[:LONGEST_MESSAGE],
+        inner_error,
     )
+
+
+def _raised(key: _Key, exception: str, message: str, traceback: Traceback | None, offset: int) -> Failure:
+    inner_error, signature = look_inside(message, traceback)
+    return Failure(_quantum(key, exception, message, inner_error), offset, None, signature)
+
+
+def _own_traceback(lines: Iterator[str], data_id: str, exception: str, message: str) -> Traceback | None:
+    """Find a quantum's traceback in the lines after its record. Under ``-j``, others' may come first."""
+    message = message[:LONGEST_MESSAGE]  # A long line is cut at different places in the two.
+    records = itertools.count()
+    nearby = itertools.takewhile(lambda line: not level_of(line) or next(records) < _NEARBY_RECORDS, lines)
+    for traceback in read_tracebacks(nearby):
+        if traceback.exception == exception and traceback.heading in ("", f"{START_OF_PROCESS}{data_id}:"):
+            said = traceback.message  # Unlike the record, it may go on with the exception's notes.
+            if said.startswith(message) and (message or not said or traceback.earlier):
+                return traceback
+    return None
 
 
 def _until_record(lines: Iterator[str]) -> Iterator[str]:
@@ -98,6 +131,10 @@ class PipetaskLog:
         Whether that exception says that pipetask went on after each failure, to the last quantum.
     is_partial : `bool`
         Whether the output is so large that its start was not searched.
+    is_empty : `bool`
+        Whether there is no output.
+    tail : `Tail`
+        What the end of the output says. It is empty if that is only pipetask's summary of ``failures``.
     """
 
     def __init__(self, output: OutputFile) -> None:
@@ -106,8 +143,9 @@ class PipetaskLog:
         self._running: dict[_Key, None] = {}
         self.has_quanta = False
         self.is_partial = output.size > MOST_BYTES
-        self.tail = output.tail()
-        summaries = _LAST_EXCEPTION.findall(self.tail)
+        end = output.tail()
+        self.is_empty = not end
+        summaries = _LAST_EXCEPTION.findall(end)
         self.has_summary = bool(summaries)
         self.has_tried_all = self.has_summary and summaries[-1].startswith("One or more tasks")
 
@@ -125,9 +163,14 @@ class PipetaskLog:
         self.failures = sorted(self._failures.values(), key=lambda failure: failure.offset)
         self.running = [_quantum(key) for key in self._running if key not in self._failures]
         self.has_quanta |= bool(self.failures)
+        if self.has_summary and self.failures:
+            self.tail = Tail()
+        else:
+            self.tail = (last_words if self.has_quanta else decisive_lines)(end, output)
 
     def _lines_after(self, offset: int) -> Iterator[str]:
-        return itertools.islice(self._output.lines(offset, offset + _NEARBY_BYTES), 1, None)
+        lines = self._output.lines(offset, offset + _NEARBY_BYTES, with_frames=False)
+        return itertools.islice(lines, 1, None)
 
     def _started(self, line: str) -> None:
         before, _, rest = line.partition(" quantum for label=")
@@ -146,9 +189,7 @@ class PipetaskLog:
         elif before.endswith("Execution of"):
             data_id, has_raised, error = rest.partition(" failed. Exception ")
             if has_raised:
-                exception, _, first = error.partition(":")
-                message = first.strip() or gist("", self._lines_after(offset))
-                self._failures[task, data_id] = Failure(_quantum((task, data_id), exception, message), offset)
+                self._failures[task, data_id] = self._failure_by_record((task, data_id), error, offset)
             else:
                 self._running.pop((task, rest.rpartition(" took ")[0]), None)
 
@@ -167,10 +208,22 @@ class PipetaskLog:
                 chain = first_chain(_until_record(self._lines_after(tracebacks_offset)))
                 self._failures[key] = self._failure_by_traceback(key, chain, tracebacks_offset)
 
+    def _failure_by_record(self, key: _Key, error: str, offset: int) -> Failure:
+        exception, _, first = error.partition(":")
+        # Most exceptions have one line, and no other inside them. One pattern sees that, which saves time.
+        printed = self._output.match(_FIRST_EXCEPTION, offset)
+        if printed and (printed == error or printed.endswith(f".{error}")) and "Group" not in exception:
+            return _raised(key, exception, first.strip(), None, offset)
+        lines, same_lines = itertools.tee(self._lines_after(offset))
+        message = gist(first, lines)
+        return _raised(
+            key, exception, message, _own_traceback(same_lines, key[1], exception, message), offset
+        )
+
     def _failure_by_traceback(self, key: _Key, chain: list[Traceback], offset: int) -> Failure:
         for traceback in reversed(chain):
             if traceback.exception not in _OWN_EXCEPTIONS:
-                return Failure(_quantum(key, traceback.exception, traceback.message), offset)
+                return _raised(key, traceback.exception, traceback.message, traceback, offset)
         return Failure(_quantum(key), offset)
 
     def _failure_of_process(self, key: _Key, ending: str, offset: int) -> Failure:
@@ -198,12 +251,12 @@ class PipetaskLog:
 
 def lines_of_failure(output: OutputFile, quantum: FailedQuantum, offset: int) -> list[str]:
     """Return the end of a failed quantum's traceback or, without one, the last that was said of it."""
-    if quantum.exception:
-        for traceback in read_tracebacks(output.lines(offset, offset + _NEARBY_BYTES)):
-            if traceback.exception == quantum.exception and traceback.message.startswith(quantum.message):
-                return traceback.last_lines()
-    # Under --long-log, each record names the quantum that it comes from.
     assert isinstance(quantum.data_id, PrintedDataId)
+    if quantum.exception:
+        lines = output.lines(offset, offset + _NEARBY_BYTES)
+        if traceback := _own_traceback(lines, quantum.data_id.text, quantum.exception, quantum.message):
+            return traceback.last_lines()
+    # Under --long-log, each record names the quantum that it comes from.
     label = f"({quantum.task}:{quantum.data_id.text})"
     own = [line for line in output.lines(max(0, offset - _NEARBY_BYTES), offset) if label in line]
     return [*own[-_OWN_LINES_SHOWN:], *itertools.islice(output.lines(offset, output.size), 1)]

@@ -149,6 +149,7 @@ def _rows(job: dict[str, Any]) -> Iterator[tuple[str, str | None]]:
     yield "Reason", job["reason"]
     for quantum in job["quanta"][:_MOST_QUANTA]:
         yield "Failed", f"{quantum['task']} ({_data_id_text(quantum['data_id'])})"
+        yield "", quantum["inner_error"]
         yield "", ": ".join(filter(None, (quantum["exception"], quantum["message"])))
     if others := job["quanta"][_MOST_QUANTA:]:
         yield "Failed", f"{len(others):,} more quanta, which --json lists"

@@ -147,6 +147,7 @@ def quantum_as_json(quantum: FailedQuantum) -> dict[str, Any]:
         "data_id": dict(quantum.data_id.items()),
         "exception": quantum.exception,
         "message": quantum.message,
+        "inner_error": quantum.inner_error,
     }
 
 
