@@ -106,6 +106,7 @@ class OutputFile:
                 for start, line in _lines_with(marker, chunk, end):
                     yield marker, offset + start, _text(line)
             offset += end
+        self._searched = 0, b""
 
     def match(self, pattern: re.Pattern[bytes], offset: int) -> str | None:
         """Return a pattern's first group, if it matches at an offset in the piece that `search` is in."""

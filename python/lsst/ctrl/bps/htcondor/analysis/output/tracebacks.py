@@ -27,7 +27,7 @@ MEMBER_MARGIN = "    | "
 MEMBER_RULES = ("  +-+-", "    +--")
 
 _GIVES_A_REASON = re.compile(
-    r"(?:[\w.]{0,200}(?:Error|Exception)|ERROR|FATAL|Reason|Cause|Caused by|Original error was): "
+    r"(?:\w{0,60}(?:Error|Exception)|ERROR|FATAL|Reason|Cause|Caused by|Original error was): "
 )
 _PYDANTIC_HEADING = re.compile(r"\d{1,9} validation errors? for \S{1,200}")
 _MOST_GIST_LINES = 3
