@@ -228,8 +228,8 @@ def test_a_restart_that_cannot_submit_changes_no_report(pool, scenario, monkeypa
     failed_run(scenario)
     before = scenario.states()
     with monkeypatch.context() as patch:
-        patch.setenv("PATH", "/usr/bin:/bin")
-        assert "condor_dagman" in service.restart(str(scenario.path))[2]
+        patch.setenv("_CONDOR_SEC_CREDENTIAL_PRODUCER", "/bin/false")
+        assert "credentials could not be stored" in service.restart(str(scenario.path))[2]
     assert (scenario.states(), service.get_status(str(scenario.path))[1]) == (before, "")
     assert scenario.restart() == "SUCCEEDED"
 
