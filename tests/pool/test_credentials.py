@@ -10,6 +10,8 @@ from lsst.ctrl.bps.htcondor import DeniedError
 KERBEROS = """
 CREDD.SEC_CREDENTIAL_DIRECTORY_KRB = $(LOCAL_DIR)/../credentials
 DAEMON_LIST = $(DAEMON_LIST), CREDD
+# In HTCondor 23.9 its port is fixed by default, so only one pool of a machine could have it.
+CREDD_ARGS = -f
 # These machines cannot fetch a credential.
 JOB_TRANSFORM_NAMES = NoTicket
 JOB_TRANSFORM_NoTicket @=end
