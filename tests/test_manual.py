@@ -110,7 +110,7 @@ def test_a_class_that_is_mostly_private_documents_only_its_public_attributes(cls
     ("cls", "private"),
     [
         (analysis.BadMachine, []),
-        (analysis.Cause, ["finding"]),
+        (analysis.Cause, ["finding", "larger_requests"]),
         (analysis.CauseJob, []),
         (analysis.Diagnosis, ["overruled_ladders"]),
         (analysis.FailedQuantum, []),

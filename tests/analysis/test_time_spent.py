@@ -256,6 +256,39 @@ def test_the_value_in_force_outranks_the_setting(tmp_path, overruling):
     assert throttles(throttled(tmp_path / "b", idle=1000, **options)) == [("DAGMAN_MAX_JOBS_IDLE", 1000, 600)]
 
 
+def test_a_limit_that_dagman_lowered_by_itself(tmp_path):
+    notes = [
+        "Note:  DAGMAN_MAX_SUBMITS_PER_INTERVAL has been changed to 2 because of your DAGMAN_MAX_JOBS_IDLE",
+        "Note:  DAGMAN_USER_LOG_SCAN_INTERVAL has been changed to 2 because of the DAGMAN_MAX_SUBMITS_PER",
+    ]
+    path = throttled(tmp_path, limits={"MAX_JOBS_IDLE": 20}, first_lines=notes, submitted=2)
+    assert throttles(path) == [("DAGMAN_MAX_SUBMITS_PER_INTERVAL", 2, 600)]
+    said = operate("stats", path)
+    assert ("2 jobs every 2 s" in said, "because DAGMAN_MAX_JOBS_IDLE is 20" in said) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("form", "is_read"),
+    [
+        ("%m/%d/%y %H:%M:%S.250 (pid:7) (D_ALWAYS)", True),
+        ("%Y-%m-%dT%H:%M:%S", True),
+        ("%s (D_ALWAYS)", True),
+        ("%a %H:%M", False),
+    ],
+)
+def test_a_sites_prefix_hides_no_throttle_or_is_owned_up_to(tmp_path, form, is_read):
+    output = throttled(tmp_path, submitted=100) / "made.dag.dagman.out"
+    lines = output.read_text().splitlines()
+    output.write_text(
+        "".join(
+            f"{datetime.datetime.strptime(line[:17], '%m/%d/%y %H:%M:%S'):{form}}{line[17:]}\n"
+            for line in [lines[0][:18] + "*" * 54, *lines]
+        )
+    )
+    assert throttles(tmp_path) == [("DAGMAN_MAX_SUBMITS_PER_INTERVAL", 100, 600)] * is_read
+    assert ("no throttle can be named" in " ".join(spent(tmp_path)["notes"])) != is_read
+
+
 def test_refilling_a_full_queue_is_not_blamed_on_the_rate(tmp_path):
     deferred = ["Note: 7 total node deferrals because of -MaxIdle limit (1000)"]
     path = throttled(tmp_path, first_lines=deferred, submitted=100, idle=950)

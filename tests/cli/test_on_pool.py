@@ -114,7 +114,7 @@ def test_why_jobs_are_idle(own_pool, scenario):
         "busy": "The pool is only busy: it has slots that are large enough",
         "wide": "No slot can meet requestCpus: the largest has 2 CPUs",
         "tall": "No slot can meet requestMemory: the largest has 32768 MiB",
-        "picky": "No slot meets all of the requests and requirements together",
+        "picky": 'No slot meets their requirement: Machine == "elsewhere"',
         "glidein": "The pool has no slots in the nodeset none",
     }
     command("condor_off", "-fast", "-startd")

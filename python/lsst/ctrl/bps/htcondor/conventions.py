@@ -65,6 +65,7 @@ ENTRY_PREFIX = "wms_entry_"
 JOIN_PREFIX = "wms_shared_parents_"
 LAZY_NODE = "wms_lazy_payload"
 CONTROL_SUFFIX = "_ctrl"
+FINAL_LABEL = "finalJob"  # bps names it so.
 PROVISIONING_NODE = "provisioningJob"
 LEARNING_NODE = "wms_learn_memory"
 SERVICE_NODES = (PROVISIONING_NODE, LEARNING_NODE)

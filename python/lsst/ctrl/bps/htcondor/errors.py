@@ -4,6 +4,8 @@ from __future__ import annotations
 
 __all__ = ["BadInputError", "DeniedError", "PluginError", "UnreachableError"]
 
+import re
+
 import click
 
 
@@ -60,3 +62,20 @@ class DeniedError(PluginError):
     message : `str`
         Who refused, and the reason in the site's own words.
     """
+
+
+# Some refusals come only as a negative number in place of the job's id.
+_REFUSAL_CODE = re.compile(r"but Schedd says (-\d+)")
+_REASONS_BY_CODE = {
+    "-2": "it has as many jobs as MAX_JOBS_SUBMITTED allows",
+    "-3": "you have as many jobs as MAX_JOBS_PER_OWNER allows",
+    "-4": "it is larger than MAX_JOBS_PER_SUBMISSION allows.",
+    "-5": "your user is disabled.",
+    "-6": "your user is unknown.",
+}
+
+
+def meaning_of_refusal_code(text: str) -> str | None:
+    """Return why a schedd has refused a job, if the bindings or DAGMan give only a number for that."""
+    coded = _REFUSAL_CODE.search(text)
+    return _REASONS_BY_CODE.get(coded[1]) if coded else None

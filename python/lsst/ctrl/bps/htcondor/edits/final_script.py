@@ -1,4 +1,4 @@
-"""bps's script for the final job: whether it can run, and whether it brings in every result.
+"""bps's script for the final job: whether it can run, with how many processes, and what it brings in.
 
 bps's final job runs ``butler aggregate-graph``, which takes all that depends on
 a failed quantum for blocked, and does not look for its outputs.
@@ -13,6 +13,7 @@ added to the script only in a run that needs it::
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 from ..conventions import RUN_DIR_MACRO
@@ -23,6 +24,8 @@ from ..rundir.submitfile import read_commands
 
 _SCRIPT = "final_job.bash"
 _COMMENT = "# Added by bps-htcondor skip: aggregate-graph does not look past a failed quantum."
+
+_PROCESSES = re.compile(r"(?P<option> (?:-j ?|--processes[ =]))(?P<number>\d{1,10})(?!\S)")
 
 
 def _read(root: Path) -> str:
@@ -65,3 +68,34 @@ def add_transfer(root: Path) -> None:
     """Have a run's final job bring in every output. This can be repeated."""
     if lacks_transfer(root):
         write_text(root / _SCRIPT, with_transfer(_read(root)))
+
+
+def with_processes(script: str, cpus: int, cpus_before: str) -> str:
+    """Return a final job's script so that ``aggregate-graph`` starts no more processes than it has CPUs.
+
+    bps writes the job's request there, as ``-j 16``, and such a number follows
+    the request up too. A lower one is the user's own choice, and stays.
+    """
+
+    def follow(match: re.Match[str]) -> str:
+        is_users = int(match["number"]) < cpus and match["number"] != cpus_before
+        return match[0] if is_users else f"{match['option']}{cpus}"
+
+    lines, is_in_command = [], False
+    for line in script.split("\n"):
+        start, command, rest = ("", "", line) if is_in_command else line.partition(" aggregate-graph")
+        if (is_in_command or command) and not start.lstrip().startswith("#"):
+            line = start + command + _PROCESSES.sub(follow, rest, count=1)
+            is_in_command = line.endswith("\\")
+        lines.append(line)
+    return "\n".join(lines)
+
+
+def follow_cpus(root: Path, commands: Mapping[str, str], cpus: int) -> None:
+    """Fit a run's script to a new request, given the final job's submit commands from before that."""
+    script = _read(root)
+    changed = with_processes(
+        script, cpus, commands.get("My.RequestCpus") or commands.get("request_cpus", "1")
+    )
+    if changed != script:
+        write_text(root / _SCRIPT, changed)

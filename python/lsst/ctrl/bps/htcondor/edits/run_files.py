@@ -45,7 +45,7 @@ def _write_dag(work: Work, journal: Journal) -> None:
 
 
 def write_submit_files(run: Run, jobs: Iterable[Job], journal: Journal) -> list[str]:
-    """Give some jobs' submit files what was tuned, and the run's directory as it is now. Return warnings."""
+    """Give some jobs' files what was tuned, and the run's directory as it is now. Return warnings."""
     missing = []
     for path, label in {job.node.path: job.node.label for job in jobs}.items():
         present = read_commands(path)
@@ -53,6 +53,8 @@ def write_submit_files(run: Run, jobs: Iterable[Job], journal: Journal) -> list[
         wanted = {f"My.{name}": value for name, value in attributes.items()}
         if conventions.RUN_DIR_MACRO in present:
             wanted[conventions.RUN_DIR_MACRO] = quoting.inside_word(str(run.path))
+        if label == conventions.FINAL_LABEL and (cpus := journal.tuned("cpus").get(label)):
+            final_script.follow_cpus(run.path, present, cpus)
         if not present:
             missing.append(path)
         elif not wanted.items() <= present.items():

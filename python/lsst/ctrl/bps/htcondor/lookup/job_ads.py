@@ -16,7 +16,7 @@ SCHEDULER_UNIVERSE = 7
 """The ``JobUniverse`` of a DAGMan job."""
 
 # The values of JobStatus.
-IDLE, RUNNING, REMOVED, COMPLETED, HELD = 1, 2, 3, 4, 5
+IDLE, RUNNING, REMOVED, COMPLETED, HELD, SUSPENDED = 1, 2, 3, 4, 5, 7
 
 JOB_ATTRIBUTES = (
     *("ClusterId", "ProcId", "GlobalJobId", "JobStatus", "JobUniverse"),

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 
-from ..errors import BadInputError, DeniedError, PluginError
+from ..errors import BadInputError, DeniedError, PluginError, meaning_of_refusal_code
 from ..text import mask_passwords, printable
 
 
@@ -35,16 +35,6 @@ _SCHEDD_ANSWER = re.compile(
 )
 _NO_ROOM = re.compile(r"MAX_JOBS_(SUBMITTED|PER_OWNER) exceeded|(it has|you have) as many jobs as MAX_JOBS_")
 
-# Some refusals come only as a negative number in place of the job's id.
-_REFUSAL_CODE = re.compile(r"but Schedd says (-\d+)")
-_REASONS_BY_CODE = {
-    "-2": "it has as many jobs as MAX_JOBS_SUBMITTED allows",
-    "-3": "you have as many jobs as MAX_JOBS_PER_OWNER allows",
-    "-4": "it is larger than MAX_JOBS_PER_SUBMISSION allows.",
-    "-5": "your user is disabled.",
-    "-6": "your user is unknown.",
-}
-
 # Either the two sides share no way to authenticate, or each way that they share failed.
 _NOT_AUTHENTICATED = re.compile(r"No auth methods|AUTHENTICATE:1003")
 # Authentication also fails when the daemon dies or stalls halfway through it.
@@ -68,8 +58,7 @@ def _reason_of_refusal(text: str) -> str | None:
     """Return why a schedd has turned a submission down, if it has."""
     if answer := _SCHEDD_ANSWER.match(text):
         return answer[1]
-    coded = _REFUSAL_CODE.search(text)
-    return _REASONS_BY_CODE.get(coded[1]) if coded else None
+    return meaning_of_refusal_code(text)
 
 
 def classify(daemon: str, kind: str, text: str, printed: str = "") -> Exception:

@@ -56,16 +56,21 @@ def why_not_whole(path: Path, otherwise: Damage = Damage.CUT_OFF) -> Damage:
     return otherwise if path.is_file() else Damage.UNREADABLE
 
 
+def describe_full_disk(directory: Path) -> list[str]:
+    """Return a warning if the disk of a run's directory is full."""
+    if not is_disk_full(directory):
+        return []
+    return [
+        f"The disk that holds {directory} is full, so the run's files cannot be written. Free some space."
+    ]
+
+
 def describe_damage(damaged: Mapping[Path, Damage]) -> list[str]:
     """Return warnings about files. What holds for many files is said once."""
     paths_by_damage: dict[Damage, list[Path]] = {}
     for path, damage in damaged.items():
         paths_by_damage.setdefault(damage, []).append(path)
-    warnings = []
-    if damaged and is_disk_full(directory := next(iter(damaged)).parent):
-        warnings.append(
-            f"The disk that holds {directory} is full, so the run's files cannot be written. Free some space."
-        )
+    warnings = describe_full_disk(next(iter(damaged)).parent) if damaged else []
     for damage, paths in paths_by_damage.items():
         is_dialect = damage in (Damage.OTHER_DIALECT, Damage.NOT_UNDERSTOOD)
         if len(paths) > (1 if is_dialect else _MOST_PATHS_NAMED):

@@ -13,9 +13,9 @@ from ..errors import BadInputError
 from ..garbage_collection import in_bulk
 from .dagman import dagman_output
 from .dagman.dagfile import PAYLOAD_KINDS, DagFile, Kind
-from .dagman.dagman_crashes import find_crashes
+from .dagman.dagman_crashes import awaits_start, find_crashes, is_at_work, read_dagman_job
 from .dagman.reload_hold import is_locked
-from .damage import describe_damage
+from .damage import Damage, describe_damage, describe_full_disk
 from .events.job_records import DELETED, FAILED, PENDING, RUNNING, SUCCEEDED
 from .events.log_zones import doubts_about_times
 from .file_cache import FileCache
@@ -123,6 +123,8 @@ class _Reading:
             journal=self._journal,
         )
         warnings = describe_damage(self._damage) if status.state is not WmsStates.UNREADY else status.warnings
+        if not self._damage and status.state is not SUCCEEDED:  # A full disk need not leave a trace.
+            warnings += describe_full_disk(layout.root)
         warnings += self._warnings
         if missing := run.missing_jobs():
             warnings.append(f"{missing} jobs are not listed, because {layout.dag} or a sub-DAG is cut off.")
@@ -179,13 +181,17 @@ class _Reading:
                 inner[job.node.node] = dag
                 if _was_skipped(job, dag):
                     job.state = WmsStates.PRUNED
+        dagman = read_dagman_job(path) if state in (PENDING, RUNNING) else None
+        if dagman and is_at_work(path, dagman) and not (output := self._layout.output(path)).exists():
+            self._damage.setdefault(output, Damage.MISSING)
         return Dag(
             file=file,
             jobs=jobs,
             inner=inner,
             submit_failures=tuple(reading.submit_failures.values()),
             fatal_error=self._fatal_error(file, state, jobs),
-            crashes=find_crashes(self._layout, path) if state in (PENDING, RUNNING) else None,
+            crashes=find_crashes(self._layout, path, dagman) if dagman else None,
+            awaits_start=dagman is not None and awaits_start(path, dagman),
             logged=reading.logged,
         )
 
@@ -205,8 +211,10 @@ class _Reading:
         left_out = file.amendments.left_out
         if any(job.state in (FAILED, DELETED) and job.node.node not in left_out for job in jobs):
             return None
-        if file.amendments.must_fail and dagman_output.gave_up_for_failed_nodes(output):
+        is_in_doubt = any(job.state is WmsStates.UNKNOWN for job in jobs)
+        if (file.amendments.must_fail or is_in_doubt) and dagman_output.gave_up_for_failed_nodes(output):
             return None
         if dagman_output.exit_status(output) == 0:  # A group that was only suspected of failing.
             return None
-        return dagman_output.fatal_error(output) or dagman_output.last_line(Path(f"{file.path}.lib.err"))
+        error = dagman_output.fatal_error(output) or dagman_output.last_printed(file.path, output)
+        return None if is_in_doubt and not error else error

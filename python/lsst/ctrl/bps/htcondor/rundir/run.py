@@ -132,10 +132,13 @@ class Dag:
     """The nodes that its DAGMan has failed to submit so far."""
 
     fatal_error: str | None = None
-    """If its DAGMan failed though no node did, DAGMan's last error, which may be empty."""
+    """If its DAGMan failed and no node is known to have, DAGMan's last error, which may be empty."""
 
     crashes: Crashes | None = None
     """If it is live, how its DAGMan has been dying."""
+
+    awaits_start: bool = False
+    """Whether its DAGMan has been idle in the queue for longer than a schedd takes to start one."""
 
     logged: Mapping[str, JobRecord] = dataclasses.field(default_factory=dict)
     """By node, what its DAGMan finds in the event log. Only this changes when the same reader reads on."""
@@ -222,6 +225,11 @@ class Run:
     def state(self) -> WmsStates:
         """The state of the run as a whole (`lsst.ctrl.bps.WmsStates`)."""
         return self.status.state
+
+    @property
+    def final_jobs(self) -> list[Job]:
+        """The final jobs. A run has one at most, in its top DAG or in the payload of a batch submission."""
+        return [dag.jobs[dag.file.final] for dag in self.top.walk() if dag.file.final is not None]
 
     def with_jobs(self, replacements: Mapping[NodeKey, Job]) -> Run:
         """Return a copy in which some jobs are replaced."""

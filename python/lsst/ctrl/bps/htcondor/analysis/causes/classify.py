@@ -7,6 +7,7 @@ import functools
 from lsst.ctrl.bps import WmsStates
 
 from ... import conventions
+from ...lookup.slot_matching import IdleVerdict
 from ...memory.ladder import Ladder, has_our_request
 from ...rundir.events.events import Hold, Remover
 from ...rundir.events.job_records import Outcome
@@ -16,6 +17,17 @@ from ...text import without_ids
 from . import findings
 from .findings import Finding, LadderEnd
 from .ladder_checks import LadderFault, find_ladder_fault
+
+# A job that meets one bad machine, or a glidein at its end, just starts elsewhere.
+_FAILED_STARTS_IN_A_ROW = 3
+
+
+def classify_idle(job: Job, verdict: IdleVerdict | None) -> Finding:
+    """Return why a job is waiting in the queue, given what the pool's slots say."""
+    failed = job.record.failed_starts if job.record else None
+    if failed and failed.count >= _FAILED_STARTS_IN_A_ROW and (verdict is None or verdict.has_a_slot):
+        return findings.StartsFail(without_ids(failed.reason), failed.reason)
+    return findings.Idle(verdict)
 
 
 def _removed(job: Job) -> Finding:
@@ -107,4 +119,5 @@ class Classifier:
             obstacle=self._run.obstacles.get(job.id),
             signature=without_ids(hold.reason),
             message=hold.reason,
+            exceeded=hold.exceeded,
         )

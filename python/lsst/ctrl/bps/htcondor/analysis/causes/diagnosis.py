@@ -14,15 +14,17 @@ from lsst.ctrl.bps import WmsStates
 
 from ...errors import BadInputError, PluginError, UnreachableError
 from ...garbage_collection import in_bulk
+from ...lookup.idle_jobs import explain_idle
+from ...lookup.slot_matching import IdleVerdict
 from ...rundir.data_ids import read_data_ids
 from ...rundir.run import Job, Run, Step
 from . import findings
 from .bad_machines import BadMachine, bad_machines
-from .classify import Classifier
+from .classify import Classifier, classify_idle
 from .findings import CauseKind, FailedQuantum, Finding, number_of
-from .idle_jobs import IdleVerdict, explain_idle
 from .job_groups import JobGroup, JobGroups
 from .ladder_checks import LadderFault, overruled_ladders
+from .larger_requests import larger_requests
 from .output_findings import NOT_IN_OUTPUT, lines_to_show
 from .pruning import Pruning
 
@@ -126,6 +128,9 @@ class Cause:
     finding: Finding = dataclasses.field(repr=False)
     """Not public: all that is known, for the commands to put into words."""
 
+    larger_requests: Mapping[str, int] = dataclasses.field(repr=False)
+    """Not public: by label, what to ask for of the resource that the jobs ran out of."""
+
     number: int
     overlap: int
     skipped: int
@@ -141,8 +146,8 @@ class Diagnosis:
         The number of jobs in each state that any job is in.
     causes : `tuple` [`Cause`, ...]
         The causes, the largest first. Each job that failed, was removed, is
-        held, is idle or is in an unknown state has one. A job whose quanta
-        failed in different ways has one for each way.
+        held, is idle, is suspended or is in an unknown state has one. A job whose
+        quanta failed in different ways has one for each way.
     bad_machines : `tuple` [`BadMachine`, ...]
         The machines on which failures cluster.
     warnings : `tuple` [`str`, ...]
@@ -176,15 +181,17 @@ def _ask_pool(run: Run, unreachable: dict[str, UnreachableError]) -> dict[str, I
 
 
 def _grouped(run: Run, verdicts: Mapping[str, IdleVerdict], max_outputs: int) -> JobGroups:
-    """Return the jobs that failed, were removed, are held, are unknown or are idle, by finding."""
+    """Return the jobs that failed, were removed, are held, are unknown or are waiting, by finding."""
     classifier = Classifier(run)
     alike: dict[tuple[Finding, str], list[Job]] = {}
-    idle: dict[tuple[IdleVerdict | None, str], list[Job]] = {}
+    waiting: dict[tuple[Finding, str], list[Job]] = {}
     for job in run.jobs:
         if job.state in _TROUBLED:
             alike.setdefault((classifier.classify(job), job.node.label), []).append(job)
         elif job.state is WmsStates.PENDING:
-            idle.setdefault((verdicts.get(job.id), job.node.label), []).append(job)
+            waiting.setdefault((classify_idle(job, verdicts.get(job.id)), job.node.label), []).append(job)
+        elif job.state is WmsStates.RUNNING and job.record and job.record.is_suspended:
+            waiting.setdefault((findings.Suspended(), job.node.label), []).append(job)
 
     groups = JobGroups()
     to_read: list[tuple[Finding, list[Job]]] = []
@@ -194,8 +201,8 @@ def _grouped(run: Run, verdicts: Mapping[str, IdleVerdict], max_outputs: int) ->
         else:
             groups.add(finding, jobs)
     groups.add_by_output(to_read, max_outputs)
-    for (verdict, _), jobs in idle.items():
-        groups.add(findings.Idle(verdict), jobs)
+    for (finding, _), jobs in waiting.items():
+        groups.add(finding, jobs)
     return groups
 
 
@@ -210,7 +217,7 @@ def _memory_tried(jobs: list[Job]) -> dict[str, tuple[int, ...]]:
 
 def _output_of(job: Job, finding: Finding) -> list[str]:
     """Return the files that show a finding, if they exist."""
-    if isinstance(finding, findings.Idle):
+    if isinstance(finding, findings.WAITING):
         return []
     if isinstance(finding, findings.StepFailed) and finding.step in (Step.PRE, Step.POST):
         path = f"{job.node.directory}/{job.node.node}.{finding.step.name.lower()}.out"
@@ -224,7 +231,9 @@ def _exit_code(jobs: list[Job]) -> int | None:
     return codes.pop() if len(codes) == 1 else None
 
 
-def _cause(finding: Finding, group: JobGroup, pruning: Pruning, data_ids: Mapping[str, str]) -> Cause:
+def _cause(
+    run: Run, finding: Finding, group: JobGroup, pruning: Pruning, data_ids: Mapping[str, str]
+) -> Cause:
     jobs = group.jobs
     output: list[str] = []
     last_lines: tuple[str, ...] = ()
@@ -239,6 +248,8 @@ def _cause(finding: Finding, group: JobGroup, pruning: Pruning, data_ids: Mappin
 
     looks_like_memory = isinstance(finding, findings.OnHold) and finding.looks_like_memory
     is_about_memory = finding.kind is CauseKind.MEMORY or looks_like_memory
+    exceeded = finding.exceeded if isinstance(finding, findings.OnHold) else None
+    lacking = "memory" if is_about_memory else exceeded
     return Cause(
         kind=finding.kind,
         count=group.labels.total(),
@@ -251,9 +262,10 @@ def _cause(finding: Finding, group: JobGroup, pruning: Pruning, data_ids: Mappin
         output_file=Path(output[0]) if output else None,
         error_file=Path(output[1]) if output[1:] else None,
         last_lines=last_lines,
-        pruned=0 if isinstance(finding, findings.Idle) else len(pruning.jobs_behind(jobs)),
+        pruned=0 if isinstance(finding, findings.WAITING) else len(pruning.jobs_behind(jobs)),
         memory_tried=frozendict(_memory_tried(jobs) if is_about_memory else {}),
         finding=finding,
+        larger_requests=frozendict(larger_requests(run, jobs, lacking) if lacking else {}),
         number=number_of(finding),
         overlap=group.overlap,
         skipped=sum(job.node.is_skipped for job in jobs),
@@ -322,7 +334,7 @@ def diagnose_runs(
         largest_first = sorted(groups.by_finding.items(), key=lambda item: -item[1].labels.total())
         data_ids = read_data_ids(run, [job for _, group in largest_first for job in group.jobs])
         pruning = Pruning(run)
-        causes = tuple(_cause(finding, group, pruning, data_ids) for finding, group in largest_first)
+        causes = tuple(_cause(run, finding, group, pruning, data_ids) for finding, group in largest_first)
         diagnoses[run] = Diagnosis(
             counts=frozendict(counts),
             causes=causes,

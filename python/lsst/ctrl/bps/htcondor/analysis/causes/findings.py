@@ -22,9 +22,9 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from ...lookup.slot_matching import IdleReason, IdleVerdict
 from ...rundir.events.events import Remover
 from ...rundir.run import Obstacle, Step
-from .idle_jobs import IdleReason, IdleVerdict
 
 
 class CauseKind(enum.StrEnum):
@@ -68,6 +68,12 @@ class CauseKind(enum.StrEnum):
 
     THROTTLED = enum.auto()
     """They are idle, and their label has reached the limit that ``tune --max-running`` set."""
+
+    FAILED_STARTS = enum.auto()
+    """They are idle, and machines have failed to start them several times in a row."""
+
+    SUSPENDED = enum.auto()
+    """They have a slot, but a person or the machine has suspended them."""
 
     IDLE = enum.auto()
     """They are idle or about to be retried, and no more is known."""
@@ -231,6 +237,9 @@ class OnHold:
     signature: str
     message: str = _example()
 
+    exceeded: str | None = None
+    """``disk`` or ``cpus``, if the job used more of that than it had asked for."""
+
     kind = CauseKind.HOLD
 
 
@@ -285,6 +294,24 @@ class Idle:
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
+class StartsFail:
+    """The job gets slots, but it is back in the queue each time before it has started."""
+
+    signature: str
+    message: str = _example()
+    """The pool's reason for the last failure."""
+
+    kind = CauseKind.FAILED_STARTS
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Suspended:
+    """The job has started, and its processes are stopped."""
+
+    kind = CauseKind.SUSPENDED
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
 class StateUnknown:
     """The files that would show the job's state are lost, or are not understood."""
 
@@ -303,8 +330,13 @@ Finding = (
     | Skipped
     | StepFailed
     | Idle
+    | StartsFail
+    | Suspended
     | StateUnknown
 )
+
+WAITING = (Idle, StartsFail, Suspended)
+"""The findings of jobs that may yet succeed by themselves, and whose output says nothing about their wait."""
 
 # Every number has six digits, and none starts with a zero that a spreadsheet would drop.
 _LOWEST = 100_000

@@ -53,8 +53,8 @@ class Doubt(enum.StrEnum):
         "The log of the DAGMan job is lost, so the run's time counts only from its first job to its last."
     )
     NO_DAGMAN_OUTPUT = (
-        "A dagman.out file is missing or has no status tables. For that part of the run no throttle can be"
-        " named, and PRE scripts count as waiting for DAGMan."
+        "A dagman.out file is missing or has no status tables with times that can be read. For that part of"
+        " the run no throttle can be named, and PRE scripts count as waiting for DAGMan."
     )
     NO_DAG_FILE = "A DAG file cannot be read, so the chain of jobs cannot be followed through it."
     CLOCK_WENT_BACK = "The clock in the logs goes backwards, so some of the run's times are too short."

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from lsst.ctrl.bps import WmsStates
 
 from ...edits.dependants import Dependants
+from ...manage.report.run_messages import shortened
 from ...rundir.layout import quantum_graph_files
 from ...rundir.run import Job, Run
 from ...shell_words import shell_word
@@ -55,4 +56,4 @@ def about_holds(run: Run) -> Iterator[str]:
     if hold and hold.is_pause:
         yield f"The run stays paused. To go on, run: bps-htcondor resume {shell_word(run.path)}"
     elif run.state is WmsStates.HELD and hold:
-        yield f"DAGMan stays held, so nothing is submitted until it is released: {hold.reason}"
+        yield f"DAGMan stays held, so nothing is submitted until it is released: {shortened(hold.reason)}"

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 import click
 
 from ...control import tune as tuning
+from ...conventions import FINAL_LABEL
 from ...rundir.journal.changes import LARGEST_SETTING
 from ...shell_words import shell_word
 from ...text import printable
@@ -34,6 +35,8 @@ def _what_changes(label: str, settings: Mapping[str, int], effect: tuning.Effect
     yield f"Submit files: {effect.files}; queued jobs: {effect.queued}; {holds} to release: {effect.held}."
     if effect.held and effect.run.status.hold and effect.run.status.hold.is_pause:
         yield f"The run is paused, so those jobs {will} be released when it is resumed."
+    if "cpus" in settings and label == FINAL_LABEL:
+        yield f"Its butler aggregate-graph {will} start no more processes than that job has CPUs."
     if effect.raised_limit:
         yield f"The limit of their memory ladder {will} rise from {effect.raised_limit} to {memory} MiB."
     if effect.spares_queued_jobs:

@@ -59,9 +59,12 @@ def _throttle_sentence(throttle: Throttle, seconds: int) -> str:
         )
     setting = f"wmsConfig.{throttle.limit} = {throttle.value}"
     if throttle.limit is Limit.PER_INTERVAL:
+        way_out = "Raise the first, or lower the second."
+        if throttle.idle_limit is not None:
+            way_out = f"DAGMan lowered the first because {Limit.IDLE} is {throttle.idle_limit}. Raise that."
         return (
             f"{setting} {cost}: DAGMan submitted at most {jobs(throttle.value)} every"
-            f" {throttle.scan_interval} s ({SCAN_INTERVAL}). Raise the first, or lower the second."
+            f" {throttle.scan_interval} s ({SCAN_INTERVAL}). {way_out}"
         )
     return f"{setting} {cost}. {_WAYS_OUT[throttle.limit]}"
 

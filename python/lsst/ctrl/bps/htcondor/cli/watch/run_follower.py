@@ -14,7 +14,8 @@ from ...errors import PluginError
 from ...lookup.held_jobs import confirm_releases
 from ...lookup.lost_jobs import QUIET_SECONDS, find_lost_jobs
 from ...lookup.run_search import failure
-from ...manage.report.run_messages import describe_standstill
+from ...manage.report.idle_messages import describe_idle_final_job, idle_final_job
+from ...manage.report.run_messages import describe_idle_dagmans, describe_standstill
 from ...rundir.layout import find_layout
 from ...rundir.reader import RunReader
 from ...rundir.run import Run
@@ -48,6 +49,17 @@ class _ScheddChecks:
     def __init__(self) -> None:
         self._quiet_run: Run | None = None
         self._asked_at = 0.0
+        self._about_final_job: tuple[float, list[str]] | None = None
+
+    def about_final_job(self, run: Run) -> list[str]:
+        """Return why the final job cannot start, as the pool said at most a minute ago."""
+        now = time.monotonic()
+        if not idle_final_job(run):
+            self._about_final_job = None
+            return []
+        if not self._about_final_job or now - self._about_final_job[0] >= _SECONDS_BETWEEN_QUESTIONS:
+            self._about_final_job = now, describe_idle_final_job(run)
+        return self._about_final_job[1]
 
     def apply(self, run: Run) -> Run:
         """Return the run with the schedd's corrections."""
@@ -103,7 +115,8 @@ class RunFollower:
         seconds = self._forecast.seconds_left(time.monotonic(), totals[WmsStates.SUCCEEDED], left)
         if self._is_over:  # New ones hold none of the run's jobs in memory.
             self._reader, self._checks, seconds = RunReader(root), _ScheddChecks(), None
-        notes = (*describe_standstill(run), *run.warnings)
+        waits = (*describe_standstill(run), *describe_idle_dagmans(run), *self._checks.about_final_job(run))
+        notes = (*waits, *run.warnings)
         self.progress = Progress(
             root, run.name, run.status.id, run.state, run.counts(), totals, notes, seconds
         )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import signal
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, assert_never
@@ -11,15 +10,15 @@ from ... import conventions, expressions
 from ...analysis import Cause, CauseKind, Run
 from ...analysis.causes import findings
 from ...analysis.causes.findings import Death, LadderEnd
-from ...analysis.causes.idle_jobs import IdleReason, IdleVerdict
-from ...manage.report.run_messages import OBSTACLES, restart_command
+from ...lookup import constraints, job_ads
+from ...manage.report.idle_messages import idle_steps, idle_summary
+from ...manage.report.run_messages import OBSTACLES, restart_command, shortened, tune_steps
 from ...rundir.events.events import Remover
 from ...rundir.run import Obstacle, Step
 from ...shell_words import shell_word
 from ...text import printable
 
-_MOST_TUNE_COMMANDS = 5
-_FINAL_LABEL = "finalJob"  # bps names it so.
+_LONGEST_RULE = 249
 
 # Jobs that fail in these ways may do so on every try, because of their data.
 _OWN_FAILURES = (CauseKind.EXIT, CauseKind.SIGNAL, CauseKind.MEMORY, CauseKind.WALLTIME)
@@ -33,43 +32,6 @@ class Words(NamedTuple):
     """One step to a line. A command stands at the end of its line, so that it can be copied."""
 
 
-_START_WORKERS = "Start glideins or workers. The jobs will then run."
-# The names in braces are fields of `IdleVerdict`.
-_IDLE = {
-    IdleReason.NO_SLOTS: Words("The pool has no slots", _START_WORKERS),
-    IdleReason.NO_SLOTS_IN_NODESET: Words("The pool has no slots in the nodeset {nodeset}", _START_WORKERS),
-    IdleReason.REQUEST_TOO_LARGE: Words(
-        "No slot can meet {setting}: the largest has {largest} {unit}",
-        "Lower {setting}, or add larger slots.",
-    ),
-    IdleReason.REQUIREMENTS_UNMET: Words(
-        "No slot meets all of the requests and requirements together",
-        "Check the requests, and any requirements in profile.condor. To see which part fails,"
-        " run 'condor_q -better-analyze' with a job's id.",
-    ),
-    IdleReason.REFUSED_BY_MACHINES: Words(
-        "Every machine that is suitable refuses these jobs. The rule of one of them is: {start}",
-        "Start glideins or workers that take these jobs, or change the jobs to meet the rule."
-        " A glidein often takes only its owner's jobs, or only jobs of about its own size.",
-    ),
-    IdleReason.BUSY: Words(
-        "The pool is only busy: it has slots that are large enough",
-        "Wait. Other jobs are using the slots that would take these jobs.",
-    ),
-    IdleReason.THROTTLED: Words(
-        "Their label has reached its limit, which is tune --max-running {max_running}",
-        "Wait, or give bps-htcondor tune a larger --max-running for this label.",
-    ),
-}
-
-
-def describe_idle(verdict: IdleVerdict | None) -> Words:
-    """Return what keeps a job from starting, and what to do about it."""
-    if verdict is None:
-        return Words("Waiting for a slot or for a retry", "Look again in a minute.")
-    return Words(*(text.format(**dataclasses.asdict(verdict)) for text in _IDLE[verdict.reason]))
-
-
 def describe(run: Run, cause: Cause) -> Words:
     """Return what happened to the jobs of a cause, and what to do about it."""
     words = _describe(run, cause)
@@ -79,12 +41,13 @@ def describe(run: Run, cause: Cause) -> Words:
 
 def _other_steps(run: Run, cause: Cause) -> Iterator[str]:
     """Yield the commands that help with many kinds of cause."""
-    if isinstance(cause.finding, findings.Idle | findings.Paused):
+    if isinstance(cause.finding, (*findings.WAITING, findings.Paused)):
         return
     arguments = f"{_path(run)} --cause {cause.number}"
-    can_skip = run.top.file.is_ours and cause.skipped < cause.count and list(cause.labels) != [_FINAL_LABEL]
-    if can_skip and cause.kind in _OWN_FAILURES:
-        yield f"To give up on these jobs, run: bps-htcondor skip {arguments}"
+    can_skip = run.top.file.is_ours and cause.skipped < cause.count
+    if can_skip and cause.kind in _OWN_FAILURES and list(cause.labels) != [conventions.FINAL_LABEL]:
+        when = " when the run has ended" if _must_end_first(run) else ""
+        yield f"To give up on these jobs{when}, run: bps-htcondor skip {arguments}"
     yield f"To list them all, run: bps-htcondor jobs {arguments}"
     yield f"To look at one, run: bps-htcondor show {_path(run)} {shell_word(cause.jobs[0].name)}"
 
@@ -116,7 +79,24 @@ def _describe(run: Run, cause: Cause) -> Words:
         case findings.StepFailed():
             return _step_failed(run, cause, finding)
         case findings.Idle():
-            return describe_idle(finding.verdict)
+            if finding.verdict is None:
+                return Words("Waiting for a slot or for a retry", "Look again in a minute.")
+            steps = idle_steps(run, finding.verdict, cause.labels)
+            return Words(idle_summary(finding.verdict), "\n".join(steps))
+        case findings.StartsFail():
+            summary = _with_message("Machines have failed to start them again and again", finding.message)
+            advice = (
+                "The pool keeps trying, and that uses up none of their retries. They start when the cause is"
+                " fixed. If it is none of your settings, show the reason to your site."
+            )
+            return Words(shortened(summary), advice)
+        case findings.Suspended():
+            resume = _queue_command(run, "condor_continue", f"JobStatus == {job_ads.SUSPENDED}")
+            advice = (
+                f"If a person suspended them, run: {resume}\n"
+                "If their machine did, wait. It lets them go on, or evicts them, as its own rules say."
+            )
+            return Words("Suspended: they keep their slots, and do no work", advice)
         case findings.StateUnknown():
             advice = "The warnings name the files that could not be read. A restart runs these jobs again."
             return Words("No file shows what became of them", advice)
@@ -133,13 +113,19 @@ def retry_command(run: Run, numbers: Sequence[int]) -> str:
     return " ".join([f"bps-htcondor retry {_path(run)}", *(f"--cause {number}" for number in numbers)])
 
 
+def _must_end_first(run: Run) -> bool:
+    """Say whether a run is live, and ``retry`` and ``skip`` would refuse to change it."""
+    has_begun_final_job = any(job.record for job in run.final_jobs)
+    return run.status.is_live and (has_begun_final_job or not run.top.file.is_ours)
+
+
 def _retry(run: Run, cause: Cause, condition: str = "the cause is fixed") -> str:
     """Return the advice to run the jobs of a cause again. The condition may be empty."""
     command = retry_command(run, [cause.number])
     if cause.skipped == cause.count:
         command = f"bps-htcondor retry {_path(run)} --job {shell_word(cause.jobs[0].name)}"
         return f"To run one of them after all, run: {command}"
-    if run.status.is_live and not run.top.file.is_ours:  # Only our own runs can be changed while live.
+    if _must_end_first(run):
         condition = " and ".join(filter(None, (condition, "the run has ended")))
     return f"When {condition}, run: {command}" if condition else f"To go on, run: {command}"
 
@@ -153,26 +139,19 @@ def _with_message(summary: str, message: str) -> str:
     return f"{summary}: {message}" if message else summary
 
 
-def _shortened(reason: str) -> str:
-    """Cut the middle out of a long rule. The user's own part of it is at its end."""
-    return reason if len(reason) < 250 else f"{reason[:50]} … {reason[-190:]}"
-
-
-def _tune_advice(run: Run, cause: Cause, is_tunable: bool) -> str:
+def _tune_advice(run: Run, cause: Cause, is_tunable: bool, resource: str = "memory") -> str:
+    purpose = f"To give more {'CPUs' if resource == 'cpus' else resource}"
     if not is_tunable:
-        return f"To give more memory, raise request_memory in the jobs' submit files, below {_path(run)}."
-    lines = []
-    for label, requests in cause.memory_tried.items():
-        if requests:
-            command = (
-                f"bps-htcondor tune {_path(run)} --label {shell_word(label)} --memory {2 * requests[-1]}"
-            )
-            lines.append(f"To give more memory, run: {command}")
-    if not lines:
-        return "Give more memory with bps-htcondor tune."
-    if len(lines) > _MOST_TUNE_COMMANDS:
-        lines[_MOST_TUNE_COMMANDS:] = ["Do the same for the other labels."]
-    return "\n".join(lines)
+        return f"{purpose}, raise request_{resource} in the jobs' submit files, below {_path(run)}."
+    requests = {label: {resource: amount} for label, amount in cause.larger_requests.items()}
+    return "\n".join(tune_steps(run, requests, purpose)) or f"{purpose}, use bps-htcondor tune --{resource}."
+
+
+def _queue_command(run: Run, tool: str, condition: str) -> str:
+    """Return the command with which one of HTCondor's tools acts on some jobs of a run, from any machine."""
+    schedd = f" -name {shell_word(run.status.info.schedd)}" if run.status.info else ""
+    of_this_run = f"bps_run == {expressions.string(run.name)} && {condition}"
+    return f"{tool}{schedd} -constraint {shell_word(of_this_run)}"
 
 
 def _remove_advice(run: Run, condition: str) -> str:
@@ -257,27 +236,34 @@ def _quantum_died(run: Run, cause: Cause, finding: findings.QuantumDied) -> Word
 
 
 def _on_hold(run: Run, cause: Cause, finding: findings.OnHold) -> Words:
+    reason = shortened(finding.message)
+    is_tunable = run.top.file.is_ours if finding.exceeded else finding.is_tunable
+    tune = _tune_advice(run, cause, is_tunable, finding.exceeded or "memory")
     if not finding.is_still_held:
-        return Words(f"Stopped at its last try: {finding.message}", _retry(run, cause))
+        lacks_something = finding.exceeded or finding.looks_like_memory
+        advice = f"{tune}\n{_retry(run, cause, '')}" if lacks_something else _retry(run, cause)
+        return Words(f"Stopped at its last try: {reason}", advice)
 
     condition = f"HoldReasonCode == {finding.code}"
-    of_this_run = f"bps_run == {expressions.string(run.name)} && {condition}"
-    release = f"condor_release -constraint {shell_word(of_this_run)}"
+    if finding.subcode:  # The holds for memory and for disk have one code.
+        condition += f" && HoldReasonSubCode == {finding.subcode}"
+    if finding.code in conventions.PERSON_HOLDS and run.status.hold:  # The holds of a pause have it too.
+        condition += f' && !({constraints.IS_DAGMAN}) && !regexp("^{conventions.PAUSE_REASON}", HoldReason)'
+    release = _queue_command(run, "condor_release", condition)
     if finding.code in conventions.PERSON_HOLDS:
-        return Words(f"Held by a person: {finding.message}", f"To end the hold, run: {release}")
+        return Words(f"Held by a person: {reason}", f"To end the hold, run: {release}")
 
     by_whom = "by a rule of the site " if finding.code == conventions.SITE_HOLD else ""
-    summary = f"Held {by_whom}(code {finding.code}/{finding.subcode}): {finding.message}"
+    summary = f"Held {by_whom}(code {finding.code}/{finding.subcode}): {reason}"
     advice = f"When the cause is fixed, run: {release}"
     if finding.looks_like_memory:
         summary += " (This looks like a hold for memory, but not one that moves the memory ladder.)"
-        tune = _tune_advice(run, cause, finding.is_tunable)
+        advice = f"{tune}\nThen run: {release}"
+    elif finding.exceeded:
+        advice = f"{tune}\nThat also ends the hold."
+    if (finding.looks_like_memory or finding.exceeded) and not is_tunable:
         # An edit of a submit file reaches only the jobs that are submitted after it.
-        advice = (
-            f"{tune}\nThen run: {release}"
-            if finding.is_tunable
-            else f"{_remove_advice(run, condition)}\n{tune}\n{_restart(run)}"
-        )
+        advice = f"{_remove_advice(run, condition)}\n{tune}\n{_restart(run)}"
     if finding.obstacle:
         summary += f" It stays held because {OBSTACLES[finding.obstacle]}."
     if finding.obstacle is Obstacle.RELEASE_LIMIT:
@@ -288,14 +274,17 @@ def _on_hold(run: Run, cause: Cause, finding: findings.OnHold) -> Words:
 def _removed(run: Run, cause: Cause, finding: findings.WasRemoved) -> Words:
     match finding.remover:
         case Remover.PERSON:
-            return Words(_with_message("Removed by a person", finding.message), _retry(run, cause, ""))
+            return Words(
+                _with_message("Removed by a person", shortened(finding.message)), _retry(run, cause, "")
+            )
         case Remover.RUN:
             return Words("Removed because the run was cancelled or aborted", _restart(run))
         case Remover.OWN_POLICY:
-            summary = f"Removed by the job's own rule, such as periodic_remove: {_shortened(finding.message)}"
+            rule = shortened(finding.message, _LONGEST_RULE)
+            summary = f"Removed by the job's own rule, such as periodic_remove: {rule}"
             return Words(summary, _retry(run, cause))
         case Remover.SITE_POLICY:
-            summary = f"Removed by a rule of the site: {finding.message}"
+            summary = f"Removed by a rule of the site: {shortened(finding.message)}"
             return Words(summary, _retry(run, cause, "the jobs meet the rule"))
         case None:
             return Words("Cut short when the run ended", _restart(run))

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping
 
-from ...analysis import BadMachine, Diagnosis, Run
+from lsst.ctrl.bps import WmsStates
+
+from ...analysis import BadMachine, CauseKind, Diagnosis, Run
 from ...analysis.causes.diagnosis import warnings_about_numbers
 from ...analysis.causes.ladder_checks import LadderFault
 from ...analysis.causes.shared_causes import errors_across_tasks, shared_causes
@@ -45,12 +47,32 @@ def _dagman_notes(run: Run) -> Iterator[str]:
             failures += [each for each in dag.submit_failures if not (each.gave_up and each.node in payload)]
     yield from run_messages.describe_submit_failures(run, failures)
     yield from run_messages.describe_dagman_failures(run)
+    yield from run_messages.describe_idle_dagmans(run)
 
     hold = run.status.hold
     if hold and hold.is_pause:
         yield f"The run is paused. To go on, run: bps-htcondor resume {shell_word(run.path)}"
     elif hold:
-        yield f"DAGMan itself is held, so nothing is submitted: {hold.reason}"
+        yield f"DAGMan itself is held, so nothing is submitted: {run_messages.shortened(hold.reason)}"
+
+
+def _final_job_notes(run: Run, diagnosis: Diagnosis) -> Iterator[str]:
+    for job in run.final_jobs:
+        kinds = {cause.kind for cause in diagnosis.causes if job.node.label in cause.labels}
+        if job.state is WmsStates.FAILED and not (job.exit and job.exit.is_success):
+            what = "has failed"
+        elif job.state in (WmsStates.DELETED, WmsStates.PRUNED) and run.status.is_over:
+            what = "has not run to its end"
+        elif job.state is WmsStates.HELD:
+            what = "is held"
+        elif kinds & {CauseKind.NO_SLOTS, CauseKind.NO_MATCH, CauseKind.FAILED_STARTS}:
+            what = "cannot start"
+        else:
+            continue
+        yield (
+            f"The final job {what}, so the run's outputs have not reached the Butler, or not all of them."
+            " No work is lost: they reach it when that job succeeds."
+        )
 
 
 def _provisioning_notes(run: Run) -> Iterator[str]:
@@ -109,6 +131,7 @@ def shared_notes(diagnoses: Mapping[Run, Diagnosis]) -> list[str]:
 def own_notes(run: Run, diagnosis: Diagnosis) -> list[str]:
     """Return those notes about a run that `shared_notes` does not sum up."""
     notes = [*run_messages.describe_standstill(run), *_dagman_notes(run), *_provisioning_notes(run)]
+    notes += _final_job_notes(run, diagnosis)
     notes += run_messages.describe_broken_learning(run)
     notes += run_messages.describe_unmeasured_tries(run)
     notes += _partial_results_notes(run)

@@ -50,6 +50,8 @@ def causes_to_show(diagnoses: Mapping[Run, Diagnosis]) -> tuple[list[SharedCause
     all others, so each error has a place before any has a second one.
     """
     causes = shared_causes(diagnoses)
+    if not causes and any(run.warnings and run.status.id for run in diagnoses):
+        return [], "What could be read shows no job that has failed, is held or is idle."
     if len(causes) <= _MOST_CAUSES:
         return causes, "" if causes else "No job has failed, is held or is idle."
     firsts: dict[object, SharedCause] = {}

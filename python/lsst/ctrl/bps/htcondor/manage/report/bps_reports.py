@@ -19,7 +19,8 @@ from ...standard_streams import is_bps_command
 from ...summaries import pack_counts
 from ...text import printable, without_ids
 from . import run_messages
-from .run_messages import describe_broken_learning
+from .idle_messages import describe_idle_final_job
+from .run_messages import describe_broken_learning, shortened
 
 _HAS_SITE = "site" in {field.name for field in dataclasses.fields(WmsRunReport)}  # Not in older bps.
 _MOST_REASONS = 10
@@ -75,7 +76,7 @@ def _add_reasons(
     groups = sorted(alike.values(), key=len, reverse=True)
     for index, group in enumerate(groups[:_MOST_REASONS]):
         count_key, reason_key = (f"{key}_{index}" for key in keys)
-        context = {count_key: len(group), reason_key: printable(group[0])}
+        context = {count_key: len(group), reason_key: printable(shortened(group[0]))}
         info.add_message(f"{{{count_key}}} {verb}: {{{reason_key}}}", context)
     if others := sum(map(len, groups[_MOST_REASONS:])):
         info.add_message(f"{{{keys[0]}_other}} {for_others}", {f"{keys[0]}_other": others})
@@ -96,7 +97,7 @@ def _specific_info(run: Run, troubled: list[Job]) -> WmsSpecificInfo:
         info.add_message("Provisioning job status: {provisioning_status}", provisioning_status=text)
     if run.status.hold:
         info.add_message(
-            "DAGMan itself is held: {dagman_hold}", dagman_hold=printable(run.status.hold.reason)
+            "DAGMan itself is held: {dagman_hold}", dagman_hold=printable(shortened(run.status.hold.reason))
         )
     holds = [_hold_reason(run, job) for job in troubled if job.state is WmsStates.HELD]
     _add_reasons(info, holds, keys=("held", "hold_reason"), verb="held", for_others="held for other reasons")
@@ -115,6 +116,8 @@ def _specific_info(run: Run, troubled: list[Job]) -> WmsSpecificInfo:
     _add_warnings(info, "submit_error", run_messages.describe_submit_failures(run, failures))
     _add_warnings(info, "dagman_error", run_messages.describe_dagman_failures(run))
     _add_warnings(info, "standstill", run_messages.describe_standstill(run))
+    _add_warnings(info, "idle_dagman", run_messages.describe_idle_dagmans(run))
+    _add_warnings(info, "final_job", describe_idle_final_job(run))
     _add_warnings(info, "learning", describe_broken_learning(run))
     _add_warnings(info, "unmeasured", run_messages.describe_unmeasured_tries(run))
     return info

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from lsst.ctrl.bps import WmsStates
 
 from ... import conventions
@@ -10,7 +12,7 @@ from ...rundir.dagman.dagfile import Kind
 from ...rundir.dagman.dagman_crashes import Crashes
 from ...rundir.dagman.dagman_output import SubmitFailure
 from ...rundir.dagman.reload_hold import is_locked, is_reload
-from ...rundir.events.events import Remover
+from ...rundir.events.events import Exit, Remover
 from ...rundir.run import Dag, Job, Obstacle, Run
 from ...rundir.states.provisioning_job import Provisioning, ProvisioningStatus, learning_status
 from ...rundir.submitfile import read_commands
@@ -18,6 +20,10 @@ from ...shell_words import shell_word
 from ...text import printable, without_ids
 
 _MOST_REASONS = 5
+_MOST_TUNE_COMMANDS = 5
+_LONGEST_REASON = 1000
+
+_CANNOT_WRITE_LOG = Exit(44)  # Any of HTCondor's daemons exits with this.
 
 OBSTACLES = {
     Obstacle.RELEASE_LIMIT: "the site's SYSTEM_MAX_RELEASES allows it no further release",
@@ -32,9 +38,32 @@ def restart_command(run: Run) -> str:
     return f"bps restart --id {shell_word(run.path)}"
 
 
+def tune_steps(run: Run, requests: Mapping[str, Mapping[str, int]], purpose: str) -> list[str]:
+    """Return a step for each label that gives it new requests, which are named as the options of ``tune``."""
+    steps = []
+    for label, values in requests.items():
+        options = " ".join(f"--{name} {value}" for name, value in values.items())
+        command = f"bps-htcondor tune {shell_word(run.path)} --label {shell_word(label)} {options}"
+        steps.append(f"{purpose}, run: {command}")
+    if len(steps) > _MOST_TUNE_COMMANDS:
+        steps[_MOST_TUNE_COMMANDS:] = ["Do the same for the other labels."]
+    return steps
+
+
+def shortened(reason: str, longest: int = _LONGEST_REASON) -> str:
+    """Cut the middle out of a long reason or rule. What tells it from others is mostly at its end."""
+    if len(reason) <= longest:
+        return reason
+    return f"{reason[: longest // 5]} … {reason[-(longest * 3 // 4) :]}"
+
+
+def _name_of_dagman(run: Run, dag: Dag) -> str:
+    return "DAGMan" if dag is run.top else f"The DAGMan of {dag.file.path.name}"
+
+
 def describe_provisioning(status: ProvisioningStatus) -> str:
     """Return the state of the provisioning job, with its explanation."""
-    reason = printable(status.reason)
+    reason = printable(shortened(status.reason))
     match status.progress:
         case Provisioning.NOT_STARTED:
             return "not started"
@@ -82,7 +111,7 @@ def describe_dagman_failures(run: Run) -> list[str]:
     removal = run.status.removal
     if removal and removal.is_by_policy:
         whose = "a rule of the site" if removal.remover is Remover.SITE_POLICY else "a rule in its own ad"
-        return [printable(f"DAGMan itself was removed by {whose}: {removal.reason}")]
+        return [printable(f"DAGMan itself was removed by {whose}: {shortened(removal.reason)}")]
 
     sentences: dict[str, str] = {}
     for dag in run.top.walk():
@@ -91,21 +120,42 @@ def describe_dagman_failures(run: Run) -> list[str]:
                 sentences.setdefault("no DAG", printable(_describe_missing_dag(job)))
         if dag.fatal_error is None:
             continue
-        who = "DAGMan" if dag is run.top else f"The DAGMan of {dag.file.path.name}"
         said = f"It said: {dag.fatal_error}" if dag.fatal_error else "It logged no error."
         if "is in /tmp" in dag.fatal_error:
             said += ". Move the run directory out of /tmp and restart it there, or set another submitPath."
-        how = "though none of its jobs did"
-        if dag.file.amendments.must_fail:
-            how = "and not because of the jobs that were left out"
-        sentences.setdefault(without_ids(said), printable(f"{who} failed, {how}. {said}"))
+        how = ", though none of its jobs did"
+        if run.missing_jobs() or any(job.state is WmsStates.UNKNOWN for job in dag.jobs):
+            how = ""
+        elif dag.file.amendments.must_fail:
+            how = ", and not because of the jobs that were left out"
+        sentences.setdefault(without_ids(said), printable(f"{_name_of_dagman(run, dag)} failed{how}. {said}"))
     return list(sentences.values())[:_MOST_REASONS]
 
 
+def describe_idle_dagmans(run: Run) -> list[str]:
+    """Return a sentence if the schedd is not starting the DAGMan of the run, or those of some groups."""
+    waiting = [dag for dag in run.top.walk() if dag.awaits_start and not dag.crashes]
+    if not waiting or run.is_dagman_gone or not run.status.is_live:
+        return []
+    who = _name_of_dagman(run, waiting[0])
+    if len(waiting) > 1 and waiting[0] is not run.top:
+        who += (
+            f", like those of {len(waiting) - 1:,} more groups," if len(waiting) > 2 else ", like one other,"
+        )
+    sentence = (
+        f"{who} is idle in the queue, and submits no job until the schedd starts it. A schedd runs only as"
+        " many DAGMans as MAX_RUNNING_SCHEDULER_JOBS_PER_OWNER and START_SCHEDULER_UNIVERSE allow, and may"
+        " wait five minutes before it starts one again. If this lasts, ask your site about those settings."
+    )
+    return [printable(sentence)]
+
+
 def _describe_crashes(run: Run, dag: Dag, crashes: Crashes) -> str:
-    who = "DAGMan" if dag is run.top else f"The DAGMan of {dag.file.path.name}"
+    who = _name_of_dagman(run, dag)
     how = f"signal {crashes.exit.code}" if crashes.exit.by_signal else f"exit code {crashes.exit.code}"
     said = f" It said: {crashes.error}" if crashes.error else ""
+    if crashes.exit == _CANNOT_WRITE_LOG:
+        said = f" That code means that it cannot write its log, as when the disk or your quota is full.{said}"
     if crashes.count == 1:
         return (
             f"{who} died with {how}, and waits for the schedd to start it again. If it keeps dying, the run"
@@ -175,7 +225,7 @@ def _what_happened(status: ProvisioningStatus) -> str:
     if status.progress is Provisioning.NOT_SUBMITTED:
         return f"could not be submitted ({status.reason or 'DAGMan logged no reason'})"
     if status.progress is Provisioning.HELD:
-        return f"is held ({status.reason})"
+        return f"is held ({shortened(status.reason)})"
     return f"was removed ({status.reason})" if status.reason else "died"
 
 

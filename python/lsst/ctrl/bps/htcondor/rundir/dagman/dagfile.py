@@ -106,6 +106,8 @@ class DagFile:
     attrs: dict[str, str] = dataclasses.field(default_factory=dict)
     with_post: set[str] = dataclasses.field(default_factory=set)
     amendments: Amendments = dataclasses.field(default_factory=Amendments)
+    final: int | None = None
+    """The place of its final node in `nodes`, which saves a search of them all."""
 
     def declared_edges(self) -> Iterator[Edge]:
         """Yield each ``PARENT`` line that the workflow was written with."""
@@ -186,6 +188,8 @@ class _DagParser:
         keyword, _, rest = line.partition(" ")
         if node := _NODE.match(line):
             kind = _KINDS.get(node[1], Kind.PAYLOAD)
+            if kind is Kind.FINAL:
+                self.dag.final = len(self.dag.nodes)
             self._add_node(kind, node[2], node[3].strip('"'), (node[4] or "").strip('"'))
         elif keyword == conventions.LABEL_MARK:
             self._label = json.loads(rest)

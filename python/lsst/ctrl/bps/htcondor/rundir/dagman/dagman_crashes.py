@@ -1,4 +1,4 @@
-"""Noticing a DAGMan that dies each time the schedd starts it."""
+"""Noticing a DAGMan that the schedd does not start, or that dies each time it does."""
 
 from __future__ import annotations
 
@@ -9,10 +9,12 @@ from pathlib import Path
 
 from ..events.event_log import EventLog
 from ..events.events import Exit
-from ..events.job_records import Outcome
-from ..layout import Layout
+from ..events.job_records import PENDING, RUNNING, JobRecord, Outcome
+from ..layout import Layout, size_of
 from . import dagman_output
 
+# A schedd that has room starts a DAGMan within a few seconds.
+_SECONDS_TO_START = 20
 # A DAGMan that is going to die of its own files does so while it reads them again.
 _SECONDS_TO_RECOVER = 300
 # Something outside kills a DAGMan now and then, and it recovers.
@@ -28,14 +30,35 @@ class Crashes:
     count: int
     exit: Exit
     error: str
-    """The last error that it logged, or ""."""
+    """The last error that it logged or printed, or ""."""
 
 
-def find_crashes(layout: Layout, dag: Path) -> Crashes | None:
-    """Return how a live DAG's DAGMan has been dying, or `None` if it is at work."""
+def read_dagman_job(dag: Path) -> JobRecord | None:
+    """Return the events of a DAG's newest DAGMan job, with its tries."""
     log = EventLog(Path(f"{dag}.dagman.log"), with_tries=True, last_end_counts=True).update()
-    newest = next(reversed(log.jobs.by_key.values()), None)
-    if newest is None or not newest.tries:
+    return next(reversed(log.jobs.by_key.values()), None)
+
+
+def _seconds_since_event(dag: Path) -> float:
+    try:
+        return time.time() - os.path.getmtime(f"{dag}.dagman.log")
+    except OSError:
+        return 0.0
+
+
+def awaits_start(dag: Path, newest: JobRecord) -> bool:
+    """Say whether a live DAG's DAGMan has been idle for longer than a schedd takes to start one."""
+    return newest.state is PENDING and _seconds_since_event(dag) > _SECONDS_TO_START
+
+
+def is_at_work(dag: Path, newest: JobRecord) -> bool:
+    """Say whether a live DAG's DAGMan has been running for long enough to have made its files."""
+    return newest.state is RUNNING and _seconds_since_event(dag) > _SECONDS_TO_START
+
+
+def find_crashes(layout: Layout, dag: Path, newest: JobRecord) -> Crashes | None:
+    """Return how a live DAG's DAGMan has been dying, or `None` if it is at work."""
+    if not newest.tries:
         return None
     tries = list(newest.tries)
     is_running = tries[-1].outcome is Outcome.RUNNING
@@ -53,8 +76,8 @@ def find_crashes(layout: Layout, dag: Path) -> Crashes | None:
         return None
 
     output = layout.output(dag)
-    if is_running:
-        has_outlived_them = time.time() - os.path.getmtime(log.path) > _SECONDS_TO_RECOVER
+    if is_running and size_of(output):  # Otherwise it has never got as far as to open that file.
+        has_outlived_them = _seconds_since_event(dag) > _SECONDS_TO_RECOVER
         if len(deaths) == 1 or has_outlived_them or dagman_output.has_recovered(output):
             return None
-    return Crashes(len(deaths), deaths[0], dagman_output.last_crash(output))
+    return Crashes(len(deaths), deaths[0], dagman_output.last_crash(dag, output))

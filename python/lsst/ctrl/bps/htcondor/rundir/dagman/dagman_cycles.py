@@ -13,14 +13,17 @@ So what a table shows holds until the next one.
 from __future__ import annotations
 
 import dataclasses
+import datetime
 import enum
+import functools
 import math
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ...files import skip_hole
-from ..events.event_times import Clock, LogZones
+from ..events.event_times import Clock, LogZones, Zone, stated_time
+from .line_prefix import prefix_pattern, unusual_prefixes
 
 _CHUNK = 1 << 20
 
@@ -40,7 +43,8 @@ class Limit(enum.StrEnum):
 SCAN_INTERVAL = "DAGMAN_USER_LOG_SCAN_INTERVAL"
 
 # DAGMan first lists its settings. Its arguments and the administrator's caps can overrule them, and it
-# states the outcome under these other names. So the last mention of a limit has the value in force.
+# states the outcome under these other names. It may also lower two of them by itself, and notes that.
+# So the last mention of a limit has the value in force.
 _OTHER_NAMES = {
     b"-MaxIdle": Limit.IDLE,
     b"-MaxJobs": Limit.SUBMITTED,
@@ -63,6 +67,7 @@ _LINE = re.compile(
     rb"|(?P<deferrals>Note: (?P<total>\d{1,18}) total (?:node|job) deferrals because of"
     rb" (?:node category|(?P<flag>-Max[A-Za-z]+) limit \((?P<limit>\d{1,10})\)))"
     rb"|(?P<setting>(?P<name>DAGMAN_[A-Z_]+) setting: (?P<value>\d{1,10})(?=\n))"
+    rb"|(?P<lowered>Note:  (?P<changed>DAGMAN_[A-Z_]+) has been changed to (?P<to>\d{1,10}) )"
     rb"|(?P<in_force>\tMaximum (?P<title>[A-Za-z ]+)-+: (?P<most>\d{1,10}))"
     rb'|(?P<argument>argv\[\d+\] == "(?P<word>[-\w]{1,10})")'
     rb"|(?P<life>\*\*(?:\*\*)? condor_[^\n]{1,200}(?:STARTING UP|EXITING WITH))"
@@ -85,6 +90,9 @@ class Throttle:
 
     label: str | None = None
     """For `Limit.MAX_RUNNING`, the label that it limits."""
+
+    idle_limit: int | None = None
+    """For `Limit.PER_INTERVAL`, the limit on idle jobs, if DAGMan itself lowered the value to suit that."""
 
 
 @dataclasses.dataclass(slots=True)
@@ -125,6 +133,30 @@ def _chunks(path: Path) -> Iterator[bytes]:
             rest = data[end:]
 
 
+def _in_usual_form(path: Path, zone: Zone) -> Iterator[bytes]:
+    """Yield the `_chunks` of a file as if the site had not changed how their lines begin."""
+    if not unusual_prefixes(path):
+        yield from _chunks(path)
+        return
+    prefix, written = prefix_pattern(path), path.stat().st_mtime
+
+    @functools.lru_cache(maxsize=16)
+    def usual(stamp: str) -> str:
+        seconds = stamp.strip().partition(".")[0]
+        try:
+            if len(seconds) == 10 and seconds.isdecimal():  # D_TIMESTAMP counts from 1970.
+                time = datetime.datetime.fromtimestamp(int(seconds), zone)
+            else:
+                time = stated_time(stamp.encode(), written)
+        except ValueError:  # Without its time, a line is of no use.
+            return "? "
+        return f"{time.astimezone(zone) if time.tzinfo else time:%m/%d/%y %H:%M:%S} "
+
+    for chunk in _chunks(path):
+        text = prefix.sub(lambda match: usual(match[1]), chunk.decode(errors="surrogateescape"))
+        yield text.encode(errors="surrogateescape")
+
+
 class _Scan:
     """Goes through one file, and adds what it finds to `Cycles`."""
 
@@ -136,6 +168,7 @@ class _Scan:
 
     def _start_over(self) -> None:
         self._values: dict[str, int] = {}
+        self._lowered_limits: dict[str, int] = {}
         self._last_word = b""
         self._idle = 0
         self._just_submitted = 0
@@ -166,7 +199,9 @@ class _Scan:
 
     def _begin(self, limit: Limit, start: float) -> None:
         interval = self._values.get(SCAN_INTERVAL, 0) if limit is Limit.PER_INTERVAL else None
-        spell = Spell(Throttle(limit, self._values.get(limit, 0), interval), start)
+        value = self._values.get(limit, 0)
+        idle_limit = self._values.get(Limit.IDLE) if self._lowered_limits.get(limit) == value else None
+        spell = Spell(Throttle(limit, value, interval, idle_limit=idle_limit), start)
         self._open.append(spell)
         self._cycles.spells.append(spell)
 
@@ -230,6 +265,10 @@ class _Scan:
     def _setting(self, line: re.Match[bytes]) -> None:
         self._values[line["name"].decode()] = int(line["value"])
 
+    def _lowered(self, line: re.Match[bytes]) -> None:
+        name = line["changed"].decode()
+        self._values[name] = self._lowered_limits[name] = int(line["to"])
+
     def _in_force(self, line: re.Match[bytes]) -> None:
         if limit := _OTHER_NAMES.get(line["title"]):
             self._values[limit] = int(line["most"])
@@ -272,7 +311,7 @@ def read_cycles(paths: Iterable[Path], live_path: Path | None, zones: LogZones) 
         except OSError:
             continue
         try:
-            for chunk in _chunks(path):
+            for chunk in _in_usual_form(path, zones.dagman):
                 scan.read(chunk)
         except (OSError, ValueError):  # A damaged time raises ValueError.
             scan.forget_open_spells()

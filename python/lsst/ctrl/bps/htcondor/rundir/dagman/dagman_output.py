@@ -8,15 +8,18 @@ import re
 from collections.abc import Set
 from pathlib import Path
 
+from ...errors import meaning_of_refusal_code
 from ...files import read_part, read_tail, skip_hole
 from ...text import mask_passwords
+from .line_prefix import prefix_pattern
 
 _HEAD = 1 << 15
 _TAIL = 1 << 17
 _CHUNK = 1 << 20
 _LONGEST_COMPLAINT = 500
+_MOST_PRINTED_LINES = 5
+_SECONDS_TO_EXIT = 2
 
-_STAMP = re.compile(r"^\d\d/\d\d/\d\d \d\d:\d\d:\d\d(?:\.\d+)? ", re.MULTILINE)
 _NODE_LOG_SETTING = re.compile(r"DAGMAN_DEFAULT_NODE_LOG setting: (.*)")
 _NODE_LOG_FILE = re.compile(r"Default node log file is: <([^<\n]*)>")
 _HOLD_LIMIT = re.compile(r"DAGMAN_MAX_JOB_HOLDS setting: (\d{1,10})")
@@ -59,9 +62,9 @@ class SubmitFailure:
     """False while DAGMan is going to try again."""
 
 
-def _lines(text: str) -> list[str]:
+def _lines(path: Path, text: str) -> list[str]:
     """Return lines that can be quoted. DAGMan repeats parts of submit files, which may hold a password."""
-    return mask_passwords(_STAMP.sub("", text)).splitlines()
+    return mask_passwords(prefix_pattern(path).sub("", text)).splitlines()
 
 
 def _last_start(path: Path) -> str:
@@ -155,10 +158,13 @@ def failed_pre_scripts(path: Path, start: int) -> set[str]:
         return set()
 
 
-def last_crash(path: Path) -> str:
-    """Return the last error that DAGMan logged as it died, in any of its latest starts, or ""."""
-    errors = [line for line in _lines(read_tail(path, _TAIL)) if line.startswith('ERROR "')]
-    return errors[-1][:_LONGEST_COMPLAINT] if errors else ""
+def last_crash(dag: Path, path: Path) -> str:
+    """Return the last error that a DAGMan logged or printed as it died, in its latest starts, or ""."""
+    errors = [line for line in _lines(path, read_tail(path, _TAIL)) if line.startswith('ERROR "')]
+    has_failed_to_open_it = _written(Path(f"{dag}.lib.err")) > _written(path) + _SECONDS_TO_EXIT
+    logged = errors[-1][:_LONGEST_COMPLAINT] if errors else ""
+    printed = last_printed(dag, path)
+    return (printed or logged) if has_failed_to_open_it else (logged or printed)
 
 
 def exited_without_submitting(path: Path) -> bool:
@@ -168,15 +174,35 @@ def exited_without_submitting(path: Path) -> bool:
     return is_whole_file and bool(_EXIT.search(text[-200:])) and "assigned HTCondor ID" not in text
 
 
-def last_line(path: Path) -> str:
-    """Return the last line of a file such as ``<dag>.lib.err``, where DAGMan's earliest errors go."""
-    return mask_passwords(read_tail(path, _TAIL).strip().rpartition("\n")[2])[-_LONGEST_COMPLAINT:]
+def has_read_events(path: Path) -> bool:
+    """Say whether DAGMan has lately read an event from the log of its nodes."""
+    return "Event: ULOG_" in read_tail(path, _TAIL)
+
+
+def last_printed(dag: Path, path: Path) -> str:
+    """Return the end of what a DAGMan printed as it ended, which is where its earliest errors go.
+
+    That is empty if DAGMan has gone on to work since, as its own file at ``path`` shows.
+    """
+    for printed in (Path(f"{dag}.lib.err"), Path(f"{dag}.lib.out")):
+        lines = list(filter(None, map(str.strip, mask_passwords(read_tail(printed, _TAIL)).splitlines())))
+        if lines and _written(printed) > _written(path) - _SECONDS_TO_EXIT:
+            # Each of its starts may have added the same lines.
+            return "; ".join(dict.fromkeys(lines[-_MOST_PRINTED_LINES:]))[-2 * _LONGEST_COMPLAINT :]
+    return ""
+
+
+def _written(path: Path) -> float:
+    try:
+        return path.stat().st_mtime
+    except OSError:
+        return 0.0
 
 
 def gave_up_for_failed_nodes(path: Path) -> bool:
     """Say whether DAGMan gave up in the usual way, which is to list the nodes that have failed."""
     before, is_aborting, _ = _last_start(path).partition(_GIVES_UP)
-    errors = [line for line in _lines(before) if line.startswith("ERROR")]
+    errors = [line for line in _lines(path, before) if line.startswith("ERROR")]
     if not errors:  # A long list begins before the part that we read.
         return bool(is_aborting) or _END_OF_LIST in before
     return errors[-1].startswith(_LIST_OF_FAILED)
@@ -184,7 +210,7 @@ def gave_up_for_failed_nodes(path: Path) -> bool:
 
 def fatal_error(path: Path) -> str:
     """Return the last error that DAGMan logged, or "" if there is none."""
-    lines = _lines(_last_start(path))
+    lines = _lines(path, _last_start(path))
     errors = [
         i for i, line in enumerate(lines) if line.startswith("ERROR") and not line.startswith(_LIST_OF_FAILED)
     ]
@@ -197,10 +223,10 @@ def fatal_error(path: Path) -> str:
     return "; ".join(quoted)[: 2 * _LONGEST_COMPLAINT]
 
 
-def _failures_in(text: str) -> list[SubmitFailure]:
+def _failures_in(lines: list[str]) -> list[SubmitFailure]:
     failures = []
     node, complaints = "", list[str]()
-    for line in _lines(text):
+    for line in lines:
         if begins := _SUBMIT_BEGINS.match(line):
             node, complaints = begins[1] or "", []
         elif failed := _SUBMIT_FAILED.match(line):
@@ -211,7 +237,10 @@ def _failures_in(text: str) -> list[SubmitFailure]:
         elif line.startswith("ERROR: condor_submit_dag") and (sub_dag := _SUB_DAG_FAILED.search(line)):
             node = sub_dag[1]
         elif _COMPLAINT.search(line) and not _NO_REASON.search(line):
-            complaints.append(_PREAMBLE.sub("", line).strip())
+            refusal = meaning_of_refusal_code(line)
+            complaints.append(
+                f"The schedd refuses it: {refusal}" if refusal else _PREAMBLE.sub("", line).strip()
+            )
     return failures
 
 
@@ -228,7 +257,7 @@ def _scan(path: Path, start: int, wanted: Set[str]) -> dict[str, SubmitFailure]:
             overlap = chunk[-_HEAD:]
             if b" submit try " not in chunk and b" submit failed after " not in chunk:
                 continue
-            for failure in _failures_in(chunk.decode(errors="replace")):
+            for failure in _failures_in(_lines(path, chunk.decode(errors="replace"))):
                 found[failure.node] = failure
                 if failure.gave_up:
                     missing.discard(failure.node)

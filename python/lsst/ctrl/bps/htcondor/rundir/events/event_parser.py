@@ -41,11 +41,13 @@ _USUAL_SUCCESS = b" Job terminated.\n\t(1) Normal termination (return value 0)"
 _END_OF_USUAL_SUCCESS = 110
 _HOLD_CODES = re.compile(rb"\n\tCode (-?\d{1,10}) Subcode (-?\d{1,10})")
 _EVICTION_CODES = re.compile(rb"evicted\. Code (-?\d{1,10}) Subcode (-?\d{1,10})")
-_EVICTION_REASON = re.compile(rb"\n\tReason: (.*)")
+# Older releases give the reason no heading.
+_EVICTION_REASON = re.compile(rb"(?:\n\tReason: |Received By Job\n\t(?!Reason: |Partitionable |\())(.*)")
 _SLOT = re.compile(rb"\n\tSlotName: (.+)")
 _ALIAS = re.compile(rb"alias=([^&>\n]+)")
 _ADDRESS = re.compile(rb"host: <([^?<>\n]+):\d+")
 _SLOT_MEMORY = re.compile(rb"\n\tMemory = (\d{1,10})")
+_SLOT_DISK = re.compile(rb"\n\tDisk = (\d{1,15})")
 _SLOT_CPUS = re.compile(rb"\n\tCpus = ([1-9]\d{0,5})")
 _DURATION = re.compile(rb" (\d+) (\d\d):(\d\d):(\d\d)")
 
@@ -180,6 +182,8 @@ class EventParser:
             b"007 (": self._interrupted,  # The shadow failed.
             b"008 (": self._text_of_job,
             b"009 (": self._removed,
+            b"010 (": self._suspended,
+            b"011 (": self._suspended,  # It goes on.
             b"012 (": self._held,
             b"013 (": self._released,
             b"016 (": self._post_ended,
@@ -282,13 +286,14 @@ class EventParser:
         if self._clock is None:
             return events.Started(job)
         machine = _SLOT.search(text) or _ALIAS.search(text) or _ADDRESS.search(text)
-        memory, cpus = _SLOT_MEMORY.search(text), _SLOT_CPUS.search(text)
+        memory, cpus, disk = _SLOT_MEMORY.search(text), _SLOT_CPUS.search(text), _SLOT_DISK.search(text)
         return events.Started(
             job,
             self._clock.time(text),
             _machine_name(machine[1]) if machine else "",
             int(memory[1]) if memory else None,
             int(cpus[1]) if cpus else 1,
+            int(disk[1]) if disk else None,
         )
 
     def _text_of_job(self, job: JobKey, text: bytes) -> Event:
@@ -306,13 +311,20 @@ class EventParser:
         return events.Ended(job, ending, self._clock.time(text), _resources(text))
 
     def _interrupted(self, job: JobKey, text: bytes) -> Event:
-        failed_transfer = None
-        codes, reason = _EVICTION_CODES.search(text), _EVICTION_REASON.search(text)
-        if codes and reason and int(codes[1]) in TRANSFER_HOLDS:
-            failed_transfer = Hold(int(codes[1]), int(codes[2]), reason[1].decode(errors="replace"))
-        resources = _resources(text) if self._clock else None
         is_fault = not text.startswith(b"004 (")
-        return events.Interrupted(job, _exit(text), failed_transfer, self._time(text), resources, is_fault)
+        reason = _reason(text) if is_fault else ""
+        ending = _exit(text)
+        if not ending and (stated := _EVICTION_REASON.search(text)):
+            reason = stated[1].decode(errors="replace")
+        failed_transfer = None
+        codes = _EVICTION_CODES.search(text)
+        if codes and reason and int(codes[1]) in TRANSFER_HOLDS:
+            failed_transfer = Hold(int(codes[1]), int(codes[2]), reason)
+        resources = _resources(text) if self._clock else None
+        return events.Interrupted(job, ending, failed_transfer, self._time(text), resources, is_fault, reason)
+
+    def _suspended(self, job: JobKey, text: bytes) -> Event:
+        return events.Suspended(job, text.startswith(b"010 ("))
 
     def _held(self, job: JobKey, text: bytes) -> Event:
         codes = _HOLD_CODES.search(text)

@@ -23,6 +23,8 @@ _EXIT_IN_REASON = re.compile(r"signal (\d{1,9})|code \(?(\d{1,9})")
 _REQUEST_IN_REASON = re.compile(r"its (\d{1,10}) MiB")
 
 _MEMORY_WORDS = re.compile(r"memory|ResidentSetSize|\b(?:mem|ram|rss|oom)\b", re.IGNORECASE)
+_HOLDS_FOR_A_LIMIT = (21, 34)  # By a machine's policy, and by the starter's own limits.
+_EXCEEDED_BY_SUBCODE = {101: "cpus", 104: "disk"}
 _HOLDS_BY_A_RULE = (3, 21, 26)  # The job's own rule, the machine's, and the site's.
 
 _REMOVED_WITH_THE_RUN = re.compile(
@@ -123,6 +125,13 @@ class Hold:
         return self.moves_ladder and not self.is_crash
 
     @property
+    def exceeded(self) -> str | None:
+        """``disk`` or ``cpus``, if the job used more than its request. ``tune`` ends just these holds."""
+        if self.code not in _HOLDS_FOR_A_LIMIT or self.moves_ladder:
+            return None
+        return "disk" if "request_disk" in self.reason else _EXCEEDED_BY_SUBCODE.get(self.subcode)
+
+    @property
     def is_pause(self) -> bool:
         """Whether ``bps-htcondor pause`` made this hold."""
         return self.reason.startswith(conventions.PAUSE_REASON)
@@ -130,7 +139,7 @@ class Hold:
     @property
     def looks_like_memory(self) -> bool:
         """Whether a rule that the ladder does not know held the job, with words about memory."""
-        if self.moves_ladder or self.code not in _HOLDS_BY_A_RULE:
+        if self.moves_ladder or self.exceeded or self.code not in _HOLDS_BY_A_RULE:
             return False
         return bool(_MEMORY_WORDS.search(self.reason))
 
@@ -223,6 +232,8 @@ class Started:
     machine: str = ""
     slot_memory: int | None = None
     slot_cpus: int = 1
+    slot_disk: int | None = None
+    """In KiB."""
 
 
 @dataclasses.dataclass(slots=True)
@@ -282,6 +293,17 @@ class Interrupted:
     resources: Resources | None = None
     is_fault: bool = False
     """Whether the machine failed to start the job or was lost, which an eviction is not."""
+
+    reason: str = ""
+    """Without an `exit`, the pool's own words, if it logged any. They may have a password in them."""
+
+
+@dataclasses.dataclass(slots=True)
+class Suspended:
+    """The job's processes were stopped, or were let go on."""
+
+    job: JobKey
+    is_suspended: bool
 
 
 @dataclasses.dataclass(slots=True)
@@ -343,6 +365,7 @@ Event = (
     | Remark
     | Ended
     | Interrupted
+    | Suspended
     | Held
     | Released
     | Removed

@@ -69,7 +69,7 @@ def _convert(event: Any, clock: Clock | None) -> Event | None:
     if kind == "EXECUTE":
         machine = event.get("SlotName", "").rpartition("@")[2]
         slot = event.get("ExecuteProps", {})
-        return events.Started(job, time, machine, slot.get("Memory"), slot.get("Cpus") or 1)
+        return events.Started(job, time, machine, slot.get("Memory"), slot.get("Cpus") or 1, slot.get("Disk"))
     if kind == "GENERIC" and (measurement := read_measurement(f" {event.get('Info', '')}".encode())):
         return events.Measured(job, measurement)
     if kind == "JOB_TERMINATED":
@@ -81,7 +81,10 @@ def _convert(event: Any, clock: Clock | None) -> Event | None:
                 event["ReasonCode"], event.get("ReasonSubCode", 0), event.get("Reason", "")
             )
         is_fault = kind != "JOB_EVICTED"
-        return events.Interrupted(job, ending, failed_transfer, time, _resources(event), is_fault)
+        reason = "" if ending else event.get("Reason") or event.get("Message", "")
+        return events.Interrupted(job, ending, failed_transfer, time, _resources(event), is_fault, reason)
+    if kind in ("JOB_SUSPENDED", "JOB_UNSUSPENDED"):
+        return events.Suspended(job, kind == "JOB_SUSPENDED")
     if kind == "JOB_HELD":
         codes = event.get("HoldReasonCode", 0), event.get("HoldReasonSubCode", 0)
         return events.Held(job, Hold(*codes, event.get("HoldReason", "")), time)

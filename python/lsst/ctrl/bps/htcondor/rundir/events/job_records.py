@@ -15,6 +15,7 @@ from typing import Any
 from lsst.ctrl.bps import WmsStates
 
 from ... import conventions
+from ...text import mask_passwords
 from . import events
 from .events import Event, Exit, Hold, JobKey, Measurement, Release, Removal, Resources
 
@@ -68,6 +69,9 @@ class Try:
     cpus: int = 1
     """The CPUs that it asked for or, if the log does not say, those of its slot."""
 
+    slot_disk: int | None = None
+    """The disk of its slot, in KiB."""
+
     cpu_seconds: float | None = None
     hold: Hold | None = None
     """The hold that it ended in."""
@@ -114,6 +118,18 @@ class TimeOnHold:
     release: Release | None = None
 
 
+@dataclasses.dataclass(frozen=True, slots=True)
+class FailedStarts:
+    """The times in a row that a job got a slot, and was back in the queue before it had started."""
+
+    count: int
+    reason: str
+    """The last reason that the pool gave, or ""."""
+
+    is_fault: bool = False
+    """Whether the last event was a fault. An eviction that follows one is about the same start."""
+
+
 @dataclasses.dataclass(slots=True)
 class JobRecord:
     """What the events of one HTCondor job add up to."""
@@ -143,6 +159,12 @@ class JobRecord:
 
     unmeasured: int = 0
     """How many of its tries ended by themselves without a report from the monitor."""
+
+    failed_starts: FailedStarts | None = None
+    """Those since it last started or was held."""
+
+    is_suspended: bool = False
+    """Whether the try that is under way has been stopped, by a person or by its machine."""
 
     earlier: JobRecord | None = None
     """The job that DAGMan submitted for the same node before, in the same log."""
@@ -282,7 +304,8 @@ class Fold:
                 return
         record.state = RUNNING
         record.awaits_measurement = True
-        record.exit = record.hold = None
+        record.is_suspended = False
+        record.exit = record.hold = record.failed_starts = None
         if record.setback and record.setback.code in conventions.TRANSFER_HOLDS:
             record.setback = None
         if self._with_tries:
@@ -292,7 +315,7 @@ class Fold:
                 record.tries[-1].release = Release("")  # It may also die before it has logged a release.
             queued = record.waiting_since or event.time
             started = Try(event.job, queued, event.time, event.machine, event.slot_memory)
-            started.cpus = event.slot_cpus
+            started.cpus, started.slot_disk = event.slot_cpus, event.slot_disk
             record.tries += (started,)
 
     def _measured(self, record: JobRecord, event: events.Measured) -> None:
@@ -320,6 +343,11 @@ class Fold:
     def _interrupted(self, record: JobRecord, event: events.Interrupted) -> None:
         if record.state is RUNNING:
             record.state = PENDING
+        elif record.state is PENDING and not event.exit:
+            before = record.failed_starts or FailedStarts(0, "")
+            count = before.count + (event.is_fault or not before.is_fault)
+            reason = mask_passwords(event.reason) or before.reason
+            record.failed_starts = FailedStarts(count, reason, event.is_fault)
         record.setback = event.failed_transfer or record.setback
         if event.exit:
             _count_unmeasured(record, event.exit)
@@ -329,8 +357,12 @@ class Fold:
             ended.exit = event.exit
             ended.met_fault = event.is_fault
 
+    def _suspended(self, record: JobRecord, event: events.Suspended) -> None:
+        record.is_suspended = event.is_suspended
+
     def _held(self, record: JobRecord, event: events.Held) -> None:
         record.state = HELD
+        record.failed_starts = None
         record.hold = event.hold
         record.exit = event.hold.exit
         if record.exit:
@@ -399,6 +431,7 @@ _RULES_FOR_QUEUED_JOBS: dict[type, Callable[[Fold, JobRecord, Any], None]] = {
     events.Measured: Fold._measured,
     events.Ended: Fold._ended,
     events.Interrupted: Fold._interrupted,
+    events.Suspended: Fold._suspended,
     events.Held: Fold._held,
     events.Released: Fold._released,
     events.Removed: Fold._removed,

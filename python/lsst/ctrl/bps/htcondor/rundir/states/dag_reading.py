@@ -245,6 +245,9 @@ class DagReading:
         # A DAGMan that never submitted a job, or is just now writing, leaves a log like this too.
         if self._state in ENDED:
             return not dagman_output.exited_without_submitting(self._output)
+        # DAGMan makes the log before it submits anything, so one that it has read from is lost.
+        if damage is Damage.MISSING and dagman_output.has_read_events(self._output):
+            return not self._log.path.exists()
         has_had_a_job = (Status.SUBMITTED, Status.POSTRUN, Status.DONE)
         return any(mark.status in has_had_a_job for mark in marks.by_node.values())
 

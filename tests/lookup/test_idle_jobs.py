@@ -1,11 +1,11 @@
 """Idle jobs, judged against machines that have rules like those of Rubin's glideins."""
 
-import pytest
-from support import until
+import json
 
-from lsst.ctrl.bps.htcondor.analysis.causes.findings import Idle
-from lsst.ctrl.bps.htcondor.analysis.causes.idle_jobs import IdleReason, IdleVerdict, explain_idle
-from lsst.ctrl.bps.htcondor.cli.why.cause_sentences import describe_idle
+import pytest
+from support import command, until
+
+from lsst.ctrl.bps.htcondor.lookup.idle_jobs import explain_idle
 
 GLIDEINS = """
 NUM_CPUS = 8
@@ -47,6 +47,8 @@ def test_idle_jobs_are_judged_by_both_sides(own_pool, scenario):
         "tall": ("free", {"request_memory": 5000}),
         "picky": ("free", {"profile": {"condor": {"requirements": 'Machine == "elsewhere"'}}}),
         "lost": ("none", {}),
+        "gpu": ("free", {"profile": {"condor": {"request_gpus": 1}}}),
+        "boxed": ("free", {"profile": {"condor": {"universe": "docker", "docker_image": "none"}}}),
     }
     for name, (nodeset, fields) in waiting.items():
         scenario.add(name, after=["gate"], **fields)
@@ -57,26 +59,25 @@ def test_idle_jobs_are_judged_by_both_sides(own_pool, scenario):
     until(lambda: all(scenario.queue(name) for name in waiting))
     names = {f"{ad['ClusterId']}.0": ad.get("bps_job_name") for ad in scenario.queue()}
 
-    def verdicts():
-        return {names[job]: verdict for job, verdict in explain_idle(scenario.path).items()}
-
     # The collector hears of a full slot a moment after the job starts.
-    until(lambda: {"fits", "queued"} <= verdicts().keys())
+    until(lambda: {"fits", "queued"} <= {names[job] for job in explain_idle(scenario.path)})
+
+    # This process has imported the bindings long ago, which changes how it evaluates ads. A command has not.
+    causes = json.loads(command("bps-htcondor", "why", scenario.path, "--json").stdout)["causes"]
     rule = "Owner == GlideinOwner && JobNodeset == Nodeset && ( !IsLarge || NearlyFillsIt)"
-    refused = IdleVerdict(IdleReason.REFUSED_BY_MACHINES, start=rule)
-    # A slot is free for the job "limited", so the pool is not busy, and the slots explain nothing.
-    assert verdicts() == {
-        "fits": IdleVerdict(IdleReason.BUSY),
-        "queued": IdleVerdict(IdleReason.BUSY),
-        "small": refused,
-        "stranger": refused,
-        "tall": IdleVerdict(IdleReason.REQUEST_TOO_LARGE, setting="requestMemory", largest=4096, unit="MiB"),
-        "picky": IdleVerdict(IdleReason.REQUIREMENTS_UNMET),
-        "lost": IdleVerdict(IdleReason.NO_SLOTS_IN_NODESET, nodeset="none"),
+    refused = f"Every machine that is suitable refuses these jobs. The rule of one of them is: {rule}"
+    no_slot = "No slot in the nodeset free"
+    assert {" ".join(sorted(cause["labels"])): (cause["kind"], cause["summary"]) for cause in causes} == {
+        "fits queued": ("busy", "The pool is only busy: it has slots that are large enough"),
+        "small stranger": ("no_match", refused),
+        "tall": ("no_match", f"{no_slot} can meet requestMemory: the largest has 4096 MiB"),
+        "picky": ("no_match", f'{no_slot} meets their requirement: Machine == "elsewhere"'),
+        "gpu": ("no_match", f"{no_slot} has a GPU"),
+        "boxed": ("no_match", f"{no_slot} can run their container, which needs: TARGET.HasDocker"),
+        "lost": ("no_slots", "The pool has no slots in the nodeset none"),
+        # A slot is free for this job, so the pool is not busy, and the slots explain nothing.
+        "limited": ("idle", "Waiting for a slot or for a retry"),
     }
-    summary, _ = describe_idle(refused)
-    assert Idle(refused).kind == "no_match"
-    assert summary.endswith(rule)
 
     # HTCondor agrees: when the slots are free, exactly the jobs that were called busy start.
     scenario.release("hog")

@@ -1,0 +1,102 @@
+"""What the commands say of jobs and DAGMans that wait on a real pool, and that their advice cures it."""
+
+import json
+import shlex
+import subprocess
+
+import pytest
+from support import command, finish, operate, report, until
+
+from lsst.ctrl.bps import GenericWorkflowExec
+from lsst.ctrl.bps.htcondor.sandbox.pipeline import find_script
+
+SMALL_DISKS = """
+TOO_BIG = TARGET.bps_job_label =?= "big" && TARGET.RequestDisk < 20 * 1024
+WANT_HOLD = $(TOO_BIG)
+PREEMPT = $(TOO_BIG)
+WANT_HOLD_SUBCODE = 104
+WANT_HOLD_REASON = "disk usage exceeded request_disk"
+WANT_SUSPEND = false
+POLLING_INTERVAL = 1
+MachineMaxVacateTime = 2
+KILLING_TIMEOUT = 2
+"""
+
+
+def why(scenario):
+    return json.loads(operate("why", scenario.path, "--json"))
+
+
+def follow(advice):
+    """Run the first command that some advice gives."""
+    words = shlex.split(advice.partition("run: ")[2].splitlines()[0])
+    return operate(*words[1:]) if words[0] == "bps-htcondor" else command(*words)
+
+
+def wait_for_event(scenario, words):
+    log = scenario.path / f"{scenario.name}.dag.nodes.log"
+    until(lambda: log.exists() and words in log.read_text())
+
+
+@pytest.mark.parametrize("own_pool", ["NUM_CPUS = 2\nMEMORY = 3000\n"], indirect=True, ids=["small"])
+def test_one_command_cures_a_final_job_that_fits_no_machine(own_pool, scenario):
+    script, ran = scenario.path / "final_job.bash", scenario.directory / "ran"
+    scenario.path.mkdir()
+    script.write_text(f"#!/bin/bash\necho aggregate-graph graph repo -j 16 --register > {ran}\n")
+    script.chmod(0o755)
+    scenario.add("job")
+    program = GenericWorkflowExec(script.name, str(script), True)
+    scenario.final(executable=program, request_cpus=16, request_memory=32768)
+    scenario.submit()
+    wait_for_event(scenario, "finalJob")
+
+    tune = f"run: bps-htcondor tune {scenario.path} --label finalJob --cpus 2 --memory 2944"
+    warnings = str(report(scenario.path).specific_info)
+    assert ("The final job fits no machine" in warnings, f"{tune}\n" in warnings) == (True, True)
+    watch = [find_script("bps-htcondor"), "watch", scenario.path, "--interval", "1"]
+    with subprocess.Popen(watch, stdout=subprocess.PIPE, text=True) as watcher:
+        try:
+            assert any(tune in line for line in watcher.stdout)
+            answer = why(scenario)
+            assert "have not reached the Butler" in answer["notes"][0]
+            follow(answer["causes"][0]["advice"])
+            assert finish(scenario.path) == "SUCCEEDED"
+        finally:
+            watcher.kill()
+    assert ran.read_text() == "aggregate-graph graph repo -j 2 --register\n"
+
+
+@pytest.mark.parametrize("own_pool", [SMALL_DISKS], indirect=True, ids=["small disks"])
+def test_the_advice_ends_a_hold_for_disk_and_a_suspension(own_pool, scenario):
+    scenario.add("big", "wait", request_disk=10)
+    scenario.add("stopped", "wait")
+    scenario.submit(monitorJobs=False)
+    until(lambda: scenario.starts("stopped"))
+    command("condor_suspend", "-constraint", scenario.constraint("stopped"))
+    wait_for_event(scenario, "Job was suspended")
+    wait_for_event(scenario, "Job was held")
+    causes = {cause["kind"]: cause["advice"] for cause in why(scenario)["causes"]}
+    assert causes.keys() == {"hold", "suspended"}
+    for advice in causes.values():
+        follow(advice)
+    until(lambda: any(int(start["ad"]["RequestDisk"]) >= 20 * 1024 for start in scenario.starts("big")))
+    wait_for_event(scenario, "Job was unsuspended")
+    assert why(scenario)["causes"] == []
+    for name in ("big", "stopped"):
+        scenario.release(name)
+    assert finish(scenario.path) == "SUCCEEDED"
+
+
+FULL_QUEUE = 'MAX_JOBS_PER_OWNER = 2\nDEBUG_TIME_FORMAT = "%a %e %b %H.%M"\n'
+
+
+@pytest.mark.parametrize("own_pool", [FULL_QUEUE], indirect=True, ids=["full queue"])
+def test_a_full_queue_is_named_behind_a_sites_prefix(own_pool, scenario):
+    for name in ("first", "second"):
+        scenario.add(name, request_cpus=999)
+    scenario.submit(wmsConfig={"DAGMAN_DEBUG": "D_CAT D_PID"})
+    output = scenario.path / f"{scenario.name}.dag.dagman.out"
+    until(lambda: output.exists() and " submit try " in output.read_text())
+    assert "(D_ALWAYS) " in output.read_text()
+    refusal = "The schedd refuses it: you have as many jobs as MAX_JOBS_PER_OWNER allows"
+    assert f"DAGMan is failing to submit second: {refusal}" in why(scenario)["notes"]
