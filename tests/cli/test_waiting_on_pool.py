@@ -91,12 +91,12 @@ FULL_QUEUE = 'MAX_JOBS_PER_OWNER = 2\nDEBUG_TIME_FORMAT = "%a %e %b %H.%M"\n'
 
 
 @pytest.mark.parametrize("own_pool", [FULL_QUEUE], indirect=True, ids=["full queue"])
-def test_a_full_queue_is_named_behind_a_sites_prefix(own_pool, scenario):
+def test_a_full_queue_is_named_behind_a_sites_prefix(own_pool, scenario, htcondor_version):
     for name in ("first", "second"):
         scenario.add(name, request_cpus=999)
     scenario.submit(wmsConfig={"DAGMAN_DEBUG": "D_CAT D_PID"})
     output = scenario.path / f"{scenario.name}.dag.dagman.out"
     until(lambda: output.exists() and " submit try " in output.read_text())
-    assert "(D_ALWAYS) " in output.read_text()
+    assert "(D_ALWAYS) " in output.read_text() or htcondor_version < (24,)  # 23.9 writes no prefix here.
     refusal = "The schedd refuses it: you have as many jobs as MAX_JOBS_PER_OWNER allows"
     assert f"DAGMan is failing to submit second: {refusal}" in why(scenario)["notes"]
