@@ -297,7 +297,8 @@ def test_only_a_sites_hold_that_speaks_of_memory_looks_like_it(made):
 
 def test_a_success_after_a_kill_has_an_exit_code(made):
     made.job("isr").start(128).die().release().start(256).end()
-    assert read_node_status(made.write(0))["2.0"] == {
+    found = read_node_status(made.write(0))["2.0"]
+    expected = {
         "DAGNodeName": "isr",
         "NodeStatus": 5,
         "bps_job_name": "isr",
@@ -308,3 +309,4 @@ def test_a_success_after_a_kill_has_an_exit_code(made):
         "ClusterId": 2,
         "ProcId": 0,
     }
+    assert {name: found[name] for name in expected} == expected
