@@ -70,7 +70,7 @@ def test_one_command_cures_a_final_job_that_fits_no_machine(own_pool, scenario):
 def test_the_advice_ends_a_hold_for_disk_and_a_suspension(own_pool, scenario):
     scenario.add("big", "wait", request_disk=10)
     scenario.add("stopped", "wait")
-    scenario.submit(monitorJobs=False)
+    scenario.submit()
     until(lambda: scenario.starts("stopped"))
     command("condor_suspend", "-constraint", scenario.constraint("stopped"))
     wait_for_event(scenario, "Job was suspended")
