@@ -50,6 +50,7 @@ def _submit(directory: Path, script: str, jobs: int, monitored: bool = True) -> 
     for index in range(jobs):
         job = workflows.make_job("isr", 128, visit=index // 100, detector=index % 100)
         job.executable, job.arguments = GenericWorkflowExec("job", str(program)), ""
+        job.request_disk = 10  # By default, a few dozen jobs would take all of the disk.
         workflow.add_job(job)
     config = workflows.make_config(directory / "run", monitorJobs=monitored)
     service = HTCondorService(config)
