@@ -1,5 +1,6 @@
 """Building workflows of probe jobs, and watching them run."""
 
+import contextlib
 import json
 import os
 import pickle
@@ -83,15 +84,14 @@ def operate(*words, code=0):
 
 def ads(constraint, query=condor_q, **options):
     """Return ads as the plugin's own query gives them."""
-    if query is not condor_q or options:
-        return [ad for jobs in query(constraint, **options).values() for ad in jobs.values()]
     # Tests wait by asking again and again, and HTCondor's tool takes a tenth of the CPU time that we do.
-    words = ["condor_q", "-allusers", "-long", "-constraint", constraint]
-    for _ in range(PATIENCE):  # The schedd may be starting.
-        if (result := command(*words, check=False, errors="replace")).returncode == 0:
-            break
-        time.sleep(1)
-    assert result.returncode == 0, result.stderr
+    result = None
+    if query is condor_q and not options:
+        with contextlib.suppress(OSError):  # Some tests leave it no PATH, or too large an environment.
+            words = ["condor_q", "-allusers", "-long", "-constraint", constraint]
+            result = command(*words, check=False, errors="replace")
+    if result is None or result.returncode:
+        return [ad for jobs in query(constraint, **options).values() for ad in jobs.values()]
     return pickle.loads(pickle.dumps([_plain_ad(ad, False) for ad in classad2.parseAds(result.stdout)]))
 
 

@@ -14,6 +14,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from made_up_run import MadeUpRun
+from support import operate
 
 from lsst.ctrl.bps.htcondor.analysis import open_run
 from lsst.ctrl.bps.htcondor.cli.show.log_output import output_of_each_try
@@ -211,6 +212,13 @@ def test_a_password_in_an_error_is_masked():
     assert "\x1b" not in found.error
 
 
+@pytest.mark.parametrize(("ending", "is_memory"), [("signal=9", True), ("signal=15", False)])
+def test_a_kill_is_known_though_its_hold_was_never_logged(tmp_path, ending, is_memory):
+    made = MadeUpRun(tmp_path)
+    made.job("a").start(4096).measure(4000, ending).remove()
+    assert ("Ran out of memory at the limit" in operate("why", made.write())) is is_memory
+
+
 def test_a_forgotten_start_gives_no_try_the_output_of_another(tmp_path):
     """The schedd forgets the first start, and the second try replaces that one's copy."""
     made = MadeUpRun(tmp_path)
@@ -221,4 +229,8 @@ def test_a_forgotten_start_gives_no_try_the_output_of_another(tmp_path):
     for number in (0, 1):
         (tmp_path / f"jobs/a/a.2.{number}.out").touch()
     [job] = open_run(made.write(0)).jobs
-    assert [path and Path(path).name for path in output_of_each_try(job)] == [None, "a.2.0.out", "a.2.1.out"]
+    assert [Path(files[".out"]).name if files else None for files in output_of_each_try(job)] == [
+        None,
+        "a.2.0.out",
+        "a.2.1.out",
+    ]

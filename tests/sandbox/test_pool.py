@@ -25,7 +25,7 @@ def run(env, *command, cwd=None):
 def processes_in(directory):
     found = []
     for process in psutil.process_iter():
-        with suppress(psutil.Error):
+        with suppress(psutil.Error, FileNotFoundError):
             if Path(process.cwd()).is_relative_to(directory):
                 found.append(process)
     return found

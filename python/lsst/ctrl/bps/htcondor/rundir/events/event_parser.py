@@ -47,7 +47,7 @@ _SLOT = re.compile(rb"\n\tSlotName: (.+)")
 _ALIAS = re.compile(rb"alias=([^&>\n]+)")
 _ADDRESS = re.compile(rb"host: <([^?<>\n]+):\d+")
 _SLOT_MEMORY = re.compile(rb"\n\tMemory = (\d{1,10})")
-_SLOT_DISK = re.compile(rb"\n\tDisk = (\d{1,15})")
+_SLOT_DISK = re.compile(rb"\n\tDisk = (\d{1,12})")
 _SLOT_CPUS = re.compile(rb"\n\tCpus = ([1-9]\d{0,5})")
 _DURATION = re.compile(rb" (\d+) (\d\d):(\d\d):(\d\d)")
 

@@ -294,7 +294,7 @@ class Interrupted:
     is_fault: bool = False
     """Whether the machine failed to start the job or was lost, which an eviction is not."""
 
-    reason: str = ""
+    reason: str = dataclasses.field(default="", compare=False)  # The reader of HTCondor 24.0 drops it.
     """Without an `exit`, the pool's own words, if it logged any. They may have a password in them."""
 
 

@@ -393,6 +393,12 @@ class Fold:
             record.exit = record.hold = None
 
     def _removed(self, record: JobRecord, event: events.Removed) -> None:
+        measured = record.tries[-1].measurement if record.tries and not record.hold else None
+        is_unexplained = measured and measured.exit.is_sigkill and not record.tries[-1].hold
+        if is_unexplained and event.removal.remover is events.Remover.OWN_POLICY:
+            # On a busy machine, our rule can remove a job before the hold for its kill has been logged.
+            hold = Hold(*conventions.SIGNAL_HOLD, "Job died of signal 9.")
+            self._held(record, events.Held(event.job, hold, event.time))
         record.removal = event.removal
         if record.setback and not record.hold and event.removal.remover is events.Remover.OWN_POLICY:
             record.hold = record.setback
