@@ -10,17 +10,19 @@ import dataclasses
 import enum
 import re
 import signal
+from urllib.parse import unquote
 
 from ... import conventions
-from ...text import mask_passwords
+from ...text import mask_passwords, printable
 
 JobKey = int | tuple[int, int, int]
 """A job's cluster, proc and subproc. Nearly always the last two are 0, and then it is just the cluster."""
 
-# The reason that the ladder gives for its own hold, in every format of the run directory.
-# An event has no other field that could carry the exit and the request.
+# The reasons that a job gives for its own holds, in every format of the run directory.
+# An event has no other field that could carry these facts.
 _EXIT_IN_REASON = re.compile(r"signal (\d{1,9})|code \(?(\d{1,9})")
 _REQUEST_IN_REASON = re.compile(r"its (\d{1,10}) MiB")
+_WAIT_IN_REASON = re.compile(r"waits (\d{1,10}) s to run again: (.*)")
 
 _MEMORY_WORDS = re.compile(r"memory|ResidentSetSize|\b(?:mem|ram|rss|oom)\b", re.IGNORECASE)
 _HOLDS_FOR_A_LIMIT = (21, 34)  # By a machine's policy, and by the starter's own limits.
@@ -97,9 +99,41 @@ class Hold:
         return (self.code, self.subcode) in conventions.MEMORY_HOLDS and not is_for_disk
 
     @property
+    def is_wait(self) -> bool:
+        """Whether the job waits out a passing fault."""
+        return (self.code, self.subcode) == conventions.WAIT_HOLD
+
+    @property
+    def is_hang(self) -> bool:
+        """Whether the monitor has stopped the job, because it made no progress."""
+        return (self.code, self.subcode) == conventions.HANG_HOLD
+
+    @property
+    def is_for_review(self) -> bool:
+        """Whether the job has simply failed, and is held only so that the supervisor can review that."""
+        return (self.code, self.subcode) == conventions.REVIEW_HOLD
+
+    @property
+    def is_for_recovery(self) -> bool:
+        """Whether it is of one of the three kinds above. The job's own rules end all of them."""
+        return (self.code, self.subcode) in conventions.RECOVERY_HOLDS
+
+    @property
+    def wait_seconds(self) -> int:
+        """How long the job waits out a passing fault, or 0."""
+        match = _WAIT_IN_REASON.search(self.reason) if self.is_wait else None
+        return int(match[1]) if match else 0
+
+    @property
+    def error(self) -> str:
+        """The error after which the job waits, or ""."""
+        match = _WAIT_IN_REASON.search(self.reason) if self.is_wait else None
+        return printable(mask_passwords(unquote(match[2]))) if match else ""
+
+    @property
     def exit(self) -> Exit | None:
-        """How the job ended, if the ladder held it for the way in which it ended."""
-        if (self.code, self.subcode) != conventions.SIGNAL_HOLD:
+        """How the job ended, if its own rules held it for the way in which it ended."""
+        if (self.code, self.subcode) != conventions.SIGNAL_HOLD and not self.is_for_recovery:
             return None
         match = _EXIT_IN_REASON.search(self.reason)
         if match is None:
@@ -108,14 +142,14 @@ class Hold:
 
     @property
     def request(self) -> int | None:
-        """The MiB that the job had asked for, if the ladder's own reason states it."""
-        match = _REQUEST_IN_REASON.search(self.reason) if self.moves_ladder else None
+        """The MiB that the job had asked for, if the reason is its own and states that."""
+        match = _REQUEST_IN_REASON.search(self.reason) if self.moves_ladder or self.is_for_recovery else None
         return int(match[1]) if match else None
 
     @property
     def is_crash(self) -> bool:
         """Whether the job died of a signal other than SIGKILL, which is the one for want of memory."""
-        ending = self.exit
+        ending = None if self.is_for_recovery else self.exit
         # A shell reports signal N as the exit code 128 + N.
         return ending is not None and ending.code % 128 != signal.SIGKILL
 
@@ -139,7 +173,7 @@ class Hold:
     @property
     def looks_like_memory(self) -> bool:
         """Whether a rule that the ladder does not know held the job, with words about memory."""
-        if self.moves_ladder or self.exceeded or self.code not in _HOLDS_BY_A_RULE:
+        if self.moves_ladder or self.is_for_recovery or self.exceeded or self.code not in _HOLDS_BY_A_RULE:
             return False
         return bool(_MEMORY_WORDS.search(self.reason))
 

@@ -185,7 +185,7 @@ def _own_policy_ends_hold(node: Node, hold: Hold, evidence: Evidence) -> bool:
 
     A site can overrule the file. `manage.held_jobs` asks the schedd about that.
     """
-    if not hold.moves_ladder and hold.code != conventions.OUTPUT_HOLD:
+    if not hold.moves_ladder and not hold.is_for_recovery and hold.code != conventions.OUTPUT_HOLD:
         return False
     commands = evidence.commands(node.path)
     if not commands:  # The file is lost, and nearly every one has the rule.
