@@ -108,7 +108,7 @@ def too_little(directory: Path) -> dict[str, float]:
 
 
 def _memory_of_children(process: int) -> float:
-    """Return the peak memory of the processes through which the learning job talks to the schedd."""
+    """Return the peak memory of the processes through which the supervisor talks to the schedd."""
     with contextlib.suppress(OSError, IndexError):  # One may end at any moment.
         children = Path(f"/proc/{process}/task/{process}/children").read_text().split()
         return sum(memory_mib("VmHWM", child) for child in children)
@@ -116,7 +116,7 @@ def _memory_of_children(process: int) -> float:
 
 
 def size(directory: Path) -> dict[str, float]:
-    """Measure the learning job itself, while the made-up log of a large run grows to its end."""
+    """Measure the supervisor itself, while the made-up log of a large run grows to its end."""
     path = directory / "large"
     config = workflows.make_config(path, learnMemory=True, learnMemoryInterval=INTERVAL_SECONDS)
     HTCondorService(config).prepare(config, workflows.campaign(LARGE_RUN, path), str(path))
@@ -131,7 +131,7 @@ def size(directory: Path) -> dict[str, float]:
 
     children = 0.0
     part = len(events) // LOOKS + 1
-    with subprocess.Popen(["/bin/sh", path / "helpers/learn_memory.sh", path]) as job:
+    with subprocess.Popen(["/bin/sh", path / "helpers/supervisor.sh", path]) as job:
         try:
             for first in range(0, (LOOKS + 1) * part, part):
                 with open(log, "a") as stream:
@@ -141,7 +141,7 @@ def size(directory: Path) -> dict[str, float]:
                     children = max(children, _memory_of_children(job.pid))
                     time.sleep(0.05)
             if job.poll() is not None or not (path / "journal.jsonl").exists():
-                raise SystemExit("The learning job did not do its work, so the figure would mean nothing.")
+                raise SystemExit("The supervisor did not do its work, so the figure would mean nothing.")
             return {"job_mib": round(memory_mib("VmHWM", job.pid)), "helper_mib": round(children)}
         finally:
             job.terminate()

@@ -16,8 +16,8 @@ import lsst.ctrl.bps
 
 LADDER = {"memory_multiplier": 2, "number_of_retries": 1, "request_memory": 2048}
 LEARN = {"learnMemory": True, "learnMemoryInterval": 1}
-NODE = "wms_learn_memory"
-PROGRAM = "lsst.ctrl.bps.htcondor.supervisor.learning"
+NODE = "wms_supervisor"
+PROGRAM = "lsst.ctrl.bps.htcondor.supervisor"
 
 
 def decisions(scenario, label):
@@ -27,7 +27,7 @@ def decisions(scenario, label):
 
 
 def has_learned(scenario, label):
-    """Say whether the learning job has finished a change of a label's request."""
+    """Say whether the supervisor has finished a change of a label's request."""
     outputs = scenario.path.glob(f"jobs/{NODE}/*.out")
     return any(f"Jobs of {label} now begin" in output.read_text() for output in outputs)
 
@@ -169,7 +169,7 @@ def test_a_trial_that_is_held_needs_no_person(own_pool, scenario, tmp_path):
 
 
 def learning_process(scenario):
-    """Return the process of a run's learning job, which works in the run's directory."""
+    """Return the process of a run's supervisor, which works in the run's directory."""
     for process in psutil.process_iter(["cwd", "cmdline"]):
         words = process.info["cmdline"] or []
         if process.info["cwd"] == str(scenario.path / "jobs" / NODE) and PROGRAM in words:
@@ -178,7 +178,7 @@ def learning_process(scenario):
 
 
 @pytest.mark.slow
-def test_a_run_outlives_its_learning_job_and_a_restart_learns_on(pool, scenario):
+def test_a_run_outlives_its_supervisor_and_a_restart_learns_on(pool, scenario):
     measured = [f"isr_{index}" for index in range(8)]
     scenario.add("gate", "wait")
     for name in measured:
@@ -195,7 +195,7 @@ def test_a_run_outlives_its_learning_job_and_a_restart_learns_on(pool, scenario)
 
     until(lambda: not scenario.queue())
     # The installation that prepared the run has since been removed.
-    script = scenario.path / "helpers/learn_memory.sh"
+    script = scenario.path / "helpers/supervisor.sh"
     assert sys.executable in script.read_text()
     script.write_text(script.read_text().replace(sys.executable, "/gone/bin/python"))
     assert service.restart(str(scenario.path))[0]
@@ -211,7 +211,7 @@ def test_a_run_outlives_its_learning_job_and_a_restart_learns_on(pool, scenario)
     assert scenario.memory("isr_last") == [decisions(scenario, "isr")[-1]["memory"]]
 
 
-def test_a_run_ends_though_its_learning_job_hangs(pool, scenario):
+def test_a_run_ends_though_its_supervisor_hangs(pool, scenario):
     scenario.add("gate", "wait")
     scenario.add("isr", after=["gate"], **LADDER)
     scenario.final()
@@ -291,7 +291,7 @@ def test_beside_tune_retry_and_the_published_plugin(pool, scenario):
     scenario.submit(**LEARN, environmentFile=True)
     until(lambda: has_learned(scenario, "isr"))
     operate("tune", scenario.path, "--label", "isr", "--memory", 1500)
-    # This holds and releases DAGMan, which leaves the learning job as it is.
+    # This holds and releases DAGMan, which leaves the supervisor as it is.
     until(lambda: scenario.states()["flaky"] == "FAILED")
     operate("retry", scenario.path, "--label", "flaky")
     until(lambda: scenario.states()["flaky"] == "SUCCEEDED")

@@ -16,8 +16,8 @@ def labels_that_learn(scenario):
     return list(json.loads((scenario.path / "learning.json").read_text())["labels"])
 
 
-def has_learning_job(scenario):
-    return "SERVICE wms_learn_memory" in (scenario.path / f"{scenario.name}.dag").read_text()
+def has_supervisor(scenario):
+    return "SERVICE wms_supervisor" in (scenario.path / f"{scenario.name}.dag").read_text()
 
 
 @pytest.mark.parametrize(
@@ -50,11 +50,11 @@ def test_only_the_labels_that_learn_have_longer_ads(scenario, settings):
     scenario.add("isr", **LADDER)
     scenario.add("coadd", **LADDER)
     scenario.prepare(**settings)
-    assert (labels_that_learn(scenario), has_learning_job(scenario)) == (["isr"], True)
+    assert (labels_that_learn(scenario), has_supervisor(scenario)) == (["isr"], True)
     with_learning = (scenario.path / "submit/coadd.sub").read_text()
     scenario.prepare()
     assert (scenario.path / "submit/coadd.sub").read_text() == with_learning
-    assert not has_learning_job(scenario)
+    assert not has_supervisor(scenario)
 
 
 @pytest.mark.parametrize(
@@ -69,7 +69,7 @@ def test_jobs_that_cannot_learn_safely_do_not(scenario, caplog, fields, warning)
     scenario.add("isr", **LADDER | fields)
     scenario.prepare(learnMemory=True)
     assert sum(warning in message for message in caplog.messages) == 1
-    assert not has_learning_job(scenario)
+    assert not has_supervisor(scenario)
 
 
 @pytest.mark.parametrize(
@@ -97,7 +97,7 @@ def test_an_earlier_run_that_cannot_be_read_is_a_warning(scenario, caplog, tmp_p
     scenario.prepare(learnMemoryFrom=str(tmp_path / "gone"))
     assert f"nothing is learned from {tmp_path / 'gone'}" in caplog.text
     assert not (scenario.path / "journal.jsonl").exists()
-    assert not has_learning_job(scenario)
+    assert not has_supervisor(scenario)
 
 
 @pytest.mark.parametrize("had_learned", [False, True])

@@ -67,8 +67,9 @@ LAZY_NODE = "wms_lazy_payload"
 CONTROL_SUFFIX = "_ctrl"
 FINAL_LABEL = "finalJob"  # bps names it so.
 PROVISIONING_NODE = "provisioningJob"
-LEARNING_NODE = "wms_learn_memory"
-SERVICE_NODES = (PROVISIONING_NODE, LEARNING_NODE)
+SUPERVISOR_NODE = "wms_supervisor"
+SUPERVISOR_NODES = (SUPERVISOR_NODE, "wms_learn_memory")  # Up to format 5 it has the second name.
+SERVICE_NODES = (PROVISIONING_NODE, *SUPERVISOR_NODES)
 
 # Exit codes of ``etc/node.sh``, and of a sub-DAG that aborts the whole run.
 DEFERRED_EXIT = 96

@@ -157,7 +157,7 @@ class HTCDag:
     service: HTCJob | None = None
     """The job that runs beside the others for as long as the DAG does."""
 
-    learning_job: HTCJob | None = None
+    supervisor: HTCJob | None = None
     """The job that learns memory. It runs as `service` does, and is not among `all_jobs`."""
 
     children: dict[str, Collection[str]] = dataclasses.field(default_factory=dict)
@@ -166,7 +166,7 @@ class HTCDag:
     @property
     def services(self) -> list[HTCJob]:
         """The jobs of its SERVICE nodes."""
-        return [job for job in (self.service, self.learning_job) if job is not None]
+        return [job for job in (self.service, self.supervisor) if job is not None]
 
     def walk(self) -> Iterator[HTCDag]:
         """Go through this DAG and those inside it.

@@ -7,15 +7,8 @@ from pathlib import Path
 from ..conventions import MEMORY_LEARNED
 from ..files import write_text
 from ..memory.learning_plan import LearningLabel
-from ..translate.learning import LEARNING_SCRIPT, learning_script
 
 
 def set_for_future_jobs(root: Path, plan: LearningLabel, memory: int) -> None:
     """Give a first request to the jobs of a label that DAGMan has yet to submit."""
     write_text(root / plan.file, f"My.{MEMORY_LEARNED} = {plan.learned(memory).as_classad()}\n")
-
-
-def renew_learning_script(root: Path) -> None:
-    """Have a run that learns use the Python that is running now, since its own may be gone."""
-    if (root / LEARNING_SCRIPT).exists():
-        write_text(root / LEARNING_SCRIPT, learning_script())

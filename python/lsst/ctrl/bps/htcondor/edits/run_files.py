@@ -14,16 +14,17 @@ from .. import conventions
 from ..dag import quoting
 from ..dag.stored_dag import read_prepared, write_amended
 from ..dag.writer import write_node_script
+from ..files import write_text
 from ..rundir.dagman.dagfile import PAYLOAD_KINDS, Kind
 from ..rundir.journal.changes import Journal
 from ..rundir.layout import size_of
 from ..rundir.run import Dag, Job, Run
 from ..rundir.submitfile import read_commands, set_commands
+from ..translate.supervisor import SUPERVISOR_SCRIPTS, supervisor_script
 from . import dagman_files, final_script, older_formats
 from .backup import back_up, begin_backup
 from .dag_in_force import dag_in_force
 from .dependants import Dependants
-from .learned_requests import renew_learning_script
 from .memory_floor import floor_commands
 from .remaining_work import Work, has_ended, has_unlogged_failure, work_at_reload, work_at_restart
 from .tuned_settings import job_attributes
@@ -115,6 +116,13 @@ def write_live_dags(
             _write_dag(work, journal)
 
 
+def _renew_supervisor_script(root: Path) -> None:
+    """Have a run's supervisor use the Python that is running now, since its own may be gone."""
+    for script in SUPERVISOR_SCRIPTS:
+        if (root / script).exists():
+            write_text(root / script, supervisor_script())
+
+
 def write_next_attempt(run: Run, journal: Journal, only: Dependants | None) -> list[str]:
     """Back a stopped run up, and prepare it to do all that is left, or ``only`` a retry. Return warnings.
 
@@ -126,7 +134,7 @@ def write_next_attempt(run: Run, journal: Journal, only: Dependants | None) -> l
         for work in all_work:
             back_up(run.layout, work.dag, backup)
     write_node_script(run.path)
-    renew_learning_script(run.path)
+    _renew_supervisor_script(run.path)
     if journal.ever_bypassed:  # Formats 2 and 3 may lack it.
         final_script.add_transfer(run.path)
     warnings = older_formats.upgrade(run)

@@ -1,6 +1,6 @@
 """The lock that lets only one command at a time change a run.
 
-The learning job must never make a person's command fail, so it does not take
+The supervisor must never make a person's command fail, so it does not take
 that lock. It has one of its own, for which a command waits, and it changes
 nothing while a command is at work.
 """
@@ -19,10 +19,12 @@ from ..polling import poll
 from ..pool.session import Session
 from ..rundir.dagman.reload_hold import LOCK_FILE, WRITE_LOCK, is_locked
 
-_LEARNING_LOCK_FILE = ".bps-htcondor.learning.lock"
+# A live run of format 5 uses this name too.
+_SUPERVISOR_LOCK_FILE = ".bps-htcondor.learning.lock"
 
-# The learning job holds its lock for the time it takes to write two small files.
-_SECONDS_FOR_LEARNING_JOB = 10.0
+# The supervisor holds its lock for the time it takes to write two small files.
+_SECONDS_FOR_SUPERVISOR = 10.0
+_SECONDS_FOR_A_DUTY = 1.0
 _SECONDS_BETWEEN_TRIES = 0.02
 
 
@@ -50,19 +52,23 @@ def _take(root: Path, stream: BinaryIO) -> bool:
     return True
 
 
-def _wait_for_learning_job(root: Path) -> None:
-    """Let the learning job finish a change. One that hangs is not waited for, as a person's change wins."""
-    if not (root / _LEARNING_LOCK_FILE).exists():
+def _wait_for_supervisor(root: Path) -> None:
+    """Let the supervisor finish a change. One that hangs is not waited for, as a person's change wins."""
+    if not (root / _SUPERVISOR_LOCK_FILE).exists():
         return
-    with contextlib.suppress(PluginError), _open_lock_file(root, _LEARNING_LOCK_FILE) as stream:
-        poll(lambda: _take(root, stream), seconds=_SECONDS_FOR_LEARNING_JOB, pause=_SECONDS_BETWEEN_TRIES)
+    with contextlib.suppress(PluginError), _open_lock_file(root, _SUPERVISOR_LOCK_FILE) as stream:
+        poll(lambda: _take(root, stream), seconds=_SECONDS_FOR_SUPERVISOR, pause=_SECONDS_BETWEEN_TRIES)
 
 
 @contextlib.contextmanager
 def locked_if_free(root: Path) -> Iterator[bool]:
-    """Let the learning job make a short change. The ``with`` block gets `False` if a command is at work."""
-    with _open_lock_file(root, _LEARNING_LOCK_FILE) as stream:
-        yield _take(root, stream) and not is_locked(root)
+    """Let the supervisor make a short change. The ``with`` block gets `False` if a command is at work."""
+    with _open_lock_file(root, _SUPERVISOR_LOCK_FILE) as stream:
+        # Another of its duties may have the lock.
+        has_lock = poll(
+            lambda: _take(root, stream), seconds=_SECONDS_FOR_A_DUTY, pause=_SECONDS_BETWEEN_TRIES
+        )
+        yield has_lock and not is_locked(root)
 
 
 @contextlib.contextmanager
@@ -90,7 +96,7 @@ def locked(session: Session, root: Path) -> Iterator[None]:
     with _open_lock_file(root, LOCK_FILE) as stream:
         if not _take(root, stream):
             raise PluginError(f"Another command is submitting or changing {root}. Wait for it to end.")
-        _wait_for_learning_job(root)
+        _wait_for_supervisor(root)
         session.share(stream.fileno())
         try:
             yield

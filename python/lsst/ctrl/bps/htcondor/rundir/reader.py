@@ -8,7 +8,7 @@ from pathlib import Path
 
 from lsst.ctrl.bps import WmsStates
 
-from ..conventions import ENTRY_PREFIX, LEARNING_NODE
+from ..conventions import ENTRY_PREFIX, SUPERVISOR_NODES
 from ..errors import BadInputError
 from ..garbage_collection import in_bulk
 from .dagman import dagman_output
@@ -118,8 +118,8 @@ class _Reading:
             | top.file.attrs,
             top=top,
             jobs=tuple([job for dag in top.walk() for job in dag.jobs if job.node.kind in PAYLOAD_KINDS]),
-            service=next((job for job in reversed(services) if job.node.node != LEARNING_NODE), None),
-            learning_job=next((job for job in services if job.node.node == LEARNING_NODE), None),
+            service=next((job for job in reversed(services) if job.node.node not in SUPERVISOR_NODES), None),
+            supervisor=next((job for job in services if job.node.node in SUPERVISOR_NODES), None),
             journal=self._journal,
         )
         warnings = describe_damage(self._damage) if status.state is not WmsStates.UNREADY else status.warnings

@@ -200,8 +200,7 @@ class Run:
     quiet_seconds: float = 0.0
     """How long the logs of a live run had been still when it was read."""
 
-    learning_job: Job | None = None
-    """The job that learns memory."""
+    supervisor: Job | None = None
 
     zones: LogZones = dataclasses.field(default_factory=LogZones)
     """The time zones of its logs, if the reader was asked for tries."""
@@ -238,8 +237,7 @@ class Run:
             top=self.top.with_jobs(replacements),
             jobs=tuple(replacements.get(job.node.key, job) for job in self.jobs),
             service=self.service and replacements.get(self.service.node.key, self.service),
-            learning_job=self.learning_job
-            and replacements.get(self.learning_job.node.key, self.learning_job),
+            supervisor=self.supervisor and replacements.get(self.supervisor.node.key, self.supervisor),
         )
 
     def seconds_since_last_event(self) -> float:

@@ -1,1 +1,1 @@
-"""The program of a run's service job, which works on the submit machine while the run lives."""
+"""The supervisor, which works on the submit machine while a run lives, with a module for each duty."""

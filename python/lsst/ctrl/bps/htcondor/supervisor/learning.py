@@ -1,21 +1,17 @@
-"""The program of the learning job: ``python -m lsst.ctrl.bps.htcondor.supervisor.learning RUN_DIRECTORY``.
+"""The supervisor's duty of learning each label's first request.
 
-At each look it reads what is new in the run's logs, and decides about each
-label. A decision goes to the journal first, then to the label's file, and then
-to the queue. The job keeps nothing that it cannot read again, so after a
-restart it goes on from the tries of all attempts and from the journal.
+At each look it decides about each label. A decision goes to the journal first,
+then to the label's file, and then to the queue. After a restart it goes on
+from the tries of all attempts and from the journal.
 """
 
 from __future__ import annotations
 
 import dataclasses
 import logging
-import sys
-import time
 from pathlib import Path
 
 from ..edits.learned_requests import set_for_future_jobs
-from ..errors import PluginError
 from ..learning.learn_entries import Decision, append_decision, read_decisions
 from ..learning.next_decision import Findings, decide, examine
 from ..learning.queued_jobs import set_for_queued_jobs
@@ -25,16 +21,11 @@ from ..lookup.run_lookup import FoundRun, home_schedd
 from ..memory.learning_plan import LearningLabel, read_learning_plan
 from ..pool.session import Session
 from ..rundir.events.job_records import SUCCEEDED
-from ..rundir.events.try_follower import TryFollower
 from ..rundir.journal.changes import read_journal
-from ..rundir.layout import find_layout
 from ..rundir.run import Job
-from ..rundir.states.run_status import read_status
+from .duty import SECONDS_BETWEEN_LOOKS, Look
 
 _LOG = logging.getLogger(__name__)
-
-_SECONDS_BETWEEN_LOOKS_FOR_A_PLAN = 5
-_MOST_FAULTS_IN_A_ROW = 30
 
 # A machine whose own rule looks at the request may not give a job all the memory that it has.
 _SLOTS_FOR_ANY_SIZE = 'SlotType =!= "Dynamic" && regexp("RequestMemory", unparse(Start), "i") =!= true'
@@ -58,41 +49,46 @@ def _progress(jobs: list[Job]) -> tuple[int, int, int]:
     return len(tries), sum(each.end is not None for each in tries), sum(bool(each.hold) for each in tries)
 
 
-class Learner:
-    """Follows one run.
+class Learning:
+    """The duty that ``learnMemory`` gives.
 
     Parameters
     ----------
     root : `pathlib.Path`
         The run directory.
-    labels : `dict` [`str`, `LearningLabel`]
-        The labels to follow.
     """
 
-    def __init__(self, root: Path, labels: dict[str, LearningLabel]) -> None:
+    def __init__(self, root: Path) -> None:
+        self.interval = SECONDS_BETWEEN_LOOKS
         self._root = root
-        self._labels = labels
-        self._follower = TryFollower()
+        self._labels: dict[str, LearningLabel] = {}
         self._site: SiteRules | None = None
         self._examined: dict[str, tuple[int, int, int]] = {}
-        self._latest = {each.label: each for each in read_decisions(root).entries if each.label in labels}
+        self._latest: dict[str, Decision] = {}
         # The labels whose latest decision may have reached only the journal.
-        self._not_yet_in_queue = set(self._latest)
+        self._not_yet_in_queue: set[str] = set()
+        self._has_plan = False
 
-    def look(self) -> bool:
-        """Read the run, and make the changes that are due. Return whether the run goes on."""
-        layout = find_layout(self._root)
-        run = FoundRun(layout.root, read_status(layout))
-        if run.status.is_over:
-            return False
+    def _read_plan(self) -> None:
+        """Begin, if the plan is there. In a batch submission, one of the run's own jobs writes it."""
+        if plan := read_learning_plan(self._root):
+            self._labels = {label: each for label, each in plan.labels.items() if each.is_live}
+            decisions = read_decisions(self._root).entries
+            self._latest = {each.label: each for each in decisions if each.label in self._labels}
+            self._not_yet_in_queue = set(self._latest)
+            self.interval, self._has_plan = plan.interval, True
+
+    def look(self, look: Look) -> None:
+        """Make the changes that are due."""
+        if not self._has_plan:
+            self._read_plan()
         tuned = read_journal(self._root).tuned("memory")
-        for label, jobs in self._follower.jobs_by_label(layout).items():
+        for label, jobs in look.jobs_by_label.items():
             if label not in self._labels or label in tuned:
                 continue
             if any(job.state is not SUCCEEDED for job in jobs):
                 with Session() as session:  # Its deadline begins now, and its worker starts only if needed.
-                    self._look_at_label(session, run, label, jobs)
-        return True
+                    self._look_at_label(session, look.run, label, jobs)
 
     def _look_at_label(self, session: Session, run: FoundRun, label: str, jobs: list[Job]) -> None:
         progress = _progress(jobs)
@@ -136,49 +132,3 @@ class Learner:
                 self._not_yet_in_queue.add(label)
             set_for_future_jobs(self._root, self._labels[label], self._latest[label].memory)
         return True
-
-
-def follow(root: Path) -> None:
-    """Learn until the run is over. DAGMan usually stops this job before that.
-
-    Raises
-    ------
-    PluginError, OSError
-        Raised if look after look fails. The job then ends, so that reports show it.
-    """
-    # In a batch submission, one of the run's own jobs writes the plan.
-    while (plan := read_learning_plan(root)) is None:
-        if FoundRun.at(root).status.is_over:
-            return
-        time.sleep(_SECONDS_BETWEEN_LOOKS_FOR_A_PLAN)
-
-    learner = Learner(root, {label: each for label, each in plan.labels.items() if each.is_live})
-    _LOG.info("Looking at %s every %d s.", root, plan.interval)
-    faults = 0
-    while True:
-        try:
-            if not learner.look():
-                return
-            faults = 0
-        except (PluginError, OSError) as error:
-            faults += 1
-            if faults >= _MOST_FAULTS_IN_A_ROW:
-                raise
-            _LOG.warning("This look failed, and the next will make up for it: %s", error)
-        time.sleep(plan.interval)
-
-
-def main(directory: str) -> int:
-    """Run the learning job, and return its exit code."""
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
-    root = Path(directory).resolve()
-    try:
-        follow(root)
-    except (PluginError, OSError) as error:
-        _LOG.error("Giving up, so the requests stay as they are: %s", error)
-        return 1
-    return 0
-
-
-if __name__ == "__main__":
-    sys.exit(main(sys.argv[1]))

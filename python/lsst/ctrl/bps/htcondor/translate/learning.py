@@ -1,21 +1,14 @@
-"""``learnMemory`` and ``learnMemoryFrom``: which jobs may learn their first request, and how far.
-
-The service job that moves the requests is made here too. Its program is ``supervisor/learning.py``.
-"""
+"""``learnMemory`` and ``learnMemoryFrom``: which jobs may learn their first request, and how far."""
 
 from __future__ import annotations
 
 import dataclasses
-import os
-import shlex
-import sys
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from lsst.ctrl.bps import BpsConfig, GenericWorkflowJob
 
-from .. import conventions
-from ..dag import names, quoting
+from ..dag import names
 from ..dag.model import HTCJob
 from ..expressions import all_of
 from ..memory.learned_expressions import slot_requirement, speaks_of_earlier_tries, speaks_of_memory
@@ -24,7 +17,6 @@ from ..memory.retry_policy import Learning, RetryPolicy, policy_commands
 from .policy_overrides import is_about_policy
 from .resource_requests import MEMORY_BASE_COMMAND, is_no_request
 from .run_context import Context
-from .service_nodes import service_job
 from .settings import yaml_values
 from .settings.condor_profile import usual_spelling
 from .settings.config_lookup import Lookup
@@ -34,22 +26,6 @@ if TYPE_CHECKING:
     from .jobs import JobKind
 
 _DEFAULT_INTERVAL = 60
-
-# A site may forbid "getenv = true", but no list of names. These lead to the schedd, and let the job in.
-_GETENV = (
-    "_CONDOR_*, CONDOR_CONFIG, BPS_HTCONDOR_*, PATH, USER, KRB5CCNAME, X509_USER_PROXY, BEARER_TOKEN_FILE"
-)
-
-# DAGMan counts a service job that is idle or held against its limit on idle jobs. With the provisioning
-# job, two could use up so low a limit, and then no payload job would be submitted.
-_FEW_IDLE_JOBS = ("1", "2")
-_GIVE_WAY = "JobStatus != 2 && time() - EnteredCurrentStatus > 60"
-
-LEARNING_SCRIPT = "helpers/learn_memory.sh"
-
-# What decides where Python finds this package, and where that finds its libraries.
-_SEARCH_PATHS = ("PYTHONPATH", "LD_LIBRARY_PATH")
-_OTHER_VARIABLES = ("HOME", "PYTHONHOME", "PYTHONUSERBASE")
 
 
 def _own_policy_command(policy: RetryPolicy, user_commands: Mapping[str, str]) -> str | None:
@@ -130,7 +106,7 @@ def requirements(policy: RetryPolicy, user_commands: Mapping[str, str]) -> dict[
 
 
 def _describe(jobs: list[tuple[HTCJob, JobKind, Learning]], file: str) -> LearningLabel:
-    """Return what the learning job has to know of a label."""
+    """Return what the supervisor has to know of a label."""
     requests = {}
     for job, _, learning in jobs:
         written = (
@@ -172,49 +148,7 @@ def plan_learning(context: Context, kinds: Iterable[JobKind]) -> LearningPlan:
     return LearningPlan(read_interval(context.config), labels, earlier_runs)
 
 
-def may_any_label_learn(config: BpsConfig) -> bool:
-    """Say whether ``learnMemory`` is on for any label, while the payload's labels are not yet known."""
-    top_level = yaml_values.mapping("The configuration", config)
-    labels = ["any label"]
-    for section in ("pipetask", "cluster"):
-        labels += yaml_values.mapping(section, top_level.get(section))
-    sites = [None, *yaml_values.mapping("site", top_level.get("site"))]
-    return any(Lookup(config, label, site).flag("learnMemory") for label in labels for site in sites)
-
-
 def read_interval(config: BpsConfig) -> int:
     """Return ``learnMemoryInterval``, in seconds."""
     name = "learnMemoryInterval"
     return yaml_values.integer(f"{name} (seconds)", Lookup(config).value(name), low=1) or _DEFAULT_INTERVAL
-
-
-def learning_script() -> str:
-    """Return the script that starts the job's program with the Python that is running now."""
-    variables = {name: os.environ[name] for name in _OTHER_VARIABLES if name in os.environ}
-    for name in _SEARCH_PATHS:
-        if os.environ.get(name):  # The job works in another directory.
-            variables[name] = os.pathsep.join(map(os.path.abspath, os.environ[name].split(os.pathsep)))
-    lines = [
-        "#!/bin/sh",
-        "# Starts the job that learns memory, with the Python that prepared or last restarted this run.",
-        *(f"export {name}={shlex.quote(value)}" for name, value in variables.items()),
-        f'exec {shlex.quote(sys.executable)} -P -m lsst.ctrl.bps.htcondor.supervisor.learning "$@"',
-    ]
-    return "\n".join(lines) + "\n"
-
-
-def add_learning_job(context: Context) -> None:
-    """Add the service node and its script."""
-    top, plan = quoting.Macro(f"$({conventions.TOP_MACRO})"), context.plan
-    program = {
-        # A shell runs the script, which then works also in a copy of the run that has lost its file modes.
-        "executable": "/bin/sh",
-        "arguments": quoting.words([[top, LEARNING_SCRIPT], [top]]),
-        "getenv": _GETENV,
-        # It has nothing to tidy up, and must not outlive the run if it hangs.
-        "remove_kill_sig": "SIGKILL",
-    }
-    plan.dag.learning_job = service_job(context, conventions.LEARNING_NODE, program, {})
-    if plan.config.get("DAGMAN_MAX_JOBS_IDLE") in _FEW_IDLE_JOBS:
-        plan.dag.learning_job.description.commands["periodic_remove"] = _GIVE_WAY
-    plan.scripts[LEARNING_SCRIPT] = learning_script()

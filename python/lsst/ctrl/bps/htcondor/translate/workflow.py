@@ -18,7 +18,7 @@ from ..errors import BadInputError
 from ..garbage_collection import in_bulk
 from ..memory.learning_plan import LearningPlan
 from ..summaries import pack_counts, summary_label
-from . import accounting, graph, learning, service_nodes
+from . import accounting, graph, learning, service_nodes, supervisor
 from .jobs import JobTranslator
 from .provisioning import Provisioning
 from .run_context import Context, LargestSlot
@@ -57,19 +57,15 @@ def _run_attributes(dag: HTCDag, workflow: Any, translator: JobTranslator) -> di
 
 
 def _add_services(context: Context, learning_plan: LearningPlan, provisioning: Provisioning | None) -> None:
-    """Add the learning job and the provisioning job, if the run needs them and has no control DAG."""
-    dag = context.plan.dag
+    """Add the supervisor and the provisioning job, if the run needs them and has no control DAG."""
+    dag, duties = context.plan.dag, supervisor.duties(context, learning_plan)
     if context.has_control_dag:
         # The payload of a batch submission replaces the control DAG's configuration file with its own.
-        if provisioning or learning.may_any_label_learn(context.config):
+        if provisioning or duties:
             service_nodes.keep_from_failing_run(context.plan)
         return
-    if conventions.LAZY_NODE in dag.children:
-        learns = learning.may_any_label_learn(context.config)
-    else:
-        learns = any(label.is_live for label in learning_plan.labels.values())
-    if learns:
-        learning.add_learning_job(context)
+    if duties:
+        supervisor.add_supervisor(context, duties)
     if provisioning:
         provisioning.add_job(context)
     if dag.services:

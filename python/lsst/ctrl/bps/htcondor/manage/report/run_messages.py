@@ -249,11 +249,11 @@ def describe_unmeasured_tries(run: Run) -> list[str]:
 def describe_broken_learning(run: Run) -> list[str]:
     """Return a sentence if the run asked for learning, and the job that does it is dead, held or refused."""
     status = learning_status(run)
-    if run.learning_job is None or status is None or not status.is_broken:
+    if run.supervisor is None or status is None or not status.is_broken:
         return []
-    if run.learning_job.hold and run.learning_job.hold.is_pause:
+    if run.supervisor.hold and run.supervisor.hold.is_pause:
         return []
-    output = run.learning_job.output_file()
+    output = run.supervisor.output_file()
     where = f" Its output is in {output}" if output else ""
     sentence = (
         f"The job that learns memory {_what_happened(status)}. That fails no job, but the requests stay"

@@ -8,7 +8,7 @@ from pathlib import Path
 from lsst.ctrl.bps import WmsStates
 
 from ...garbage_collection import in_bulk
-from ..dagman.dagfile import PAYLOAD_KINDS, Kind, Node
+from ..dagman.dagfile import PAYLOAD_KINDS, DagFile, Kind, Node
 from ..file_cache import FileCache
 from ..layout import Layout
 from ..run import Job
@@ -36,28 +36,46 @@ class TryFollower:
     `RunReader` does that too. But to tell which jobs are ready or pruned, it
     also keeps the DAG's edges and reads DAGMan's other files, which at 100,000
     jobs takes 100 MiB more. Here a job's state is only what its events say.
+
+    Attributes
+    ----------
+    version : `int`
+        Counts the readings that found something new.
     """
 
     def __init__(self) -> None:
+        self.version = 0
         self._cache = FileCache(with_tries=True)
+        self._groups: dict[Path, tuple[DagFile, list[Path]]] = {}
+        self._read_from: list[object] = []
+        self._by_label: dict[str, list[Job]] = {}
 
     @in_bulk()
     def jobs_by_label(self, layout: Layout) -> dict[str, list[Job]]:
-        """Return the payload jobs of a run, with their tries in all attempts."""
+        """Return the payload jobs of a run, with their tries in all attempts. Do not change the result."""
         self._cache.update_zones(layout)
-        by_label: dict[str, list[Job]] = {}
-        for job in self._jobs(layout, layout.backups(), layout.dag, set()):
-            by_label.setdefault(job.node.label, []).append(job)
-        return by_label
+        dags = list(self._dags(layout, layout.backups(), layout.dag, set()))
+        read_from: list[object] = [(file, [(log.jobs, log.offset) for log in logs]) for file, logs in dags]
+        if read_from != self._read_from:
+            self._by_label, self._read_from = {}, read_from
+            self.version += 1
+            for file, logs in dags:
+                for node in file.nodes:
+                    if node.kind in PAYLOAD_KINDS:
+                        self._by_label.setdefault(node.label, []).append(_job(node, logs))
+        return self._by_label
 
-    def _jobs(self, layout: Layout, backups: list[Path], dag: Path, seen: set[Path]) -> Iterator[Job]:
+    def _dags(
+        self, layout: Layout, backups: list[Path], dag: Path, seen: set[Path]
+    ) -> Iterator[tuple[DagFile, list[EventLog]]]:
+        """Yield a DAG and those inside it, each with its logs."""
         if dag in seen or not dag.exists():  # In a batch submission, a job of the run writes the inner DAG.
             return
         seen.add(dag)
+        file = self._cache.dag(dag)
         paths = [*earlier_logs(layout, backups, dag), layout.node_log(dag)]
-        logs = [self._cache.log(path) for path in paths]
-        for node in self._cache.dag(dag).nodes:
-            if node.kind in PAYLOAD_KINDS:
-                yield _job(node, logs)
-            elif node.kind is Kind.SUBDAG:
-                yield from self._jobs(layout, backups, node.path, seen)
+        yield file, [self._cache.log(path) for path in paths if path.exists()]
+        if dag not in self._groups or self._groups[dag][0] is not file:
+            self._groups[dag] = file, [node.path for node in file.nodes if node.kind is Kind.SUBDAG]
+        for inner in self._groups[dag][1]:
+            yield from self._dags(layout, backups, inner, seen)

@@ -48,7 +48,7 @@ def provisioning_status(run: Run) -> ProvisioningStatus | None:
 
 def learning_status(run: Run) -> ProvisioningStatus | None:
     """Return how a run's learning job stands, or `None` if it has none. Its fates are the same."""
-    job = run.learning_job
+    job = run.supervisor
     if job is None:
         return None
     # It ends by itself, and then succeeds, only if the run is over.

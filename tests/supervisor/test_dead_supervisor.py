@@ -1,4 +1,4 @@
-"""A run whose learning job is dead ends as it would have without that job, for better and for worse."""
+"""A run whose supervisor is dead ends as it would have without that job, for better and for worse."""
 
 import json
 
@@ -6,7 +6,7 @@ import pytest
 from support import Scenario, command, finish, operate, service, until
 
 LADDER = {"memory_multiplier": 2, "number_of_retries": 1, "request_memory": 256}
-NODE = "wms_learn_memory"
+NODE = "wms_supervisor"
 
 
 def add_non_blocking_groups(run):
@@ -54,7 +54,7 @@ def submit(directory, name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("names", BATCHES, ids="-".join)
-def test_a_dead_learning_job_changes_no_result(pool, tmp_path, names):
+def test_a_dead_supervisor_changes_no_result(pool, tmp_path, names):
     runs = {name: submit(tmp_path, name) for name in names}
     for name, run in runs.items():
         until(lambda run=run: run.queue(NODE) and run.starts("gate"))

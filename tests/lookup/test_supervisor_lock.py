@@ -1,4 +1,4 @@
-"""The learning job gives way to a person's command, and never makes one fail."""
+"""The supervisor gives way to a person's command, and never makes one fail."""
 
 import threading
 
@@ -6,15 +6,15 @@ from lsst.ctrl.bps.htcondor.lookup import lock
 from lsst.ctrl.bps.htcondor.pool.session import Session
 
 
-def test_the_learning_job_changes_nothing_while_a_command_is_at_work(tmp_path):
+def test_the_supervisor_changes_nothing_while_a_command_is_at_work(tmp_path):
     with Session() as session, lock.locked(session, tmp_path), lock.locked_if_free(tmp_path) as is_locked:
         assert not is_locked
     with lock.locked_if_free(tmp_path) as is_locked:
         assert is_locked
 
 
-def test_a_command_waits_for_the_learning_job(tmp_path, monkeypatch):
-    monkeypatch.setattr(lock, "_SECONDS_FOR_LEARNING_JOB", 600)
+def test_a_command_waits_for_the_supervisor(tmp_path, monkeypatch):
+    monkeypatch.setattr(lock, "_SECONDS_FOR_SUPERVISOR", 600)
     has_lock = threading.Event()
 
     def command():
@@ -29,7 +29,7 @@ def test_a_command_waits_for_the_learning_job(tmp_path, monkeypatch):
     assert has_lock.is_set()
 
 
-def test_a_learning_job_that_hangs_stops_no_command(tmp_path, monkeypatch):
-    monkeypatch.setattr(lock, "_SECONDS_FOR_LEARNING_JOB", 0.1)
+def test_a_supervisor_that_hangs_stops_no_command(tmp_path, monkeypatch):
+    monkeypatch.setattr(lock, "_SECONDS_FOR_SUPERVISOR", 0.1)
     with lock.locked_if_free(tmp_path) as is_locked, Session() as session, lock.locked(session, tmp_path):
         assert is_locked
