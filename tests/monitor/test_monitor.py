@@ -18,7 +18,7 @@ from support import operate
 
 from lsst.ctrl.bps.htcondor.analysis import open_run
 from lsst.ctrl.bps.htcondor.cli.show.log_output import output_of_each_try
-from lsst.ctrl.bps.htcondor.monitor import monitor
+from lsst.ctrl.bps.htcondor.monitor import chirp, error_line, monitor, packing
 from lsst.ctrl.bps.htcondor.rundir.events.measurements import read_measurement
 
 MONITOR = Path(monitor.__file__)
@@ -26,8 +26,10 @@ LINE = "bps_monitor 1 try=0 peak_kib=2049 cpu_ms=1500 exit=0 copied=1"
 
 
 def test_its_syntax_is_that_of_python_3_6():
-    tree = ast.parse(MONITOR.read_text(), feature_version=(3, 6))
-    assert not any(isinstance(node, ast.ImportFrom) for node in ast.walk(tree))  # Not even from __future__.
+    files = [file for file in MONITOR.parent.glob("*.py") if file.name not in packing._STAY_HERE]
+    tree = ast.parse("".join([packing.packed_monitor(), *map(Path.read_text, files)]), feature_version=(3, 6))
+    imports = [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
+    assert not any(node.level > 1 or node.module == "__future__" for node in imports)
     # Python 3.6 would evaluate an annotation such as list[str], and fail.
     functions = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]
     annotations = [
@@ -39,10 +41,10 @@ def test_its_syntax_is_that_of_python_3_6():
 @pytest.mark.parametrize("ending", ["exit 42", "kill -TERM $$"])
 @pytest.mark.parametrize("fault", ["no chirp", "closed port", "no ad", "broken file", "fails at a look"])
 def test_a_job_keeps_its_result_whatever_becomes_of_the_monitor(tmp_path, fault, ending):
-    text = MONITOR.read_text()
-    look = "        tree = self._tree\n"
+    text = packing.packed_monitor()
+    look = "        tree = self._tree\\n"
     assert look in text
-    changed = {"broken file": text[:5000] + "(", "fails at a look": text.replace(look, "        1 / 0\n")}
+    changed = {"broken file": text[:5000] + "(", "fails at a look": text.replace(look, "        1 / 0\\n")}
     (tmp_path / "monitor.py").write_text(changed.get(fault, text))
     (tmp_path / "ad").write_text("NumJobStarts = 0\n")
     with socket.socket() as closed:
@@ -74,8 +76,20 @@ def monitored(directory, script, launcher=None, **variables):
     """Start a script under the monitor. Yield the monitor's process, and the socket of its starter."""
     (directory / "ad").write_text('NumJobStarts = 0\nbps_output_file = "a.out"\n')
     variables |= {"_CONDOR_CHIRP_CONFIG": "chirp", "_CONDOR_JOB_AD": "ad", "_CONDOR_SCRATCH_DIR": "."}
+    (directory / "monitor.py").write_text(packing.packed_monitor())
     launcher = launcher or MONITOR.with_name("launch.sh")
-    words = ["/bin/bash", "-p", launcher, "--monitor", MONITOR, "/dev/null", "=", "/bin/sh", "-c", script]
+    words = [
+        "/bin/bash",
+        "-p",
+        launcher,
+        "--monitor",
+        "monitor.py",
+        "/dev/null",
+        "=",
+        "/bin/sh",
+        "-c",
+        script,
+    ]
     with socket.create_server(("127.0.0.1", 0)) as starter, open(directory / "out", "w") as out:
         starter.settimeout(60)
         (directory / "chirp").write_text(f"127.0.0.1 {starter.getsockname()[1]} cookie\n")
@@ -106,7 +120,7 @@ def test_a_signal_does_not_wait_for_a_slow_starter(tmp_path):
         with starter.accept()[0] as connection:
             connection.recv(100)
             job.terminate()
-            deadline = time.monotonic() + monitor._CHIRP_SECONDS - 1
+            deadline = time.monotonic() + chirp._CHIRP_SECONDS - 1
             while not (tmp_path / "told").exists() and time.monotonic() < deadline:
                 time.sleep(0.02)
             assert (tmp_path / "told").exists()
@@ -145,10 +159,13 @@ SUMMARY = (
 )
 def test_the_error_is_the_one_that_ended_the_try(tmp_path, output, error):
     (tmp_path / "out").write_text(output)
-    code = "import runpy, sys; open('error', 'w').write(runpy.run_path(sys.argv[1])['_error_in_output']())"
+    code = "import runpy, sys; open('error', 'w').write(runpy.run_path(sys.argv[1])['error_in_output']())"
     with open(tmp_path / "out", "a") as stream:
         subprocess.run(
-            [sys.executable, "-IS", "-c", code, MONITOR], stdout=stream, stderr=stream, cwd=tmp_path
+            [sys.executable, "-IS", "-c", code, error_line.__file__],
+            stdout=stream,
+            stderr=stream,
+            cwd=tmp_path,
         )
     assert (tmp_path / "error").read_text() == error
 
@@ -158,7 +175,7 @@ def test_the_error_is_the_one_that_ended_the_try(tmp_path, output, error):
     | st.just("a " * 900)
 )
 def test_an_error_comes_back_as_it_was_and_fits_in_an_event(error):
-    line = f" {LINE} error={monitor._spelled(error)}"
+    line = f" {LINE} error={error_line.spelled(error)}"
     assert len(line) < 1023
     assert line.isascii()
     assert line.isprintable()
@@ -195,7 +212,7 @@ def test_what_a_job_writes_to_the_log_decides_no_state(tmp_path, text, peak):
 
 @pytest.mark.parametrize("url", ["postgresql://me:hunter2@db/x", "postgresql://db/x?password=hunter2"])
 def test_the_monitor_writes_no_password_to_the_log(url):
-    assert monitor._spelled(f"No {url} or s3://a/b") == "No postgresql://*** or s3://a/b"
+    assert error_line.spelled(f"No {url} or s3://a/b") == "No postgresql://*** or s3://a/b"
 
 
 @pytest.mark.parametrize(("number", "count"), [(signal.SIGSEGV, 1), (signal.SIGKILL, 0)])

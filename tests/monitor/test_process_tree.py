@@ -4,7 +4,8 @@ import os
 
 import pytest
 
-from lsst.ctrl.bps.htcondor.monitor import monitor
+from lsst.ctrl.bps.htcondor.monitor import observer as observing
+from lsst.ctrl.bps.htcondor.monitor import process_tree
 
 PARENT, CHILD = 5_000_001, 5_000_002
 
@@ -17,7 +18,7 @@ class Machine:
         self.files = {}
         self.after_read = {}
         self.pids = []
-        monkeypatch.setattr(monitor, "_read", self.read)
+        monkeypatch.setattr(process_tree, "read", self.read)
         monkeypatch.setattr(self.tree, "_new_pids", lambda: self.pids)
 
     def read(self, path):
@@ -46,7 +47,7 @@ class Machine:
 
 @pytest.fixture
 def machine(monkeypatch):
-    return Machine(monkeypatch, monitor.ProcessTree())
+    return Machine(monkeypatch, process_tree.ProcessTree())
 
 
 def test_a_child_that_starts_its_program_during_a_look_does_not_double_its_parent(machine):
@@ -96,8 +97,8 @@ def test_reading_the_pages_of_large_forks_does_not_delay_the_next_look(monkeypat
     monkeypatch.setenv("_CONDOR_JOB_AD", str(tmp_path / "ad"))
     monkeypatch.setenv("_CONDOR_CHIRP_CONFIG", os.devnull)
     used = [0.0]
-    monkeypatch.setattr(monitor.time, "process_time", lambda: sum(used))
-    observer = monitor.Observer()
+    monkeypatch.setattr(observing.time, "process_time", lambda: sum(used))
+    observer = observing.Observer()
     machine = Machine(monkeypatch, observer._tree)
     machine.set(PARENT, 1000, faults=250_000, shared=1000, sharers=2)
     machine.set(CHILD, 1000, is_fork=True, faults=500, shared=1000, sharers=2)

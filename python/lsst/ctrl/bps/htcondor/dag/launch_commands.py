@@ -62,9 +62,9 @@ def is_true(value: str, default: bool = False) -> bool:
     return word in _YES or (default and word not in _NO)
 
 
-def script(name: str = "launch.sh") -> str:
-    """Return the launcher or the monitor. Each run has a copy, so that the run outlives the package."""
-    return (resources.files("lsst.ctrl.bps.htcondor") / "monitor" / name).read_text()
+def script() -> str:
+    """Return the launcher. Each run has a copy, so that the run outlives the package."""
+    return (resources.files("lsst.ctrl.bps.htcondor") / "monitor" / "launch.sh").read_text()
 
 
 def is_local(commands: Mapping[str, str]) -> bool:

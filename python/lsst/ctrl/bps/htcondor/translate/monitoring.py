@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from ..dag import launch_commands
-from ..monitor.monitor import OUTPUT_ATTRIBUTES
+from ..monitor.interface import OUTPUT_ATTRIBUTES
 from ..rundir.output_files import ERROR, OUTPUT, keeps_errors_apart, streamed_endings
 from .run_context import Context
 from .settings.label_settings import LabelSettings

@@ -17,6 +17,7 @@ from ..dag.model import HTCDag, RunPlan
 from ..errors import BadInputError
 from ..garbage_collection import in_bulk
 from ..memory.learning_plan import LearningPlan
+from ..monitor.packing import packed_monitor
 from ..summaries import pack_counts, summary_label
 from . import accounting, graph, learning, service_nodes, supervisor
 from .jobs import JobTranslator
@@ -129,7 +130,7 @@ def plan_run(
     for inner in dag.walk():
         inner.attrs = dict(dag.attrs)
     if any(kind.is_monitored for kind in translator.kinds.values()):
-        plan.scripts[conventions.MONITOR] = launch_commands.script("monitor.py")
+        plan.scripts[conventions.MONITOR] = packed_monitor()
     if context.environment_file or plan.values or conventions.MONITOR in plan.scripts:
         plan.scripts[conventions.LAUNCHER] = launch_commands.script()
         if not context.environment_file:

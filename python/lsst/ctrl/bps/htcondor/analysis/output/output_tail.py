@@ -6,7 +6,7 @@ import dataclasses
 import re
 from collections.abc import Iterable
 
-from ...monitor.monitor import START_OF_TRACEBACK, index_of_error
+from ...monitor.error_line import START_OF_TRACEBACK, index_of_error
 from ...text import printable, without_ids
 from .inner_errors import as_printed, innermost_first, look_inside
 from .message_signature import quoted_sentences

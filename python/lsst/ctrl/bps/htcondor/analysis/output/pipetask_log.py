@@ -31,7 +31,7 @@ import re
 import sys
 from collections.abc import Iterator
 
-from ...monitor.monitor import QUANTUM_RAISED
+from ...monitor.error_line import QUANTUM_RAISED
 from ..causes.findings import Death, FailedQuantum, QuantumDied
 from .inner_errors import look_inside
 from .message_signature import LONGEST_MESSAGE

@@ -7,7 +7,7 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 
-from ...monitor.monitor import START_OF_TRACEBACK
+from ...monitor.error_line import START_OF_TRACEBACK
 
 START_OF_PROCESS = "Process task-"
 """With ``pipetask -j``, a line of this and a data id comes before the traceback of a quantum."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from urllib.parse import unquote
 
-from ...monitor.monitor import MARK, VERSION
+from ...monitor.interface import MARK, VERSION
 from ...text import mask_passwords, printable
 from .events import SUCCESS, Exit, Measurement
 
