@@ -7,6 +7,8 @@ import pytest
 from support import ads, finish, service, until
 
 from lsst.ctrl.bps.htcondor import DeniedError
+from lsst.ctrl.bps.htcondor.pool.dagman_choice import choose_dagman
+from lsst.ctrl.bps.htcondor.pool.session import Session
 
 NEW_SUBMIT_EVENTS = (25, 11)
 TOOLS = ("condor_dagman", "condor_submit_dag", "condor_submit", "condor_rm")
@@ -36,6 +38,16 @@ def hide_the_sites_dagman(conda, monkeypatch):
     monkeypatch.setenv("PATH", os.pathsep.join([str(conda), *others]))
     for name in ("BIN", "SBIN", "RELEASE_DIR"):
         monkeypatch.setenv(f"_CONDOR_{name}", str(conda))
+
+
+@pytest.mark.parametrize("mode", [0o755, 0o555], ids=["writable", "read-only"])
+def test_asking_for_a_version_needs_no_working_directory(pool, daemons, conda, tmp_path, monkeypatch, mode):
+    hide_the_sites_dagman(conda, monkeypatch)
+    (here := tmp_path / "here").mkdir(mode)
+    monkeypatch.chdir(here)
+    with Session() as session:
+        assert os.path.samefile(choose_dagman(session, tmp_path, {}).program, daemons.tools / "condor_dagman")
+    assert os.listdir() == []
 
 
 def test_each_dagman_of_a_run_fits_the_schedd(pool, daemons, htcondor_version, conda, scenario, monkeypatch):

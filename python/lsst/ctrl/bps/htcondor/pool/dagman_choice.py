@@ -78,6 +78,8 @@ def _version_of(program: str) -> _Version | None:
     """Return the version that a program gives, if it runs and gives one."""
     variables = {name: value for name, value in os.environ.items() if not is_too_long(name, value)}
     variables["CONDOR_CONFIG"] = "ONLY_ENV"  # An old DAGMan may fail on a new site's configuration.
+    # It would first open a log in the working directory, and give no version if it could not.
+    variables |= {"_CONDOR_DAGMAN_LOG": os.devnull, "_CONDOR_MAX_DAGMAN_LOG": "0"}
     try:
         done = subprocess.run(
             [program, "-version"],
