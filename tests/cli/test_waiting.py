@@ -179,6 +179,9 @@ def test_a_full_disk_is_named_though_it_left_no_trace(made, monkeypatch):
     real = os.statvfs(made.path)
     monkeypatch.setattr(os, "statvfs", lambda path: os.statvfs_result((*real[:3], 0, 0, *real[5:])))
     assert f"The disk that holds {made.path} is full" in why(made.path)[1]
+    archive = os.statvfs_result((*real[:3], 0, 0, *real[5:8], os.ST_RDONLY, *real[9:]))
+    monkeypatch.setattr(os, "statvfs", lambda path: archive)
+    assert "The disk that holds" not in why(made.path)[1]
 
 
 def test_a_dagman_that_the_schedd_does_not_start(made):

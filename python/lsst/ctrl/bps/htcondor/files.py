@@ -103,4 +103,5 @@ def is_disk_full(directory: Path) -> bool:
         return False
     has_no_blocks = status.f_blocks > 0 and status.f_bavail == 0
     has_no_inodes = status.f_files > 0 and status.f_favail == 0
-    return has_no_blocks or has_no_inodes
+    is_read_only = status.f_flag & os.ST_RDONLY  # An archive, such as a SquashFS image, never has room.
+    return (has_no_blocks or has_no_inodes) and not is_read_only
