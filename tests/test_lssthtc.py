@@ -1,5 +1,8 @@
 """The functions that other packages call."""
 
+import subprocess
+import sys
+
 import pytest
 from made_up_run import MadeUpRun
 from support import DATA, service, until
@@ -37,6 +40,43 @@ def test_queries(pool, scenario):
     assert service.cancel(scenario.id)[0]
 
 
+# Each query runs in a fork of a process that has not imported htcondor2, as the tests' own has.
+FRESH_QUERIES = """
+import os, sys
+from lsst.ctrl.bps.htcondor import lssthtc
+import classad2
+
+def of_a_job(found):
+    return next(ad["Words"] for jobs in found.values() for ad in jobs.values())
+
+def of_a_slot(slots):
+    return slots["slot1@localhost"]["Words"]
+
+queries = [lssthtc.condor_q, lssthtc.condor_search, lssthtc.condor_history, lssthtc.condor_status]
+assert "htcondor2" not in sys.modules
+for query, constraint, words in zip(queries, [*sys.argv[1:], None], [of_a_job] * 3 + [of_a_slot]):
+    if not os.fork():
+        print(words(query(constraint)).eval(), flush=True)
+        os._exit(0)
+    os.wait()
+"""
+WORDS = 'size(split("a b c"))'
+
+
+@pytest.mark.any_version
+@pytest.mark.parametrize(
+    "own_pool", [f"Words = {WORDS}\nSTARTD_ATTRS = Words\n"], indirect=True, ids=["words"]
+)
+def test_expressions_can_be_evaluated_in_a_fresh_process(own_pool, scenario):
+    scenario.add("done")
+    scenario.add("idle", request_cpus=999)
+    scenario.submit(profile={"condor": {"My.Words": WORDS}})
+    until(lambda: scenario.history("done"))
+    constraints = map(scenario.constraint, ("idle", "idle", "done"))
+    done = subprocess.run([sys.executable, "-c", FRESH_QUERIES, *constraints], capture_output=True, text=True)
+    assert done.stdout.split() == ["3"] * 4, done.stderr
+
+
 def test_update_job_info():
     jobs = {"a": {"1.0": {"x": 1, "y": 1}}}
     assert lssthtc.update_job_info(jobs, {"a": {"1.0": {"y": 2}, "2.0": {}}, "b": {"1.0": {"z": 3}}}) is jobs
@@ -67,6 +107,20 @@ def test_each_node_has_its_type():
     assert {kind for node, kind in types("format1_gated").items() if node.startswith("wms_ready")} == {"NOOP"}
 
 
+def test_the_nodes_of_groups():
+    nodes = {ad["Node"]: ad for ad in lssthtc.read_node_status(DATA / "peer/groups").values()}
+    wanted = {
+        "wms_group_order1_100": ("order1", "7.0", ""),
+        "wms_check_status_wms_group_order1_101": ("order1", "7.0", ""),
+        "isr_0": ("isr", "29.0", "Job proc (44.0.0) failed with status 1"),
+        "calibrate_0": ("calibrate", "29.0", "Had an ancestor node fail"),
+        "isr_1": ("isr", "50.0", ""),
+        "finalJob": ("finalJob", "7.0", ""),
+    }
+    keys = "bps_job_label", "DAGManJobID", "StatusDetails"
+    assert {node: tuple(nodes[node][key] for key in keys) for node in wanted} == wanted
+
+
 def test_a_node_has_the_events_of_its_last_try_in_any_attempt(tmp_path):
     assert all("SlotName" in ad for ad in lssthtc.read_node_status(DATA / "peer/restarted").values())
     made = MadeUpRun(tmp_path / "run")
@@ -74,4 +128,5 @@ def test_a_node_has_the_events_of_its_last_try_in_any_attempt(tmp_path):
     made.job("removed").remove("No plugin for s3://bucket/a?Signature=Zq")
     again, removed = lssthtc.read_node_status(made.write(None)).values()
     assert (again["SlotName"], "HoldReason" in again, "ToE" in again) == ("slot1_1@second", False, False)
+    assert again["submit_time"] <= again["job_held_time"] <= again["execute_time"]
     assert removed["Reason"] == "No plugin for s3://bucket/a?***"

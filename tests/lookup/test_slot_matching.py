@@ -3,9 +3,9 @@
 import classad2
 import pytest
 
+from lsst.ctrl.bps.htcondor.expressions import evaluate_as_the_daemons_do
 from lsst.ctrl.bps.htcondor.lookup.slot_matching import Slot, conditions_in, judge
 from lsst.ctrl.bps.htcondor.manage.report.idle_messages import idle_summary
-from lsst.ctrl.bps.htcondor.pool.bindings import evaluate_as_the_daemons_do
 
 USUAL = "(TARGET.Memory >= RequestMemory) && (TARGET.Cpus >= RequestCpus) && (TARGET.Disk >= RequestDisk)"
 GPU = {"also": "TARGET.GPUs >= RequestGPUs", "RequestGPUs": 2}

@@ -12,6 +12,17 @@ from .errors import BadInputError
 _BACKSLASH = r'substr("\\n", 0, 1)'
 
 
+def evaluate_as_the_daemons_do() -> None:
+    """Make ``classad2`` in this process give the results that a daemon would.
+
+    On its own, ``classad2`` lacks functions such as ``split``, and does not
+    look for a bare name such as ``Owner`` in the other ad of a match. Importing
+    ``htcondor2`` supplies both, but no function to an expression that was
+    parsed before. That import is late, as it complains on a machine without HTCondor.
+    """
+    import htcondor2  # noqa: F401
+
+
 def string(text: str) -> str:
     """Return an expression whose value is exactly ``text``."""
     literals = ['"' + piece.replace('"', '\\"') + '"' for piece in text.split("\\")]

@@ -18,8 +18,9 @@ __all__ = [
 import enum
 import itertools
 import os
+import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from lsst.ctrl.bps import WmsStates
@@ -31,7 +32,7 @@ from .pool import bindings
 from .pool.schedd import Ad, Schedd, job_id, left_before, recent
 from .pool.session import Session
 from .rundir.dagman.dagfile import Kind, Node
-from .rundir.dagman.nodestatus import Status
+from .rundir.dagman.nodestatus import Mark, Status, read_marks
 from .rundir.events.event_attributes import read_attributes
 from .rundir.events.events import JobKey
 from .rundir.layout import attempt_file
@@ -51,6 +52,9 @@ _STATUSES = {
     WmsStates.DELETED: (Status.ERROR, job_ads.REMOVED),
     WmsStates.PRUNED: (Status.FUTILE, None),
 }
+
+# bps names the node of an ordering "group_<label>_<values>" or "noop_<label>_<values>".
+_OF_AN_ORDERING = re.compile(r"wms_(?:check_status_wms_|ready_wms_|entry_wms_)?(?:group|noop)_(.+)_[^_]++")
 
 
 class WmsNodeType(enum.IntEnum):
@@ -279,7 +283,22 @@ def _logged_attributes(run: Run, dag: Dag) -> dict[JobKey, Ad]:
     return {key: ad for log in (*earlier, layout.node_log(path)) for key, ad in read_attributes(log).items()}
 
 
-def _node_ad(job: Job) -> Ad:
+def _label(node: Node) -> str:
+    if node.kind not in (Kind.SUBDAG, Kind.PLUMBING):
+        return node.label
+    ordering = _OF_AN_ORDERING.fullmatch(node.node)
+    return ordering[1] if ordering else node.node
+
+
+def _with_dagman_ids(dag: Dag, dagman: str) -> Iterator[tuple[Dag, str]]:
+    """Yield a DAG and all those inside it, each with the id of its DAGMan, which may be empty."""
+    yield dag, dagman
+    for job in dag.jobs:
+        if inner := dag.inner.get(job.node.node):
+            yield from _with_dagman_ids(inner, job.id)
+
+
+def _node_ad(job: Job, mark: Mark | None) -> Ad:
     node = job.node
     node_status, job_status = _STATUSES.get(job.state, (Status.NOT_READY, None))
     ad: Ad = {
@@ -288,7 +307,9 @@ def _node_ad(job: Job) -> Ad:
         "wms_node_type": _node_type(node),
         "NodeStatus": int(node_status),
         "bps_job_name": node.name,
-        "bps_job_label": node.node if node.kind in (Kind.SUBDAG, Kind.PLUMBING) else node.label,
+        "bps_job_label": _label(node),
+        # DAGMan's note may be about an earlier state.
+        "StatusDetails": mark.details if mark and mark.status is node_status else "",
     }
     # These are the schedd's own terms, in which a job is removed or held whatever the reason.
     if job.removal:
@@ -319,13 +340,22 @@ def read_node_status(wms_path: str | os.PathLike[str]) -> dict[str, Ad]:
     -------
     nodes : `dict`
         ``{job id: {attribute: value}}``. A node without a job has a negative
-        id. Each has ``DAGNodeName`` and ``Node``, which are the same,
-        ``NodeStatus``, ``bps_job_name``, ``bps_job_label``, and a
-        `WmsNodeType` as ``wms_node_type``. Where they apply, it also has
-        ``JobStatus``, the exit of its last try, and its hold. The events of its
-        submission and of its last try add their attributes, under HTCondor's
-        names, such as ``SlotName``, ``MemoryUsage`` and ``ToE``. With HTCondor
-        25, ``ToE`` has only ``When``, ``ExitBySignal``, and the code or the signal.
+        id, such as ``-1.0``. Each has ``DAGNodeName`` and ``Node``, which are
+        the same, ``NodeStatus``, ``StatusDetails``, ``bps_job_name``,
+        ``bps_job_label``, and a `WmsNodeType` as ``wms_node_type``. Where they
+        apply, it also has ``DAGManJobID``, ``JobStatus``, the exit of its last
+        try, and its hold.
+
+        ``NodeStatus`` is the state that a report gives, in DAGMan's numbers. So
+        a final job that succeeded is done, although DAGMan marks its node as
+        failed in a failed run, and a non-blocking group can be in error. The
+        label of a group, or of a no-op, is that of its ordering.
+
+        The events of a job's submission and of its last try add their
+        attributes, under HTCondor's names, such as ``SlotName``, ``MemoryUsage``
+        and ``ToE``. With HTCondor 25, ``ToE`` has only ``When``,
+        ``ExitBySignal``, and the code or the signal. Names such as
+        ``job_held_time`` give the last event of each kind, in any try.
 
     Raises
     ------
@@ -335,14 +365,16 @@ def read_node_status(wms_path: str | os.PathLike[str]) -> dict[str, Ad]:
     nodes = {}
     stand_ins = itertools.count(-1, -1)
     run = RunReader(os.fspath(wms_path)).read()
-    for dag in run.top.walk():
+    for dag, dagman in _with_dagman_ids(run.top, run.status.id):
         logged = _logged_attributes(run, dag)
+        marks = read_marks(run.layout.file(dag.file.path, ".node_status")).by_node
         for job in dag.jobs:
             ad = logged.get(job.record.key, {}) if job.record else {}
             cluster = job.record.cluster if job.record else 0
             if cluster <= 0 or f"{cluster}.0" in nodes:
                 cluster = next(stand_ins)
-            nodes[f"{cluster}.0"] = ad | _node_ad(job) | {"ClusterId": cluster, "ProcId": 0}
+            ids = {"ClusterId": cluster, "ProcId": 0} | ({"DAGManJobID": dagman} if dagman else {})
+            nodes[f"{cluster}.0"] = ad | _node_ad(job, marks.get(job.node.node)) | ids
     return nodes
 
 

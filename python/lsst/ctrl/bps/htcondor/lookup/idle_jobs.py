@@ -12,7 +12,6 @@ import classad2
 
 from .. import expressions
 from ..conventions import THROTTLE_LIMIT_PREFIX
-from ..pool import bindings
 from ..pool.guard import DEADLINE_VARIABLE
 from ..pool.schedd import Ad, Schedd, job_id
 from ..pool.session import Session
@@ -102,8 +101,6 @@ def _throttled_jobs(schedd: Schedd, root: Path) -> dict[str, int]:
 
 def _judge_groups(session: Session, schedd: Schedd, which: str) -> list[tuple[list[Ad], IdleVerdict | None]]:
     """Return the idle jobs that meet a condition in groups, each with its verdict."""
-    # This must come first. An expression that is parsed before it keeps "error" in the place of a function.
-    bindings.evaluate_as_the_daemons_do()
     # Each side's expressions name the attributes that we need from the other side.
     names_in_rules = _names_in(_query_slots(session, set()))
     groups = _groups_of_alike_jobs(schedd, which, names_in_rules)[:_MOST_GROUPS]

@@ -286,7 +286,7 @@ def _unmet_needs(ad: Ad, job: classad2.ClassAd, slots: Sequence[Slot], nodeset: 
 def judge(ad: Ad, slots: Sequence[Slot]) -> IdleVerdict | None:
     """Return why a job is idle, or `None` if a slot could take it right now.
 
-    Call `bindings.evaluate_as_the_daemons_do` before any of the ads' expressions is parsed.
+    Call `expressions.evaluate_as_the_daemons_do` before any of the ads' expressions is parsed.
     """
     job = classad2.ClassAd(ad)
     nodeset = str(job.get("JobNodeset", ""))

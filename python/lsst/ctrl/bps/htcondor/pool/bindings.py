@@ -28,16 +28,6 @@ def check_version() -> None:
         raise PluginError(f"HTCondor's Python bindings are {found}. Install {OLDEST} or later.")
 
 
-def evaluate_as_the_daemons_do() -> None:
-    """Make ``classad2`` in this process give the results that a daemon would.
-
-    On its own, ``classad2`` lacks functions such as ``split``, and does not
-    look for a bare name such as ``Owner`` in the other ad of a match. Importing
-    ``htcondor2`` supplies both. No daemon is called.
-    """
-    import htcondor2  # noqa: F401
-
-
 def schedd_at(location: Ad) -> Any:
     """Return an ``htcondor2.Schedd``. No daemon is called."""
     import htcondor2

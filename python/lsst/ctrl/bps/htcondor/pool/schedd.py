@@ -9,6 +9,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from .. import expressions
 from ..errors import PluginError, UnreachableError
 from .faults import Transient
 from .guard import Guard
@@ -94,6 +95,8 @@ class Schedd:
         **options
             Passed on to the method of `htcondor2.Schedd` that ``source`` names.
         """
+        if not evaluate:
+            expressions.evaluate_as_the_daemons_do()
         return list(self._call(source, evaluate=evaluate, **options))
 
     def query(self, constraint: str, projection: Sequence[str], limit: int = -1) -> list[Ad]:

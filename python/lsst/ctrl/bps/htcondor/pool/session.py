@@ -83,6 +83,8 @@ class Session(Guard):
         self, constraint: str, projection: Sequence[str], evaluate: bool = True, patience: float = math.inf
     ) -> list[Ad]:
         """Return slot ads."""
+        if not evaluate:
+            expressions.evaluate_as_the_daemons_do()
         arguments = {"constraint": constraint, "projection": list(projection), "evaluate": evaluate}
         return list(self.call(COLLECTOR, "slots", patience, **arguments))
 

@@ -41,7 +41,7 @@ def read_attributes(path: Path) -> dict[JobKey, dict[str, Any]]:
         return {}
     import htcondor2  # Late, because it complains on a machine without HTCondor.
 
-    submitted: dict[JobKey, dict[str, Any]] = {}
+    lasting: dict[JobKey, dict[str, Any]] = {}
     since: dict[JobKey, dict[str, Any]] = {}
     with (
         contextlib.suppress(htcondor2.HTCondorException, OSError, ValueError),
@@ -53,12 +53,13 @@ def read_attributes(path: Path) -> dict[JobKey, dict[str, Any]]:
                 continue
             key = job_key(event.cluster, event.proc, event.get("Subproc", 0))
             attributes = {name: _plain(value) for name, value in event.items() if name not in _OF_A_HOLD}
-            attributes[f"{kind.lower()}_time"] = event["EventTime"]
             if kind == "JOB_TERMINATED":
                 attributes.setdefault("ToE", _ending(event))
             if kind == "SUBMIT":
-                submitted[key] = attributes
+                lasting[key] = attributes
+            lasting.setdefault(key, {})[f"{kind.lower()}_time"] = event["EventTime"]
             if kind in ("SUBMIT", "EXECUTE"):
                 since[key] = {}
-            since.setdefault(key, {}).update(attributes)
-    return {key: submitted.get(key, {}) | attributes for key, attributes in since.items()}
+            if kind != "SUBMIT":
+                since.setdefault(key, {}).update(attributes)
+    return {key: lasting[key] | attributes for key, attributes in since.items()}
