@@ -48,10 +48,11 @@ def test_only_failed_starts_in_a_row_are_a_cause(made, no_pool):
     fail_to_start(made.job("other"), "no scratch space", 30)
     fail_to_start(made.job("twice"), "no scratch space", 2)
     fail_to_start(made.job("again"), "no scratch space", 5).start().evict()
-    story = made.job("doubled")
-    for _ in range(2):  # HTCondor 23.9 logs two events for each.
-        story.event("024", "Job reconnection failed", "    Job not found at execution machine")
-        story.event("004", "Job was evicted.")
+    for name, times in {"doubled": 2, "unexplained": 3}.items():
+        story = made.job(name)
+        for _ in range(times):  # HTCondor 23.9 logs two events for each.
+            story.event("024", "Job reconnection failed", "    Job not found at execution machine")
+            story.event("004", "Job was evicted.")
     story = made.job("evicted")
     for _ in range(5):
         story.start().evict()
@@ -62,10 +63,12 @@ def test_only_failed_starts_in_a_row_are_a_cause(made, no_pool):
         "twice": "idle",
         "again": "idle",
         "doubled": "idle",
+        "unexplained": "failed_starts",
         "evicted": "idle",
     }
     assert causes["often"]["summary"].endswith("slot1_2@node2: no ticket for https://me:***@host")
     assert causes["other"]["summary"].endswith("no scratch space")
+    assert [name for name, cause in causes.items() if "StarterLog" in cause["advice"]] == ["unexplained"]
 
 
 def test_a_job_is_suspended_only_until_it_goes_on_or_starts_anew(made):

@@ -1,13 +1,14 @@
 """What the commands say of jobs and DAGMans that wait on a real pool, and that their advice cures it."""
 
 import json
+import os
 import shlex
 import subprocess
 
 import pytest
 from support import command, finish, operate, report, until
 
-from lsst.ctrl.bps import GenericWorkflowExec
+from lsst.ctrl.bps import GenericWorkflowExec, GenericWorkflowFile
 from lsst.ctrl.bps.htcondor.sandbox.pipeline import find_script
 
 SMALL_DISKS = """
@@ -84,6 +85,49 @@ def test_the_advice_ends_a_hold_for_disk_and_a_suspension(own_pool, scenario):
     assert why(scenario)["causes"] == []
     for name in ("big", "stopped"):
         scenario.release(name)
+    assert finish(scenario.path) == "SUCCEEDED"
+
+
+SITE_RULES = """
+START_SCHEDULER_UNIVERSE = TARGET.DAGManJobId is undefined || TARGET.MayStart =?= true
+SYSTEM_PERIODIC_HOLD = bps_job_label =?= "ruled" && MayStart =!= true
+PERIODIC_EXPR_INTERVAL = 1
+"""
+
+
+@pytest.mark.parametrize("own_pool", [SITE_RULES], indirect=True, ids=["rules"])
+def test_a_groups_idle_dagman_is_named_and_the_advice_ends_each_hold(own_pool, scenario):
+    (needed := scenario.directory / "input").touch()
+    scenario.add("inner", tags={"visit": 1})
+    scenario.workflow.add_special_job_ordering({"order": {"labels": "inner", "dimensions": "visit"}})
+    scenario.add("ruled", profile={"condor": {"requirements": "MY.MayStart =?= true"}})
+    scenario.add("stopped", profile={"condor": {"requirements": "MY.MayStart =?= true"}})
+    scenario.add("lacking", profile={"condor": {"requirements": "MY.MayStart =?= true"}})
+    scenario.workflow.add_job_inputs(
+        "lacking", [GenericWorkflowFile("input", str(needed), wms_transfer=True)]
+    )
+    scenario.submit(bpsUseShared=False)
+    until(lambda: len(scenario.queue()) == 5 and scenario.states()["ruled"] == "HELD")
+
+    (log,) = scenario.path.glob("subdags/*/*.dagman.log")
+    assert why(scenario)["notes"] == []
+    os.utime(log, (0, 0))
+    idle = "The DAGMan of group_order_1.dag is idle in the queue"
+    assert why(scenario)["notes"][0].startswith(idle)
+    assert idle in str(report(scenario.path).specific_info)
+
+    needed.unlink()
+    command("condor_hold", "-constraint", scenario.constraint("stopped"))
+    command("condor_qedit", "-constraint", scenario.constraint(), "MayStart", "true")
+    command("condor_reschedule")
+    until(lambda: list(scenario.states().values()).count("HELD") == 3 and scenario.starts("inner"))
+    needed.touch()
+    answer = why(scenario)
+    held = {label: cause["advice"] for cause in answer["causes"] for label in cause["labels"]}
+    assert (held.keys(), answer["notes"]) == ({"ruled", "stopped", "lacking"}, [])
+    for label, advice in held.items():
+        assert scenario.queue(label)[0]["JobStatus"] == 5  # The other commands have left it alone.
+        follow(advice)
     assert finish(scenario.path) == "SUCCEEDED"
 
 

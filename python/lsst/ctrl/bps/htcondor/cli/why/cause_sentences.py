@@ -20,6 +20,9 @@ from ...text import printable
 
 _LONGEST_RULE = 249
 
+# HTCondor 23.9 logs no more than this of a starter that fails.
+_STARTER_HAS_GONE = "Job not found at execution machine"
+
 # Jobs that fail in these ways may do so on every try, because of their data.
 _OWN_FAILURES = (CauseKind.EXIT, CauseKind.SIGNAL, CauseKind.MEMORY, CauseKind.WALLTIME)
 
@@ -89,6 +92,11 @@ def _describe(run: Run, cause: Cause) -> Words:
                 "The pool keeps trying, and that uses up none of their retries. They start when the cause is"
                 " fixed. If it is none of your settings, show the reason to your site."
             )
+            if _STARTER_HAS_GONE in finding.message:
+                advice += (
+                    "\nThat reason means that HTCondor's starter, which runs a job on its machine, ended"
+                    " before it had started the job. The machine's StarterLog says why."
+                )
             return Words(shortened(summary), advice)
         case findings.Suspended():
             resume = _queue_command(run, "condor_continue", f"JobStatus == {job_ads.SUSPENDED}")
