@@ -29,10 +29,12 @@ from made_up_run import MadeUpRun  # type: ignore[import-not-found]
 QUANTA = 40
 DISTINCT_FILES = 100
 
-# How many quanta of each job raise an exception.
-CASES = {"few": 2, "outage": QUANTA, "killed": 0}
+# How many quanta of each job raise an exception. In "wrapped", each has another inside it.
+CASES = {"few": 2, "outage": QUANTA, "wrapped": QUANTA, "killed": 0}
 
 _FRAMES = '  File "/stack/lsst/pipe/base/pipelineTask.py", line 192, in runQuantum\n    run(**inputs)\n' * 8
+_INNER = "OSError: [Errno 122] Disk quota exceeded: '/repo/run/calexp/{}.fits'\nFailed to serialize dataset."
+_LINK = "\n\nThe above exception was the direct cause of the following exception:\n\n"
 _SUMMARY = "lsst.pipe.base.mp_graph_executor.MPGraphExecutorError: One or more tasks failed during execution."
 
 
@@ -54,17 +56,21 @@ def _quantum(exposure: int, detector: int, size: int, ending: str) -> Iterator[s
     subject = f"Execution of task 'calibrate' on quantum {data_id}"
     if ending == "success":
         yield record("INFO", single, f"{subject} took 1.234 seconds")
-    elif ending == "exception":
+    elif ending != "killed":
         error = f"NoStarsError: Only {exposure * QUANTA + detector} objects passed the cuts"
         yield record("ERROR", single, f"{subject} failed. Exception {error}")
         yield record(
             "ERROR", graph, f"0 (calibrate@{data_id}) failed; processing will continue for remaining tasks."
         )
+        if ending == "wrapped":
+            inner = _INNER.format(exposure * QUANTA + detector)
+            yield f"Traceback (most recent call last):\n{_FRAMES}{inner}{_LINK}"
         yield f"Traceback (most recent call last):\n{_FRAMES}{error}\n"
 
 
 def _output(case: str, exposure: int, size: int) -> str:
-    endings = ["exception"] * CASES[case] + ["success"] * (QUANTA - CASES[case])
+    failure = "wrapped" if case == "wrapped" else "exception"
+    endings = [failure] * CASES[case] + ["success"] * (QUANTA - CASES[case])
     random.Random(exposure).shuffle(endings)
     if case == "killed":
         endings[-1] = "killed"

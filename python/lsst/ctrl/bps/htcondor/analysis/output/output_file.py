@@ -108,11 +108,14 @@ class OutputFile:
             offset += end
         self._searched = 0, b""
 
-    def match(self, pattern: re.Pattern[bytes], offset: int) -> str | None:
-        """Return a pattern's first group, if it matches at an offset in the piece that `search` is in."""
+    def match(self, pattern: re.Pattern[bytes], offset: int) -> list[str] | None:
+        """Return a pattern's groups, if it matches at an offset in the piece that `search` is in.
+
+        No group may have a line break in it. One that took no part in the match is empty.
+        """
         start, chunk = self._searched
         found = pattern.match(chunk, offset - start) if offset >= start else None
-        return _text(found[1]) if found else None
+        return _text(b"\n".join(found.groups(b""))).split("\n") if found else None
 
     def last_offset_of(self, text: str, end: int, reach: int) -> int | None:
         """Return where the last line with some text starts, within ``reach`` bytes before ``end``."""

@@ -38,7 +38,15 @@ from .message_signature import LONGEST_MESSAGE
 from .output_file import MOST_BYTES, OutputFile
 from .output_tail import Tail, decisive_lines, last_words
 from .printed_data_id import PrintedDataId
-from .tracebacks import START_OF_PROCESS, Traceback, first_chain, gist, level_of, read_tracebacks
+from .tracebacks import (
+    START_OF_PROCESS,
+    Traceback,
+    chain_of_two,
+    first_chain,
+    gist,
+    level_of,
+    read_tracebacks,
+)
 
 _RAISED = QUANTUM_RAISED.encode()
 _GIVEN_UP = b"; processing will continue for remaining tasks."
@@ -49,10 +57,13 @@ _OWN_EXCEPTIONS = ("MPGraphExecutorError", "MPTimeoutError")
 _LAST_EXCEPTION = re.compile(r"mp_graph_executor\.(?:MPGraphExecutorError|MPTimeoutError): (.*)")
 _BEFORE_LAST_EXCEPTION = "Caught an exception, details are in traceback:"
 _DEATH = re.compile(r" failed, (?:exit code=(\d{1,3})|killed by signal (\d{1,3}))")
-# After the record of an exception, the executor's line and a traceback. The group is that one's exception.
-_FIRST_EXCEPTION = re.compile(
-    rb"[^\n]*+\n[^\n]*+(?:(?<=for remaining tasks\.)|(?<=\}:))\n"
-    rb"Traceback \(most recent call last\):\n(?: [^\n]*+\n)++([^\n]{1,1000}+)\n"
+_TRACEBACK = rb"Traceback \(most recent call last\):\n(?: [^\n]*+\n)++([^\n]{1,1000}+)\n"
+# After the record of an exception come the executor's line or a process's heading, and one or two tracebacks.
+# The groups are that heading, the first exception, a note such as Butler adds to that, Python's sentence
+# between the two, and the second exception.
+_USUAL_FAILURE = re.compile(
+    rb"[^\n]*+\n(?:(Process task-[^\n]*+)|[^\n]*+(?<=for remaining tasks\.))\n"
+    rb"%b(?:(?:([^\n]{1,1000}+)\n)?\n([^\n]{1,100}+)\n\n%b)?" % (_TRACEBACK, _TRACEBACK)
 )
 
 _NEARBY_BYTES = 1 << 20
@@ -97,13 +108,18 @@ def _raised(key: _Key, exception: str, message: str, traceback: Traceback | None
     return Failure(_quantum(key, exception, message, inner_error), offset, None, signature)
 
 
+def _is_own(heading: str, data_id: str) -> bool:
+    """Say whether a traceback with some heading, or with none, may be that of a quantum."""
+    return not heading or heading == f"{START_OF_PROCESS}{data_id}:"
+
+
 def _own_traceback(lines: Iterator[str], data_id: str, exception: str, message: str) -> Traceback | None:
     """Find a quantum's traceback in the lines after its record. Under ``-j``, others' may come first."""
     message = message[:LONGEST_MESSAGE]  # A long line is cut at different places in the two.
     records = itertools.count()
     nearby = itertools.takewhile(lambda line: not level_of(line) or next(records) < _NEARBY_RECORDS, lines)
     for traceback in read_tracebacks(nearby):
-        if traceback.exception == exception and traceback.heading in ("", f"{START_OF_PROCESS}{data_id}:"):
+        if traceback.exception == exception and _is_own(traceback.heading, data_id):
             said = traceback.message  # Unlike the record, it may go on with the exception's notes.
             if said.startswith(message) and (message or not said or traceback.earlier):
                 return traceback
@@ -210,10 +226,13 @@ class PipetaskLog:
 
     def _failure_by_record(self, key: _Key, error: str, offset: int) -> Failure:
         exception, _, first = error.partition(":")
-        # Most exceptions have one line, and no other inside them. One pattern sees that, which saves time.
-        printed = self._output.match(_FIRST_EXCEPTION, offset)
-        if printed and (printed == error or printed.endswith(f".{error}")) and "Group" not in exception:
-            return _raised(key, exception, first.strip(), None, offset)
+        # Most exceptions have one line, and at most one other inside. A pattern sees that, which saves time.
+        heading, one, note, link, other = self._output.match(_USUAL_FAILURE, offset) or [""] * 5
+        if _is_own(heading, key[1]) and "Group" not in exception:
+            if f".{one}".endswith(f".{error}"):
+                return _raised(key, exception, first.strip(), None, offset)
+            if f".{other}".endswith(f".{error}") and (traceback := chain_of_two([one, note], link, other)):
+                return _raised(key, exception, first.strip(), traceback, offset)
         lines, same_lines = itertools.tee(self._lines_after(offset))
         message = gist(first, lines)
         return _raised(

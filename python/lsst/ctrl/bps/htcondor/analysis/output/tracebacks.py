@@ -132,6 +132,15 @@ class Traceback:
         return self.ending[0].partition(":")[0]
 
 
+def chain_of_two(inner: list[str], link: str, outer: str) -> Traceback | None:
+    """Return a traceback without its frames, given the lines of the exception inside it and its own line."""
+    first, last = _EXCEPTION.match(inner[0]), _EXCEPTION.match(outer)
+    if not first or not last or link not in LINKS:
+        return None
+    earlier = Traceback([], inner, first[1].rpartition(".")[2])
+    return Traceback([], [outer], last[1].rpartition(".")[2], earlier, link)
+
+
 def read_tracebacks(lines: Iterable[str]) -> Iterator[Traceback]:
     """Yield the tracebacks in some lines, each as soon as its end is known.
 
