@@ -8,6 +8,8 @@ import pytest
 from made_up_run import MadeUpRun, Story
 from support import operate, recorded, report, service
 
+from lsst.ctrl.bps.htcondor.lookup import idle_jobs
+from lsst.ctrl.bps.htcondor.lookup.slot_matching import IdleReason, IdleVerdict
 from lsst.ctrl.bps.htcondor.pool.guard import Guard
 
 pytestmark = pytest.mark.any_version
@@ -155,6 +157,13 @@ def test_a_report_asks_no_daemon_until_the_final_job_is_idle_and_then_does_witho
     made.job("finalJob")
     made.nodes = before
     assert "could not be asked whether a slot fits it" in str(report(made.write(None)).specific_info)
+
+
+def test_a_final_job_that_waits_for_glideins_is_not_called_too_large(made, monkeypatch):
+    monkeypatch.setattr(idle_jobs, "explain_one", lambda *_: IdleVerdict(IdleReason.NO_SLOTS))
+    final_job(made)
+    said = str(report(made.write(None)).specific_info)
+    assert ("The final job cannot start" in said, "fits no machine" in said) == (True, False)
 
 
 def dagman_ends(made, exit_code, printed):

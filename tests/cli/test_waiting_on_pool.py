@@ -6,7 +6,7 @@ import shlex
 import subprocess
 
 import pytest
-from support import command, finish, operate, report, until
+from support import DATA, command, finish, operate, report, until
 
 from lsst.ctrl.bps import GenericWorkflowExec, GenericWorkflowFile
 from lsst.ctrl.bps.htcondor.sandbox.pipeline import find_script
@@ -86,6 +86,27 @@ def test_the_advice_ends_a_hold_for_disk_and_a_suspension(own_pool, scenario):
     for name in ("big", "stopped"):
         scenario.release(name)
     assert finish(scenario.path) == "SUCCEEDED"
+
+
+ONE_GPU = f"MACHINE_RESOURCE_INVENTORY_GPUs = /bin/cat {DATA / 'one_gpu.txt'}\n"
+
+
+@pytest.mark.parametrize("own_pool", [ONE_GPU], indirect=True, ids=["one GPU"])
+def test_a_gpu_of_the_right_kind_that_is_in_use_is_only_busy(own_pool, scenario):
+    scenario.add("user", "wait", profile={"condor": {"request_gpus": 1}})
+    scenario.add("gate", "wait")
+    scenario.add("any", after=["gate"], profile={"condor": {"request_gpus": 1}})
+    for name, kind in {"modest": "Capability >= 7", "picky": "Capability >= 9"}.items():
+        scenario.add(name, after=["gate"], profile={"condor": {"request_gpus": 1, "require_gpus": kind}})
+    scenario.submit()
+    until(lambda: scenario.starts("user"))
+    scenario.release("gate")
+    until(lambda: list(scenario.states().values()).count("PENDING") == 3)
+    until(lambda: command("condor_status", "-constraint", "PartitionableSlot && GPUs == 0").stdout)
+    assert {cause["summary"]: sorted(cause["labels"]) for cause in why(scenario)["causes"]} == {
+        "The pool is only busy: it has slots that are large enough": ["any", "modest"],
+        "No slot meets their requirement: GPUs with Capability >= 9": ["picky"],
+    }
 
 
 SITE_RULES = """

@@ -28,6 +28,12 @@ def verdict(slots, also="true", **requests):
     [
         ([{}], {}, "The pool is only busy: it has slots that are large enough", None),
         ([{}], GPU, "No slot has a GPU", None),
+        (
+            [{}],
+            GPU | {"also": "countMatches(MY.RequireGPUs, TARGET.AvailableGPUs) >= RequestGPUs"},
+            "No slot has a GPU",
+            None,
+        ),
         ([{"TotalSlotGPUs": 1}], GPU, "No slot can meet request_gpus: the largest has 1 GPUs", None),
         (
             [{}],

@@ -18,7 +18,7 @@ from ..pool.session import Session
 from ..rundir.journal.changes import read_journal
 from ..rundir.states.run_status import RunStatus
 from . import constraints, job_ads, run_lookup
-from .slot_matching import TUNABLE, IdleReason, IdleVerdict, Slot, judge, names_in
+from .slot_matching import GPU_PREFIX, TUNABLE, IdleReason, IdleVerdict, Slot, judge, names_in
 
 _PATIENCE = 5.0
 """The seconds that each daemon gets. The rest of ``why`` needs no daemon, and should not wait long."""
@@ -52,8 +52,12 @@ def _query_slots(session: Session, names: set[str]) -> list[Ad]:
 
 def _distinct_slots(session: Session, names: set[str]) -> list[Slot]:
     """Return one of each set of slots that are alike in the named attributes, their size and their rules."""
-    names = names | TUNABLE.keys()
-    totals = {f"TotalSlot{name}" for name in names}
+    names = {name.lower() for name in names} | TUNABLE.keys()
+    totals = {f"TotalSlot{name.removeprefix('request')}" for name in names}
+    if "availablegpus" in names:  # That list leaves out those in use. Each GPU has an attribute of its own.
+        assigned = session.slots(_IS_WHOLE_SLOT, ["AssignedGPUs"], patience=_patience())
+        ids = {each for ad in assigned for each in str(ad.get("AssignedGPUs", "")).split(",")}
+        names |= {GPU_PREFIX + each.strip().replace("-", "_") for each in ids}
     ads = _query_slots(session, {"Nodeset", "State", *names, *totals})
     distinct = {repr(ad): ad for ad in ads}
     return list(map(Slot, distinct.values()))

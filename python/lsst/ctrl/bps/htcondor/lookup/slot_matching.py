@@ -24,6 +24,9 @@ TUNABLE = {"cpus": 1, "memory": 1, "disk": 1024}
 A slot's ad has the amount under that name, and a job's ad has "Request" before it.
 """
 
+GPU_PREFIX = "gpus_"
+"""A slot describes each of its GPUs in a nested ad, whose name is this and the GPU's id."""
+
 # A machine rounds a request of memory up to this many MiB.
 _MEMORY_STEP = 128
 # The size of a slot's disk moves with what else is on its file system.
@@ -119,6 +122,9 @@ class Slot:
         for name in ad:
             if name.lower().startswith("totalslot") and name.lower() != "totalslots":
                 self.empty[name[len("TotalSlot") :]] = ad[name]
+        gpus = [ad[name] for name in ad if name.lower().startswith(GPU_PREFIX) and isinstance(ad[name], dict)]
+        if gpus:
+            self.empty["AvailableGPUs"] = list(map(classad2.ClassAd, gpus))
         # While a slot passes from one job to the next, it advertises that it takes none.
         if self.empty.get("State") in ("Matched", "Preempting") and self.empty.get("Requirements") is False:
             self.empty["Requirements"] = classad2.ExprTree("START && (WithinResourceLimits ?: true)")
@@ -202,7 +208,8 @@ def _lower_names(expression: str) -> set[str]:
 def _too_large(job: classad2.ClassAd, slots: Sequence[Slot], requirements: str) -> dict[str, int]:
     """Return the most that any slot has, of each resource of which that is too little."""
     names = _lower_names(requirements)
-    others = sorted(name for name in names - TUNABLE.keys() if f"request{name}" in names)
+    offered = {name.removeprefix("available") for name in names} - TUNABLE.keys()
+    others = sorted(name for name in offered if f"request{name}" in names)
     largest = {name: max(_amount(slot.empty, name) for slot in slots) for name in (*TUNABLE, *others)}
     return {
         name: int(most // TUNABLE.get(name, 1))
@@ -248,6 +255,13 @@ def _conflicting(slots_meeting: dict[str, set[int]]) -> list[str]:
     return list(kept)
 
 
+def _spelled_out(condition: str, job: classad2.ClassAd) -> str:
+    """Return a condition to show. For the kind of a GPU, HTCondor's own only refers to the job's."""
+    if "requiregpus" in _lower_names(condition) and "RequireGPUs" in job:
+        condition = f"GPUs with {job.lookup('RequireGPUs')}"
+    return mask_passwords(condition)
+
+
 def _unmet_needs(ad: Ad, job: classad2.ClassAd, slots: Sequence[Slot], nodeset: str) -> IdleVerdict:
     """Return the verdict on a job that no slot suits."""
     requirements = str(job.lookup("Requirements")) if "Requirements" in job else "true"
@@ -277,8 +291,8 @@ def _unmet_needs(ad: Ad, job: classad2.ClassAd, slots: Sequence[Slot], nodeset: 
         nodeset=nodeset or None,
         largest=tuple(largest.items()) or None,
         container=tuple(container) or None,
-        unmet=tuple(mask_passwords(text) for text in unmet if text not in container) or None,
-        conflicting=tuple(map(mask_passwords, conflicting)) or None,
+        unmet=tuple(_spelled_out(text, job) for text in unmet if text not in container) or None,
+        conflicting=tuple(_spelled_out(text, job) for text in conflicting) or None,
         fitting=tuple(_fitting_requests(ad, job, slots).items()) or None,
     )
 

@@ -121,7 +121,8 @@ def describe_idle_final_job(run: Run) -> list[str]:
         return [printable(" ".join(said.split()))]
     if verdict is None or verdict.has_a_slot:
         return []
-    lead = "The final job fits no machine, and the run's outputs do not reach the Butler until it has run."
+    what = "fits no machine" if verdict.reason is IdleReason.NEEDS_UNMET else "cannot start"
+    lead = f"The final job {what}, and the run's outputs do not reach the Butler until it has run."
     return list(
         map(printable, [f"{lead} {idle_summary(verdict)}.", *idle_steps(run, verdict, [job.node.label])])
     )
