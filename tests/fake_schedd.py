@@ -1,5 +1,7 @@
 """A job's ad, changed as the daemons change it, for trying the policy's expressions on many histories."""
 
+import time
+
 import classad2
 
 from lsst.ctrl.bps.htcondor.memory.retry_policy import policy_commands
@@ -21,7 +23,7 @@ class Schedd:
     """Does to an ad what the schedd and the shadow do."""
 
     def __init__(self, rules, base):
-        self.ad = classad2.ClassAd({"bps_memory": base, "JobStatus": 1})
+        self.ad = classad2.ClassAd({"bps_memory": base, "JobStatus": 1, "ClusterId": 7})
         for key, text in policy_commands(rules, has_memory=True).items():
             self.ad[ATTRIBUTES.get(key, key.removeprefix("My."))] = classad2.ExprTree(text)
         self.holds = {}
@@ -59,7 +61,13 @@ class Schedd:
         self.ad.update(
             {"JobStatus": 5, "LastJobStatus": 2, "HoldReasonCode": code, "HoldReasonSubCode": subcode}
         )
-        self.ad["HoldReason"] = reason
+        self.ad.update({"HoldReason": reason, "EnteredCurrentStatus": int(time.time())})
+        return self.look()
+
+    def look(self, seconds_later=0):
+        """Apply the rules of a held job."""
+        self.ad["EnteredCurrentStatus"] -= seconds_later
+        code, subcode, reason = (self.ad[f"HoldReason{part}"] for part in ("Code", "SubCode", ""))
         release, remove = self.is_true("periodic_release"), self.is_true("periodic_remove")
         assert not (release and remove)
         if code == 1:
@@ -85,5 +93,5 @@ class Schedd:
             {"ExitBySignal": kind == "signal", "ExitSignal" if kind == "signal" else "ExitCode": value}
         )
         if self.is_true("on_exit_hold"):
-            return self.hold(3, 34)
+            return self.hold(3, self.ad.eval("on_exit_hold_subcode"), self.ad.eval("on_exit_hold_reason"))
         return "left" if self.is_true("on_exit_remove") else "idle"

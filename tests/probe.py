@@ -28,6 +28,16 @@ step, _, value = steps[min(start, len(steps) - 1)].partition(":")
 if step == "exit":
     print(f"RuntimeError: planned failure number {os.getpid()}", file=sys.stderr)
     sys.exit(int(value))
+if step == "outage" and not os.path.exists(record + ".go"):
+    raise OSError(116, "Stale file handle")
+if step == "say":
+    sys.exit(f"Error: {value}")
+if step == "sick" and "SICK" in os.environ:
+    raise ImportError("libblas.so.3")
+if step == "hang":  # In a Python that reads its variables, as pipetask's does.
+    os.execl(
+        sys.executable, "python", "-Sc", "def wait_for_lock(): __import__('time').sleep(300)\nwait_for_lock()"
+    )
 if step == "kill" or (step == "need" and int(ad["RequestMemory"]) < int(value)):
     os.kill(os.getpid(), signal.SIGKILL if step == "need" or not value else int(value))
 if step == "use":  # Beyond its slot it dies, as it would on a pool with cgroups.

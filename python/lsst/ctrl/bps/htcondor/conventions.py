@@ -5,7 +5,7 @@ Run directories outlive releases, so a change here is a change of format.
 
 from __future__ import annotations
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 
 # Comments in a DAG file that carry what DAGMan's own commands cannot.
 FORMAT_MARK = "#BPS-FORMAT"
@@ -21,6 +21,7 @@ END_MARKS = (ADDED_MARK, "#RESTART")
 
 DAGMAN_CONFIG = "dagman.conf"
 NODE_SCRIPT = "helpers/node.sh"
+SHUT_OUT_FILE = "submit/shut_out_machines"
 DATA_IDS_SUFFIX = ".dataids"
 SUMMARIES_SUFFIX = ".summaries"
 
@@ -104,6 +105,9 @@ RETRYABLE = "bps_hold_is_retryable"
 
 PAUSE_REASON = "Paused by bps-htcondor"
 """Starts the reason of each hold that `pause` makes, which tells it from any other hold by a person."""
+
+PAUSED = "bps_paused"
+"""The job attribute with which `pause` keeps a job that waits for its next try from being released."""
 
 THROTTLE_LIMIT_PREFIX = "bps_max_running_"
 """Starts the name of the concurrency limit with which ``tune --max-running`` holds queued jobs back."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import time
+
 AT_LEAST = ">="
 """What a table has before a figure that is a sample of memory, and no peak."""
 
@@ -15,6 +17,11 @@ def duration(seconds: float) -> str:
     if seconds < 7200:
         return f"{seconds / 60:.0f}m"
     return f"{seconds / 3600:.1f}h"
+
+
+def clock_time(when: float) -> str:
+    """Return a moment in local time, such as "Mar 04 14:05:09"."""
+    return time.strftime("%b %d %H:%M:%S", time.localtime(when))
 
 
 def counted(count: int, noun: str) -> str:

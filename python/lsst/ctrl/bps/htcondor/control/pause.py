@@ -9,10 +9,11 @@ from __future__ import annotations
 import time
 
 from .. import expressions
-from ..conventions import PAUSE_REASON, SERVICE_NODES
+from ..conventions import PAUSE_REASON, PAUSED, SERVICE_NODES
 from ..edits.run_files import dags_unfit_for_recovery
 from ..errors import BadInputError, DeniedError
 from ..lookup import constraints, job_ads
+from ..memory.recovery_expressions import RECOVERS
 from ..pool.schedd import Schedd
 from ..shell_words import shell_word
 from . import queue_edits
@@ -52,6 +53,8 @@ def pause(transaction: Transaction) -> int:
     # A DAGMan finishes the batch that it is submitting before it stops, so more jobs may appear.
     for _ in range(_MOST_ROUNDS_OF_HOLDING):
         act_as_owner(schedd, "Hold", must_be_held, PAUSE_REASON)
+        # These jobs are held between their tries, and one hold cannot be put on top of another.
+        schedd.edit(expressions.all_of(ours, RECOVERS, f"{PAUSED} =!= true"), PAUSED, "true")
         time.sleep(1)
         if not schedd.query(must_be_held, ["ClusterId"], limit=1):
             return len(schedd.query(expressions.all_of(ours, _IS_RUNNING_PAYLOAD), ["ClusterId"]))
@@ -62,8 +65,9 @@ def resume(transaction: Transaction) -> bool:
     """Release what `pause` held, and what a command that was cut short left held. Say if there was any."""
     schedd, ours = _live_run(transaction)
     paused = expressions.all_of(ours, _IS_PAUSED)
+    waiting = schedd.edit(expressions.all_of(ours, f"{PAUSED} =?= true"), PAUSED, "false")
     if not schedd.query(paused, ["ClusterId"], limit=1):
-        return transaction.has_released
+        return transaction.has_released or waiting > 0
     dagmans = expressions.all_of(paused, constraints.IS_DAGMAN)
     wait_until_stopped(transaction.session, schedd, dagmans)
     keep_their_places(schedd, transaction.layout, dagmans)

@@ -20,8 +20,8 @@ class Description:
     commands: dict[str, str]
     """Values as the submit language spells them."""
 
-    optional_include: str = ""
-    """A file with further commands, relative to the run directory. The jobs can do without it."""
+    optional_includes: tuple[str, ...] = ()
+    """Files with further commands, relative to the run directory. The jobs can do without them."""
 
 
 @dataclasses.dataclass(frozen=True, slots=True)

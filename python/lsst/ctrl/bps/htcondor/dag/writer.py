@@ -50,12 +50,12 @@ class _SubmitFiles:
             self._ways_up[directory] = up
         return up
 
-    def _write(self, path: str, commands: dict[str, str], up: str, optional_include: str) -> None:
+    def _write(self, path: str, commands: dict[str, str], up: str, optional_includes: Iterable[str]) -> None:
         macros = {conventions.RUN_DIR_MACRO: quoting.inside_word(str(self._root)), conventions.TOP_MACRO: up}
         up_from_file = self._make_directory(os.path.dirname(path))
         text = syntax.submit_text(macros | self._run_attrs | commands, up_from_file + self._summaries_file)
-        if optional_include:
-            text = f"include ifexist : $Fp(SUBMIT_FILE){up_from_file}{optional_include}\n{text}"
+        for included in optional_includes:
+            text = f"include ifexist : $Fp(SUBMIT_FILE){up_from_file}{included}\n{text}"
         write_text(self._root / path, text)
 
     def place_shared(self, job: HTCJob) -> tuple[str, Iterable[tuple[str, str]]]:
@@ -64,7 +64,7 @@ class _SubmitFiles:
         up = self._make_directory(job.directory)
         if description not in self._written:
             self._written[description] = up
-            self._write(description.path, description.commands, up, description.optional_include)
+            self._write(description.path, description.commands, up, description.optional_includes)
         overrides = job.overrides
         if up != self._written[description]:
             # This job's directory is deeper or shallower than the first job's.
@@ -75,7 +75,7 @@ class _SubmitFiles:
         """Place a job in a file of its own, which works without DAGMan."""
         up = self._make_directory(job.directory)
         commands = {"JOB": job.node} | job.description.commands | dict(job.overrides)
-        self._write(f"{job.directory}/{job.node}.sub", commands, up, job.description.optional_include)
+        self._write(f"{job.directory}/{job.node}.sub", commands, up, job.description.optional_includes)
         return f"{job.node}.sub", ()
 
 

@@ -9,6 +9,13 @@ learnMemory: false
 learnMemoryInterval: 60
 learnMemoryFrom: []
 
+# Getting over trouble (seconds).
+autoRecover: false
+retryRules: []
+retryWait: 120
+retryPatience: 43200
+stallTimeout: 7200
+
 # An empty nodeset lets a job run on any machine.
 nodeset: ""
 

@@ -15,13 +15,17 @@ from lsst.ctrl.bps import WmsStates
 from .. import conventions, expressions
 from ..errors import PluginError
 from ..memory.learning_plan import LEARNING_PLAN
+from ..memory.recovery_expressions import IS_WAITING
 from ..pool.schedd import Ad, Schedd, job_id
 from ..pool.session import Session
 from ..rundir.run import Job, Obstacle, Run
 from . import constraints, job_ads
 from .run_lookup import schedd_for_a_quick_look
 
-HOLD_ATTRIBUTES = ("ClusterId", "ProcId", "JobStatus", "NumHolds", "PeriodicRelease", "PeriodicRemove")
+HOLD_ATTRIBUTES = (
+    *("ClusterId", "ProcId", "JobStatus", "NumHolds", "PeriodicRelease", "PeriodicRemove"),
+    *(IS_WAITING, conventions.PAUSED),
+)
 """What `find_obstacles` needs of a job's ad, with the expressions evaluated."""
 
 # A schedd applies its jobs' rules every 20 minutes at the least.
@@ -35,7 +39,11 @@ def find_obstacles(schedd: Schedd, held: list[Ad]) -> dict[str, Obstacle]:
     for ad in held:
         if ad.get("PeriodicRemove") is True:
             continue
-        if ad.get("PeriodicRelease") is not True:
+        if ad.get(conventions.PAUSED) is True:
+            obstacles[job_id(ad)] = Obstacle.PAUSED
+        elif ad.get(IS_WAITING) is True:
+            continue
+        elif ad.get("PeriodicRelease") is not True:
             obstacles[job_id(ad)] = Obstacle.POLICY_REPLACED
         elif release_limit is not None and ad.get("NumHolds", 0) >= release_limit:
             obstacles[job_id(ad)] = Obstacle.RELEASE_LIMIT
@@ -73,7 +81,8 @@ def confirm_releases(run: Run) -> Run:
             schedd = schedd_for_a_quick_look(session, run.status)
             obstacles = find_obstacles(schedd, schedd.query(held, HOLD_ATTRIBUTES))
     except PluginError:
-        if waiting and run.quiet_seconds < _OVERDUE_SECONDS:
+        longest_wait = max((job.hold.wait_seconds for job in waiting if job.hold), default=0)
+        if waiting and run.quiet_seconds < longest_wait + _OVERDUE_SECONDS:
             warning = (
                 f"{len(waiting)} held jobs count as PENDING, because their own rules release them."
                 " The schedd could not be asked whether the site's rules allow that."

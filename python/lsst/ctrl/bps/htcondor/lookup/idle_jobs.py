@@ -18,7 +18,7 @@ from ..pool.session import Session
 from ..rundir.journal.changes import read_journal
 from ..rundir.states.run_status import RunStatus
 from . import constraints, job_ads, run_lookup
-from .slot_matching import GPU_PREFIX, TUNABLE, IdleReason, IdleVerdict, Slot, judge, names_in
+from .slot_matching import GPU_PREFIX, TUNABLE, IdleReason, IdleVerdict, Slot, judge, names_in, willing_machines
 
 _PATIENCE = 5.0
 """The seconds that each daemon gets. The rest of ``why`` needs no daemon, and should not wait long."""
@@ -64,25 +64,25 @@ def _distinct_slots(session: Session, names: set[str]) -> list[Slot]:
 
 
 def _groups_of_alike_jobs(schedd: Schedd, which: str, names: set[str]) -> list[list[Ad]]:
-    """Return a run's idle jobs in groups that get the same verdict, largest first.
+    """Return some jobs that need a slot, in groups that get the same verdict, largest first.
 
     Parameters
     ----------
     schedd : `Schedd`
         The schedd that has the run.
     which : `str`
-        The condition for the run's jobs, or for some of them.
+        The condition for the jobs.
     names : `set` [`str`]
         The attributes that the machines' rules may look at.
     """
-    is_idle = expressions.all_of(which, f"JobStatus == {job_ads.IDLE}", _NEEDS_A_SLOT)
+    which = expressions.all_of(which, _NEEDS_A_SLOT)
     requests = {f"Request{name}" for name in TUNABLE}
     projection = sorted({"ClusterId", "ProcId", "Requirements", "JobNodeset", *requests, *names})
     # A job's id sets it apart only if a machine's rule looks at it.
     ignored = {"clusterid", "procid", "servertime"} - {name.lower() for name in names}
 
     groups: dict[str, list[Ad]] = {}
-    for ad in schedd.ads("query", False, constraint=is_idle, projection=projection):
+    for ad in schedd.ads("query", False, constraint=which, projection=projection):
         what_matters = {name: ad[name] for name in sorted(ad) if name.lower() not in ignored}
         groups.setdefault(repr(what_matters), []).append(ad)
     return sorted(groups.values(), key=len, reverse=True)
@@ -103,14 +103,30 @@ def _throttled_jobs(schedd: Schedd, root: Path) -> dict[str, int]:
     return {job_id(ad): reached[ad["bps_job_label"]] for ad in ads if ad.get("bps_job_label") in reached}
 
 
-def _judge_groups(session: Session, schedd: Schedd, which: str) -> list[tuple[list[Ad], IdleVerdict | None]]:
-    """Return the idle jobs that meet a condition in groups, each with its verdict."""
+def _groups_and_slots(session: Session, schedd: Schedd, which: str) -> tuple[list[list[Ad]], list[Slot]]:
+    """Return the jobs that meet a condition in groups, and the slots with all that it takes to judge them."""
     # Each side's expressions name the attributes that we need from the other side.
     names_in_rules = _names_in(_query_slots(session, set()))
     groups = _groups_of_alike_jobs(schedd, which, names_in_rules)[:_MOST_GROUPS]
-    slots = _distinct_slots(session, _names_in(group[0] for group in groups)) if groups else []
+    return groups, _distinct_slots(session, _names_in(group[0] for group in groups)) if groups else []
+
+
+def _judge_groups(session: Session, schedd: Schedd, which: str) -> list[tuple[list[Ad], IdleVerdict | None]]:
+    """Return the idle jobs that meet a condition in groups, each with its verdict."""
+    is_idle = expressions.all_of(which, f"JobStatus == {job_ads.IDLE}")
+    groups, slots = _groups_and_slots(session, schedd, is_idle)
     with session.off_the_clock():
         return [(group, judge(group[0], slots)) for group in groups]
+
+
+def machines_that_would_take(session: Session, schedd: Schedd, which: str, most: int) -> dict[int, set[str]]:
+    """Return, by cluster number, the `willing_machines` of each job that meets a condition."""
+    groups, slots = _groups_and_slots(session, schedd, which)
+    with session.off_the_clock():
+        willing = [willing_machines(group[0], slots, most) for group in groups]
+    return {
+        ad["ClusterId"]: machines for group, machines in zip(groups, willing, strict=True) for ad in group
+    }
 
 
 def explain_one(status: RunStatus, job: str) -> IdleVerdict | None:

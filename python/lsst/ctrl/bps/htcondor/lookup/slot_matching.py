@@ -11,10 +11,11 @@ from __future__ import annotations
 import dataclasses
 import enum
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import classad2
 
+from ..memory.recovery_expressions import REVIEW, SHUT_OUT
 from ..pool.schedd import Ad
 from ..text import mask_passwords
 
@@ -61,6 +62,9 @@ class IdleReason(enum.Enum):
     REFUSED_BY_MACHINES = enum.auto()
     """Some slots would suit the job, but their machines' rules all refuse it."""
 
+    SHUT_OUT = enum.auto()
+    """Only machines that are shut out, or that the job avoids after a failure, would take it."""
+
     BUSY = enum.auto()
     """Some slots would take the job, but other jobs are using them."""
 
@@ -104,7 +108,7 @@ class IdleVerdict:
     @property
     def has_a_slot(self) -> bool:
         """Whether the job will start on the pool as it is, if it waits."""
-        return self.reason in (IdleReason.BUSY, IdleReason.THROTTLED)
+        return self.reason in (IdleReason.BUSY, IdleReason.THROTTLED, IdleReason.SHUT_OUT)
 
 
 class Slot:
@@ -297,6 +301,18 @@ def _unmet_needs(ad: Ad, job: classad2.ClassAd, slots: Sequence[Slot], nodeset: 
     )
 
 
+def willing_machines(ad: Ad, slots: Iterable[Slot], most: int) -> set[str]:
+    """Return up to ``most`` machines that would take a job if they were empty, and if it avoided none."""
+    job = classad2.ClassAd({name: ad[name] for name in ad if name not in (REVIEW, SHUT_OUT)})
+    machines = set()
+    for slot in slots:
+        if _suits(slot, job) and _slot_accepts(slot.empty, job):
+            machines.add(str(slot.now.get("Machine")))
+            if len(machines) == most:
+                break
+    return machines
+
+
 def judge(ad: Ad, slots: Sequence[Slot]) -> IdleVerdict | None:
     """Return why a job is idle, or `None` if a slot could take it right now.
 
@@ -313,6 +329,9 @@ def judge(ad: Ad, slots: Sequence[Slot]) -> IdleVerdict | None:
         return IdleVerdict(IdleReason.NO_SLOTS)
 
     suitable = [slot for slot in slots if _suits(slot, job)]
+    if not suitable and ad.keys() & {REVIEW, SHUT_OUT}:
+        without = {name: ad[name] for name in ad if name not in (REVIEW, SHUT_OUT)}
+        return IdleVerdict(IdleReason.SHUT_OUT) if willing_machines(ad, slots, 1) else judge(without, slots)
     if not suitable:
         return _unmet_needs(ad, job, slots, nodeset)
 

@@ -7,6 +7,7 @@ same rules. These modules write them as ClassAd expressions for a submit file:
 
 - ``ladder_expressions.py`` computes the memory request;
 - ``hold_expressions.py`` tells holds apart, and counts failed tries;
+- ``recovery_expressions.py`` has a job wait out a passing fault, or wait for a review of its failure;
 - ``retry_policy.py`` decides whether a job is retried, and puts it all together.
 
 The tests in ``tests/memory`` hold the Python and the expressions equal.

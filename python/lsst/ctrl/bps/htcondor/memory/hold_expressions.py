@@ -16,6 +16,9 @@ FAILURES = "bps_failures"
 FAILURES_COUNTED = "bps_failures_counted"
 """The job attribute that holds `failures_counted`."""
 
+FREE_TRIES = "bps_free_tries"
+"""The job attribute that says how many tries ended badly at no cost. Only a job that recovers has it."""
+
 _LOCAL_UNIVERSE = 12
 _IS_HELD = "JobStatus =?= 5"
 _IS_IDLE_OR_RUNNING = "(JobStatus =?= 1 || JobStatus =?= 2)"
@@ -118,16 +121,17 @@ def failures_counted() -> str:
     which `_exits_and_holds` misses. For example, after three of those the
     result is still 3, because it is never below the number of holds.
     """
-    return f"max({{{holds_by_pool()}, {_exits_and_holds()}}})"
+    return f"max({{{holds_by_pool()}, {_exits_and_holds()}}}) - ({FREE_TRIES} ?: 0)"
 
 
 def _tries() -> str:
-    """Return the number of times that the schedd tried to start the job.
+    """Return the number of times that the schedd tried to start the job, apart from the free tries.
 
     Each try has one shadow process. For example, it is 1 for a job whose
     input could not be transferred, although that job never started.
     """
-    return f"max({{NumShadowStarts ?: {FAILURES_COUNTED}, NumJobStarts ?: 0}})"
+    free = f"({FREE_TRIES} ?: 0)"
+    return f"max({{(NumShadowStarts - {free}) ?: {FAILURES_COUNTED}, (NumJobStarts ?: 0) - {free}}})"
 
 
 def is_held_while_idle() -> str:

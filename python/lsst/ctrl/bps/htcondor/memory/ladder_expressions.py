@@ -33,6 +33,9 @@ STEPS = "bps_memory_steps"
 OUTGROWN_SLOT = "bps_outgrown_slot"
 """The job attribute that holds `_outgrown_slot`."""
 
+STAYS = "bps_memory_stays"
+"""The job attribute that says that the last try's hold was not for memory. Only recovery sets it."""
+
 _LAST_HOLD_CODE = "(HoldReasonCode ?: LastHoldReasonCode)"
 
 
@@ -111,7 +114,7 @@ def _steps() -> str:
     an eviction or an ordinary failure.
     """
     other_holds = f"({_last_hold_only_looks_like_memory()} ? 1 : 0)"
-    return f"max({{0, {_holds_since_start()} - {other_holds}}})"
+    return f"{STAYS} =?= true ? 0 : max({{0, {_holds_since_start()} - {other_holds}}})"
 
 
 def _outgrown_slot() -> str:
@@ -180,6 +183,13 @@ def _died_of_signal(is_final_exit: str) -> str:
     return f"ExitBySignal =?= true || {reported_by_shell} && !({is_final_exit})"
 
 
+def ending_in_words() -> str:
+    """Return the start of the reason for a hold that follows an exit, such as "Job died of signal 9"."""
+    by_signal = 'strcat("Job died of signal ", ExitSignal)'
+    by_exit_code = 'strcat("Job ended with exit code (", ExitCode, ")")'
+    return f"ExitBySignal ? {by_signal} : {by_exit_code}"
+
+
 def _signal_hold_reason() -> str:
     """Return the reason that is logged when `_died_of_signal` holds a job.
 
@@ -187,12 +197,8 @@ def _signal_hold_reason() -> str:
     memory ran out." The log has no other record of the signal or the request,
     so ``rundir/`` takes them from this text. It is part of the run's format.
     """
-    by_signal = 'strcat("Job died of signal ", ExitSignal)'
-    by_exit_code = 'strcat("Job ended with exit code (", ExitCode, ")")'
-    return (
-        f"strcat(ExitBySignal ? {by_signal} : {by_exit_code},"
-        ' ", which may mean that its ", RequestMemory, " MiB of memory ran out.")'
-    )
+    rest = '", which may mean that its ", RequestMemory, " MiB of memory ran out."'
+    return f"strcat({ending_in_words()}, {rest})"
 
 
 def ladder_commands(ladder: Ladder, is_final_exit: str) -> dict[str, str]:

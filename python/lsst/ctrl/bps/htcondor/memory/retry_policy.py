@@ -16,8 +16,10 @@ from .. import conventions
 from ..expressions import all_of, any_of
 from . import hold_expressions as holds
 from . import ladder_expressions, learned_expressions
+from . import recovery_expressions as recovery
 from .ladder import Ladder
-from .sigterm_expressions import sigterm_commands
+from .recovery import Recovery
+from .sigterm_expressions import has_exited_since_start, sigterm_commands
 
 _MAY_RETRY = "bps_may_retry"
 
@@ -58,6 +60,9 @@ class RetryPolicy:
     learning: Learning | None = None
     """`None` if the job's first request is always the user's."""
 
+    recovery: Recovery | None = None
+    """`None` if only `retries` and `final_exits` decide whether a job that exits runs again."""
+
     @property
     def has_trials(self) -> bool:
         """Whether the job's first try may ask for less than the user does, and is then free."""
@@ -81,13 +86,19 @@ def _is_final_exit(policy: RetryPolicy) -> str:
     return " || ".join(f"ExitCode =?= {code}" for code in (0, *policy.final_exits))
 
 
+def _has_final_exit(policy: RetryPolicy) -> str:
+    """Return whether the job has exited, and with a code that rules out a retry."""
+    return f"ExitBySignal =!= true && ({_is_final_exit(policy)})"
+
+
 def _leaves_queue_on_exit(policy: RetryPolicy) -> str:
     """Return whether a job that has exited is finished, for better or worse.
 
     For example, with two retries it is true after the third exit with code 1.
     """
-    ended_for_good = f"ExitBySignal =!= true && ({_is_final_exit(policy)})"
-    is_finished = f"{ended_for_good} || {holds.FAILURES} > JobMaxRetries"
+    is_finished = f"{_has_final_exit(policy)} || {holds.FAILURES} > JobMaxRetries"
+    if policy.recovery:
+        is_finished += f" || {recovery.has_matched_rule()}"
     if policy.has_trials:
         return all_of(is_finished, f"!({learned_expressions.trial_has_failed()})")
     return is_finished
@@ -104,7 +115,8 @@ def _hold_is_retryable(policy: RetryPolicy) -> str:
     output_was_lost = holds.is_held_with_code(conventions.OUTPUT_HOLD)
     user_wants_release = [_is_true(condition) for condition in policy.release_conditions]
     ended_trial = learned_expressions.is_held_in_trial() if policy.has_trials else None
-    return any_of(conventions.HELD_FOR_MEMORY, output_was_lost, ended_trial, *user_wants_release)
+    recovers = recovery.is_held_for_recovery() if policy.recovery else None
+    return any_of(conventions.HELD_FOR_MEMORY, output_was_lost, ended_trial, recovers, *user_wants_release)
 
 
 def _may_retry(policy: RetryPolicy) -> str:
@@ -113,41 +125,63 @@ def _may_retry(policy: RetryPolicy) -> str:
     For example, it is false after a kill for memory at the top of the ladder,
     however many retries are left.
     """
-    has_retries_left = f"{holds.FAILURES} <= JobMaxRetries"
-    if policy.ladder is None:
-        return all_of(has_retries_left)
-    rules = learned_expressions if policy.learning else ladder_expressions
-    can_get_enough_memory = f"!{conventions.HELD_FOR_MEMORY} || {rules.was_below_limit()}"
-    return all_of(has_retries_left, can_get_enough_memory)
+    conditions = [f"{holds.FAILURES} <= JobMaxRetries"]
+    if policy.ladder is not None:
+        rules = learned_expressions if policy.learning else ladder_expressions
+        conditions.append(f"!{conventions.HELD_FOR_MEMORY} || {rules.was_below_limit()}")
+    if policy.recovery is None:
+        return all_of(*conditions)
+    conditions.append(f"!({recovery.is_held_for_review()} && {_has_failed_for_good(policy)})")
+    blames_machine = f"{recovery.is_held_for_review()} && {recovery.gets_another_try()}"
+    return any_of(recovery.is_waiting_out_fault(), blames_machine, all_of(*conditions))
 
 
-def _should_release() -> str:
+def _has_failed_for_good(policy: RetryPolicy) -> str:
+    """Return whether the job would have left the queue for its exit code, had it not been held for review."""
+    return f"{recovery.has_failed_plainly()} && {_has_final_exit(policy)}"
+
+
+def _is_due(policy: RetryPolicy) -> str | None:
+    """Return whether it is time to end a job's hold, or `None` if it always is."""
+    return f"!{recovery.IS_WAITING}" if policy.recovery else None
+
+
+def _should_release(policy: RetryPolicy) -> str:
     """Return whether a held job runs again, as after its first kill for memory."""
-    return all_of(holds.is_held_by_pool(), f"{conventions.RETRYABLE} && {_MAY_RETRY}")
+    is_not_paused = f"{conventions.PAUSED} =!= true" if policy.recovery else None
+    may_run = f"{conventions.RETRYABLE} && {_MAY_RETRY}"
+    return all_of(holds.is_held_by_pool(), may_run, _is_due(policy), is_not_paused)
 
 
-def _is_held_without_hope() -> str:
+def _is_held_without_hope(policy: RetryPolicy) -> str:
     """Return whether a held job fails, so that DAGMan does not wait for it.
 
     For example, it is true after a kill for memory with no retry left.
     """
     out_of_retries = f"{conventions.RETRYABLE} && !{_MAY_RETRY}"
     out_of_time = f"!{conventions.RETRYABLE} && {holds.is_held_with_code(conventions.WALLTIME_HOLD)}"
-    return all_of(holds.is_held_by_pool(), f"{out_of_retries} || {out_of_time}")
+    return all_of(holds.is_held_by_pool(), f"{out_of_retries} || {out_of_time}", _is_due(policy))
 
 
-def _was_released_without_hope() -> str:
+def _was_released_without_hope(policy: RetryPolicy) -> str:
     """Return whether the site has released a job that `_is_held_without_hope`.
 
     The schedd applies SYSTEM_PERIODIC_RELEASE before a job's own
     ``periodic_remove``. For example, a site that releases every memory hold
     would otherwise run a job that never has enough for ever. Holds of the kinds
     below are always released or removed by us, so if it fell to the site to
-    release one, then we were about to remove the job.
+    release one, then we were about to remove the job. But one
+    that waited for a review may have been about to run again.
     """
     was_for_memory = holds.is_memory_hold("LastHoldReasonCode", "LastHoldReasonSubCode", "LastHoldReason")
     other_codes = (conventions.OUTPUT_HOLD, conventions.WALLTIME_HOLD)
     was_ours_to_judge = any_of(was_for_memory, *(f"LastHoldReasonCode =?= {code}" for code in other_codes))
+    if policy.recovery and policy.recovery.is_automatic:
+        is_hopeless = f"{holds.FAILURES} > JobMaxRetries || {_has_failed_for_good(policy)}"
+        # The shadow also asks when the next try ends, and that exit is not the one that was held.
+        is_same_exit = f"JobStatus =?= 1 || !({has_exited_since_start()})"
+        is_hopeless = all_of(is_hopeless, is_same_exit, f"!{recovery.gets_another_try()}")
+        was_ours_to_judge = f"{recovery.was_held_for_failure()} ? ({is_hopeless}) : ({was_ours_to_judge})"
     return all_of(holds.was_released_by_site(), was_ours_to_judge)
 
 
@@ -161,13 +195,15 @@ def _transfers_keep_failing() -> str:
 
 def _should_remove(policy: RetryPolicy) -> str:
     """Return whether the job is taken out of the queue, for our reasons or the user's."""
-    # Many users remove every held job. A pause holds jobs too, and must lose none.
+    # Many users remove every held job. A pause and recovery hold jobs too, and must lose none.
+    is_spared = holds.is_paused()
+    if policy.recovery:
+        is_spared += f" || {recovery.is_held_for_recovery()}"
     user_wants_removal = [
-        f"{_is_true(condition)} && !({holds.is_paused()})" for condition in policy.remove_conditions
+        f"{_is_true(condition)} && !({is_spared})" for condition in policy.remove_conditions
     ]
-    return any_of(
-        _is_held_without_hope(), _was_released_without_hope(), _transfers_keep_failing(), *user_wants_removal
-    )
+    without_hope = (_is_held_without_hope(policy), _was_released_without_hope(policy))
+    return any_of(*without_hope, _transfers_keep_failing(), *user_wants_removal)
 
 
 def policy_commands(policy: RetryPolicy, has_memory: bool) -> dict[str, str]:
@@ -204,9 +240,12 @@ def policy_commands(policy: RetryPolicy, has_memory: bool) -> dict[str, str]:
         f"My.{conventions.RETRYABLE}": _hold_is_retryable(policy),
         f"My.{_MAY_RETRY}": _may_retry(policy),
         "on_exit_remove": _leaves_queue_on_exit(policy),
-        "periodic_release": _should_release(),
+        "periodic_release": _should_release(policy),
         "periodic_remove": _should_remove(policy),
     }
     if policy.ladder is not None and policy.learning is not None:
         commands |= learned_expressions.learning_commands(policy.learning.may_lower)
+    if policy.recovery:
+        is_trial = learned_expressions.was_trial() if policy.has_trials else None
+        commands |= recovery.recovery_commands(policy.recovery, commands, is_run_again_anyway=is_trial)
     return commands

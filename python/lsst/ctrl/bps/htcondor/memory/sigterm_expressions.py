@@ -68,6 +68,11 @@ def last_exit_is_excused() -> str:
     return f"({_last_exit_was_sigterm()} && {_SIGTERMS} <= {EXCUSED_SIGTERMS})"
 
 
+def has_exited_since_start() -> str:
+    """Return whether the job's latest try has ended by itself."""
+    return f"{_EXITS} > {at_last_start(_SIGTERMS)} + {at_last_start(_OTHER_EXITS)}"
+
+
 def sigterm_commands() -> dict[str, str]:
     """Return the submit commands that keep the counts which the other expressions read."""
     return {

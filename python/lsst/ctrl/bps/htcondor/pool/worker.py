@@ -212,6 +212,17 @@ def edit(schedd: classad2.ClassAd, constraint: str, name: str, value: str) -> in
         raise
 
 
+def limit_idle_jobs(schedd: classad2.ClassAd, dagman: int, most: int) -> None:
+    """Give a DAGMan on this machine another limit on idle jobs.
+
+    An older DAGMan takes that from its job's ad. A newer one must be told, which only newer bindings can do.
+    """
+    client = getattr(htcondor2, "DAGMan", None)
+    answer = client(dagman).throttle(max_idle=most) if hasattr(client, "throttle") and client else ""
+    if isinstance(answer, str):  # An error.
+        edit(schedd, f"ClusterId == {dagman}", "DAGMan_MaxIdle", str(most))
+
+
 def ping(schedd: classad2.ClassAd) -> None:
     """Check that we may submit; bindings without ``ping`` can only read."""
     if hasattr(htcondor2, "ping"):

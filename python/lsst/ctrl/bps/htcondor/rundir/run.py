@@ -56,6 +56,9 @@ class Obstacle(enum.Enum):
     OVERDUE = enum.auto()
     """The schedd could not be asked, and the release is long overdue."""
 
+    PAUSED = enum.auto()
+    """``bps-htcondor pause`` keeps the job from its next try."""
+
 
 @dataclasses.dataclass(slots=True)
 class Job:

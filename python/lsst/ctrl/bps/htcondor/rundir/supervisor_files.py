@@ -15,6 +15,7 @@ class DutyName(enum.StrEnum):
 
     LEARNING = "learning"
     MACHINES = "machines"
+    IDLE_LIMIT = "idle_limit"
     NOTICES = "notices"
 
 

@@ -9,12 +9,16 @@ from pathlib import Path
 
 from ..rundir.supervisor_files import DutyName, read_duties
 from .duty import Duty
+from .idle_limit import IdleLimit
 from .learning import Learning
 from .loop import Supervisor
+from .machines import Machines
 
 # What makes each duty, given the run directory. translate/supervisor.py decides which a run has.
 _DUTIES: dict[DutyName, Callable[[Path], Duty]] = {
     DutyName.LEARNING: Learning,
+    DutyName.MACHINES: Machines,
+    DutyName.IDLE_LIMIT: IdleLimit,
 }
 
 

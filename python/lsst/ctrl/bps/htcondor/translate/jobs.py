@@ -23,7 +23,7 @@ from ..dag.model import Description, HTCJob
 from ..errors import BadInputError
 from ..summaries import summary_label
 from ..text import mask_passwords
-from . import job_fields, learning, monitoring, policy_overrides, resource_requests
+from . import job_fields, learning, monitoring, policy_overrides, recovery, resource_requests
 from .cluster_requests import ClusterRequests
 from .command import custom_job, placeholders
 from .command.command_line import CommandLine, commands_to_keep_semicolons
@@ -76,8 +76,10 @@ class JobKind:
         of_user = self._user_commands = job_fields.user_commands(context, job, settings)
         self.is_monitored = monitoring.is_monitored(context, job.label, settings, of_user)
         policy = resource_requests.retry_policy(context, job, settings, of_user)
+        policy = recovery.with_recovery(context, job, policy, settings, of_user, self.is_monitored)
         self.policy = learning.with_learning(context, job, policy, settings, of_user)
         of_user |= learning.requirements(self.policy, of_user)
+        of_user |= recovery.requirements(self.policy, of_user)
 
         # No job overrides these commands. `CommandLine` writes the user's others.
         self._fixed = {
@@ -93,7 +95,7 @@ class JobKind:
             for index, (name, value) in enumerate(self._values.items())
             if isinstance(value, str) and quoting.is_plain(value)
         }
-        self.description = Description(path, self._commands(job, files))
+        self.description = Description(path, self._commands(job, files), recovery.includes(self.policy))
         self._fixed_output_names = job_fields.fixed_output_names(self.description.commands)
         self.writers: Counter[tuple[str, str]] = Counter()
         """How many of its jobs print to each file whose name is no job's own, by command and path."""
@@ -113,6 +115,7 @@ class JobKind:
         commands |= command_line.submit_commands(job.cmdvals | references)
         if self.is_monitored:
             commands |= monitoring.monitor_commands(commands | self._fixed)
+            commands |= recovery.monitor_commands(self.policy)
 
         # A job with a longer name or value gets a command line of its own, whose size is then checked.
         # If even the first job may be too large, so may any that has its values.

@@ -13,12 +13,11 @@ from ..dag.model import HTCJob
 from ..expressions import all_of
 from ..memory.learned_expressions import slot_requirement, speaks_of_earlier_tries, speaks_of_memory
 from ..memory.learning_plan import LearningLabel, LearningPlan
-from ..memory.retry_policy import Learning, RetryPolicy, policy_commands
-from .policy_overrides import is_about_policy
+from ..memory.retry_policy import Learning, RetryPolicy
+from .policy_overrides import commands_against_policy
 from .resource_requests import MEMORY_BASE_COMMAND, is_no_request
 from .run_context import Context
 from .settings import yaml_values
-from .settings.condor_profile import usual_spelling
 from .settings.config_lookup import Lookup
 from .settings.label_settings import LabelSettings
 
@@ -26,15 +25,6 @@ if TYPE_CHECKING:
     from .jobs import JobKind
 
 _DEFAULT_INTERVAL = 60
-
-
-def _own_policy_command(policy: RetryPolicy, user_commands: Mapping[str, str]) -> str | None:
-    """Return a command of the user's that takes away some of what makes learning safe."""
-    ours = {usual_spelling(key) for key in policy_commands(policy, has_memory=True)}
-    for key in user_commands:
-        if is_about_policy(key) or usual_spelling(key) in (*ours, MEMORY_BASE_COMMAND.lower()):
-            return key
-    return None
 
 
 def with_learning(
@@ -57,7 +47,7 @@ def with_learning(
             topic="learning without a request",
         )
         return policy
-    if command := _own_policy_command(policy, user_commands):
+    if command := next(iter(commands_against_policy(policy, user_commands)), None):
         context.warn(
             f"Jobs that have {command} in profile.condor or attrs, such as those of {label}, do not learn"
             " their memory. Learning is safe only with this plugin's own rules for retries.",
@@ -136,7 +126,7 @@ def plan_learning(context: Context, kinds: Iterable[JobKind]) -> LearningPlan:
     for description, (kind, _) in learners.items():
         # The number keeps labels apart on a file system that does not tell upper case from lower case.
         path = f"{context.submit_directory}/{names.file_name(kind.label)}.{len(files) + 1}.learned"
-        description.optional_include = files.setdefault(kind.label, path)
+        description.optional_includes += (files.setdefault(kind.label, path),)
         if kind.settings.earlier_runs:
             earlier_runs.setdefault(kind.label, kind.settings.earlier_runs)
 

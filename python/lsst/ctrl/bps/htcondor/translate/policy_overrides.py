@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from ..conventions import MEMORY_BASE
 from ..memory.retry_policy import RetryPolicy, policy_commands
 from .run_context import Context
 from .settings.condor_profile import usual_spelling, without_replaced
@@ -69,6 +70,12 @@ def is_about_policy(key: str) -> bool:
     """Say whether a command or an attribute is HTCondor's own way to set a retry policy."""
     command = usual_spelling(key)
     return command in _COMBINED or command in _EFFECTS
+
+
+def commands_against_policy(policy: RetryPolicy, user_commands: Mapping[str, str]) -> list[str]:
+    """Return those of the user's commands that replace a part of a policy."""
+    ours = {usual_spelling(key) for key in (*policy_commands(policy, has_memory=True), f"My.{MEMORY_BASE}")}
+    return [key for key in user_commands if is_about_policy(key) or usual_spelling(key) in ours]
 
 
 def take_conditions(command: str, user_commands: dict[str, str]) -> tuple[str, ...]:

@@ -36,26 +36,28 @@ _SEARCH_PATHS = ("PYTHONPATH", "LD_LIBRARY_PATH")
 _OTHER_VARIABLES = ("HOME", "PYTHONHOME", "PYTHONUSERBASE")
 
 
-def is_on_for_any_label(config: BpsConfig, name: str, known: Iterable[str] = ()) -> bool:
-    """Say whether a flag is on for any label that is ``known``, or that the settings name."""
+def _lookups(config: BpsConfig, known: Iterable[str] = ()) -> list[Lookup]:
+    """Return the settings of each label that is ``known``, or that the settings name, at each site."""
     top_level = yaml_values.mapping("The configuration", config)
     labels = ["any label", *known]
     for section in ("pipetask", "cluster"):
         labels += yaml_values.mapping(section, top_level.get(section))
     sites = [None, *yaml_values.mapping("site", top_level.get("site"))]
-    return any(Lookup(config, label, site).flag(name) for label in labels for site in sites)
+    return [Lookup(config, label, site) for label in labels for site in sites]
 
 
 def duties(context: Context, learning_plan: LearningPlan) -> list[DutyName]:
     """Return what the supervisor of a run has to do. Without a duty, the run has no supervisor."""
     dag, config = context.plan.dag, context.config
     if context.has_control_dag or conventions.LAZY_NODE in dag.children:  # A batch submission.
-        learns = is_on_for_any_label(config, "learnMemory")
-        recovers = is_on_for_any_label(config, "autoRecover")
+        lookups = _lookups(config)
+        learns = any(lookup.flag("learnMemory") for lookup in lookups)
     else:
+        lookups = _lookups(config, {job.label for job in dag.all_jobs()})
         learns = any(label.is_live for label in learning_plan.labels.values())
-        recovers = is_on_for_any_label(config, "autoRecover", {job.label for job in dag.all_jobs()})
-    wanted = {DutyName.LEARNING: learns, DutyName.MACHINES: recovers}
+    recovers = any(lookup.flag("autoRecover") for lookup in lookups)
+    may_wait = recovers or any(lookup.raw("retryRules") for lookup in lookups)
+    wanted = {DutyName.LEARNING: learns, DutyName.MACHINES: recovers, DutyName.IDLE_LIMIT: may_wait}
     return [name for name, is_wanted in wanted.items() if is_wanted]
 
 

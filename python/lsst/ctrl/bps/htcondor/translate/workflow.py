@@ -18,8 +18,9 @@ from ..errors import BadInputError
 from ..garbage_collection import in_bulk
 from ..memory.learning_plan import LearningPlan
 from ..monitor.packing import packed_monitor
+from ..rundir.supervisor_files import DutyName
 from ..summaries import pack_counts, summary_label
-from . import accounting, graph, learning, service_nodes, supervisor
+from . import accounting, graph, learning, recovery, service_nodes, supervisor
 from .jobs import JobTranslator
 from .provisioning import Provisioning
 from .run_context import Context, LargestSlot
@@ -60,6 +61,8 @@ def _run_attributes(dag: HTCDag, workflow: Any, translator: JobTranslator) -> di
 def _add_services(context: Context, learning_plan: LearningPlan, provisioning: Provisioning | None) -> None:
     """Add the supervisor and the provisioning job, if the run needs them and has no control DAG."""
     dag, duties = context.plan.dag, supervisor.duties(context, learning_plan)
+    if DutyName.IDLE_LIMIT in duties:
+        recovery.let_idle_limit_follow(context.plan)
     if context.has_control_dag:
         # The payload of a batch submission replaces the control DAG's configuration file with its own.
         if provisioning or duties:

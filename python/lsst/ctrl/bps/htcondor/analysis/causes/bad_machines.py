@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from ...rundir.events.job_records import Outcome, Try
 from ...rundir.run import Run
@@ -57,23 +57,25 @@ class _Tally:
     failures: Counter[str] = dataclasses.field(default_factory=Counter)
 
 
-def _has_failed(each: Try) -> bool:
+def may_be_machines_fault(each: Try) -> bool:
     """Say whether a try ended in a way that may be the machine's fault."""
     if each.outcome is Outcome.OUT_OF_MEMORY:
         return each.exit is not None  # A machine that is short of memory kills jobs that are within bounds.
-    return each.outcome is Outcome.FAILED or each.met_fault
+    return each.outcome in (Outcome.FAILED, Outcome.HUNG) or each.met_fault
 
 
-def _visits(run: Run) -> Iterator[tuple[str, str, bool]]:
+def _visits(
+    jobs: Iterable[tuple[str, Iterable[Try]]], has_failed: Callable[[Try], bool]
+) -> Iterator[tuple[str, str, bool]]:
     """Yield the machine, the label and whether it failed, for each job's first try on each machine."""
     succeeded = Outcome.SUCCEEDED
-    for job in run.jobs:
+    for label, tries in jobs:
         # A job that always fails is often retried on one machine. That is one piece of evidence, not six.
         seen = {""}
-        for each in job.tries:
-            if (each.outcome is succeeded or _has_failed(each)) and each.machine not in seen:
+        for each in tries:
+            if (each.outcome is succeeded or has_failed(each)) and each.machine not in seen:
                 seen.add(each.machine)
-                yield each.machine, job.node.label, each.outcome is not succeeded
+                yield each.machine, label, each.outcome is not succeeded
 
 
 def _log_chance(failures: int, jobs: int, rate: float) -> float:
@@ -110,10 +112,17 @@ def _judge(name: str, here: _Tally, everywhere: _Tally, machines: int) -> BadMac
 
 
 def bad_machines(run: Run) -> tuple[BadMachine, ...]:
-    """Return the machines on which failures cluster, the worst first."""
+    """Return the machines on which a run's failures cluster, the worst first."""
+    return clustered_failures(((job.node.label, job.tries) for job in run.jobs), may_be_machines_fault)
+
+
+def clustered_failures(
+    jobs: Iterable[tuple[str, Iterable[Try]]], is_failure: Callable[[Try], bool]
+) -> tuple[BadMachine, ...]:
+    """Do as `bad_machines` does, given the label and the tries of each job, and which tries have failed."""
     tallies: dict[str, _Tally] = defaultdict(_Tally)
     everywhere = _Tally()
-    for (machine, label, has_failed), count in Counter(_visits(run)).items():
+    for (machine, label, has_failed), count in Counter(_visits(jobs, is_failure)).items():
         for tally in (tallies[machine], everywhere):
             tally.jobs[label] += count
             tally.failures[label] += count if has_failed else 0

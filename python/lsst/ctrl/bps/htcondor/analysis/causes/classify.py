@@ -11,9 +11,10 @@ from ...lookup.slot_matching import IdleVerdict
 from ...memory.ladder import Ladder, has_our_request
 from ...rundir.events.events import Hold, Remover
 from ...rundir.events.job_records import Outcome
-from ...rundir.run import Job, NodeFailure, Run, Step
+from ...rundir.run import Job, NodeFailure, Obstacle, Run, Step
 from ...rundir.submitfile import read_commands
 from ...text import without_ids
+from ..output.message_signature import signature_of
 from . import findings
 from .findings import Finding, LadderEnd
 from .ladder_checks import LadderFault, find_ladder_fault
@@ -24,6 +25,8 @@ _FAILED_STARTS_IN_A_ROW = 3
 
 def classify_idle(job: Job, verdict: IdleVerdict | None) -> Finding:
     """Return why a job is waiting in the queue, given what the pool's slots say."""
+    if job.hold and job.hold.is_wait:
+        return findings.WaitsOutFault(signature_of(job.hold.error), job.hold.error)
     failed = job.record.failed_starts if job.record else None
     if failed and failed.count >= _FAILED_STARTS_IN_A_ROW and (verdict is None or verdict.has_a_slot):
         return findings.StartsFail(without_ids(failed.reason), failed.reason)
@@ -59,6 +62,12 @@ class Classifier:
             return _removed(job)
         if job.removal and job.hold and job.hold.code in conventions.PERSON_HOLDS:
             return _removed(job)  # Only the user's own rule removes a job from such a hold.
+        if job.state is WmsStates.HELD and self._run.obstacles.get(job.id) is Obstacle.PAUSED:
+            return findings.Paused()
+        if job.hold and job.hold.is_hang and job.state is WmsStates.FAILED:
+            return findings.Hung()
+        if job.hold and job.hold.is_wait and job.removal:  # None of our own rules removes it from a wait.
+            return _removed(job)
         if job.hold and job.hold.is_out_of_memory:
             return self._out_of_memory(job)
         if job.hold and (job.state is WmsStates.HELD or not job.hold.is_crash):
@@ -101,7 +110,7 @@ class Classifier:
     def _had_retries_left(self, job: Job) -> bool:
         retries = self._commands(job.node.path).get("My.JobMaxRetries", "")
         tries = job.record.tries if job.record else ()
-        counted = [each for each in tries if each.outcome is not Outcome.INTERRUPTED]
+        counted = [each for each in tries if each.outcome not in (Outcome.INTERRUPTED, Outcome.PASSING_FAULT)]
         return retries.isdecimal() and 0 < len(counted) <= int(retries)
 
     def _held(self, job: Job, hold: Hold) -> Finding:

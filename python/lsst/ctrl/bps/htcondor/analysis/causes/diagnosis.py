@@ -34,7 +34,7 @@ _TROUBLED = (WmsStates.FAILED, WmsStates.HELD, WmsStates.DELETED, WmsStates.UNKN
 _JOBS_TO_TRY_FOR_OUTPUT = 3
 
 # These stop a job at its work, so its output may tell more.
-_TOLD_BY_OUTPUT = (findings.EndedBadly, findings.OutOfMemory, findings.OutOfTime)
+_TOLD_BY_OUTPUT = (findings.EndedBadly, findings.OutOfMemory, findings.OutOfTime, findings.Hung)
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -231,10 +231,19 @@ def _exit_code(jobs: list[Job]) -> int | None:
     return codes.pop() if len(codes) == 1 else None
 
 
+def _ends_of_waits(jobs: list[Job]) -> tuple[float, ...]:
+    """Return when the first and the last of some jobs' waits end, if the logs were read with their times."""
+    holds = [job.record.holds[-1] for job in jobs if job.record and job.record.holds]
+    ends = sorted(each.start + each.hold.wait_seconds for each in holds)
+    return (*ends[:1], *ends[-1:])
+
+
 def _cause(
     run: Run, finding: Finding, group: JobGroup, pruning: Pruning, data_ids: Mapping[str, str]
 ) -> Cause:
     jobs = group.jobs
+    if isinstance(finding, findings.WaitsOutFault):
+        finding = dataclasses.replace(finding, ends=_ends_of_waits(jobs))
     output: list[str] = []
     last_lines: tuple[str, ...] = ()
     for job in jobs[:_JOBS_TO_TRY_FOR_OUTPUT]:

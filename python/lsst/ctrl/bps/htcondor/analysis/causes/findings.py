@@ -42,6 +42,12 @@ class CauseKind(enum.StrEnum):
     WALLTIME = enum.auto()
     """They ran for longer than ``requestWalltime``."""
 
+    HUNG = enum.auto()
+    """They made no progress for ``stallTimeout``, and have no retry left."""
+
+    WAITING = enum.auto()
+    """They have met a passing fault, and wait before they run again."""
+
     HOLD = enum.auto()
     """They are held, or were held at their last try."""
 
@@ -216,6 +222,27 @@ class OutOfTime:
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
+class Hung:
+    """The monitor stopped the job's last try, because it made no progress."""
+
+    kind = CauseKind.HUNG
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class WaitsOutFault:
+    """The job has met a passing fault, and is held until its wait is over."""
+
+    signature: str
+    message: str = _example()
+    """The error."""
+
+    ends: tuple[float, ...] = dataclasses.field(default=(), compare=False)
+    """When the first and the last of the waits of a cause end."""
+
+    kind = CauseKind.WAITING
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
 class Paused:
     """The job is held because its run is paused."""
 
@@ -324,6 +351,8 @@ Finding = (
     | QuantumRaised
     | QuantumDied
     | OutOfTime
+    | Hung
+    | WaitsOutFault
     | Paused
     | OnHold
     | WasRemoved
@@ -335,7 +364,7 @@ Finding = (
     | StateUnknown
 )
 
-WAITING = (Idle, StartsFail, Suspended)
+WAITING = (Idle, WaitsOutFault, StartsFail, Suspended)
 """The findings of jobs that may yet succeed by themselves, and whose output says nothing about their wait."""
 
 # Every number has six digits, and none starts with a zero that a spreadsheet would drop.

@@ -73,7 +73,10 @@ def jobs_over_time(run: Run) -> Chart | None:
     # The last two lists hold the change of a count in each bin.
     changes: dict[float, int] = {}
     succeeded, failed = [0] * (_BINS + 1), [0] * (_BINS + 1)
-    good, bad = Outcome.SUCCEEDED, (Outcome.FAILED, Outcome.OUT_OF_MEMORY)
+    good, bad = (
+        Outcome.SUCCEEDED,
+        (Outcome.FAILED, Outcome.OUT_OF_MEMORY, Outcome.PASSING_FAULT, Outcome.HUNG),
+    )
     for each in tries:
         changes[each.start] = changes.get(each.start, 0) + 1
         if each.end is not None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from ...analysis.jobs.job_rows import JobRow
 from ...analysis.jobs.job_submission import Submission
+from ...analysis.output.hang_stacks import read_stacks
 from ...dag.unquoting import VARIABLE_MARK
 from ...errors import BadInputError
 from ...rundir.data_ids import read_tags
@@ -25,6 +26,8 @@ _OUTCOMES = {
     Outcome.SUCCEEDED: "succeeded",
     Outcome.FAILED: "failed",
     Outcome.OUT_OF_MEMORY: "ran out of memory",
+    Outcome.PASSING_FAULT: "met a passing fault",
+    Outcome.HUNG: "hung, and was stopped",
     Outcome.INTERRUPTED: "was interrupted",
 }
 _REQUESTS = {
@@ -65,8 +68,9 @@ def _try_as_json(each: Try, files: Files) -> dict[str, Any]:
         "sampled_memory_mib": each.sampled_memory,
         "exit_code": ending.code if ending and not ending.by_signal else None,
         "signal": ending.code if ending and ending.by_signal else None,
-        "reason": each.hold.reason if each.hold else None,
+        "reason": each.hold.reason if each.hold and not each.hold.is_for_review else None,
         "error": (each.measurement and each.measurement.error) or None,
+        "stack": read_stacks(list(files.values())) if each.outcome is Outcome.HUNG else None,
         "log": files.get(OUTPUT) or files.get(ERROR),
         "error_log": files.get(ERROR) if OUTPUT in files else None,
     }
@@ -142,8 +146,9 @@ def _rows(job: dict[str, Any]) -> Iterator[tuple[str, str | None]]:
     for number, each in enumerate(job["history"], start=1):
         yield f"Try {number}", _try_text(each)
         yield "", each["reason"] if each["reason"] != job["reason"] else None
-        if number < len(job["history"]):
+        if number < len(job["history"]) and each["outcome"] != "passing_fault":  # Its reason has the error.
             yield "", each["error"]
+        yield from (("", f"| {line}") for line in each["stack"] or ())
         if each["log"] != job["log"]:
             yield from (("", each["log"]), ("", each["error_log"]))
     yield "Reason", job["reason"]

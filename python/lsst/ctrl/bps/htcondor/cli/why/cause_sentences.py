@@ -17,6 +17,7 @@ from ...rundir.events.events import Remover
 from ...rundir.run import Obstacle, Step
 from ...shell_words import shell_word
 from ...text import printable
+from ..units import clock_time
 
 _LONGEST_RULE = 249
 
@@ -24,7 +25,7 @@ _LONGEST_RULE = 249
 _STARTER_HAS_GONE = "Job not found at execution machine"
 
 # Jobs that fail in these ways may do so on every try, because of their data.
-_OWN_FAILURES = (CauseKind.EXIT, CauseKind.SIGNAL, CauseKind.MEMORY, CauseKind.WALLTIME)
+_OWN_FAILURES = (CauseKind.EXIT, CauseKind.SIGNAL, CauseKind.MEMORY, CauseKind.WALLTIME, CauseKind.HUNG)
 
 
 class Words(NamedTuple):
@@ -71,6 +72,11 @@ def _describe(run: Run, cause: Cause) -> Words:
             return _quantum_died(run, cause, finding)
         case findings.OutOfTime():
             return Words("Ran out of time", "Raise requestWalltime, and submit the workflow again.")
+        case findings.Hung():
+            advice = "'show' prints where one of them hung. If they were only slow, raise stallTimeout."
+            return Words("Hung, and has no retry left", f"{advice}\n{_retry(run, cause)}")
+        case findings.WaitsOutFault():
+            return _waits_out_fault(run, finding)
         case findings.Paused():
             return Words("The run is paused", f"To go on, run: bps-htcondor resume {_path(run)}")
         case findings.OnHold():
@@ -241,6 +247,22 @@ def _quantum_died(run: Run, cause: Cause, finding: findings.QuantumDied) -> Word
         case Death.EXIT:
             summary = f"The process of {finding.task} exited with code {finding.code}"
             return Words(summary, _retry(run, cause))
+
+
+def _waits_out_fault(run: Run, finding: findings.WaitsOutFault) -> Words:
+    times = list(dict.fromkeys(map(clock_time, finding.ends)))
+    until = (
+        f" until {times[0]}" if len(times) == 1 else f" until between {' and '.join(times)}" if times else ""
+    )
+    code, subcode = conventions.WAIT_HOLD
+    release = _queue_command(
+        run, "condor_release", f"HoldReasonCode == {code} && HoldReasonSubCode == {subcode}"
+    )
+    advice = (
+        f"They wait{until}, and then run again at no cost in retries. They fail if the fault outlasts"
+        f" retryPatience.\nTo end the wait now, run: {release}"
+    )
+    return Words(_with_message("Waiting for a fault to pass", finding.message), advice)
 
 
 def _on_hold(run: Run, cause: Cause, finding: findings.OnHold) -> Words:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Collection, Iterator, Mapping
 
 from lsst.ctrl.bps import WmsStates
@@ -13,11 +14,13 @@ from ...analysis.causes.shared_causes import errors_across_tasks, shared_causes
 from ...analysis.jobs.partial_results import made_without
 from ...manage.report import run_messages
 from ...rundir.dagman.dagfile import PAYLOAD_KINDS
+from ...rundir.dagman.dagman_output import idle_limit
+from ...rundir.journal.shut_outs import ShutOut, read_shut_outs
 from ...rundir.states.provisioning_job import provisioning_status
 from ...shell_words import shell_word
 from ...text import printable
 from ..change.change_sentences import about_partial_results
-from ..units import jobs
+from ..units import clock_time, jobs
 from .cause_sentences import retry_command
 
 _MOST_OF_A_KIND = 5
@@ -54,6 +57,20 @@ def _dagman_notes(run: Run) -> Iterator[str]:
         yield f"The run is paused. To go on, run: bps-htcondor resume {shell_word(run.path)}"
     elif hold:
         yield f"DAGMan itself is held, so nothing is submitted: {run_messages.shortened(hold.reason)}"
+
+
+def _idle_limit_notes(run: Run, diagnosis: Diagnosis) -> Iterator[str]:
+    if not any(cause.kind is CauseKind.WAITING for cause in diagnosis.causes):
+        return
+    for dag in run.top.walk():
+        waiting = sum(bool(job.is_in_queue and job.hold and job.hold.is_wait) for job in dag.jobs)
+        ready = sum(job.state is WmsStates.READY for job in dag.jobs)
+        if ready and 0 < (limit := idle_limit(run.layout.output(dag.file.path))) <= waiting:
+            yield (
+                f"Waiting jobs fill DAGMan's limit of {limit:,} idle jobs, so it holds back {jobs(ready)}."
+                " The supervisor asks for a higher limit within a minute. But since HTCondor 25.10, DAGMan"
+                " takes none above the site's DAGMAN_MAX_JOBS_IDLE, which only the site can lift."
+            )
 
 
 def _final_job_notes(run: Run, diagnosis: Diagnosis) -> Iterator[str]:
@@ -101,6 +118,28 @@ def _machine_note(machine: BadMachine) -> str:
     )
 
 
+def _shut_out_note(run: Run, each: ShutOut) -> str:
+    verb = "is" if run.status.is_live and each.until > time.time() else "was"
+    return (
+        f"Machine {each.machine} {verb} shut out until {clock_time(each.until)}. Of its {each.jobs:,} jobs"
+        f" since {clock_time(each.since)}, {each.failures:,} had failed there, against"
+        f" {each.failures_elsewhere:,} of {each.jobs_elsewhere:,} elsewhere, and {each.succeeded_elsewhere:,}"
+        f" of them, such as {each.example}, had then succeeded on another machine. Report it to your site."
+    )
+
+
+def _machine_notes(run: Run, diagnosis: Diagnosis) -> Iterator[str]:
+    try:
+        latest = {each.machine: each for each in read_shut_outs(run.path).entries}
+    except OSError:  # The run's warnings say that the journal cannot be read.
+        latest = {}
+    notes = {name: _shut_out_note(run, each) for name, each in latest.items()}
+    notes |= {each.name: _machine_note(each) for each in diagnosis.bad_machines if each.name not in notes}
+    yield from list(notes.values())[:_MOST_OF_A_KIND]
+    if others := list(notes)[_MOST_OF_A_KIND:]:
+        yield f"Failures also cluster on: {', '.join(others)}."
+
+
 def _notes_across_causes(diagnoses: Collection[Diagnosis], only_run: Run | None) -> Iterator[str]:
     """Yield which errors several tasks raised, and how many jobs have several causes."""
     for error in errors_across_tasks(diagnoses)[:_MOST_OF_A_KIND]:
@@ -131,6 +170,7 @@ def shared_notes(diagnoses: Mapping[Run, Diagnosis]) -> list[str]:
 def own_notes(run: Run, diagnosis: Diagnosis) -> list[str]:
     """Return those notes about a run that `shared_notes` does not sum up."""
     notes = [*run_messages.describe_standstill(run), *_dagman_notes(run), *_provisioning_notes(run)]
+    notes += _idle_limit_notes(run, diagnosis)
     notes += _final_job_notes(run, diagnosis)
     notes += run_messages.describe_broken_learning(run)
     notes += run_messages.describe_unmeasured_tries(run)
@@ -139,9 +179,7 @@ def own_notes(run: Run, diagnosis: Diagnosis) -> list[str]:
         notes.append(f"The memory ladder of {jobs(count)} of {label} {_LADDER_FAULTS[fault]}")
     if others := sum(count for _, count in diagnosis.overruled_ladders[_MOST_OF_A_KIND:]):
         notes.append(f"The memory ladder was also not followed by {jobs(others)}.")
-    notes += map(_machine_note, diagnosis.bad_machines[:_MOST_OF_A_KIND])
-    if machines := diagnosis.bad_machines[_MOST_OF_A_KIND:]:
-        notes.append(f"Failures also cluster on: {', '.join(machine.name for machine in machines)}.")
+    notes += _machine_notes(run, diagnosis)
     return [printable(note) for note in (*notes, *diagnosis.warnings)]
 
 

@@ -27,6 +27,7 @@ _OTHER_STEPS = {
         "Start glideins or workers that take these jobs, or change the jobs to meet the rule."
         " A glidein often takes only its owner's jobs, or only jobs of about its own size."
     ),
+    IdleReason.SHUT_OUT: "Start other glideins or workers, or wait. A machine is shut out for an hour.",
     IdleReason.BUSY: "Wait. Other jobs are using the slots that would take these jobs.",
     IdleReason.THROTTLED: "Wait, or give bps-htcondor tune a larger --max-running for this label.",
 }
@@ -65,6 +66,8 @@ def idle_summary(verdict: IdleVerdict) -> str:
         case IdleReason.REFUSED_BY_MACHINES:
             rule = shortened(verdict.start or "")
             return f"Every machine that is suitable refuses these jobs. The rule of one of them is: {rule}"
+        case IdleReason.SHUT_OUT:
+            return "The only machines that would take them are shut out, or have just failed them"
         case IdleReason.BUSY:
             return "The pool is only busy: it has slots that are large enough"
         case IdleReason.THROTTLED:

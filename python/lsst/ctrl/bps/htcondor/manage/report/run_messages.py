@@ -29,6 +29,7 @@ OBSTACLES = {
     Obstacle.RELEASE_LIMIT: "the site's SYSTEM_MAX_RELEASES allows it no further release",
     Obstacle.POLICY_REPLACED: "a site's job transform, or condor_qedit, has replaced its rule for a release",
     Obstacle.OVERDUE: "its release is more than an hour overdue, and the schedd cannot be asked why",
+    Obstacle.PAUSED: "the run is paused",
 }
 """Why a job is not released. Each completes the sentence "It stays held because …"."""
 

@@ -22,6 +22,7 @@ _SECONDS_TO_EXIT = 2
 
 _NODE_LOG_SETTING = re.compile(r"DAGMAN_DEFAULT_NODE_LOG setting: (.*)")
 _NODE_LOG_FILE = re.compile(r"Default node log file is: <([^<\n]*)>")
+_IDLE_LIMIT = re.compile(r"deferrals because of -MaxIdle limit \((\d{1,9})\)")
 _HOLD_LIMIT = re.compile(r"DAGMAN_MAX_JOB_HOLDS setting: (\d{1,10})")
 _EXIT = re.compile(r"EXITING WITH STATUS (\d+)\n$")
 
@@ -81,6 +82,11 @@ def hold_limit(path: Path) -> int:
     """Return the number of holds at which DAGMan removes a node's job, or 0 if it names none."""
     match = _HOLD_LIMIT.search(_head(path))
     return int(match[1]) if match else 0
+
+
+def idle_limit(path: Path) -> int:
+    """Return the limit on idle jobs that DAGMan has last named as a reason to submit no more, or 0."""
+    return next(map(int, reversed(_IDLE_LIMIT.findall(_last_start(path)))), 0)
 
 
 def moved_node_log(path: Path, dag_directory: Path) -> Path | None:

@@ -39,6 +39,12 @@ class Outcome(enum.Enum):
     """It exited with an error or crashed, or the pool held it for something other than memory."""
 
     OUT_OF_MEMORY = enum.auto()
+    PASSING_FAULT = enum.auto()
+    """It ended with an error that the job then waited out."""
+
+    HUNG = enum.auto()
+    """The monitor stopped it, because it made no progress."""
+
     INTERRUPTED = enum.auto()
     """It was evicted, removed, told to stop, or held by a person, which says nothing about the job."""
 
@@ -227,12 +233,15 @@ def _count_unmeasured(record: JobRecord, ending: Exit) -> None:
 def _outcome_of_hold(hold: Hold) -> Outcome:
     if hold.is_out_of_memory:
         return Outcome.OUT_OF_MEMORY
+    if hold.is_wait or hold.is_hang:
+        return Outcome.PASSING_FAULT if hold.is_wait else Outcome.HUNG
     return Outcome.INTERRUPTED if hold.code in conventions.PERSON_HOLDS else Outcome.FAILED
 
 
 def _is_judged_by_us(hold: Hold) -> bool:
     """Say whether our own rules either release a job from this hold or remove it."""
-    return hold.moves_ladder or hold.code in (conventions.OUTPUT_HOLD, conventions.WALLTIME_HOLD)
+    is_after_failure = hold.moves_ladder or hold.is_hang or hold.is_for_review
+    return is_after_failure or hold.code in (conventions.OUTPUT_HOLD, conventions.WALLTIME_HOLD)
 
 
 class Fold:
@@ -403,6 +412,8 @@ class Fold:
         if record.setback and not record.hold and event.removal.remover is events.Remover.OWN_POLICY:
             record.hold = record.setback
             record.exit = record.hold.exit
+        if record.hold and record.hold.is_for_review and event.removal.remover is events.Remover.OWN_POLICY:
+            record.hold = record.removal = None  # It has failed for its exit, as it would have at once.
         record.state = FAILED if event.removal.is_by_policy else DELETED
         _end_try(record, event.time, Outcome.INTERRUPTED)
 

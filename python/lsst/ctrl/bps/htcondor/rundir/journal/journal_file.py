@@ -27,6 +27,7 @@ class EntryKind(enum.StrEnum):
     RETRY = "retry"
     SKIP = "skip"
     LEARN = "learn"
+    SHUT_OUT = "shut_out"
     DONE = "done"
     TAKEN_BACK = "taken_back"
 

@@ -14,6 +14,7 @@ from . import yaml_values
 from .condor_profile import usual_spelling
 from .config_lookup import Lookup
 from .job_directories import JobDirectories
+from .recovery_settings import read_recovery
 
 
 def _earlier_runs(lookup: Lookup) -> tuple[str, ...]:
@@ -62,6 +63,7 @@ class LabelSettings:
         self.release_conditions = (expressions.checked(release, "releaseExpr"),) if release else ()
         self.overwrite_files = lookup.flag("overwriteJobFiles")
         self.monitor_jobs = lookup.flag("monitorJobs", default=True)
+        self.recovery = read_recovery(lookup)
         self.enforce_walltime = lookup.flag("enforceWalltime")
         self.use_shared = lookup.flag("bpsUseShared")
         self.nodeset = lookup.text("nodeset")
