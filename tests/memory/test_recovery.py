@@ -42,7 +42,7 @@ class Job(Schedd):
         return self.end("signal", 9)
 
     def review(self, *machines):
-        text = recovery_expressions.review(self.ad["NumJobCompletions"], machines, int(time.time()) + 60)
+        text = recovery_expressions.review(self.ad["NumShadowStarts"], machines, int(time.time()) + 60)
         self.ad["bps_review"] = classad2.ClassAd(text)
         return self.look()
 
@@ -179,6 +179,13 @@ def test_a_review_counts_only_for_its_own_exit():
     assert (job.end("exit", 1), job.review("sick")) == ("held", "idle")
     job.start()
     assert (job.end("exit", 1), job.look(REVIEW_SECONDS)) == ("held", "left")
+
+
+@pytest.mark.parametrize(("blamed", "outcome"), [((), "held"), (("sick",), "idle")])
+def test_a_job_that_could_not_start_needs_a_person_unless_the_machine_is_blamed(blamed, outcome):
+    job = Job(retries=0)
+    job.start()
+    assert (job.end("hold", (13, 2)), job.look(FOR_EVER), job.review(*blamed)) == ("held", "held", outcome)
 
 
 def test_excused_tries_give_retries_back():

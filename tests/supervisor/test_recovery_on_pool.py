@@ -102,16 +102,21 @@ def test_a_sick_machine_is_shut_out_and_a_bug_shuts_out_nothing(own_pool, tmp_pa
     }
     for n in range(6):
         scenario.add(f"a_{n}", "sick", **prefers_sick, **AS_IN_BPS)
+    # The sick machine cannot start this job, as its input is not there.
+    (tmp_path / "localhost").touch()
+    inputs = {"transfer_input_files": f"file://{tmp_path}/$$(Machine)"}
+    scenario.add("input", profile={"condor": prefers_sick["profile"]["condor"] | inputs})
     scenario.add("bug", "exit:1", **AS_IN_BPS)
     scenario.add("gate", "wait", after=["a_0"], profile={"condor": {"requirements": 'Machine != "sick"'}})
     scenario.add("later", after=["gate"], profile={"condor": {"requirements": 'Machine == "sick"'}})
     scenario.submit(autoRecover=True)
     [shut_out] = until(lambda: read_shut_outs(scenario.path).entries)
-    until((scenario.path / "submit/shut_out_machines").exists)
+    until((scenario.path / "helpers/shut_out_machines").read_text)
     scenario.release("gate")
     until(lambda: any("would take them are shut out" in each["summary"] for each in causes(scenario)))
 
     expected = {f"a_{n}": "SUCCEEDED" for n in range(6)} | {
+        "input": "SUCCEEDED",
         "bug": "FAILED",
         "gate": "SUCCEEDED",
         "later": "PENDING",

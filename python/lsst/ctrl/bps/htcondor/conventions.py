@@ -21,7 +21,7 @@ END_MARKS = (ADDED_MARK, "#RESTART")
 
 DAGMAN_CONFIG = "dagman.conf"
 NODE_SCRIPT = "helpers/node.sh"
-SHUT_OUT_FILE = "submit/shut_out_machines"
+SHUT_OUT_FILE = "helpers/shut_out_machines"
 DATA_IDS_SUFFIX = ".dataids"
 SUMMARIES_SUFFIX = ".summaries"
 
@@ -123,6 +123,7 @@ RECOVERY_HOLDS = (WAIT_HOLD, HANG_HOLD, REVIEW_HOLD)
 PERSON_HOLDS = (1, 15, 16)  # By hand, submitted on hold, spooling.
 OUTPUT_HOLD = 12
 TRANSFER_HOLDS = (OUTPUT_HOLD, 13)
+START_HOLDS = (6, 7, 8, 13, 14, 44)  # The program, its streams, inputs, directory or container were amiss.
 SITE_HOLD = 26  # SYSTEM_PERIODIC_HOLD.
 WALLTIME_HOLD = 46
 SIGNAL_EXITS = range(129, 193)  # A signal, as a shell reports it.

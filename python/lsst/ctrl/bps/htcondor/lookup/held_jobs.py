@@ -3,12 +3,14 @@
 Campaign tools call a person for any HELD job, so the first kind is reported as
 PENDING. A job's submit file says whether it releases itself, but a site can
 overrule that, and only the schedd knows. Nor does any file say whether a hold
-ended a trial with less memory than the user asks for, which is always retried.
+ended a trial with less memory than the user asks for, which is always retried,
+or whether the supervisor has blamed a machine for it.
 """
 
 from __future__ import annotations
 
 import dataclasses
+import functools
 
 from lsst.ctrl.bps import WmsStates
 
@@ -19,6 +21,7 @@ from ..memory.recovery_expressions import IS_WAITING
 from ..pool.schedd import Ad, Schedd, job_id
 from ..pool.session import Session
 from ..rundir.run import Job, Obstacle, Run
+from ..rundir.submitfile import read_commands
 from . import constraints, job_ads
 from .run_lookup import schedd_for_a_quick_look
 
@@ -50,15 +53,16 @@ def find_obstacles(schedd: Schedd, held: list[Ad]) -> dict[str, Obstacle]:
     return obstacles
 
 
-def _may_be_held_in_trial(run: Run) -> list[Job]:
-    """Return the jobs that count as HELD, but whose hold may have ended a trial."""
-    if not (run.path / LEARNING_PLAN).exists():
-        return []
-    held = WmsStates.HELD
+def _may_be_released(run: Run) -> list[Job]:
+    """Return the jobs that count as HELD, but whose hold may have ended a trial or be a machine's fault."""
+    learns, held = (run.path / LEARNING_PLAN).exists(), WmsStates.HELD
+    commands_of = functools.cache(read_commands)
+    holds = ((job, job.hold) for job in run.jobs if job.state is held and job.hold)
     return [
         job
-        for job in run.jobs
-        if job.state is held and job.hold and job.hold.code not in conventions.PERSON_HOLDS
+        for job, hold in holds
+        if (learns and hold.code not in conventions.PERSON_HOLDS)
+        or (hold.failed_machine and f"My.{IS_WAITING}" in commands_of(job.node.path))
     ]
 
 
@@ -71,7 +75,7 @@ def confirm_releases(run: Run) -> Run:
         return run
     pending = WmsStates.PENDING
     waiting = [job for job in run.jobs if job.state is pending and job.hold]
-    in_doubt = _may_be_held_in_trial(run)
+    in_doubt = _may_be_released(run)
     if not waiting and not in_doubt:
         return run
 

@@ -18,7 +18,16 @@ from ..pool.session import Session
 from ..rundir.journal.changes import read_journal
 from ..rundir.states.run_status import RunStatus
 from . import constraints, job_ads, run_lookup
-from .slot_matching import GPU_PREFIX, TUNABLE, IdleReason, IdleVerdict, Slot, judge, names_in, willing_machines
+from .slot_matching import (
+    GPU_PREFIX,
+    TUNABLE,
+    IdleReason,
+    IdleVerdict,
+    Slot,
+    judge,
+    names_in,
+    willing_machines,
+)
 
 _PATIENCE = 5.0
 """The seconds that each daemon gets. The rest of ``why`` needs no daemon, and should not wait long."""

@@ -35,6 +35,9 @@ SHUT_OUT = "bps_is_shut_out"
 IS_WAITING = "bps_is_waiting"
 """The job attribute that says whether it is too early to end the job's hold."""
 
+SENT_ELSEWHERE = "bps_is_sent_elsewhere"
+"""The job attribute that holds `_is_sent_elsewhere`."""
+
 # Job attributes that only these expressions use.
 _WAIT_SECONDS = "bps_wait_seconds"
 _SUBCODE = "bps_subcode_of_exit"
@@ -47,18 +50,18 @@ _WAIT, _HANG, _REVIEW = (subcode for _, subcode in conventions.RECOVERY_HOLDS)
 _, _SIGNAL = conventions.SIGNAL_HOLD
 _HAS_FAILED = "(ExitBySignal =?= true || ExitCode =!= 0)"
 _IS_REPORTED = f"{monitor.EXIT} =?= NumJobCompletions && {_HAS_FAILED}"
-_IS_REVIEWED = f"{REVIEW}.exit =?= NumJobCompletions"
+_IS_REVIEWED = f"{REVIEW}.tries =?= NumShadowStarts"
 _SECONDS_HELD = "time() - EnteredCurrentStatus"
 
 
-def review(exits: int, avoided: Collection[str], until: int) -> str:
-    """Return the supervisor's verdict on a job that has exited so many times.
+def review(tries: int, avoided: Collection[str], until: int) -> str:
+    """Return the supervisor's verdict on a job that the schedd has tried to start so many times.
 
     If it names machines, the job gets another try whatever its retries say, and avoids them until a
-    time. For example, ``[exit = 1; avoid = {"node3"}; until = 1800000000]``.
+    time. For example, ``[tries = 1; avoid = {"node3"}; until = 1800000000]``.
     """
     machines = ", ".join(map(string, sorted(avoided)))
-    return f"[exit = {exits}; avoid = {{{machines}}}; until = {until}]"
+    return f"[tries = {tries}; avoid = {{{machines}}}; until = {until}]"
 
 
 def is_shut_out(ends: Mapping[str, int]) -> str:
@@ -100,9 +103,19 @@ def is_held_for_review() -> str:
     return f"({_is_held_as(_HANG, _REVIEW)} || {_is_held_as(_SIGNAL)} && !({was_killed}))"
 
 
-def gets_another_try() -> str:
-    """Return whether the review of the latest exit blames the machine."""
-    return f"({_IS_REVIEWED} && size({REVIEW}.avoid) > 0)"
+def _is_sent_elsewhere() -> str:
+    """Return whether the job is held for a failure that the review blames on the machine.
+
+    A machine that could not start the job may be to blame too. Otherwise that hold waits for a person.
+    """
+    codes = ", ".join(map(str, conventions.START_HOLDS))
+    is_reviewable = f"{is_held_for_review()} || member(HoldReasonCode, {{{codes}}}) =?= true"
+    return all_of(is_reviewable, f"{_IS_REVIEWED} && size({REVIEW}.avoid) > 0")
+
+
+def was_sent_elsewhere() -> str:
+    """Return whether a review has blamed the machine for the try before the one that is under way or due."""
+    return f"({REVIEW}.tries + 1 >= NumShadowStarts && size({REVIEW}.avoid) > 0) =?= true"
 
 
 def has_failed_plainly() -> str:
@@ -195,6 +208,7 @@ def recovery_commands(
         f"My.{_MATCHED}": f"({_IS_REPORTED} && {monitor.IN_A_ROW} > 0) =?= true",
         f"My.{_SUBCODE}": _subcode(recovery, others.get("on_exit_hold"), is_run_again_anyway),
         f"My.{_WAIT_SECONDS}": _wait_seconds(recovery),
+        f"My.{SENT_ELSEWHERE}": _is_sent_elsewhere(),
         f"My.{IS_WAITING}": any_of(awaits_end_of_wait, awaits_review if recovery.is_automatic else None),
         f"My.{holds.FREE_TRIES}": f"({monitor.TOTAL} ?: 0) + ({EXCUSED} ?: 0)",
         # A person's hold would hide which kind of hold came before it.

@@ -115,7 +115,7 @@ def _hold_is_retryable(policy: RetryPolicy) -> str:
     output_was_lost = holds.is_held_with_code(conventions.OUTPUT_HOLD)
     user_wants_release = [_is_true(condition) for condition in policy.release_conditions]
     ended_trial = learned_expressions.is_held_in_trial() if policy.has_trials else None
-    recovers = recovery.is_held_for_recovery() if policy.recovery else None
+    recovers = any_of(recovery.is_held_for_recovery(), recovery.SENT_ELSEWHERE) if policy.recovery else None
     return any_of(conventions.HELD_FOR_MEMORY, output_was_lost, ended_trial, recovers, *user_wants_release)
 
 
@@ -132,8 +132,7 @@ def _may_retry(policy: RetryPolicy) -> str:
     if policy.recovery is None:
         return all_of(*conditions)
     conditions.append(f"!({recovery.is_held_for_review()} && {_has_failed_for_good(policy)})")
-    blames_machine = f"{recovery.is_held_for_review()} && {recovery.gets_another_try()}"
-    return any_of(recovery.is_waiting_out_fault(), blames_machine, all_of(*conditions))
+    return any_of(recovery.is_waiting_out_fault(), recovery.SENT_ELSEWHERE, all_of(*conditions))
 
 
 def _has_failed_for_good(policy: RetryPolicy) -> str:
@@ -180,7 +179,7 @@ def _was_released_without_hope(policy: RetryPolicy) -> str:
         is_hopeless = f"{holds.FAILURES} > JobMaxRetries || {_has_failed_for_good(policy)}"
         # The shadow also asks when the next try ends, and that exit is not the one that was held.
         is_same_exit = f"JobStatus =?= 1 || !({has_exited_since_start()})"
-        is_hopeless = all_of(is_hopeless, is_same_exit, f"!{recovery.gets_another_try()}")
+        is_hopeless = all_of(is_hopeless, is_same_exit, f"!({recovery.was_sent_elsewhere()})")
         was_ours_to_judge = f"{recovery.was_held_for_failure()} ? ({is_hopeless}) : ({was_ours_to_judge})"
     return all_of(holds.was_released_by_site(), was_ours_to_judge)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
@@ -23,6 +24,28 @@ _LATEST_TRIES = 5
 _SUCCEEDED, _PASSING_FAULT = Outcome.SUCCEEDED, Outcome.PASSING_FAULT
 
 
+def with_failed_starts(job: Job) -> Job:
+    """Return the job with a failed try for each hold by a machine that could not start it."""
+    holds = [each for each in job.record.holds if each.hold.failed_machine] if job.record else []
+    if not holds or job.record is None:
+        return job
+    starts = [
+        Try(
+            job.record.key,
+            each.start,
+            each.start,
+            each.hold.failed_machine,
+            None,
+            each.start,
+            Outcome.FAILED,
+            hold=each.hold,
+        )
+        for each in holds
+        if not any(one.hold is each.hold and one.machine == each.hold.failed_machine for one in job.tries)
+    ]
+    return dataclasses.replace(job, tries=tuple(sorted([*job.tries, *starts], key=lambda each: each.start)))
+
+
 def _is_suspect(each: Try) -> bool:
     """Say whether a try ended in a way that a sick machine explains better than a lack of memory does."""
     is_failure = each.outcome is _PASSING_FAULT or may_be_machines_fault(each)
@@ -40,7 +63,8 @@ def _is_cleared(job: Job, failed: Try) -> bool:
 
 def _error(job: Job, failed: Try) -> tuple[object, ...]:
     """Return what is equal for the tries that failed in the same way."""
-    return job.node.label, failed.exit, signature_of(failed.measurement.error) if failed.measurement else ""
+    text = failed.measurement.error if failed.measurement else failed.hold.reason if failed.hold else ""
+    return job.node.label, failed.exit, signature_of(text)
 
 
 class Blame:
@@ -97,7 +121,9 @@ class Blame:
 
     def _is_to_blame(self, tries: Iterable[Try]) -> bool:
         """Say whether a job has failed on enough machines to show that they are not the cause."""
-        failed = [each for each in tries if each.exit and _is_suspect(each) and not self._is_excused(each)]
+        failed = [
+            each for each in tries if not each.met_fault and _is_suspect(each) and not self._is_excused(each)
+        ]
         machines = {each.machine for each in failed if each.outcome is not _PASSING_FAULT}
         return len(machines) >= _ENOUGH_MACHINES or (len(machines) > 1 and not machines <= self._sickly)
 

@@ -12,7 +12,7 @@ import logging
 import math
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from .. import expressions
@@ -24,11 +24,11 @@ from ..lookup.run_lookup import home_schedd
 from ..memory import recovery_expressions as recovery
 from ..pool.schedd import Schedd
 from ..pool.session import Session
-from ..rundir.events.job_records import HELD, IN_QUEUE, PENDING, RUNNING, JobRecord
+from ..rundir.events.job_records import IN_QUEUE, RUNNING, Try
 from ..rundir.journal.journal_file import EntryKind
 from ..rundir.journal.shut_outs import read_shut_outs
 from ..rundir.run import Job
-from .blame import Blame
+from .blame import Blame, with_failed_starts
 from .duty import SECONDS_BETWEEN_LOOKS, Look, record_change
 
 _LOG = logging.getLogger(__name__)
@@ -37,13 +37,23 @@ _LOG = logging.getLogger(__name__)
 _AVOID_SECONDS = 600
 _RENEW_SECONDS = 300
 
-_Queued = Mapping[int, tuple[Job, JobRecord]]
-"""Jobs in the queue, by their cluster numbers."""
+_Queued = Mapping[int, tuple[Job, list[Try]]]
+"""By their cluster numbers, the jobs in the queue with their tries since they were last submitted."""
 
 
-def _can_be_reviewed(record: JobRecord) -> bool:
-    hold = record.tries[-1].hold
-    return record.state in (HELD, PENDING) and hold is not None and (hold.is_for_recovery or hold.is_crash)
+def _queued(jobs: Iterable[Job]) -> _Queued:
+    return {
+        job.record.cluster: (job, [each for each in job.tries if each.job == job.record.key])
+        for job in jobs
+        if job.record and job.state in IN_QUEUE and job.tries[-1].job == job.record.key
+    }
+
+
+def _can_be_reviewed(job: Job) -> bool:
+    hold = job.tries[-1].hold
+    if hold is None or job.state is RUNNING:
+        return False
+    return hold.is_for_recovery or hold.is_crash or bool(hold.failed_machine)
 
 
 class Machines:
@@ -69,7 +79,8 @@ class Machines:
         if look.version == self._version and not self._times_to_tell and not is_renewal_due:
             return
         self._version = -1  # If this look fails, the next does it all again.
-        jobs = [job for jobs in look.jobs_by_label.values() for job in jobs if job.tries]
+        jobs = [with_failed_starts(job) for jobs in look.jobs_by_label.values() for job in jobs if job.record]
+        jobs = [job for job in jobs if job.tries]
         blame, is_recorded = Blame(jobs, self._shut_outs), True
         while is_recorded and (sick := blame.sick_machine(now)):
             if is_recorded := record_change(self._root, EntryKind.SHUT_OUT, dataclasses.asdict(sick), {}):
@@ -78,8 +89,7 @@ class Machines:
                 self._times_to_tell = 2
                 blame = Blame(jobs, self._shut_outs)
 
-        records = ((job, job.record) for job in jobs if job.record and job.record.state in IN_QUEUE)
-        queued = {record.cluster: (job, record) for job, record in records if record.tries}
+        queued = _queued(jobs)
         with Session() as session:  # Its worker starts only if a daemon is asked.
             schedd = home_schedd(session, look.run)
             self._tell_of_shut_outs(schedd, now)
@@ -107,7 +117,7 @@ class Machines:
 
     def _excuse(self, schedd: Schedd, blame: Blame, queued: _Queued) -> None:
         """Give jobs the retries back that they have lost on sick machines."""
-        counts = {cluster: blame.excused_tries(record.tries) for cluster, (_, record) in queued.items()}
+        counts = {cluster: blame.excused_tries(tries) for cluster, (_, tries) in queued.items()}
         changed = defaultdict(list)
         for cluster, count in counts.items():
             if count != self._excused.get(cluster, 0):
@@ -118,13 +128,13 @@ class Machines:
     def _review(self, session: Session, schedd: Schedd, blame: Blame, queued: _Queued, now: float) -> None:
         """Send each job that a machine may have failed to another one, if there is another."""
         keys = {
-            cluster: (cluster, len(record.tries))
-            for cluster, (_, record) in queued.items()
-            if _can_be_reviewed(record)
+            cluster: (cluster, len(tries))
+            for cluster, (job, tries) in queued.items()
+            if _can_be_reviewed(job)
         }
         self._next_review = {key: self._next_review.get(key, 0.0) for key in keys.values()}
         avoided = {
-            cluster: blame.machines_to_avoid(queued[cluster][0], queued[cluster][1].tries)
+            cluster: blame.machines_to_avoid(*queued[cluster])
             for cluster, key in keys.items()
             if self._next_review[key] <= now
         }
@@ -132,17 +142,17 @@ class Machines:
         due = sorted(
             cluster
             for cluster, machines in avoided.items()
-            if machines or not (hold := queued[cluster][1].tries[-1].hold) or not hold.is_wait
+            if machines or not (hold := queued[cluster][1][-1].hold) or not hold.is_wait
         )
         stranded = self._without_other_machine(session, schedd, queued, avoided, now)
 
         reviews = defaultdict(list)
         condition = expressions.all_of(among_clusters(due), self._ours)
-        for ad in schedd.query(condition, ["ClusterId", "NumJobCompletions"]) if due else ():
+        for ad in schedd.query(condition, ["ClusterId", "NumShadowStarts"]) if due else ():
             cluster = ad["ClusterId"]
             machines = set() if cluster in stranded else avoided[cluster]
             until = int(now) + _AVOID_SECONDS
-            reviews[recovery.review(ad.get("NumJobCompletions", 0), machines, until)].append(cluster)
+            reviews[recovery.review(ad.get("NumShadowStarts", 0), machines, until)].append(cluster)
         self._edit(schedd, recovery.REVIEW, reviews)
         for cluster, machines in avoided.items():
             is_avoiding = machines and cluster not in stranded
@@ -154,9 +164,9 @@ class Machines:
         """Return the jobs that no machine would take, if they avoided some."""
         shut_out = self._ends_of_shut_outs(now).keys()
         at_work = defaultdict(set)
-        for job, record in queued.values():
-            if record.state is RUNNING:
-                at_work[job.node.label].add(record.tries[-1].machine)
+        for job, tries in queued.values():
+            if job.state is RUNNING:
+                at_work[job.node.label].add(tries[-1].machine)
 
         # A machine that runs a job of the same label will do, and that saves asking the collector.
         ruled_out = {cluster: machines | shut_out for cluster, machines in avoided.items() if machines}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from urllib.parse import quote
 
 from lsst.ctrl.bps import GenericWorkflowJob
@@ -68,7 +68,7 @@ def requirements(policy: RetryPolicy, user_commands: Mapping[str, str]) -> dict[
 
 
 def includes(policy: RetryPolicy) -> tuple[str, ...]:
-    """Return the files from which a job takes further commands, if they exist when it is submitted."""
+    """Return the files from which a job takes further commands, as they are when it is submitted."""
     return (SHUT_OUT_FILE,) if _avoids_machines(policy) else ()
 
 
@@ -84,6 +84,9 @@ def monitor_commands(policy: RetryPolicy) -> dict[str, str]:
     return commands
 
 
-def let_idle_limit_follow(plan: RunPlan) -> None:
-    """Have DAGMan notice soon when the supervisor makes room for the jobs that wait."""
-    plan.config.setdefault("DAGMAN_QUEUE_UPDATE_INTERVAL", _SECONDS_BETWEEN_UPDATES)
+def add_to_plan(plan: RunPlan, policies: Collection[RetryPolicy]) -> None:
+    """Give a run what its jobs' recovery needs."""
+    if any(policy.recovery for policy in policies):
+        plan.config.setdefault("DAGMAN_QUEUE_UPDATE_INTERVAL", _SECONDS_BETWEEN_UPDATES)
+    if any(map(_avoids_machines, policies)):
+        plan.scripts[SHUT_OUT_FILE] = ""  # The DAGMan of 23.9 submits no job whose optional file is missing.

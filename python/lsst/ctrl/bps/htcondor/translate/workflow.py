@@ -18,7 +18,6 @@ from ..errors import BadInputError
 from ..garbage_collection import in_bulk
 from ..memory.learning_plan import LearningPlan
 from ..monitor.packing import packed_monitor
-from ..rundir.supervisor_files import DutyName
 from ..summaries import pack_counts, summary_label
 from . import accounting, graph, learning, recovery, service_nodes, supervisor
 from .jobs import JobTranslator
@@ -61,8 +60,6 @@ def _run_attributes(dag: HTCDag, workflow: Any, translator: JobTranslator) -> di
 def _add_services(context: Context, learning_plan: LearningPlan, provisioning: Provisioning | None) -> None:
     """Add the supervisor and the provisioning job, if the run needs them and has no control DAG."""
     dag, duties = context.plan.dag, supervisor.duties(context, learning_plan)
-    if DutyName.IDLE_LIMIT in duties:
-        recovery.let_idle_limit_follow(context.plan)
     if context.has_control_dag:
         # The payload of a batch submission replaces the control DAG's configuration file with its own.
         if provisioning or duties:
@@ -138,6 +135,7 @@ def plan_run(
         plan.scripts[conventions.LAUNCHER] = launch_commands.script()
         if not context.environment_file:
             plan.scripts[conventions.WITH_GETENV] = ""
+    recovery.add_to_plan(plan, [kind.policy for kind in translator.kinds.values()])
     learning_plan = learning.plan_learning(context, translator.kinds.values())
     # This comes late, as it adds an attribute that only the top DAG may have.
     _add_services(context, learning_plan, provisioning)

@@ -24,6 +24,7 @@ _EXIT_IN_REASON = re.compile(r"signal (\d{1,9})|code \(?(\d{1,9})")
 _REQUEST_IN_REASON = re.compile(r"its (\d{1,10}) MiB")
 _WAIT_IN_REASON = re.compile(r"waits (\d{1,10}) s to run again: (.*)")
 
+_MACHINE_IN_REASON = re.compile(r"(?:^Error from|failure at execution point) slot[^\s:]*@([^\s:@]+)")
 _MEMORY_WORDS = re.compile(r"memory|ResidentSetSize|\b(?:mem|ram|rss|oom)\b", re.IGNORECASE)
 _HOLDS_FOR_A_LIMIT = (21, 34)  # By a machine's policy, and by the starter's own limits.
 _EXCEEDED_BY_SUBCODE = {101: "cpus", 104: "disk"}
@@ -129,6 +130,12 @@ class Hold:
         """The error after which the job waits, or ""."""
         match = _WAIT_IN_REASON.search(self.reason) if self.is_wait else None
         return printable(mask_passwords(unquote(match[2]))) if match else ""
+
+    @property
+    def failed_machine(self) -> str:
+        """The machine that could not start the job, or "" if the hold blames none for that."""
+        match = _MACHINE_IN_REASON.search(self.reason) if self.code in conventions.START_HOLDS else None
+        return match[1] if match else ""
 
     @property
     def exit(self) -> Exit | None:
