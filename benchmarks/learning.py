@@ -27,6 +27,7 @@ from measure import memory_mib
 
 from lsst.ctrl.bps import GenericWorkflowExec
 from lsst.ctrl.bps.htcondor import HTCondorService
+from lsst.ctrl.bps.htcondor.rundir.reader import RunReader
 from lsst.ctrl.bps.htcondor.sandbox.daemons import RELEASES, find_daemons
 from lsst.ctrl.bps.htcondor.sandbox.ordinary_user import become_ordinary_user
 from lsst.ctrl.bps.htcondor.sandbox.pool import PrivatePool
@@ -58,7 +59,7 @@ time.sleep({JOB_SECONDS / 2})
 OWN_SLOT = "TARGET.DynamicSlot =!= true || TARGET.TotalSlotMemory <= quantize(RequestMemory, {128})"
 
 LARGE_RUN = 100_000
-LOOKS = 4
+CAUSES = 200
 
 
 def run(path: Path, jobs: int, request: int, learn: bool) -> dict[str, Any]:
@@ -115,36 +116,75 @@ def _memory_of_children(process: int) -> float:
     return 0.0
 
 
+def _cpu_seconds(process: int) -> float:
+    fields = Path(f"/proc/{process}/stat").read_text().rpartition(")")[2].split()
+    return sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
+
+
+def _with_failures(path: Path, events: list[str]) -> list[str]:
+    """Return a run's events with a failure for every tenth job, and write the output of those jobs."""
+    failed = set()
+    for number, job in enumerate(RunReader(path).read().jobs[5::10]):
+        failed.add(job.id.partition(".")[0].zfill(3))
+        error = f"Traceback (most recent call last):\nFault{'X' * (number % CAUSES)}Error: no data\n"
+        output = Path(job.node.directory, f"{job.node.node}.{job.id.partition('.')[0]}.0.out")
+        output.write_text("INFO lsst.task - one of many lines of a log\n" * 200 + error)
+    return [
+        event.replace("return value 0", "return value 1").replace("exit=0", "exit=1")
+        if event[5:].partition(".")[0] in failed
+        else event
+        for event in events
+    ]
+
+
 def size(directory: Path) -> dict[str, float]:
-    """Measure the supervisor itself, while the made-up log of a large run grows to its end."""
-    path = directory / "large"
-    config = workflows.make_config(path, learnMemory=True, learnMemoryInterval=INTERVAL_SECONDS)
+    """Measure the supervisor with all of its duties, while the made-up log of a large run grows."""
+    path, told = directory / "large", directory / "told"
+    duties = {"learnMemory": True, "autoRecover": True, "notifyCommand": ["/usr/bin/tee", "-a", str(told)]}
+    config = workflows.make_config(path, **duties)
     HTCondorService(config).prepare(config, workflows.campaign(LARGE_RUN, path), str(path))
     write_dagman_files(path, finished=True, dialect="25.14")
+    log = path / "bench.dag.nodes.log"
+    events = _with_failures(path, log.read_text().split("...\n")[:-1])
+    log.write_text("")
     dagman_log = path / "bench.dag.dagman.log"
     dagman_log.write_text(dagman_log.read_text().partition("005 (")[0])  # Without its end, the run is live.
     (path / "bench.dag.dagman.out").write_text("")
     (path / "bench.info.json").unlink()  # It names a schedd that does not exist.
-    log = path / "bench.dag.nodes.log"
-    events = log.read_text().split("...\n")[:-1]
-    log.write_text("")
 
     children = 0.0
-    part = len(events) // LOOKS + 1
-    with subprocess.Popen(["/bin/sh", path / "helpers/supervisor.sh", path]) as job:
-        try:
-            for first in range(0, (LOOKS + 1) * part, part):
+    script = ["/bin/sh", str(path / "helpers/supervisor.sh"), str(path)]
+    with subprocess.Popen(script) as job:
+
+        def add(new: list[str], seconds: int) -> float:
+            """Add events to the log over some time, and return the percentage of a core that this costs."""
+            nonlocal children
+            before = _cpu_seconds(job.pid)
+            for second in range(seconds):
                 with open(log, "a") as stream:
-                    stream.writelines(f"{event}...\n" for event in events[first : first + part])
-                end = time.monotonic() + 3 * INTERVAL_SECONDS
-                while time.monotonic() < end:
+                    part = new[second * len(new) // seconds : (second + 1) * len(new) // seconds]
+                    stream.writelines(f"{event}...\n" for event in part)
+                for _ in range(10):
                     children = max(children, _memory_of_children(job.pid))
-                    time.sleep(0.05)
-            if job.poll() is not None or not (path / "journal.jsonl").exists():
-                raise SystemExit("The supervisor did not do its work, so the figure would mean nothing.")
-            return {"job_mib": round(memory_mib("VmHWM", job.pid)), "helper_mib": round(children)}
+                    time.sleep(0.1)
+            return round(100 * (_cpu_seconds(job.pid) - before) / seconds, 1)
+
+        try:
+            # The last 2 % come at the pace of a busy run, which ends about ten jobs a second.
+            fast = len(events) * 98 // 100
+            add(events[:fast], 60)
+            add([], 60)
+            busy = add(events[fast:], 180)
+            if job.poll() is not None or not (path / "journal.jsonl").exists() or not told.exists():
+                raise SystemExit("The supervisor did not do its work, so the figures would mean nothing.")
+            figures = {"job_mib": round(memory_mib("VmHWM", job.pid)), "helper_mib": round(children)}
         finally:
             job.terminate()
+
+    notices, start = len(told.read_text().splitlines()), time.monotonic()
+    _, _, used = os.wait4(os.posix_spawn(script[0], [*script, "FAILED"], os.environ), 0)
+    end = {"end_mib": used.ru_maxrss >> 10, "end_seconds": round(time.monotonic() - start, 1)}
+    return figures | {"busy_cpu_percent": busy, "notices": notices} | end
 
 
 PARTS = {"too-much": too_much, "too-little": too_little, "size": size}

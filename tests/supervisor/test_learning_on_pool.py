@@ -95,7 +95,7 @@ def test_a_live_run_learns(pool, scenario):
     raised = [each["memory"] for each in decisions(scenario, "small")]
     assert raised[0] >= 256
     assert scenario.memory("small_later")[0] in raised
-    assert "learns memory" not in str(report(scenario.id).specific_info) + operate("why", scenario.path)
+    assert "run's supervisor" not in str(report(scenario.id).specific_info) + operate("why", scenario.path)
     assert "overridden" not in operate("why", scenario.path)
 
 
@@ -188,7 +188,7 @@ def test_a_run_outlives_its_supervisor_and_a_restart_learns_on(pool, scenario):
     scenario.final()
     scenario.submit(**LEARN)
     os.kill(until(lambda: learning_process(scenario)).pid, signal.SIGKILL)
-    until(lambda: "The job that learns memory died" in str(report(scenario.id).specific_info))
+    until(lambda: "The run's supervisor died" in str(report(scenario.id).specific_info))
     scenario.release("gate")
     assert finish(scenario.path) == "FAILED"
     assert not decisions(scenario, "isr")
@@ -200,12 +200,12 @@ def test_a_run_outlives_its_supervisor_and_a_restart_learns_on(pool, scenario):
     script.write_text(script.read_text().replace(sys.executable, "/gone/bin/python"))
     assert service.restart(str(scenario.path))[0]
     until(lambda: has_learned(scenario, "isr"))
-    assert "learns memory" not in str(report(scenario.path).specific_info)
+    assert "run's supervisor" not in str(report(scenario.path).specific_info)
     os.kill(learning_process(scenario).pid, signal.SIGKILL)
-    until(lambda: "The job that learns memory died" in operate("why", scenario.path))
-    # DAGMan reads of that death a second time when it recovers.
+    until(lambda: "The run's supervisor died" in operate("why", scenario.path))
     operate("pause", scenario.path)
     operate("resume", scenario.path)
+    until(lambda: learning_process(scenario))  # Each start of DAGMan makes up for a supervisor that is gone.
     scenario.release("middle")
     assert finish(scenario.path) == "SUCCEEDED"
     assert scenario.memory("isr_last") == [decisions(scenario, "isr")[-1]["memory"]]
@@ -272,11 +272,11 @@ def test_at_a_strict_site(own_pool, scenario, tmp_path):
     assert service.cancel(scenario.id)[0]
     assert finish(scenario.path) == "DELETED"
     until(lambda: not scenario.queue())
-    assert "learns memory" not in str(report(scenario.id).specific_info)
+    assert "run's supervisor" not in str(report(scenario.id).specific_info)
 
     assert finish(idle.path) == finish(refused.path) == "SUCCEEDED"
     for text in (str(report(refused.id).specific_info), operate("why", refused.path)):
-        assert "The job that learns memory could not be submitted" in " ".join(text.split())
+        assert "The run's supervisor could not be submitted" in " ".join(text.split())
 
 
 @pytest.mark.slow

@@ -17,7 +17,7 @@ def labels_that_learn(scenario):
 
 
 def has_supervisor(scenario):
-    return "SERVICE wms_supervisor" in (scenario.path / f"{scenario.name}.dag").read_text()
+    return "SET_JOB_ATTR bps_supervisor_job" in (scenario.path / f"{scenario.name}.dag").read_text()
 
 
 @pytest.mark.parametrize(

@@ -69,7 +69,9 @@ CONTROL_SUFFIX = "_ctrl"
 FINAL_LABEL = "finalJob"  # bps names it so.
 PROVISIONING_NODE = "provisioningJob"
 SUPERVISOR_NODE = "wms_supervisor"
-SUPERVISOR_NODES = (SUPERVISOR_NODE, "wms_learn_memory")  # Up to format 5 it has the second name.
+SUPERVISOR_DIRECTORY = f"jobs/{SUPERVISOR_NODE}"
+SUPERVISOR_ATTRIBUTE = "bps_supervisor_job"  # Only the top DAG of a run that has a supervisor sets it.
+SUPERVISOR_NODES = (SUPERVISOR_NODE, "wms_learn_memory")  # Up to format 5 it is a node, of the second name.
 SERVICE_NODES = (PROVISIONING_NODE, *SUPERVISOR_NODES)
 
 # Exit codes of ``etc/node.sh``, and of a sub-DAG that aborts the whole run.
@@ -108,6 +110,8 @@ PAUSE_REASON = "Paused by bps-htcondor"
 
 PAUSED = "bps_paused"
 """The job attribute with which `pause` keeps a job that waits for its next try from being released."""
+
+CANCEL_HOLD_REASON = "Held by bps cancel, which is about to remove it"
 
 THROTTLE_LIMIT_PREFIX = "bps_max_running_"
 """Starts the name of the concurrency limit with which ``tune --max-running`` holds queued jobs back."""

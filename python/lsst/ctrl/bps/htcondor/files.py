@@ -66,6 +66,12 @@ def write_variables(path: Path, names: Iterable[str]) -> None:
     write_bytes(path, b"".join(entries), PRIVATE)
 
 
+def read_variables(path: Path) -> dict[str, str]:
+    """Return the variables that `write_variables` has written, or none without the file."""
+    entries = path.read_bytes().split(b"\0")[:-1] if path.exists() else []
+    return {name: value for name, _, value in (os.fsdecode(entry).partition("=") for entry in entries)}
+
+
 def read_text(path: Path) -> str:
     """Return a whole file."""
     with open_text(path) as stream:

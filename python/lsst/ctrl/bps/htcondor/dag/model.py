@@ -158,14 +158,14 @@ class HTCDag:
     """The job that runs beside the others for as long as the DAG does."""
 
     supervisor: HTCJob | None = None
-    """The job that learns memory. It runs as `service` does, and is not among `all_jobs`."""
+    """The job that is submitted beside DAGMan. It is no node, and is not among `all_jobs`."""
 
     children: dict[str, Collection[str]] = dataclasses.field(default_factory=dict)
     """For each node, the nodes that wait for it."""
 
     @property
     def services(self) -> list[HTCJob]:
-        """The jobs of its SERVICE nodes."""
+        """The provisioning job and the supervisor, if it has them."""
         return [job for job in (self.service, self.supervisor) if job is not None]
 
     def walk(self) -> Iterator[HTCDag]:
@@ -218,6 +218,9 @@ class RunPlan:
 
     scripts: dict[str, str] = dataclasses.field(default_factory=dict)
     """Executable files to write, by path."""
+
+    private_files: dict[str, str] = dataclasses.field(default_factory=dict)
+    """Files to write that only the user may read, by path."""
 
     values: set[str] = dataclasses.field(default_factory=set)
     """The names of the shell's variables that commands refer to as ``<ENV:name>``."""

@@ -212,7 +212,8 @@ def dag_lines(dag: HTCDag, config: Mapping[str, str], place: Placement) -> Itera
         yield from noop_lines(noop, dag.directory)
     if dag.final is not None:
         yield from _job_lines("FINAL", [dag.final], up, place)
-    yield from _job_lines("SERVICE", dag.services, up, place)
+    if dag.service is not None:
+        yield from _job_lines("SERVICE", [dag.service], up, place)
     yield from _summary_macro_lines(dag)
 
     for parent, children in dag.children.items():

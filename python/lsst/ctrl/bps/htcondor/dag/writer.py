@@ -9,7 +9,7 @@ from importlib import resources
 from pathlib import Path
 
 from .. import conventions
-from ..files import replacing, write_text, write_variables
+from ..files import PRIVATE, replacing, write_bytes, write_text, write_variables
 from ..garbage_collection import in_bulk
 from . import quoting, syntax
 from .model import Description, HTCDag, HTCJob, RunPlan
@@ -33,7 +33,8 @@ class _SubmitFiles:
 
     def __init__(self, plan: RunPlan, root: Path) -> None:
         self._root = root
-        short_names = [name for name in plan.dag.attrs if name not in conventions.SUMMARY_ATTRIBUTES]
+        left_out = (*conventions.SUMMARY_ATTRIBUTES, conventions.SUPERVISOR_ATTRIBUTE)
+        short_names = [name for name in plan.dag.attrs if name not in left_out]
         self._run_attrs = _attribute_commands(plan.dag, short_names)
         self._summaries_file = _summaries_file(plan.dag)
         # For each directory that has been made, the way from it to the run directory.
@@ -99,6 +100,8 @@ def _write_what_jobs_need(plan: RunPlan, root: Path) -> None:
     for name, text in plan.scripts.items():
         write_text(root / name, text)
         (root / name).chmod(0o755)
+    for name, text in plan.private_files.items():
+        write_bytes(root / name, text.encode(), PRIVATE)
     if plan.values:
         _write_values(root / plan.values_file, plan.values)
     for name, target in plan.links.items():
@@ -141,6 +144,8 @@ def write_run(plan: RunPlan, root: Path) -> None:
 
     submit_files = _SubmitFiles(plan, root)
     place = submit_files.place_separately if plan.per_job_files else submit_files.place_shared
+    if top.supervisor:
+        submit_files.place_separately(top.supervisor)
     for dag in top.walk():
         (root / dag.directory).mkdir(parents=True, exist_ok=True)
         _write_lines(root / dag.directory / f"{dag.name}.dag", syntax.dag_lines(dag, plan.config, place))

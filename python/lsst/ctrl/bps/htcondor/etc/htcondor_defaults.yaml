@@ -8,6 +8,8 @@ enforceWalltime: false
 learnMemory: false
 learnMemoryInterval: 60
 learnMemoryFrom: []
+notifyCommand: ""
+notifyStalledAfter: 3600
 
 # Getting over trouble (seconds).
 autoRecover: false

@@ -54,10 +54,9 @@ def _take(root: Path, stream: BinaryIO) -> bool:
 
 def _wait_for_supervisor(root: Path) -> None:
     """Let the supervisor finish a change. One that hangs is not waited for, as a person's change wins."""
-    if not (root / _SUPERVISOR_LOCK_FILE).exists():
-        return
-    with contextlib.suppress(PluginError), _open_lock_file(root, _SUPERVISOR_LOCK_FILE) as stream:
-        poll(lambda: _take(root, stream), seconds=_SECONDS_FOR_SUPERVISOR, pause=_SECONDS_BETWEEN_TRIES)
+    if (root / _SUPERVISOR_LOCK_FILE).exists():
+        with locked_or_late(root / _SUPERVISOR_LOCK_FILE, _SECONDS_FOR_SUPERVISOR):
+            pass
 
 
 @contextlib.contextmanager
@@ -69,6 +68,16 @@ def locked_if_free(root: Path) -> Iterator[bool]:
             lambda: _take(root, stream), seconds=_SECONDS_FOR_A_DUTY, pause=_SECONDS_BETWEEN_TRIES
         )
         yield has_lock and not is_locked(root)
+
+
+@contextlib.contextmanager
+def locked_or_late(path: Path, seconds: float) -> Iterator[None]:
+    """Lock a file for a ``with`` block. If that takes too long or cannot be done, the block runs without."""
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(PluginError):
+            stream = stack.enter_context(_open_lock_file(path.parent, path.name))
+            poll(lambda: _take(path.parent, stream), seconds=seconds, pause=_SECONDS_BETWEEN_TRIES)
+        yield
 
 
 @contextlib.contextmanager

@@ -16,8 +16,10 @@ import logging
 import os
 import re
 import shlex
+import shutil
 import sys
 from collections.abc import Iterable, Mapping
+from importlib import resources
 from pathlib import Path
 
 from .. import conventions
@@ -34,6 +36,8 @@ _INSERT_SETTING = "DAGMAN_INSERT_SUB_FILE"
 _DAGMAN_COMMANDS = "helpers/dagman_commands.txt"
 # HTCondor's tools know a DAGMan job by the name of its executable.
 _DAGMAN_STARTER = "helpers/condor_dagman"
+_WITH_SUPERVISOR = "helpers/with_supervisor.sh"
+_TOOLS_FOR_SUPERVISOR = ("condor_q", "condor_submit", "condor_rm")
 
 # What HTCondor gives to DAGMan beside any list in DAGMAN_MANAGER_JOB_APPEND_GETENV.
 _ALWAYS_GIVEN_TO_DAGMAN = (
@@ -115,6 +119,12 @@ def write_file_if_missing(root: Path, settings: Mapping[str, str]) -> None:
 _BEFORE_RECOVERY = "lsst.ctrl.bps.htcondor.supervisor.before_recovery"
 _DAGMAN_STARTER_TEXT = """#!/bin/sh
 dag=${{_CONDOR_DAGMAN_LOG%.dagman.out}}
+# The script that brings the supervisor along calls this one again, with a word that says so.
+if [ "$1" = supervised ]; then
+    shift
+elif grep -q '^SET_JOB_ATTR {supervisor_attribute}=' -- "$dag"; then
+    exec {with_supervisor} "$dag" {tools} {starter} supervised "$@"
+fi
 # A schedd that dies just as DAGMan ends starts it again, and it would then run all of its jobs again.
 if [ ! -e "$dag.lock" ] && [ "$dag.dagman.out" -nt "$dag.condor.sub" ]; then
     status=$(tail -n 1 -- "$dag.dagman.out" | sed -n 's/.* EXITING WITH STATUS //p')
@@ -143,11 +153,20 @@ def _write_dagman_starter(root: Path, dagman: Dagman, withheld: Iterable[str]) -
         str(root / conventions.ENVIRONMENT_FILE),
         "=".join(["", *withheld, ""]),
     ]
+    path = root / _DAGMAN_STARTER
+    with_supervisor = resources.files("lsst.ctrl.bps.htcondor") / "etc" / os.path.basename(_WITH_SUPERVISOR)
+    write_bytes(root / _WITH_SUPERVISOR, with_supervisor.read_bytes())
+    # DAGMan's own release has them, unless it is a site's wrapper.
+    search_path = os.pathsep.join([os.path.dirname(dagman.program), *os.get_exec_path()])
+    tools = [shutil.which(name, path=search_path) or name for name in _TOOLS_FOR_SUPERVISOR]
     script = _DAGMAN_STARTER_TEXT.format(
+        supervisor_attribute=conventions.SUPERVISOR_ATTRIBUTE,
+        with_supervisor=shlex.join([*conventions.LAUNCHER_SHELL, str(root / _WITH_SUPERVISOR), str(root)]),
+        tools=shlex.join(tools),
+        starter=shlex.quote(str(path)),
         before_recovery=shlex.join([*launcher, sys.executable, "-P", "-m", _BEFORE_RECOVERY, str(root)]),
         dagman=shlex.join([*launcher, *command]),
     )
-    path = root / _DAGMAN_STARTER
     write_bytes(path, os.fsencode(script), 0o700)
     if not os.access(path, os.X_OK):
         raise BadInputError(

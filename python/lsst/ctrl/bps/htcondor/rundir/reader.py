@@ -8,7 +8,7 @@ from pathlib import Path
 
 from lsst.ctrl.bps import WmsStates
 
-from ..conventions import ENTRY_PREFIX, SUPERVISOR_NODES
+from ..conventions import ENTRY_PREFIX, SUPERVISOR_ATTRIBUTE, SUPERVISOR_NODES
 from ..errors import BadInputError
 from ..garbage_collection import in_bulk
 from .dagman import dagman_output
@@ -25,6 +25,7 @@ from .layout import Layout, find_layout
 from .run import Dag, Job, Run
 from .states.dag_reading import DagReading
 from .states.run_status import RunStatus, damage_at_ends, read_status
+from .states.supervisor_job import read_supervisor_job
 
 _NOT_STARTED = (WmsStates.UNREADY, WmsStates.READY, WmsStates.PRUNED)
 
@@ -111,6 +112,9 @@ class _Reading:
         recorded = status.info.ad if status.info else {}
         service_kind = Kind.SERVICE  # Looking it up for each job would be slow.
         services = [job for job in top.jobs if job.node.kind is service_kind]
+        supervisor = next((job for job in services if job.node.node in SUPERVISOR_NODES), None)
+        if SUPERVISOR_ATTRIBUTE in top.file.attrs:
+            supervisor = read_supervisor_job(layout, status)
         run = Run(
             layout=layout,
             status=status,
@@ -119,7 +123,7 @@ class _Reading:
             top=top,
             jobs=tuple([job for dag in top.walk() for job in dag.jobs if job.node.kind in PAYLOAD_KINDS]),
             service=next((job for job in reversed(services) if job.node.node not in SUPERVISOR_NODES), None),
-            supervisor=next((job for job in services if job.node.node in SUPERVISOR_NODES), None),
+            supervisor=supervisor,
             journal=self._journal,
         )
         warnings = describe_damage(self._damage) if status.state is not WmsStates.UNREADY else status.warnings

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
 from ..files import write_text
 from ..lookup.lock import locked_if_free
 from ..lookup.run_lookup import FoundRun
+from ..rundir.dagman.dagfile import DagFile
 from ..rundir.journal.journal_file import EntryKind, append_entry
 from ..rundir.layout import Layout
 from ..rundir.run import Job
@@ -33,6 +34,9 @@ class Look:
 
     version: int
     """Changes whenever the jobs may have. A duty that has seen this version need not go through them."""
+
+    files: Sequence[DagFile] = ()
+    """The DAG files, the top one first."""
 
     @property
     def root(self) -> Path:

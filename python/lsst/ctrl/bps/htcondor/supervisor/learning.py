@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import dataclasses
 import logging
+import runpy
 from pathlib import Path
 
 from ..edits.learned_requests import set_for_future_jobs
@@ -132,3 +133,7 @@ class Learning:
                 self._not_yet_in_queue.add(label)
             set_for_future_jobs(self._root, self._labels[label], self._latest[label].memory)
         return True
+
+
+if __name__ == "__main__":  # A run of format 5 or earlier names this module until it is restarted.
+    runpy.run_module("lsst.ctrl.bps.htcondor.supervisor", run_name="__main__")

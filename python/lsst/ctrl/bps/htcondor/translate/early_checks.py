@@ -13,6 +13,7 @@ from .settings import condor_profile, repository, yaml_values
 from .settings.config_lookup import Lookup
 from .settings.dagman_config import dagman_config
 from .settings.label_settings import LabelSettings
+from .settings.notify_settings import notify_settings
 from .settings.written_text import restore_written_text
 
 # bps itself refuses a cluster whose tasks differ in these, but only once it has the quantum graph.
@@ -69,6 +70,7 @@ def _check_all(config: BpsConfig) -> None:
     dagman_config(lookup, _ignore_warning)
     lookup.flag("environmentFile")
     learning.read_interval(config)
+    notify_settings(config)
     if lookup.flag("provisionResources"):
         Provisioning(config, _ignore_warning)
 

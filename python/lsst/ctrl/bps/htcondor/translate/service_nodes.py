@@ -1,4 +1,4 @@
-"""DAGMan's SERVICE nodes, for provisioning and for learning, and keeping them out of the result of a run."""
+"""The service jobs, and keeping the provisioning job's SERVICE node out of the result of a run."""
 
 from __future__ import annotations
 
@@ -37,11 +37,11 @@ def _overlook_failed_services(final: HTCJob) -> None:
 
 
 def keep_from_failing_run(plan: RunPlan) -> None:
-    """Make a run end as it would have without its service jobs, whatever becomes of them."""
-    if plan.dag.final is not None and plan.dag.services:
+    """Make a run end as it would have without its provisioning job, whatever becomes of that."""
+    if plan.dag.final is not None and plan.dag.service is not None:
         _overlook_failed_services(plan.dag.final)
 
-    # A service job leaves DAGMan with a wrong count of idle jobs, if it has never started or if DAGMan
-    # was held and released. At the end of the run DAGMan warns of that count, and by default it
-    # takes the warning for a fatal error.
+    # A SERVICE node leaves DAGMan with a count of idle jobs other than 0, if its job is idle or held at the
+    # end or, in HTCondor 23.9, if DAGMan has read its log again. DAGMan then warns of that count, and by
+    # default it takes the warning for a fatal error.
     plan.config.setdefault("DAGMAN_USE_STRICT", "0")

@@ -12,21 +12,19 @@ from lsst.ctrl.bps import BpsConfig
 from .. import conventions
 from ..dag import quoting
 from ..memory.learning_plan import LearningPlan
-from ..rundir.supervisor_files import DUTIES_FILE, DutyName
+from ..rundir.supervisor_files import DUTIES_FILE, NOTIFY_SETTINGS, DutyName
 from .run_context import Context
 from .service_nodes import service_job
 from .settings import yaml_values
 from .settings.config_lookup import Lookup
+from .settings.notify_settings import notify_settings
 
 # A site may forbid "getenv = true", but no list of names. These lead to the schedd, and let the job in.
 _GETENV = (
     "_CONDOR_*, CONDOR_CONFIG, BPS_HTCONDOR_*, PATH, USER, KRB5CCNAME, X509_USER_PROXY, BEARER_TOKEN_FILE"
 )
 
-# DAGMan counts a service job that is idle or held against its limit on idle jobs. With the provisioning
-# job, two could use up so low a limit, and then no payload job would be submitted.
-_FEW_IDLE_JOBS = ("1", "2")
-_GIVE_WAY = "JobStatus != 2 && time() - EnteredCurrentStatus > 60"
+_SECONDS_TO_STOP = 25
 
 SUPERVISOR_SCRIPT = "helpers/supervisor.sh"
 SUPERVISOR_SCRIPTS = (SUPERVISOR_SCRIPT, "helpers/learn_memory.sh")  # Up to format 5 it has the second name.
@@ -46,10 +44,10 @@ def _lookups(config: BpsConfig, known: Iterable[str] = ()) -> list[Lookup]:
     return [Lookup(config, label, site) for label in labels for site in sites]
 
 
-def duties(context: Context, learning_plan: LearningPlan) -> list[DutyName]:
+def _duties(context: Context, learning_plan: LearningPlan, notifies: bool) -> list[DutyName]:
     """Return what the supervisor of a run has to do. Without a duty, the run has no supervisor."""
     dag, config = context.plan.dag, context.config
-    if context.has_control_dag or conventions.LAZY_NODE in dag.children:  # A batch submission.
+    if conventions.LAZY_NODE in dag.children:  # A batch submission.
         lookups = _lookups(config)
         learns = any(lookup.flag("learnMemory") for lookup in lookups)
     else:
@@ -57,7 +55,12 @@ def duties(context: Context, learning_plan: LearningPlan) -> list[DutyName]:
         learns = any(label.is_live for label in learning_plan.labels.values())
     recovers = any(lookup.flag("autoRecover") for lookup in lookups)
     may_wait = recovers or any(lookup.raw("retryRules") for lookup in lookups)
-    wanted = {DutyName.LEARNING: learns, DutyName.MACHINES: recovers, DutyName.IDLE_LIMIT: may_wait}
+    wanted = {
+        DutyName.LEARNING: learns,
+        DutyName.MACHINES: recovers,
+        DutyName.IDLE_LIMIT: may_wait,
+        DutyName.NOTICES: notifies,
+    }
     return [name for name, is_wanted in wanted.items() if is_wanted]
 
 
@@ -76,19 +79,28 @@ def supervisor_script() -> str:
     return "\n".join(lines) + "\n"
 
 
-def add_supervisor(context: Context, names: list[DutyName]) -> None:
-    """Add the service node and its script."""
+def add_supervisor(context: Context, learning_plan: LearningPlan) -> None:
+    """Add the supervisor's job and its files, if it has a duty. ``etc/with_supervisor.sh`` submits it."""
     top, plan = quoting.Macro(f"$({conventions.TOP_MACRO})"), context.plan
+    notify = notify_settings(context.config)
+    names = _duties(context, learning_plan, notify is not None)
+    if not names:
+        return
     program = {
         # A shell runs the script, which then works also in a copy of the run that has lost its file modes.
         "executable": "/bin/sh",
         "arguments": quoting.words([[top, SUPERVISOR_SCRIPT], [top]]),
         "getenv": _GETENV,
-        # It has nothing to tidy up, and must not outlive the run if it hangs.
-        "remove_kill_sig": "SIGKILL",
+        # The commands that look for a run's jobs tell it from the others by this.
+        "My.DAGNodeName": quoting.attribute(conventions.SUPERVISOR_NODE),
+        # A newer DAGMan then leaves it in the queue while the final job of a failed run is at work.
+        "My.DAGLifetimeJob": "true",
     }
-    plan.dag.supervisor = service_job(context, conventions.SUPERVISOR_NODE, program, {})
-    if plan.config.get("DAGMAN_MAX_JOBS_IDLE") in _FEW_IDLE_JOBS:
-        plan.dag.supervisor.description.commands["periodic_remove"] = _GIVE_WAY
+    # It has nothing to tidy up, but may be sending a notice. It must not outlive the run if it hangs.
+    ending = {"kill_sig_timeout": str(_SECONDS_TO_STOP)} if notify else {"remove_kill_sig": "SIGKILL"}
+    plan.dag.supervisor = service_job(context, conventions.SUPERVISOR_NODE, program, ending)
+    plan.dag.attrs[conventions.SUPERVISOR_ATTRIBUTE] = conventions.SUPERVISOR_NODE
     plan.scripts[SUPERVISOR_SCRIPT] = supervisor_script()
     plan.scripts[DUTIES_FILE] = "".join(f"{name}\n" for name in names)
+    if notify:
+        plan.private_files[NOTIFY_SETTINGS] = notify.as_text()

@@ -59,17 +59,12 @@ def _run_attributes(dag: HTCDag, workflow: Any, translator: JobTranslator) -> di
 
 def _add_services(context: Context, learning_plan: LearningPlan, provisioning: Provisioning | None) -> None:
     """Add the supervisor and the provisioning job, if the run needs them and has no control DAG."""
-    dag, duties = context.plan.dag, supervisor.duties(context, learning_plan)
-    if context.has_control_dag:
-        # The payload of a batch submission replaces the control DAG's configuration file with its own.
-        if provisioning or duties:
-            service_nodes.keep_from_failing_run(context.plan)
-        return
-    if duties:
-        supervisor.add_supervisor(context, duties)
+    if not context.has_control_dag:
+        supervisor.add_supervisor(context, learning_plan)
+        if provisioning:
+            provisioning.add_job(context)
+    # The payload of a batch submission replaces the control DAG's configuration file with its own.
     if provisioning:
-        provisioning.add_job(context)
-    if dag.services:
         service_nodes.keep_from_failing_run(context.plan)
 
 
@@ -131,13 +126,13 @@ def plan_run(
         inner.attrs = dict(dag.attrs)
     if any(kind.is_monitored for kind in translator.kinds.values()):
         plan.scripts[conventions.MONITOR] = packed_monitor()
-    if context.environment_file or plan.values or conventions.MONITOR in plan.scripts:
-        plan.scripts[conventions.LAUNCHER] = launch_commands.script()
-        if not context.environment_file:
-            plan.scripts[conventions.WITH_GETENV] = ""
     recovery.add_to_plan(plan, [kind.policy for kind in translator.kinds.values()])
     learning_plan = learning.plan_learning(context, translator.kinds.values())
     # This comes late, as it adds an attribute that only the top DAG may have.
     _add_services(context, learning_plan, provisioning)
+    if context.environment_file or plan.values or conventions.MONITOR in plan.scripts or dag.supervisor:
+        plan.scripts[conventions.LAUNCHER] = launch_commands.script()
+        if not context.environment_file:
+            plan.scripts[conventions.WITH_GETENV] = ""
     accounting.account_for_run(context, [kind.description for kind in translator.kinds.values()])
     return plan, learning_plan if learning_plan.labels else None

@@ -16,6 +16,7 @@ from ...lookup.lost_jobs import QUIET_SECONDS, find_lost_jobs
 from ...lookup.run_search import failure
 from ...manage.report.idle_messages import describe_idle_final_job, idle_final_job
 from ...manage.report.run_messages import describe_idle_dagmans, describe_standstill
+from ...manage.report.supervisor_messages import describe_supervisor
 from ...rundir.layout import find_layout
 from ...rundir.reader import RunReader
 from ...rundir.run import Run
@@ -116,7 +117,7 @@ class RunFollower:
         if self._is_over:  # New ones hold none of the run's jobs in memory.
             self._reader, self._checks, seconds = RunReader(root), _ScheddChecks(), None
         waits = (*describe_standstill(run), *describe_idle_dagmans(run), *self._checks.about_final_job(run))
-        notes = (*waits, *run.warnings)
+        notes = (*waits, *describe_supervisor(run), *run.warnings)
         self.progress = Progress(
             root, run.name, run.status.id, run.state, run.counts(), totals, notes, seconds
         )

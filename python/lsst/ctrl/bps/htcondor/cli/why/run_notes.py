@@ -13,6 +13,7 @@ from ...analysis.causes.ladder_checks import LadderFault
 from ...analysis.causes.shared_causes import errors_across_tasks, shared_causes
 from ...analysis.jobs.partial_results import made_without
 from ...manage.report import run_messages
+from ...manage.report.supervisor_messages import describe_supervisor
 from ...rundir.dagman.dagfile import PAYLOAD_KINDS
 from ...rundir.dagman.dagman_output import idle_limit
 from ...rundir.journal.shut_outs import ShutOut, read_shut_outs
@@ -172,7 +173,7 @@ def own_notes(run: Run, diagnosis: Diagnosis) -> list[str]:
     notes = [*run_messages.describe_standstill(run), *_dagman_notes(run), *_provisioning_notes(run)]
     notes += _idle_limit_notes(run, diagnosis)
     notes += _final_job_notes(run, diagnosis)
-    notes += run_messages.describe_broken_learning(run)
+    notes += describe_supervisor(run)
     notes += run_messages.describe_unmeasured_tries(run)
     notes += _partial_results_notes(run)
     for (label, fault), count in diagnosis.overruled_ladders[:_MOST_OF_A_KIND]:

@@ -163,7 +163,7 @@ class _FinalStage:
 
         def hold_and_check() -> bool:
             nonlocal size, busy_at
-            totals = self._schedd.act("Hold", may_succeed, "Held by bps cancel, which is about to remove it")
+            totals = self._schedd.act("Hold", may_succeed, conventions.CANCEL_HOLD_REASON)
             if totals.get("TotalPermissionDenied"):
                 return True  # The removal is going to be denied too, and says so.
             old_size, size = size, size_of(node_log)

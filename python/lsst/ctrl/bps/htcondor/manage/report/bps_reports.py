@@ -20,7 +20,8 @@ from ...summaries import pack_counts
 from ...text import printable, without_ids
 from . import run_messages
 from .idle_messages import describe_idle_final_job
-from .run_messages import describe_broken_learning, shortened
+from .run_messages import shortened
+from .supervisor_messages import describe_supervisor
 
 _HAS_SITE = "site" in {field.name for field in dataclasses.fields(WmsRunReport)}  # Not in older bps.
 _MOST_REASONS = 10
@@ -118,7 +119,7 @@ def _specific_info(run: Run, troubled: list[Job]) -> WmsSpecificInfo:
     _add_warnings(info, "standstill", run_messages.describe_standstill(run))
     _add_warnings(info, "idle_dagman", run_messages.describe_idle_dagmans(run))
     _add_warnings(info, "final_job", describe_idle_final_job(run))
-    _add_warnings(info, "learning", describe_broken_learning(run))
+    _add_warnings(info, "supervisor", describe_supervisor(run))
     _add_warnings(info, "unmeasured", run_messages.describe_unmeasured_tries(run))
     return info
 

@@ -14,7 +14,7 @@ from ...rundir.dagman.dagman_output import SubmitFailure
 from ...rundir.dagman.reload_hold import is_locked, is_reload
 from ...rundir.events.events import Exit, Remover
 from ...rundir.run import Dag, Job, Obstacle, Run
-from ...rundir.states.provisioning_job import Provisioning, ProvisioningStatus, learning_status
+from ...rundir.states.provisioning_job import Provisioning, ProvisioningStatus
 from ...rundir.submitfile import read_commands
 from ...shell_words import shell_word
 from ...text import printable, without_ids
@@ -222,14 +222,6 @@ def describe_standstill(run: Run, with_holds: bool = True) -> list[str]:
     return list(map(printable, sentences))
 
 
-def _what_happened(status: ProvisioningStatus) -> str:
-    if status.progress is Provisioning.NOT_SUBMITTED:
-        return f"could not be submitted ({status.reason or 'DAGMan logged no reason'})"
-    if status.progress is Provisioning.HELD:
-        return f"is held ({shortened(status.reason)})"
-    return f"was removed ({status.reason})" if status.reason else "died"
-
-
 def describe_unmeasured_tries(run: Run) -> list[str]:
     """Return a sentence if tries of the newest attempt have ended without the monitor's report."""
     examples = {job.node.label: job.node for job in run.jobs if job.record and job.record.unmeasured}
@@ -243,21 +235,5 @@ def describe_unmeasured_tries(run: Run) -> list[str]:
         f"The monitor did not report on {which} {name}. That changes no job's result,"
         " but leaves its peak memory unknown. The monitor needs Python 3.6 and chirp on the worker, and a"
         " connection to the submit machine as the try ends."
-    )
-    return [printable(sentence)]
-
-
-def describe_broken_learning(run: Run) -> list[str]:
-    """Return a sentence if the run asked for learning, and the job that does it is dead, held or refused."""
-    status = learning_status(run)
-    if run.supervisor is None or status is None or not status.is_broken:
-        return []
-    if run.supervisor.hold and run.supervisor.hold.is_pause:
-        return []
-    output = run.supervisor.output_file()
-    where = f" Its output is in {output}" if output else ""
-    sentence = (
-        f"The job that learns memory {_what_happened(status)}. That fails no job, but the requests stay"
-        f" as they were then.{where}"
     )
     return [printable(sentence)]

@@ -27,6 +27,8 @@ def _job(node: Node, logs: list[EventLog]) -> Job:
         return Job(node, WmsStates.UNREADY)
     newest = records[-1]
     tries = newest.tries if len(records) == 1 else tuple(each for record in records for each in record.tries)
+    if newest.state is not WmsStates.SUCCEEDED and node.node not in logs[-1].jobs.by_node:
+        return Job(node, WmsStates.UNREADY, tries=tries)  # This attempt is going to run it again.
     return Job(node, newest.state, newest, tries=tries)
 
 
@@ -41,10 +43,13 @@ class TryFollower:
     ----------
     version : `int`
         Counts the readings that found something new.
+    files : `list` [`DagFile`]
+        The run's DAG files, the top one first.
     """
 
     def __init__(self) -> None:
         self.version = 0
+        self.files: list[DagFile] = []
         self._cache = FileCache(with_tries=True)
         self._groups: dict[Path, tuple[DagFile, list[Path]]] = {}
         self._read_from: list[object] = []
@@ -55,10 +60,13 @@ class TryFollower:
         """Return the payload jobs of a run, with their tries in all attempts. Do not change the result."""
         self._cache.update_zones(layout)
         dags = list(self._dags(layout, layout.backups(), layout.dag, set()))
-        read_from: list[object] = [(file, [(log.jobs, log.offset) for log in logs]) for file, logs in dags]
+        read_from: list[object] = [
+            (file, [log.offset and (log.jobs, log.offset) for log in logs]) for file, logs in dags
+        ]
         if read_from != self._read_from:
             self._by_label, self._read_from = {}, read_from
             self.version += 1
+            self.files = [file for file, _ in dags]
             for file, logs in dags:
                 for node in file.nodes:
                     if node.kind in PAYLOAD_KINDS:
@@ -74,7 +82,7 @@ class TryFollower:
         seen.add(dag)
         file = self._cache.dag(dag)
         paths = [*earlier_logs(layout, backups, dag), layout.node_log(dag)]
-        yield file, [self._cache.log(path) for path in paths if path.exists()]
+        yield file, [self._cache.log(path) for path in paths]
         if dag not in self._groups or self._groups[dag][0] is not file:
             self._groups[dag] = file, [node.path for node in file.nodes if node.kind is Kind.SUBDAG]
         for inner in self._groups[dag][1]:

@@ -1,4 +1,4 @@
-"""How a run's service jobs stand: the provisioning job, and the one that learns memory."""
+"""How a run's provisioning job stands."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from lsst.ctrl.bps import WmsStates
 
 from ..events.events import Remover
 from ..events.job_records import ENDED
-from ..run import Job, Run
+from ..run import Run
 
 
 class Provisioning(enum.Enum):
@@ -43,22 +43,9 @@ class ProvisioningStatus:
 
 def provisioning_status(run: Run) -> ProvisioningStatus | None:
     """Return how a run's provisioning job stands, or `None` if it has none."""
-    return _status_of(run, run.service) if run.service else None
-
-
-def learning_status(run: Run) -> ProvisioningStatus | None:
-    """Return how a run's learning job stands, or `None` if it has none. Its fates are the same."""
-    job = run.supervisor
+    job = run.service
     if job is None:
         return None
-    # It ends by itself, and then succeeds, only if the run is over.
-    was_cancelled = job.state is WmsStates.DELETED and run.state is WmsStates.DELETED
-    if job.state is WmsStates.SUCCEEDED or was_cancelled:
-        return ProvisioningStatus(Provisioning.STOPPED_WITH_RUN, WmsStates.SUCCEEDED)
-    return _status_of(run, job)
-
-
-def _status_of(run: Run, job: Job) -> ProvisioningStatus:
     for failure in run.top.submit_failures:
         if failure.node == job.node.node:
             return ProvisioningStatus(Provisioning.NOT_SUBMITTED, job.state, failure.reason)

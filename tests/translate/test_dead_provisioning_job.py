@@ -1,12 +1,17 @@
-"""A run whose supervisor is dead ends as it would have without that job, for better and for worse."""
+"""A run whose provisioning job is dead ends as it would have without that job, for better and for worse."""
 
 import json
 
 import pytest
 from support import Scenario, command, finish, operate, service, until
 
-LADDER = {"memory_multiplier": 2, "number_of_retries": 1, "request_memory": 256}
-NODE = "wms_supervisor"
+NODE = "provisioningJob"
+NODESET = 'Nodeset = "20260102T030405Z"\nSTARTD_ATTRS = $(STARTD_ATTRS) Nodeset\n'
+PROVISIONING = {
+    "provisioningMaxWallTime": "1:00:00",
+    "provisioningScript": "#!/bin/sh\nexec sleep 600\n",
+    "provisioningScriptConfig": "",
+}
 
 
 def add_non_blocking_groups(run):
@@ -43,18 +48,19 @@ BATCHES = [
 
 def submit(directory, name):
     run = Scenario(directory, name)
-    run.add("gate", "wait", **LADDER)
+    run.add("gate", "wait")
     add_jobs, _ = CASES[name]
     add_jobs(run)
     if name != "no_final":
         run.final()
-    run.submit(learnMemory=True, wmsConfig=DAGMAN_SETTINGS.get(name, {}))
+    run.submit(provisionResources=True, provisioning=PROVISIONING, wmsConfig=DAGMAN_SETTINGS.get(name, {}))
     return run
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("names", BATCHES, ids="-".join)
-def test_a_dead_supervisor_changes_no_result(pool, tmp_path, names):
+@pytest.mark.parametrize("own_pool", [NODESET], indirect=True, ids=["nodeset"])
+def test_a_dead_provisioning_job_changes_no_result(own_pool, tmp_path, names):
     runs = {name: submit(tmp_path, name) for name in names}
     for name, run in runs.items():
         until(lambda run=run: run.queue(NODE) and run.starts("gate"))

@@ -1,0 +1,159 @@
+"""Which notices are due, given a run's events and what has been told."""
+
+import pytest
+from made_up_run import MadeUpRun
+
+from lsst.ctrl.bps.htcondor.analysis import diagnose
+from lsst.ctrl.bps.htcondor.conventions import HANG_HOLD, PAUSE_REASON, REVIEW_HOLD, WAIT_HOLD
+from lsst.ctrl.bps.htcondor.rundir.events.try_follower import TryFollower
+from lsst.ctrl.bps.htcondor.rundir.journal.notice_log import Event, Notice
+from lsst.ctrl.bps.htcondor.rundir.layout import find_layout
+from lsst.ctrl.bps.htcondor.rundir.reader import RunReader
+from lsst.ctrl.bps.htcondor.rundir.states.run_status import read_status
+from lsst.ctrl.bps.htcondor.supervisor.duty import Look
+from lsst.ctrl.bps.htcondor.supervisor.notices.choice import Activity, activity_of, due_events
+from lsst.ctrl.bps.htcondor.supervisor.notices.live_causes import LiveCauses
+
+HOUR = 3600
+WAITING = Activity(waiting={"isr": 1}, last_fault=1000)
+RECOVERED = Activity(last_fault=1000, last_recovery=1010)
+
+
+def told(event, time, *causes):
+    return Notice(Event(event), "1.0", time, "RUNNING", "", causes)
+
+
+def look_at(run):
+    layout, follower = find_layout(run.write(exit_code=None)), TryFollower()
+    jobs = follower.jobs_by_label(layout)
+    return Look(layout, read_status(layout), jobs, follower.version, follower.files)
+
+
+CHOICES = {
+    "nothing": ([], Activity(running=3), [], 5000, {}, []),
+    "a first cause": ([], Activity(), [7], 0, {}, ["failure"]),
+    "a cause that was told": ([told("failure", 0, 7)], Activity(), [7], 9 * HOUR, {}, []),
+    "a second cause at once": ([told("failure", 0, 7)], Activity(), [7, 8], 9, {}, []),
+    "a second cause later": ([told("failure", 0, 7)], Activity(), [7, 8], 10, {}, ["failure"]),
+    "a cause at the end": ([told("failure", 0, 7)], Activity(), [8], 1, {"has_ended": True}, ["failure"]),
+    "an outage": ([], WAITING, [], 1001, {}, ["outage"]),
+    "an outage that goes on": ([told("outage", 5)], WAITING, [], 9000, {}, []),
+    "a quiet moment": ([told("outage", 5)], RECOVERED, [], 1029, {}, []),
+    "its end": ([told("outage", 5)], RECOVERED, [], 1030, {}, ["outage_over"]),
+    "its end with the run's": (
+        [told("outage", 5)],
+        RECOVERED,
+        [],
+        1011,
+        {"has_ended": True},
+        ["outage_over"],
+    ),
+    "an end that was told": ([told("outage", 5), told("outage_over", 1030)], RECOVERED, [], 2000, {}, []),
+    "the end of an untold one": ([], RECOVERED, [], 2000, {}, []),
+    "a second outage": ([told("outage", 5), told("outage_over", 90)], WAITING, [], 1001, {}, ["outage"]),
+    "a second outage ends later": (
+        [told("outage", 5), told("outage_over", 90), told("outage", 900)],
+        *(RECOVERED, [], 1059, {}, []),
+    ),
+    "giving up": (
+        [told("outage", 5)],
+        Activity(last_fault=1000, last_recovery=900),
+        [7],
+        9000,
+        {},
+        ["failure"],
+    ),
+    "not yet stalled": ([], Activity(), [], 99, {"stalls_at": 100}, []),
+    "stalled": ([], Activity(), [], 100, {"stalls_at": 100}, ["stalled"]),
+    "still stalled": ([told("stalled", 100)], Activity(last_try=5), [], 9000, {"stalls_at": 300}, []),
+    "stalled again": (
+        [told("stalled", 100)],
+        Activity(last_try=200),
+        [],
+        300,
+        {"stalls_at": 300},
+        ["stalled"],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CHOICES)
+def test_what_is_due(name):
+    *arguments, options, expected = CHOICES[name]
+    assert due_events(*arguments, **options) == expected
+
+
+def test_a_new_cause_each_minute_is_no_flood_and_each_is_told():
+    notices = []
+    for minute in range(13 * 60):
+        causes = range(min(minute + 1, 12 * 60))
+        if due_events(notices, Activity(), causes, minute * 60):
+            notices.append(told("failure", minute * 60, *causes))
+    assert len(notices) <= 30
+    assert len(notices[-1].causes) == 12 * 60
+
+
+def wait(story):
+    """Add a try of 20 s, after which the job waits."""
+    return story.start().hold(*WAIT_HOLD, "Job waits 60 s to run again: Stale%20file%20handle", after=20)
+
+
+# A job's story, the seconds since its last event, and whether it waits and has shown the outage to be over.
+OUTAGES = {
+    "held": (wait, 1, True, False),
+    "released": (lambda job: wait(job).release(), 9000, True, False),
+    "only just running": (lambda job: wait(job).release().start(), 99, True, False),
+    "running for long": (lambda job: wait(job).release().start(), 100, False, True),
+    "held again": (lambda job: wait(wait(job).release()), 1, True, False),
+    "succeeded": (lambda job: wait(job).release().start().end(after=1), 0, False, True),
+    "gave up": (lambda job: wait(job).release().start().end(1, after=20), 9000, False, False),
+    "gave up after long": (lambda job: wait(job).release().start().end(1, after=900), 9000, False, False),
+    "gave up on hold": (lambda job: wait(job).remove(), 9000, False, False),
+    "evicted": (
+        lambda job: wait(job).release().start().event("004", "Job was evicted.", after=500),
+        1,
+        False,
+        True,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", OUTAGES)
+def test_what_a_job_says_of_an_outage(tmp_path, name):
+    tell, seconds, waits, is_over = OUTAGES[name]
+    run = MadeUpRun(tmp_path)
+    story = tell(run.job("isr_0"))
+    jobs = look_at(run).jobs_by_label
+    now = jobs["isr"][0].record.submitted + story.seconds + seconds
+    activity = activity_of(jobs, now)
+    assert (activity.waiting, activity.error) == (({"isr": 1}, "Stale file handle") if waits else ({}, ""))
+    assert due_events([told("outage", 0)], activity, [], now, has_ended=True) == ["outage_over"] * is_over
+
+
+def test_a_live_run_has_the_causes_of_why_that_need_a_person(tmp_path):
+    run = MadeUpRun(tmp_path)
+    for index in range(3):
+        run.job(f"bug_{index}", f"KeyError: {index}\n").start().end(1)
+    run.job("memory_0").start().die().release().start(2048).die().remove()
+    run.job("site_0").start().hold(26, 0, "Too many files")
+    run.job("rule_0").remove("The system macro SYSTEM_PERIODIC_REMOVE expression 'x' evaluated to TRUE")
+    wait(run.job("quiet_waits"))
+    run.job("quiet_hung").start().hold(*HANG_HOLD, "Job hung")
+    run.job("quiet_reviewed").start().hold(*REVIEW_HOLD, "Job exited with code 1")
+    run.job("quiet_paused").hold(1, 0, PAUSE_REASON)
+    run.job("quiet_climbs").start().die()
+    run.job("quiet_retried").start().fail_and_requeue()
+    run.job("quiet_removed").remove("via condor_rm (by user me)")
+    run.job("quiet_done").start().end()
+    causes = LiveCauses()
+    causes.update(look_at(run))
+
+    of_why = diagnose(RunReader(run.path, with_tries=True).read(), ask_pool=False).causes
+    expected = {cause.number: cause.labels for cause in of_why if "quiet" not in cause.labels}
+    assert {number: words.labels for number, words in causes.by_number.items()} == expected
+    assert sorted(label for labels in expected.values() for label in labels) == [
+        "bug",
+        "memory",
+        "rule",
+        "site",
+    ]
