@@ -168,7 +168,7 @@ def main() -> None:
         "parts",
         nargs="*",
         help="campaign (the default), dialects, shapes, growth, labels, layer, long-text, million, commands,"
-        " pool, monitor, retry, queue, failures, many-runs, sizing, learning",
+        " pool, monitor, retry, queue, failures, many-runs, quanta, sizing, learning",
     )
     options = parser.parse_args()
     peer, size = options.peer, options.jobs
@@ -189,6 +189,7 @@ def main() -> None:
         "queue": lambda: queue_log(peer, min(size, 300)),
         "failures": lambda: _run_script("failed_outputs.py"),
         "many-runs": lambda: _run_script("many_runs.py"),
+        "quanta": lambda: _run_script("many_quanta.py", str(size)),
         "sizing": lambda: _run_script("sizing.py", "--", *options.trace),
         "learning": lambda: _run_script("learning.py"),
     }

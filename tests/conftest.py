@@ -171,3 +171,11 @@ def zone(monkeypatch):
     yield move
     monkeypatch.undo()
     time.tzset()
+
+
+@pytest.fixture(scope="session")
+def campaign_repo(tmp_path_factory):
+    """A repository for `enacted_run`, in which each test writes to a chain of its own."""
+    from enacted_run import make_campaign_repo
+
+    return make_campaign_repo(tmp_path_factory.mktemp("campaign") / "repo")

@@ -114,7 +114,9 @@ def test_a_class_that_is_mostly_private_documents_only_its_public_attributes(cls
         (analysis.CauseJob, []),
         (analysis.Diagnosis, ["overruled_ladders"]),
         (analysis.FailedQuantum, []),
+        (analysis.JobSummary, []),
         (analysis.LabelUsage, []),
+        (analysis.QuantumSummary, []),
         (analysis.Spread, []),
     ],
 )

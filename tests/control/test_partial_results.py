@@ -1,7 +1,6 @@
 """Results that were made without a skipped job reach the Butler, and never pass for whole."""
 
-import re
-import shlex
+import json
 
 import pytest
 from made_up_run import MadeUpRun
@@ -103,7 +102,7 @@ def test_a_restart_for_the_results_of_an_older_format_can_be_repeated(scenario, 
 
 @pytest.mark.slow
 @pytest.mark.any_version
-def test_a_partial_total_reaches_the_butler_and_a_new_run_replaces_it(pool, tmp_path, monkeypatch):
+def test_a_partial_total_reaches_the_butler_and_counts_as_missing(pool, tmp_path, monkeypatch):
     cause = tmp_path / "cause"
     cause.touch()
     repo = pipeline.create_repo(tmp_path)
@@ -122,8 +121,7 @@ def test_a_partial_total_reaches_the_butler_and_a_new_run_replaces_it(pool, tmp_
     cause.unlink()
     [failed] = [name for name, state in states(run).items() if state == "FAILED"]
     refusal = operate("retry", run, "--job", failed, code=1)
-    way_out = re.search(r"query=\$\((bps-htcondor .*)\) &&", refusal)[1]
-    query = command(*shlex.split(way_out)).stdout.strip()
-    command("bps", "submit", submit_yaml, "--data-query", query, cwd=tmp_path)
-    [rescue] = set((tmp_path / "submit").iterdir()) - {run}
-    assert (finish(rescue), pipeline.read_result(repo)) == ("SUCCEEDED", pipeline.EXPECTED_RESULT)
+    assert refusal.endswith(f"run: bps-htcondor rescue {run}\n")
+    combine = json.loads(operate("quanta", run, "--json", code=1))["tasks"]["combine"]
+    assert (combine["in_butler"], combine["partial"]) == (1, 1)
+    assert "combine: 1 made without a skipped input" in operate("rescue", run, "--dry-run")

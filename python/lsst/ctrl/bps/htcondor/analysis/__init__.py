@@ -17,7 +17,10 @@ from .causes.bad_machines import BadMachine
 from .causes.diagnosis import Cause, CauseJob, Diagnosis, diagnose
 from .causes.findings import CauseKind, FailedQuantum
 from .figures.label_usage import LabelUsage, Spread, usage
-from .opening import open_run
+from .jobs.job_rows import JobSummary, list_jobs
+from .opening import OpenedRuns, open_run, open_runs
+from .quanta.quanta_list import QuantumSummary, list_quanta
+from .quanta.quantum_states import QuantumState
 
 __all__ = [
     "BadMachine",
@@ -26,11 +29,18 @@ __all__ = [
     "CauseKind",
     "Diagnosis",
     "FailedQuantum",
+    "JobSummary",
     "LabelUsage",
     "MemoryModel",
+    "OpenedRuns",
+    "QuantumState",
+    "QuantumSummary",
     "Run",
     "Spread",
     "diagnose",
+    "list_jobs",
+    "list_quanta",
     "open_run",
+    "open_runs",
     "usage",
 ]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ..errors import PluginError
@@ -17,9 +17,25 @@ from ..rundir.run import Run
 
 @dataclasses.dataclass(slots=True)
 class OpenedRuns(FoundRuns):
-    """What a search found, with each run that could be read, however often it was named or copied."""
+    """What a search found, with each run that could be read, however often it was named or copied.
+
+    The attributes below are public. The others are not.
+
+    Attributes
+    ----------
+    runs : `list` [`Run`]
+        The runs.
+    unreadable : `list` [`tuple` [`str`, `str`]]
+        For each run that could not be read, or place that could not be
+        searched, its id or path, and a message.
+    notes : `list` [`str`]
+        Why there may be more runs than these, and which directories are copies.
+    """
 
     runs: list[Run] = dataclasses.field(default_factory=list)
+
+
+Runs = Run | OpenedRuns | Iterable[Run] | str | os.PathLike[str]
 
 
 def _read(directory: Path, silent_schedds: set[str] | None = None) -> Run:
@@ -62,13 +78,16 @@ def open_run(path_or_id: str | int | os.PathLike[str], *, is_global: bool = Fals
 
 
 def open_runs(
-    given: Sequence[str | os.PathLike[str]] = (), *, campaign: str | None = None, is_global: bool = False
+    given: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] = (),
+    *,
+    campaign: str | None = None,
+    is_global: bool = False,
 ) -> OpenedRuns:
     """Read several runs as they are now.
 
     Parameters
     ----------
-    given : `~collections.abc.Sequence`, optional
+    given : `str`, `os.PathLike` or `~collections.abc.Sequence`, optional
         Runs, as `open_run` takes them, and directories that hold runs at any
         depth.
     campaign : `str`, optional
@@ -90,7 +109,8 @@ def open_runs(
         could be asked for it, or if just one run is named and `open_run`
         would raise for it.
     """
-    found = run_search.find_runs([os.fspath(each) for each in given], campaign, is_global)
+    places = [given] if isinstance(given, str | os.PathLike) else given
+    found = run_search.find_runs([os.fspath(each) for each in places], campaign, is_global)
     opened = OpenedRuns(found.roots, found.unreadable, found.notes, found.is_single)
     silent_schedds: set[str] = set()
     for root in found.roots:
@@ -101,3 +121,14 @@ def open_runs(
                 raise
             opened.unreadable.append(run_search.failure(root, error))
     return opened
+
+
+def as_runs(runs: Runs) -> list[Run]:
+    """Return the runs that the caller of a public function means. Raise if that would leave any out."""
+    if isinstance(runs, str | os.PathLike):
+        runs = open_runs(runs)
+    if isinstance(runs, OpenedRuns):
+        if runs.unreadable:
+            raise PluginError("\n".join(each.message for each in runs.unreadable))
+        return runs.runs
+    return [runs] if isinstance(runs, Run) else list(runs)

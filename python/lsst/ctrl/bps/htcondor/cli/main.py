@@ -10,12 +10,14 @@ import click
 from .._version import __version__
 from ..standard_streams import checked_streams
 from .change.pause import pause, resume
+from .change.rescue import rescue
 from .change.retry import retry
 from .change.skip import skip
 from .change.tune import tune
 from .demo import demo
 from .html.command import html
 from .jobs.command import jobs
+from .quanta.command import quanta
 from .show.command import show
 from .stats.command import stats
 from .watch.command import watch
@@ -43,5 +45,5 @@ def main() -> None:
     logging.basicConfig(format="%(message)s")
 
 
-for _command in (why, jobs, show, stats, watch, html, retry, skip, tune, pause, resume, demo):
+for _command in (why, quanta, jobs, show, stats, watch, html, retry, rescue, skip, tune, pause, resume, demo):
     main.add_command(_command)

@@ -6,11 +6,20 @@ from collections.abc import Callable
 
 import click
 
+from ..analysis.quanta.butler_contents import PATIENCE
+
 json_flag = click.option(
     "--json", "as_json", is_flag=True, help="Print JSON, with the keys that the manual lists."
 )
 global_flag = click.option("--global", "everywhere", is_flag=True, help="Look for a job id on all schedds.")
 dry_run_flag = click.option("--dry-run", is_flag=True, help="Only say what would change.")
+timeout_option = click.option(
+    "--timeout",
+    type=click.FloatRange(0.1, 86400),
+    default=PATIENCE,
+    show_default=True,
+    help="Seconds to wait for each answer of the Butler.",
+)
 
 
 def about_a_run(function: Callable[..., None]) -> click.Command:

@@ -74,6 +74,7 @@ def _refuse_what_dagman_cannot_do(run: Run, change: Retry, jobs: list[Job]) -> N
 def retry(transaction: Transaction, selection: Selection) -> Effect:
     """Run the selected failed jobs of a run again, and the jobs that they pruned."""
     session = transaction.session
+    restart.refuse_if_rescued(transaction.layout.root)
     matched = matching_jobs(transaction, selection)
     with session.off_the_clock():
         jobs = _failed_among(transaction.run, selection, matched)  # A refusal needs no DAGMan to be stopped.

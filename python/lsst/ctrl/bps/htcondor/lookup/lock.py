@@ -81,7 +81,7 @@ def locked_or_late(path: Path, seconds: float) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def locked(session: Session, root: Path) -> Iterator[None]:
+def locked(session: Session, root: Path) -> Iterator[int]:
     """Be the only one to change a run, for the length of a ``with`` block.
 
     This is an ``fcntl`` lock, because on GPFS and Lustre an ``flock`` may be
@@ -97,6 +97,11 @@ def locked(session: Session, root: Path) -> Iterator[None]:
     root : `pathlib.Path`
         The run directory.
 
+    Yields
+    ------
+    descriptor : `int`
+        The open file, which a child process can be given to share the lock.
+
     Raises
     ------
     PluginError
@@ -108,6 +113,6 @@ def locked(session: Session, root: Path) -> Iterator[None]:
         _wait_for_supervisor(root)
         session.share(stream.fileno())
         try:
-            yield
+            yield stream.fileno()
         finally:
             session.share()

@@ -28,7 +28,9 @@ from ..lookup.lock import locked
 from ..pool.schedd import Schedd
 from ..pool.session import Session
 from ..rundir.dagman.dagfile import submit_paths
+from ..rundir.dagman.reload_hold import is_locked
 from ..rundir.journal.changes import Change, Retry, read_journal, record_change, record_end
+from ..rundir.journal.rescues import read_rescues
 from ..rundir.layout import RESTART_NOTE, find_layout
 from ..rundir.private_files import reserve_record
 from ..rundir.reader import RunReader
@@ -62,7 +64,7 @@ def _refuse_if_on(schedd: Schedd, root: Path, status: RunStatus) -> None:
         )
 
 
-def _refuse_if_queued(session: Session, root: Path, status: RunStatus) -> list[str]:
+def refuse_if_queued(session: Session, root: Path, status: RunStatus) -> list[str]:
     """Raise if any schedd has, or may have, a job of the run. Return warnings."""
     _refuse_if_on(session.local(), root, status)
     may_be_anywhere = status.is_live
@@ -81,6 +83,32 @@ def _refuse_if_queued(session: Session, root: Path, status: RunStatus) -> list[s
         if may_be_anywhere:
             raise PluginError(f"The run has not logged its end, and may still be queued. {error.message}")
     return [f"{name} did not answer, but the run's files show it is not running there." for name in failures]
+
+
+def refuse_if_rescued(root: Path) -> None:
+    """Raise if a run has a rescue, or one is being submitted. Hold the run's lock, unless in a dry run."""
+    rescues = read_rescues(root)
+    if rescue := rescues.rescue or next(filter(is_locked, rescues.planned), None):
+        raise BadInputError(
+            f"Nothing was changed, because the run was rescued by {rescue}. More results of this run would go"
+            " in front of that one's in the output chain, and hide them. If anything is still missing, run:"
+            f" bps-htcondor rescue {shell_word(rescue)}"
+        )
+
+
+def _refuse_outdated_rescue(root: Path, status: RunStatus) -> None:
+    """Raise for a rescue that was only prepared, if the run that it is for has moved on since."""
+    own = read_rescues(root)
+    if own.rescued is None or status.state is not WmsStates.UNREADY:
+        return
+    theirs = read_rescues(own.rescued)
+    is_busy = any(is_locked(each) for each in (own.rescued, *theirs.planned) if each != root)
+    if is_busy or theirs.rescue or read_status(find_layout(own.rescued)).id != own.rescued_attempt:
+        raise BadInputError(
+            f"This run was prepared as the rescue of {own.rescued}, which another command has restarted,"
+            " rescued or locked since. To see what is left now, run: bps-htcondor quanta"
+            f" {shell_word(own.rescued)}"
+        )
 
 
 def _about_skips(run: Run) -> list[str]:
@@ -136,7 +164,9 @@ def stopped_run(session: Session, root: Path) -> tuple[Run, list[str]]:
     """Return a run that may be restarted, and warnings. Raise for any other. Hold the run's lock."""
     status = read_status(find_layout(root))
     _refuse_if_succeeded(root, status.state)
-    warnings = _refuse_if_queued(session, root, status)
+    warnings = refuse_if_queued(session, root, status)
+    refuse_if_rescued(root)
+    _refuse_outdated_rescue(root, status)
     check_directory(str(root), way_out="Move the run to a path")
     if change := read_journal(root).unfinished:
         is_in_force = outlasts_its_attempt(change, status)

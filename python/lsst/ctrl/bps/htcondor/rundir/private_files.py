@@ -9,6 +9,8 @@ import os
 import threading
 from pathlib import Path
 
+import yaml
+
 from lsst.daf.butler import Config
 
 from .. import conventions
@@ -72,3 +74,12 @@ def hide_record_when_written(config: Config) -> None:
 
     wait = functools.partial(poll, is_hidden, seconds=_SECONDS_TO_WAIT_FOR_RECORD, pause=0.05)
     threading.Thread(target=wait, daemon=True).start()
+
+
+def read_record(root: Path) -> dict[str, str]:
+    """Return the variables of the shell that last submitted a run, or none if this user may not read them."""
+    for path in sorted(root.glob(f"*{_RECORD_SUFFIX}")):
+        with contextlib.suppress(OSError, yaml.YAMLError, AttributeError):
+            variables = yaml.load(read_text(path), yaml.BaseLoader).items()
+            return {name: value for name, value in variables if isinstance(value, str)}
+    return {}

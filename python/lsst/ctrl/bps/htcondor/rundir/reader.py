@@ -21,6 +21,7 @@ from .events.log_zones import doubts_about_times
 from .file_cache import FileCache
 from .journal.changes import Journal, read_journal
 from .journal.journal_file import JOURNAL
+from .journal.rescues import Rescues, read_rescues
 from .layout import Layout, find_layout
 from .run import Dag, Job, Run
 from .states.dag_reading import DagReading
@@ -85,12 +86,13 @@ class _Reading:
         self._lost_jobs: list[str] = []
         self._has_torn_log = False
         self._unfinished_posts = 0
+        self._rescues = Rescues()
         self._journal = self._read_journal()
 
     def _read_journal(self) -> Journal:
         root = self._layout.root
         try:
-            journal = read_journal(root)
+            journal, self._rescues = read_journal(root), read_rescues(root)
             # Its command may just now have finished.
             is_cut_short = journal.unfinished and not is_locked(root) and read_journal(root) == journal
         except OSError as error:
@@ -125,6 +127,7 @@ class _Reading:
             service=next((job for job in reversed(services) if job.node.node not in SUPERVISOR_NODES), None),
             supervisor=supervisor,
             journal=self._journal,
+            rescues=self._rescues,
         )
         warnings = describe_damage(self._damage) if status.state is not WmsStates.UNREADY else status.warnings
         if not self._damage and status.state is not SUCCEEDED:  # A full disk need not leave a trace.

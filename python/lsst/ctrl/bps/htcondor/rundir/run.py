@@ -18,6 +18,7 @@ from .events.event_times import LogZones
 from .events.events import Exit, Hold, Removal, job_id
 from .events.job_records import IN_QUEUE, JobRecord, Try
 from .journal.changes import Journal
+from .journal.rescues import Rescues
 from .layout import Layout
 from .output_files import newest_output, outputs_of_tries
 from .states.run_status import RunStatus
@@ -209,6 +210,7 @@ class Run:
     """The time zones of its logs, if the reader was asked for tries."""
 
     journal: Journal = dataclasses.field(default_factory=Journal)
+    rescues: Rescues = dataclasses.field(default_factory=Rescues)
 
     def __repr__(self) -> str:
         return f"<Run {self.name!r} in {self.path}: {self.state.name}, {len(self.jobs)} jobs>"

@@ -12,26 +12,27 @@ from lsst.ctrl.bps import BpsConfig
 from ..files import read_text
 
 
-def _read(root: Path) -> dict[str, Any]:
-    """Return the settings, with each value as text. A file that cannot be read has none."""
+def read_settings(root: Path) -> dict[str, Any]:
+    """Return the settings, with no reference or variable filled in. A file that cannot be read has none."""
     for path in sorted(root.glob("*_config.yaml")):
         try:
-            settings = yaml.load(read_text(path), yaml.BaseLoader)
-        except (OSError, yaml.YAMLError):
+            settings = yaml.safe_load(read_text(path))
+        except (OSError, ValueError, yaml.YAMLError):
             continue
         # bps also copies the user's own submit file here, whose name may end in the same way.
         if isinstance(settings, dict) and "bps_defined" in settings:
+            settings.pop("includeConfigs", None)  # The copy already has what those files say.
             return settings
     return {}
 
 
 def read_clusters(root: Path) -> dict[str, list[str]]:
     """Return the tasks of each cluster that a run's configuration defines."""
-    clusters = _read(root).get("cluster")
+    clusters = read_settings(root).get("cluster")
     if not isinstance(clusters, dict):
         return {}
     return {
-        label: [task.strip() for task in str(settings.get("pipetasks", "")).split(",")]
+        str(label): [task.strip() for task in str(settings.get("pipetasks", "")).split(",")]
         for label, settings in clusters.items()
         if isinstance(settings, dict)
     }
@@ -39,8 +40,7 @@ def read_clusters(root: Path) -> dict[str, list[str]]:
 
 def read_data_query(root: Path) -> str | None:
     """Return the data query that a run's quantum graph was built with, or `None` if that is not known."""
-    settings = _read(root)
-    settings.pop("includeConfigs", None)  # The copy already has what those files say.
+    settings = read_settings(root)
     if not settings:
         return None
     config = BpsConfig(settings)
@@ -51,3 +51,11 @@ def read_data_query(root: Path) -> str | None:
     except (KeyError, IndexError, ValueError, TypeError):  # It has braces that bps cannot fill in.
         return None
     return " ".join(query.split("\n")).strip() if isinstance(query, str) else ""
+
+
+def unexpanded(settings: dict[str, Any], name: str) -> str:
+    """Return a setting with its references filled in, but not the shell's variables. Without it, ""."""
+    try:
+        return str(BpsConfig(settings).search(name, {"expandEnvVars": False})[1] or "")
+    except (KeyError, IndexError, ValueError, TypeError):
+        return ""

@@ -18,6 +18,7 @@ from ...lookup.idle_jobs import explain_idle
 from ...lookup.slot_matching import IdleVerdict
 from ...rundir.data_ids import read_data_ids
 from ...rundir.run import Job, Run, Step
+from ..jobs.dealt_with import is_dealt_with
 from . import findings
 from .bad_machines import BadMachine, bad_machines
 from .classify import Classifier, classify_idle
@@ -110,6 +111,8 @@ class Cause:
         How many of ``count`` have another cause as well, and count there too.
     skipped : `int`
         How many of ``jobs`` were given up on with ``bps-htcondor skip``.
+    is_dealt_with : `bool`
+        Whether all of ``jobs`` need no more attention, because the run was rescued.
     """
 
     kind: CauseKind
@@ -134,6 +137,7 @@ class Cause:
     number: int
     overlap: int
     skipped: int
+    is_dealt_with: bool
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -278,6 +282,7 @@ def _cause(
         number=number_of(finding),
         overlap=group.overlap,
         skipped=sum(job.node.is_skipped for job in jobs),
+        is_dealt_with=all(is_dealt_with(run, job) for job in jobs),
     )
 
 

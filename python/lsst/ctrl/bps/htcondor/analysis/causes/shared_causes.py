@@ -17,7 +17,7 @@ class SharedCause:
     Attributes
     ----------
     by_run : `dict` [`Run`, `Cause`]
-        The cause as it is in each run, the largest first.
+        The cause as it is in each run, the largest first, and those that are dealt with last.
     run, largest : `Run`, `Cause`
         The first of those.
     labels : `~collections.Counter` [`str`]
@@ -25,7 +25,7 @@ class SharedCause:
     """
 
     def __init__(self, by_run: Mapping[Run, Cause]) -> None:
-        self.by_run = dict(sorted(by_run.items(), key=lambda item: -item[1].count))
+        self.by_run = dict(sorted(by_run.items(), key=lambda item: (item[1].is_dealt_with, -item[1].count)))
         self.run, self.largest = next(iter(self.by_run.items()))
         self.labels: Counter[str] = Counter()
         for cause in self.by_run.values():
@@ -35,13 +35,15 @@ class SharedCause:
 
 
 def shared_causes(diagnoses: Mapping[Run, Diagnosis]) -> list[SharedCause]:
-    """Return each cause of some runs once, the largest first."""
+    """Return each cause of some runs once, the largest first, and those that are dealt with last."""
     # Two different causes may have one number, so it is the findings that are compared.
     by_finding: dict[Finding, dict[Run, Cause]] = {}
     for run, diagnosis in diagnoses.items():
         for cause in diagnosis.causes:
             by_finding.setdefault(cause.finding, {})[run] = cause
-    return sorted(map(SharedCause, by_finding.values()), key=lambda cause: -cause.count)
+    return sorted(
+        map(SharedCause, by_finding.values()), key=lambda cause: (cause.largest.is_dealt_with, -cause.count)
+    )
 
 
 def error_in(finding: Finding) -> tuple[str, str] | None:
@@ -72,6 +74,8 @@ def errors_across_tasks(diagnoses: Iterable[Diagnosis]) -> list[ErrorAcrossTasks
     alike: dict[tuple[str, str], list[tuple[int, str, Cause]]] = {}
     for run, diagnosis in enumerate(diagnoses):
         for cause in diagnosis.causes:
+            if cause.is_dealt_with:
+                continue
             if isinstance(cause.finding, QuantumRaised) and (error := error_in(cause.finding)):
                 alike.setdefault(error, []).append((run, cause.finding.task, cause))
 

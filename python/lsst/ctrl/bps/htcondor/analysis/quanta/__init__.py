@@ -1,1 +1,1 @@
-"""A run's quantum graph, and the data query for the quanta that are left."""
+"""A run's quanta: what has become of them, which are in the Butler, and how to make those that are left."""

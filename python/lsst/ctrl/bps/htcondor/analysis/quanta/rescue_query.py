@@ -17,7 +17,7 @@ from ...rundir.saved_config import read_data_query
 from ..jobs.data_id_condition import DataIdCondition
 from ..jobs.selection import Matches
 from .butler_query import can_be_spelled, either_query, query_for
-from .run_quanta import read_quantum_graph, unfinished_quanta
+from .run_quanta import RunGraph, graph_file, read_components, unfinished_quanta
 from .whole_inputs import Table, key_values, read_tables
 
 
@@ -69,7 +69,9 @@ def _work_left(matches: Matches) -> _Work | None:
         return None
     work = _Work(matches.run)
     try:
-        graph = read_quantum_graph(matches.run)
+        path = graph_file(matches.run)
+        components = read_components(path, None)
+        graph = RunGraph(path, components)
         work.own_query = graph.header.metadata.get("data_query")
         if work.own_query is None:
             raise PluginError(f"The quantum graph of {matches.run.name} records no data query.")
@@ -77,7 +79,7 @@ def _work_left(matches: Matches) -> _Work | None:
         quanta = unfinished_quanta(matches, graph)
         if not quanta:
             return None
-        work.tables = list(read_tables(graph, quanta))
+        work.tables = list(read_tables(components.assemble(), quanta))
     except PluginError as error:
         work.doubt = error.message
     if work.own_query is None:

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import re
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import Any
 
 import networkx
 
 from lsst.ctrl.bps import WmsStates
-from lsst.daf.butler import DataCoordinate
 from lsst.pipe.base import QuantumGraph
 from lsst.pipe.base.pipeline_graph import TaskImportMode
-from lsst.pipe.base.quantum_graph import PredictedQuantumGraph
+from lsst.pipe.base.quantum_graph import PredictedQuantumGraph, PredictedQuantumGraphComponents
 
 from ...dag import unquoting
 from ...errors import PluginError
@@ -26,40 +27,108 @@ from ..output.job_errors import read_job_errors
 
 _QUANTUM_ID = re.compile(r"[0-9a-f-]+")
 
+Values = tuple[int | str, ...]
+"""The values of the required dimensions of a data id."""
 
-def read_quantum_graph(run: Run) -> PredictedQuantumGraph:
-    """Return the graph in a run's directory, with the datasets of each quantum. No repository is asked.
+
+def graph_file(run: Run) -> Path:
+    """Return the quantum graph in a run's directory. Raise `PluginError` if there is not just one."""
+    paths = quantum_graph_files(run.path)
+    if len(paths) != 1:
+        raise PluginError(f"{run.path} has {len(paths) or 'no'} quantum graphs.")
+    return paths.pop()
+
+
+def read_components(path: Path, quanta: Collection[uuid.UUID] | None = ()) -> PredictedQuantumGraphComponents:
+    """Read a quantum graph. No repository is asked, and no task is imported.
+
+    By default only the quanta and their order are read, which is quick. Given some
+    quanta, only their datasets are read. Given `None`, everything is.
 
     Raises
     ------
     lsst.ctrl.bps.htcondor.PluginError
-        Raised if there is not just one graph, or if it cannot be read.
+        Raised if the graph cannot be read.
     """
-    paths = quantum_graph_files(run.path)
-    if len(paths) != 1:
-        raise PluginError(f"{run.path} has {len(paths) or 'no'} quantum graphs.")
-    [path] = paths
     try:
         if path.suffix == ".qgraph":
-            return PredictedQuantumGraph.from_old_quantum_graph(QuantumGraph.loadUri(path))
+            old = QuantumGraph.loadUri(path, nodes=quanta or None)
+            return PredictedQuantumGraphComponents.from_old_quantum_graph(old)
         with PredictedQuantumGraph.open(path, import_mode=TaskImportMode.DO_NOT_IMPORT) as reader:
-            reader.read_quantum_datasets()
-            return reader.finish()
+            if quanta is None:
+                reader.read_all()
+            elif quanta:
+                reader.read_execution_quanta(quanta)
+            else:
+                reader.read_thin_graph()
+            return reader.components
     except Exception as error:  # Each layer of the format has errors of its own.
         raise PluginError(f"Cannot read {path}: {str(error).rstrip('.')}.") from error
 
 
-def quanta_of_jobs(run: Run, graph: PredictedQuantumGraph, jobs: Iterable[Job]) -> dict[str, set[uuid.UUID]]:
-    """Return the ids of the quanta that each of some jobs has in its arguments, by the job's name.
+class RunGraph:
+    """The quanta of a graph, without their datasets.
+
+    Attributes
+    ----------
+    tasks : `dict` [`uuid.UUID`, `str`]
+        The task of each quantum. A quantum comes after those that it needs.
+    ids : `dict` [`str`, `dict` [`Values`, `uuid.UUID`]]
+        The quanta of each task, by their data ids.
+    edges : `list` [`tuple` [`uuid.UUID`, `uuid.UUID`]]
+        Each quantum that makes an input of another, with that other.
+    """
+
+    def __init__(self, path: Path, components: PredictedQuantumGraphComponents) -> None:
+        self.path, self.header, self.pipeline = path, components.header, components.pipeline_graph
+        self.tasks: dict[uuid.UUID, str] = {}
+        self.ids: dict[str, dict[Values, uuid.UUID]] = {}
+        self._values: dict[uuid.UUID, list[Any]] = {}
+        self._names: dict[str, tuple[str, ...]] = {}
+        self.edges = components.thin_graph.edges
+        self.pipeline.sort()
+        for label, task in self.pipeline.tasks.items():
+            self._names[label] = tuple(task.dimensions.data_coordinate_keys)
+            required, self.ids[label] = len(task.dimensions.required), {}
+            for quantum in components.thin_graph.quanta.get(label, ()):
+                self.tasks[quantum.quantum_id] = label
+                self._values[quantum.quantum_id] = values = quantum.data_coordinate
+                self.ids[label][tuple(values[:required])] = quantum.quantum_id
+
+    def data_id(self, quantum: uuid.UUID) -> dict[str, int | str]:
+        """Return the data id of a quantum, with its implied dimensions."""
+        return dict(zip(self._names[self.tasks[quantum]], self._values[quantum], strict=True))
+
+    def parents(self) -> dict[uuid.UUID, list[uuid.UUID]]:
+        """Return, for each quantum that has any, the quanta that make its inputs."""
+        parents: dict[uuid.UUID, list[uuid.UUID]] = {}
+        for parent, child in self.edges:
+            parents.setdefault(child, []).append(parent)
+        return parents
+
+    def id_of(self, failure: FailedQuantum) -> uuid.UUID | None:
+        """Return the id of a quantum that an output names, or `None` if the graph has no such quantum."""
+        try:
+            printed, required = (
+                dict(failure.data_id.items()),
+                self.pipeline.tasks[failure.task].dimensions.required,
+            )
+            return self.ids[failure.task][tuple(printed[name] for name in required)]
+        except KeyError:
+            return None
+
+
+def quanta_of_jobs(run: Run, quanta: Iterable[uuid.UUID], jobs: Iterable[Job]) -> dict[str, set[uuid.UUID]]:
+    """Return those of some quanta that each of some jobs has in its arguments, by the job's name.
 
     Raises
     ------
     lsst.ctrl.bps.htcondor.PluginError
-        Raised if a job's files cannot be read, or name no quantum of the graph.
+        Raised if a job's files cannot be read.
     """
     names = {job.node.name for job in jobs}
-    known = {str(quantum): quantum for quantum in graph.quantum_only_xgraph}
-    quanta = {}
+    known = {str(quantum): quantum for quantum in quanta}
+    found = {}
     for dag in run.top.walk():
         nodes = {job.node.node: job.node for job in dag.jobs if job.node.name in names}
         if not nodes:
@@ -68,41 +137,32 @@ def quanta_of_jobs(run: Run, graph: PredictedQuantumGraph, jobs: Iterable[Job]) 
             for key, commands in read_commands_of_jobs(dag.file.path, {k: n.path for k, n in nodes.items()}):
                 node = nodes[key]
                 words = unquoting.expand("$(arguments)", commands, node.directory, lambda macro: None)
-                quanta[node.name] = {known[each] for each in _QUANTUM_ID.findall(words) if each in known}
-                if not quanta[node.name]:
-                    raise PluginError(f"The arguments of {node.name} name no quantum of the run's graph.")
+                found[node.name] = {known[each] for each in _QUANTUM_ID.findall(words) if each in known}
         except OSError as error:
             raise PluginError(f"Cannot read {error.filename}: {error.strerror}.") from None
-    return quanta
+    return found
 
 
-def _ids_of(graph: PredictedQuantumGraph, failures: Iterable[FailedQuantum]) -> Iterator[uuid.UUID | None]:
-    """Yield the id of each quantum that an output names, or `None` if the graph has no such quantum."""
-    for failure in failures:
-        try:
-            dimensions = graph.pipeline_graph.tasks[failure.task].dimensions
-            printed = dict(failure.data_id.items())
-            values = tuple(printed[name] for name in dimensions.required)
-            yield graph.quanta_by_task[failure.task][DataCoordinate.from_required_values(dimensions, values)]
-        except KeyError:
-            yield None
-
-
-def unfinished_quanta(matches: Matches, graph: PredictedQuantumGraph) -> set[uuid.UUID]:
+def unfinished_quanta(matches: Matches, graph: RunGraph) -> set[uuid.UUID]:
     """Return the quanta that the selected jobs, and the jobs that wait for them, may have left undone.
 
-    All that depends on these quanta is among them. This raises as `quanta_of_jobs` does.
+    All that depends on these quanta is among them. `PluginError` is raised if a
+    job's files cannot be read, or name no quantum of the graph.
     """
     unfinished = [job for job in matches.jobs if job.state is not WmsStates.SUCCEEDED]
     waiting = Pruning(matches.run, (WmsStates.PRUNED, WmsStates.UNREADY)).jobs_behind(unfinished)
-    quanta = quanta_of_jobs(matches.run, graph, filter(runs_quanta, [*unfinished, *waiting]))
+    quanta = quanta_of_jobs(matches.run, graph.tasks, filter(runs_quanta, [*unfinished, *waiting]))
+    if without := [name for name, own in quanta.items() if not own]:
+        raise PluginError(f"The arguments of {without[0]} name no quantum of the run's graph.")
 
     failed = [job for job in unfinished if job.state is WmsStates.FAILED and runs_quanta(job)]
     for job, errors in zip(failed, read_job_errors(failed), strict=True):
         if names_all_failures(job, errors):
-            named = set(_ids_of(graph, matches.quanta.get(job.node.name, errors.quanta)))
+            named = set(map(graph.id_of, matches.quanta.get(job.node.name, errors.quanta)))
             if named <= quanta[job.node.name]:
                 quanta[job.node.name] &= named
 
-    layers = networkx.bfs_layers(graph.quantum_only_xgraph, list(set().union(*quanta.values())))
+    order = networkx.DiGraph(graph.edges)
+    order.add_nodes_from(graph.tasks)
+    layers = networkx.bfs_layers(order, list(set().union(*quanta.values())))
     return set().union(*layers)

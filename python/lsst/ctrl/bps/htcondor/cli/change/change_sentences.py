@@ -41,12 +41,10 @@ def about_partial_results(run: Run, skipped: Sequence[Job], dependants: Sequence
     sentence = f"The results of {which(dependants)} are made without the outputs of {which(skipped)}."
     if not quantum_graph_files(run.path):
         return f"{sentence} To make them again with all inputs, submit a new run."
-    few = len(skipped) <= _MOST_NAMED
-    options = " ".join(f"--job {shell_word(job.node.name)}" for job in skipped) if few else "--state failed"
+    when = " when the run has ended" if run.status.is_live else ""
     return (
-        f"{sentence} To make them again with all inputs, submit a new run when this one has ended:"
-        f" query=$(bps-htcondor jobs {shell_word(run.path)} {options} --format query) &&"
-        ' bps submit YOUR.yaml --data-query "$query"'
+        f"{sentence} To make them again with all inputs, run{when}: bps-htcondor rescue"
+        f" {shell_word(run.path)}"
     )
 
 

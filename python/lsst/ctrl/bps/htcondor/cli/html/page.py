@@ -20,6 +20,7 @@ from ...analysis import Diagnosis, Run, usage
 from ...analysis.causes.diagnosis import diagnose_runs
 from ...analysis.figures.label_usage import merged_usage
 from ...analysis.figures.time_spent import TimeSpent, time_spent
+from ...analysis.jobs.dealt_with import is_all_dealt_with
 from ...analysis.opening import OpenedRuns
 from ...learning.results import learning_results
 from ...text import printable
@@ -84,7 +85,11 @@ def _template() -> jinja2.Template:
     for module in (charts, learning_output, run_notes, stats_output, time_output, why_output):
         environment.globals[module.__name__.rpartition(".")[2]] = module
     environment.globals.update(
-        counted=counted, describe=describe, learning_results=learning_results, usage=usage
+        counted=counted,
+        describe=describe,
+        is_all_dealt_with=is_all_dealt_with,
+        learning_results=learning_results,
+        usage=usage,
     )
     return environment.get_template("page.html")
 

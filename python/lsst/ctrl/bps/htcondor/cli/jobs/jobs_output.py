@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ...analysis import Run
-from ...analysis.jobs.job_rows import JobRow
+from ...analysis.jobs.job_rows import JobRow, row_fields
 from ...analysis.quanta.rescue_query import RescueQuery
 from ...rundir.data_ids import DataId, read_data_ids, read_tags
 from ...rundir.run import Job
@@ -35,32 +35,9 @@ _NOT_BYTES = re.compile("[^\udc80-\udcff]+")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
 
 
-def _fields(row: JobRow) -> dict[str, Any]:
-    """Return what CSV and JSON have in common."""
-    job = row.job
-    last = job.tries[-1] if job.tries else None
-    ending = job.exit or (job.hold.exit if job.hold else None)
-    return {
-        "name": job.node.name,
-        "label": job.node.label,
-        "id": job.id or None,
-        "state": job.state.name,
-        "tries": len(job.tries),
-        "machine": (last.machine or None) if last else None,
-        "memory_mib": last.memory if last else None,
-        "peak_memory_mib": last.peak if last else None,
-        "sampled_memory_mib": last.sampled_memory if last else None,
-        "exit_code": ending.code if ending and not ending.by_signal else None,
-        "signal": ending.code if ending and ending.by_signal else None,
-        "reason": row.reason or None,
-        "exception": row.errors.error or None,
-        "log": row.log,
-    }
-
-
 def job_as_json(row: JobRow, tags: DataId) -> dict[str, Any]:
     """Return one job with the keys that the manual lists."""
-    return _fields(row) | {"data_id": tags, "quanta": list(map(quantum_as_json, row.errors.quanta))}
+    return row_fields(row) | {"data_id": tags, "quanta": list(map(quantum_as_json, row.errors.quanta))}
 
 
 def as_json(run: Run, rows: list[JobRow], notes: list[str]) -> dict[str, Any]:
@@ -90,7 +67,7 @@ def as_csv(rows_by_run: Rows) -> Iterator[str]:
             # All text is quoted, so that a semicolon in it does not start a cell in a German spreadsheet.
             writer = csv.writer(piece, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
             for row in rows[start : start + _LINES_PER_WRITE]:
-                fields = _fields(row)
+                fields = row_fields(row)
                 fields.update(
                     run=name, data_id=data_ids[row.job.node.node], failed_quanta=len(row.errors.quanta)
                 )

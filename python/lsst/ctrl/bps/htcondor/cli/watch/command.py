@@ -35,7 +35,8 @@ def _follow(found: FoundRuns, interval: float, linger: float) -> int:
             time.sleep(interval)
 
     watch_output.show(found, looks())
-    states = {follower.progress.state for follower in followers}
+    # A rescue that is watched too stands for its run.
+    states = {each.progress.state for each in followers if each.progress.rescue not in found.roots}
     if found.unreadable or None in states:
         return _UNREADABLE_EXIT
     return int(next((state for state in _WORST_FIRST if state in states), WmsStates.SUCCEEDED).value)

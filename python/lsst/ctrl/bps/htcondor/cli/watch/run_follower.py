@@ -10,6 +10,7 @@ from pathlib import Path
 
 from lsst.ctrl.bps import WmsStates
 
+from ...analysis.jobs.dealt_with import is_all_dealt_with
 from ...errors import PluginError
 from ...lookup.held_jobs import confirm_releases
 from ...lookup.lost_jobs import QUIET_SECONDS, find_lost_jobs
@@ -17,6 +18,7 @@ from ...lookup.run_search import failure
 from ...manage.report.idle_messages import describe_idle_final_job, idle_final_job
 from ...manage.report.run_messages import describe_idle_dagmans, describe_standstill
 from ...manage.report.supervisor_messages import describe_supervisor
+from ...rundir.journal.rescues import read_rescues
 from ...rundir.layout import find_layout
 from ...rundir.reader import RunReader
 from ...rundir.run import Run
@@ -88,11 +90,14 @@ class Progress:
     totals: collections.Counter[WmsStates] = dataclasses.field(default_factory=collections.Counter)
     notes: tuple[str, ...] = ()
     seconds_left: float | None = None
+    is_dealt_with: bool = False
+    rescue: Path | None = None
 
     @property
     def state_name(self) -> str:
         """What to show as its state."""
-        return self.state.name if self.state else "UNREADABLE"
+        name = self.state.name if self.state else "UNREADABLE"
+        return f"{name} and dealt with" if self.is_dealt_with else name
 
 
 class RunFollower:
@@ -117,17 +122,37 @@ class RunFollower:
         if self._is_over:  # New ones hold none of the run's jobs in memory.
             self._reader, self._checks, seconds = RunReader(root), _ScheddChecks(), None
         waits = (*describe_standstill(run), *describe_idle_dagmans(run), *self._checks.about_final_job(run))
-        notes = (*waits, *describe_supervisor(run), *run.warnings)
+        rescue = [f"It was rescued by {run.rescues.rescue}."] if run.rescues.rescue else []
+        notes = (*waits, *rescue, *describe_supervisor(run), *run.warnings)
         self.progress = Progress(
-            root, run.name, run.status.id, run.state, run.counts(), totals, notes, seconds
+            root,
+            run.name,
+            run.status.id,
+            run.state,
+            run.counts(),
+            totals,
+            notes,
+            seconds,
+            is_all_dealt_with(run),
+            run.rescues.rescue,
         )
+
+    def _is_newly_rescued(self) -> bool:
+        try:
+            return read_rescues(self.progress.root).rescue != self.progress.rescue
+        except OSError:  # The run's warnings say so.
+            return False
 
     def look(self) -> Progress:
         """Read what is new, and return how far the run has got."""
         last = self.progress
         try:
             status = read_status(find_layout(last.root))
-            if not self._is_over or (status.id, status.state) != (last.attempt_id, last.state):
+            if (
+                not self._is_over
+                or (status.id, status.state) != (last.attempt_id, last.state)
+                or self._is_newly_rescued()
+            ):
                 self._take(self._checks.apply(self._reader.read(status)))
         except (PluginError, OSError) as error:
             self.progress = Progress(last.root, last.name, notes=(failure(last.root, error).message,))

@@ -96,7 +96,7 @@ def _view_of_runs(runs: Sequence[Progress], has_bars: bool) -> _View:
         bars = (
             [ProgressBar(total, done, 12, complete_style="blue", finished_style="green")] if has_bars else []
         )
-        state = plain(run.state_name, _STYLES_OF_RUNS.get(run.state, ""))
+        state = plain(run.state_name, "" if run.is_dealt_with else _STYLES_OF_RUNS.get(run.state, ""))
         table.add_row(plain(names[run.root]), state, *bars, plain(words[run.root]))
 
     states = Counter(run.state_name.lower() for run in runs)

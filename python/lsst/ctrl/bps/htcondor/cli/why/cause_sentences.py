@@ -18,6 +18,7 @@ from ...rundir.run import Obstacle, Step
 from ...shell_words import shell_word
 from ...text import printable
 from ..units import clock_time
+from .rescue_sentences import dealt_with_advice, rescue_steps
 
 _LONGEST_RULE = 249
 
@@ -39,7 +40,9 @@ class Words(NamedTuple):
 def describe(run: Run, cause: Cause) -> Words:
     """Return what happened to the jobs of a cause, and what to do about it."""
     words = _describe(run, cause)
-    steps = [*words.advice.split("\n"), *_other_steps(run, cause)]
+    if cause.is_dealt_with:
+        return Words(printable(f"Dealt with: {words.summary}"), printable(dealt_with_advice(run)))
+    steps = [*words.advice.split("\n"), *rescue_steps(run, cause), *_other_steps(run, cause)]
     return Words(printable(words.summary), "\n".join(map(printable, steps)))
 
 

@@ -106,6 +106,8 @@ def rows_about(shared: SharedCause) -> Iterator[Row]:
         yield Row("Overlap", f"{jobs(overlap)} with another cause as well")
     if skipped := sum(each.skipped for each in causes):
         yield Row("Skipped", f"{jobs(skipped)}, which no restart runs")
+    if not cause.is_dealt_with and (dealt_with := sum(each.count for each in causes if each.is_dealt_with)):
+        yield Row("Done", f"{jobs(dealt_with)} in other runs, which are dealt with")
     if pruned := sum(each.pruned for each in causes):
         yield Row("Pruned", jobs(pruned))
     if cause.output_file and cause.last_lines:
@@ -116,7 +118,7 @@ def rows_about(shared: SharedCause) -> Iterator[Row]:
     elif cause.kind in (CauseKind.EXIT, CauseKind.SIGNAL):
         yield Row("Output", "It is missing or empty, or you may not read it.")
     yield from _headed("Next", describe(shared.run, cause).advice.split("\n"))
-    if len(causes) > 1:
+    if sum(not each.is_dealt_with for each in causes) > 1:
         yield Row("", "Do the same for the other runs. The cause has the same number in each.")
 
 
@@ -132,7 +134,8 @@ def show(console: Console, diagnoses: Mapping[Run, Diagnosis], is_single: bool) 
     causes, last_sentence = causes_to_show(diagnoses)
     for cause in causes:
         summary = describe(cause.run, cause.largest).summary
-        lines += [Text(), plain(f"Cause {cause.largest.number}, {size_of(cause)}: {summary}", "bold red")]
+        style = "bold" if cause.largest.is_dealt_with else "bold red"
+        lines += [Text(), plain(f"Cause {cause.largest.number}, {size_of(cause)}: {summary}", style)]
         sizes = [] if is_single else [f"{run.path}: {size_of(own)}" for run, own in cause.by_run.items()]
         for row in (*_headed("Runs", sizes), *rows_about(cause)):
             lines.append(plain(f"  {row.heading:<9}", "dim") + plain(row.text))
@@ -169,6 +172,7 @@ def _in_brief(shared: SharedCause) -> dict[str, Any]:
         "summary": describe(shared.run, cause).summary,
         "count": shared.count,
         "is_estimate": shared.is_estimate,
+        "is_dealt_with": cause.is_dealt_with,
         "labels": dict(shared.labels.most_common()),
     }
 
@@ -194,6 +198,8 @@ def as_json(run: Run, diagnosis: Diagnosis) -> dict[str, Any]:
         "counts": {state.name: count for state, count in diagnosis.counts.items()},
         "causes": [_cause_as_json(run, cause) for cause in diagnosis.causes],
         "jobs_with_several_causes": diagnosis.jobs_with_several_causes,
+        "rescue": run.rescues.rescue and str(run.rescues.rescue),
+        "rescue_of": run.rescues.rescued and str(run.rescues.rescued),
         "notes": run_notes(run, diagnosis),
     }
 

@@ -155,7 +155,8 @@ def _parse(entry: dict[str, Any]) -> tuple[Change | EntryKind, bool]:
 
 def read_journal(root: Path) -> Journal:
     """Return the changes to a run. Raise `OSError` if it has a journal that cannot be opened."""
-    entries = read_entries(root, {kind: _parse for kind in EntryKind if kind is not EntryKind.LEARN})
+    kinds = (EntryKind.TUNE, EntryKind.RETRY, EntryKind.SKIP, EntryKind.DONE, EntryKind.TAKEN_BACK)
+    entries = read_entries(root, dict.fromkeys(kinds, _parse))
     changes: list[Change] = []
     unfinished = None
     for entry, is_begun in entries.entries:

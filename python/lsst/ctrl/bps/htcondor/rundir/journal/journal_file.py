@@ -1,7 +1,7 @@
 """``journal.jsonl``: a line of JSON for each change that has been made to a run.
 
-This module knows the lines. ``changes.py`` knows those of people's commands, and
-``learning/`` those of the learning job.
+This module knows the lines. ``changes.py`` knows those of people's commands,
+``rescues.py`` those about rescues, and ``learning/`` those of the learning job.
 """
 
 from __future__ import annotations
@@ -28,6 +28,7 @@ class EntryKind(enum.StrEnum):
     SKIP = "skip"
     LEARN = "learn"
     SHUT_OUT = "shut_out"
+    RESCUE = "rescue"
     DONE = "done"
     TAKEN_BACK = "taken_back"
 

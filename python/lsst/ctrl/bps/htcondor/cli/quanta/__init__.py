@@ -1,0 +1,1 @@
+"""``quanta``: what has become of the quanta of some runs, and which are in the Butler."""

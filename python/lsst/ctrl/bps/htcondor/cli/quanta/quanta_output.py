@@ -1,0 +1,171 @@
+"""``quanta``: the counts of each task, as a table or as JSON."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Any
+
+import click
+from rich.console import Console
+
+from lsst.ctrl.bps import WmsStates
+
+from ...analysis import QuantumState, QuantumSummary, Run
+from ...analysis.quanta.quanta_list import AllQuanta, awaiting_butler, has_run_final_job, is_missing
+from ...analysis.quanta.quantum_states import FINISHED
+from ...control.rescue import how_to_register
+from ...shell_words import shell_word
+from ...text import mask_passwords, printable
+from ..terminal import print_notes, print_table
+
+Counts = dict[str, int | None]
+
+_RARE_COLUMNS = ("unknown", "partial")
+
+
+def number_of_quanta(count: int) -> str:
+    """Return "1 quantum" or "2 quanta"."""
+    return "1 quantum" if count == 1 else f"{count:,} quanta"
+
+
+def why_missing(quantum: QuantumSummary) -> str:
+    """Return a few words on a quantum that is missing."""
+    if quantum.is_partial:
+        return "made without a skipped input"
+    return "not in the Butler" if quantum.state in FINISHED else quantum.state.replace("_", " ")
+
+
+def _how_many(answers: Iterable[bool | None]) -> int | None:
+    counts = Counter(answers)
+    return None if counts[None] else counts[True]
+
+
+def _counts(quanta: Sequence[QuantumSummary]) -> Counts:
+    states = Counter(each.state for each in quanta)
+    return {
+        "total": len(quanta),
+        **{state.value: states[state] for state in QuantumState},
+        "in_butler": _how_many(each.in_butler for each in quanta),
+        "partial": sum(each.is_partial for each in quanta),
+        "missing": _how_many(map(is_missing, quanta)),
+    }
+
+
+def _counts_by_task(quanta: Iterable[QuantumSummary]) -> dict[str, Counts]:
+    tasks: dict[str, list[QuantumSummary]] = {}
+    for each in quanta:
+        tasks.setdefault(each.task, []).append(each)
+    return {task: _counts(own) for task, own in tasks.items()}
+
+
+def notes(found: AllQuanta, given: Collection[Run]) -> Iterator[str]:
+    """Yield what could not be read or asked, and what the counts alone do not say."""
+    yield from (*found.unread, *found.doubts)
+    yield from (f"{run.name} has no quanta." for run in found.without_quanta)
+    for each in found.by_run:
+        run, header = each.run, each.graph.header
+        yield from (f"{run.name}: {warning}" for warning in run.warnings)
+        if run not in given:
+            yield f"The rescue in {run.path} is counted too."
+        if (
+            each.contents
+            and each.contents.place_in_chain is None
+            and header.output
+            and has_run_final_job(run)
+        ):
+            yield (
+                f"{header.output_run} is not in the chain {header.output}, so a step that reads that misses"
+                " it."
+            )
+        if each.contents and each.contents.incomplete and has_run_final_job(run):
+            count = number_of_quanta(len(each.contents.incomplete))
+            yield f"{count} of {run.name} wrote outputs that are not in {header.output_run}."
+
+
+def _next_steps(found: AllQuanta) -> Iterator[str]:
+    with_missing = {each.run for each in found.quanta if is_missing(each)}
+    for each in found.by_run:
+        run = each.run
+        if run.name not in with_missing or run.state is WmsStates.UNREADY:
+            continue
+        if run.status.is_live and not run.is_dagman_gone:
+            yield f"{run.name} has not ended. Its final job brings the outputs into the Butler."
+        elif run.rescues.rescue:
+            yield f"{run.name} has been rescued already. To make what it lacks now, submit a new run."
+        elif awaiting_butler(each):
+            yield mask_passwords(
+                f"Outputs of {run.name} have not reached the Butler. {how_to_register(each)}"
+            )
+        else:
+            yield f"To make what is left, run: bps-htcondor rescue {shell_word(run.path)}"
+
+
+def _verdict(totals: Counts, is_complete: bool | None) -> str:
+    if is_complete:
+        return f"Nothing is missing: the Butler has the results of {number_of_quanta(totals['total'] or 0)}."
+    if is_complete is None:
+        return "It is unknown whether anything is missing."
+    if totals["missing"] is None:
+        return "Some quanta are missing, and of others that is unknown."
+    sentence = f"Missing: {totals['missing']:,} of {number_of_quanta(totals['total'] or 0)}."
+    if totals["partial"]:
+        sentence += f" That includes {totals['partial']:,} partial, which were made without a skipped input."
+    return sentence
+
+
+def _missing_line(quantum: QuantumSummary) -> str:
+    values = ", ".join(f"{dimension}={value!r}" for dimension, value in quantum.data_id.items())
+    return printable(f"{quantum.task} ({values}): {why_missing(quantum)}")
+
+
+def show(found: AllQuanta, is_complete: bool | None, texts: Iterable[str], lists_missing: bool) -> None:
+    """Print a row for each task, and then what follows from them."""
+    print_notes(texts)
+    totals = _counts(found.quanta)
+    if found.quanta:
+        columns = [name for name in totals if totals[name] or name not in _RARE_COLUMNS]
+        headings = [name.replace("_", " ").capitalize().replace("butler", "Butler") for name in columns]
+        rows = (
+            [task, *("unknown" if counts[name] is None else f"{counts[name]:,}" for name in columns)]
+            for task, counts in _counts_by_task(found.quanta).items()
+        )
+        print_table(Console(), ["Task", *headings], rows)
+        click.echo()
+    if lists_missing and (lines := list(map(_missing_line, filter(is_missing, found.quanta)))):
+        click.echo("\n".join(lines) + "\n")
+    for line in (_verdict(totals, is_complete), *_next_steps(found)):
+        click.echo(printable(line))
+
+
+def as_json(
+    found: AllQuanta, is_complete: bool | None, texts: Iterable[str], lists_missing: bool
+) -> dict[str, Any]:
+    """Return the counts with the keys that the manual lists."""
+    result: dict[str, Any] = {
+        "complete": is_complete,
+        "tasks": _counts_by_task(found.quanta),
+        "runs": [
+            {
+                "run": each.run.name,
+                "path": str(each.run.path),
+                "state": each.run.state.name,
+                "collection": each.graph.header.output_run,
+            }
+            for each in found.by_run
+        ],
+        "notes": list(texts),
+    }
+    if lists_missing:
+        result["missing_quanta"] = [
+            {
+                "task": each.task,
+                "data_id": dict(each.data_id),
+                "state": each.state.value,
+                "partial": each.is_partial,
+                "run": each.run,
+                "job": each.job,
+            }
+            for each in filter(is_missing, found.quanta)
+        ]
+    return result
