@@ -54,6 +54,7 @@ from ..shell_words import shell_word
 from .rescue_settings import has_newer_pipeline, renamed, rescue_environment, rescue_settings
 
 _WORK_DIRECTORY = "rescue.tmp"
+_TRANSFER = "butler transfer-from-graph {} {} --register-dataset-types --update-output-chain"
 _BPS = (sys.executable, "-P", "-u", "-c", "from lsst.ctrl.bps.cli.bps import main; main()")
 
 
@@ -92,11 +93,8 @@ def how_to_register(found: RunQuanta) -> str:
         return (
             f"To run only its final job, run: bps-htcondor retry {shell_word(run.path)} --label {FINAL_LABEL}"
         )
-    files = f"{shell_word(found.graph.path)} {shell_word(found.repository)}"
-    return (
-        "Unless they were removed on purpose, bring them in with:"
-        f" butler transfer-from-graph {files} --register-dataset-types --update-output-chain"
-    )
+    command = _TRANSFER.format(shell_word(found.graph.path), shell_word(found.repository))
+    return f"Unless they were removed on purpose, bring them in with: {command}"
 
 
 def _refuse_if_live(run: Run) -> None:
@@ -105,8 +103,9 @@ def _refuse_if_live(run: Run) -> None:
         raise BadInputError(f"The run has not been submitted. To submit it, run: {restart_command(run)}")
     if run.status.is_live and not run.is_dagman_gone:
         raise BadInputError(
-            "The run has not ended, so it is not known what it will leave. Wait for it with 'bps-htcondor"
-            f" watch {path}', or end it with 'bps cancel --id {path}'. Then repeat this command."
+            "The run has not ended, so it is not known what it will leave. Repeat this command when it has."
+            f" To wait for that, run: bps-htcondor watch {path}\n"
+            f"To end it now, run: bps cancel --id {path}"
         )
 
 

@@ -29,7 +29,7 @@ from ..rundir.saved_config import unexpanded
 
 Settings = dict[str, Any]
 
-_TIMESTAMP = re.compile(r"[0-9]{8}T[0-9]{6}Z")
+_TIMESTAMP = re.compile(r"(?<![0-9])[0-9]{8}T[0-9]{6}Z")
 _VARIABLE = re.compile(r"(?:\$\{?|<ENV:)(\w+)")
 # These say who the user is and where the software is, so they must fit the rest of the shell.
 _OF_THE_SHELL = ("HOME", "USER", "PATH", "PYTHONPATH", "LD_LIBRARY_PATH")
