@@ -211,11 +211,12 @@ def test_a_run_outlives_its_supervisor_and_a_restart_learns_on(pool, scenario):
     assert scenario.memory("isr_last") == [decisions(scenario, "isr")[-1]["memory"]]
 
 
-def test_a_run_ends_though_its_supervisor_hangs(pool, scenario):
+@pytest.mark.parametrize("settings", [{}, {"notifyCommand": "/bin/true"}], ids=["learning", "notices"])
+def test_a_run_ends_though_its_supervisor_hangs(pool, scenario, settings):
     scenario.add("gate", "wait")
     scenario.add("isr", after=["gate"], **LADDER)
     scenario.final()
-    scenario.submit(**LEARN)
+    scenario.submit(**LEARN, **settings)
     process = until(lambda: learning_process(scenario))
     process.suspend()
     operate("tune", scenario.path, "--label", "isr", "--memory", 1500)

@@ -107,6 +107,10 @@ if [ -n "$result" ]; then
         timeout -s KILL 300 /bin/sh "$root/helpers/supervisor.sh" "$root" $result "$reason" \
             > "$root/jobs/$node/end.txt" 2>&1
     fi
+    # One that hangs would stay in the queue for ever. Its directory shows that an id has not been reused.
+    while read -r process; do
+        [ ! "/proc/$process/cwd" -ef "$root/jobs/$node" ] || kill -s KILL "$process"
+    done 2> /dev/null < "$root/jobs/$node/process_ids"
 fi
 
 if [ -n "$died_of" ]; then

@@ -24,8 +24,6 @@ _GETENV = (
     "_CONDOR_*, CONDOR_CONFIG, BPS_HTCONDOR_*, PATH, USER, KRB5CCNAME, X509_USER_PROXY, BEARER_TOKEN_FILE"
 )
 
-_SECONDS_TO_STOP = 25
-
 SUPERVISOR_SCRIPT = "helpers/supervisor.sh"
 SUPERVISOR_SCRIPTS = (SUPERVISOR_SCRIPT, "helpers/learn_memory.sh")  # Up to format 5 it has the second name.
 
@@ -70,10 +68,12 @@ def supervisor_script() -> str:
     for name in _SEARCH_PATHS:
         if os.environ.get(name):  # The job works in another directory.
             variables[name] = os.pathsep.join(map(os.path.abspath, os.environ[name].split(os.pathsep)))
+    directory = conventions.SUPERVISOR_DIRECTORY
     lines = [
         "#!/bin/sh",
         "# Starts the supervisor, with the Python that prepared or last restarted this run.",
         *(f"export {name}={shlex.quote(value)}" for name, value in variables.items()),
+        f'[ $# = 1 ] && [ -d "$1/{directory}" ] && echo $$ >> "$1/{directory}/process_ids"',
         f'exec {shlex.quote(sys.executable)} -P -m lsst.ctrl.bps.htcondor.supervisor "$@"',
     ]
     return "\n".join(lines) + "\n"
@@ -96,8 +96,9 @@ def add_supervisor(context: Context, learning_plan: LearningPlan) -> None:
         # A newer DAGMan then leaves it in the queue while the final job of a failed run is at work.
         "My.DAGLifetimeJob": "true",
     }
-    # It has nothing to tidy up, but may be sending a notice. It must not outlive the run if it hangs.
-    ending = {"kill_sig_timeout": str(_SECONDS_TO_STOP)} if notify else {"remove_kill_sig": "SIGKILL"}
+    # It must not outlive the run if it hangs. But it may have a notice to send, and HTCondor follows a
+    # local job's SIGTERM with no SIGKILL. In that case with_supervisor.sh does.
+    ending = {} if notify else {"remove_kill_sig": "SIGKILL"}
     plan.dag.supervisor = service_job(context, conventions.SUPERVISOR_NODE, program, ending)
     plan.dag.attrs[conventions.SUPERVISOR_ATTRIBUTE] = conventions.SUPERVISOR_NODE
     plan.scripts[SUPERVISOR_SCRIPT] = supervisor_script()
