@@ -108,11 +108,15 @@ def too_little(directory: Path) -> dict[str, float]:
     return {"times_fewer_kills": round(plain["kills"] / max(1, learning["kills"]), 1)}
 
 
-def _memory_of_children(process: int) -> float:
-    """Return the peak memory of the processes through which the supervisor talks to the schedd."""
+def _memory_with_children(process: int) -> float:
+    """Return the memory that a process has now, with those through which it talks to the schedd."""
     with contextlib.suppress(OSError, IndexError):  # One may end at any moment.
-        children = Path(f"/proc/{process}/task/{process}/children").read_text().split()
-        return sum(memory_mib("VmHWM", child) for child in children)
+        lists = Path(f"/proc/{process}/task").glob("*/children")
+        children = [child for each in lists for child in each.read_text().split()]
+        # A child that has not yet started its own program shares its parent's memory.
+        own = Path(f"/proc/{process}/cmdline").read_bytes()
+        children = [child for child in children if Path(f"/proc/{child}/cmdline").read_bytes() != own]
+        return sum(memory_mib("VmRSS", each) for each in (str(process), *children))
     return 0.0
 
 
@@ -152,38 +156,41 @@ def size(directory: Path) -> dict[str, float]:
     (path / "bench.dag.dagman.out").write_text("")
     (path / "bench.info.json").unlink()  # It names a schedd that does not exist.
 
-    children = 0.0
+    most = 0.0
     script = ["/bin/sh", str(path / "helpers/supervisor.sh"), str(path)]
     with subprocess.Popen(script) as job:
 
         def add(new: list[str], seconds: int) -> float:
             """Add events to the log over some time, and return the percentage of a core that this costs."""
-            nonlocal children
+            nonlocal most
             before = _cpu_seconds(job.pid)
             for second in range(seconds):
                 with open(log, "a") as stream:
                     part = new[second * len(new) // seconds : (second + 1) * len(new) // seconds]
                     stream.writelines(f"{event}...\n" for event in part)
                 for _ in range(10):
-                    children = max(children, _memory_of_children(job.pid))
+                    most = max(most, _memory_with_children(job.pid))
                     time.sleep(0.1)
             return round(100 * (_cpu_seconds(job.pid) - before) / seconds, 1)
 
         try:
             # The last 2 % come at the pace of a busy run, which ends about ten jobs a second.
             fast = len(events) * 98 // 100
-            add(events[:fast], 60)
-            add([], 60)
-            busy = add(events[fast:], 180)
+            add(events[:fast], 40)
+            add([], 40)
+            busy = add(events[fast:], 150)
             if job.poll() is not None or not (path / "journal.jsonl").exists() or not told.exists():
                 raise SystemExit("The supervisor did not do its work, so the figures would mean nothing.")
-            figures = {"job_mib": round(memory_mib("VmHWM", job.pid)), "helper_mib": round(children)}
+            figures = {"job_mib": round(memory_mib("VmHWM", job.pid)), "with_children_mib": round(most)}
         finally:
             job.terminate()
 
-    notices, start = len(told.read_text().splitlines()), time.monotonic()
-    _, _, used = os.wait4(os.posix_spawn(script[0], [*script, "FAILED"], os.environ), 0)
-    end = {"end_mib": used.ru_maxrss >> 10, "end_seconds": round(time.monotonic() - start, 1)}
+    notices, start, most = len(told.read_text().splitlines()), time.monotonic(), 0.0
+    with subprocess.Popen([*script, "FAILED"]) as ending:
+        while ending.poll() is None:
+            most = max(most, _memory_with_children(ending.pid))
+            time.sleep(0.05)
+    end = {"end_mib": round(most), "end_seconds": round(time.monotonic() - start, 1)}
     return figures | {"busy_cpu_percent": busy, "notices": notices} | end
 
 

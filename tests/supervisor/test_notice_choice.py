@@ -11,6 +11,7 @@ from lsst.ctrl.bps.htcondor.rundir.layout import find_layout
 from lsst.ctrl.bps.htcondor.rundir.reader import RunReader
 from lsst.ctrl.bps.htcondor.rundir.states.run_status import read_status
 from lsst.ctrl.bps.htcondor.supervisor.duty import Look
+from lsst.ctrl.bps.htcondor.supervisor.notices import live_causes
 from lsst.ctrl.bps.htcondor.supervisor.notices.choice import Activity, activity_of, due_events
 from lsst.ctrl.bps.htcondor.supervisor.notices.live_causes import LiveCauses
 
@@ -157,3 +158,14 @@ def test_a_live_run_has_the_causes_of_why_that_need_a_person(tmp_path):
         "rule",
         "site",
     ]
+
+
+def test_a_rare_cause_does_not_wait_behind_a_common_one(tmp_path, monkeypatch):
+    monkeypatch.setattr(live_causes, "_JOBS_AT_A_TIME", 3)
+    run = MadeUpRun(tmp_path)
+    for index in range(20):
+        run.job(f"isr_{index}").start().end(2 if index == 15 else 1)
+    causes = LiveCauses()
+    causes.update(look_at(run))
+    found = {words.summary: words.labels.total() for words in causes.by_number.values()}
+    assert found == {"Exited with code 1": 2, "Exited with code 2": 1}

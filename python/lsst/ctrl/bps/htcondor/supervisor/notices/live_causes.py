@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import random
+import itertools
 import time
 from collections.abc import Iterator, Sequence
 
@@ -26,13 +26,14 @@ from ...rundir.layout import size_of
 from ...rundir.run import Dag, Job, Run
 from ...rundir.states.job_states import Evidence, decide
 from ...rundir.submitfile import read_commands
+from ...text import without_ids
 from ..duty import Look
 from .texts import CauseWords, in_words
 
 _JOBS_AT_A_TIME = 500
 # The part of one core that this may use.
 _SHARE = 0.01
-_LONGEST_REST = 300.0
+_LONGEST_REST = 120.0
 
 
 def part_of_run(look: Look, jobs: Sequence[Job]) -> Run:
@@ -56,6 +57,17 @@ def _mark(job: Job) -> int:
     """Return a number that changes when a job gets into new trouble."""
     record = job.record
     return hash((job.node.key, record and (record.key, len(record.holds), record.state is HELD)))
+
+
+def _most_varied(jobs: list[Job]) -> list[Job]:
+    """Return the jobs to examine next. A rare cause must not wait behind thousands of a common one."""
+    alike: dict[object, list[Job]] = {}
+    for job in jobs:
+        measured = job.tries[-1].measurement if job.tries else None
+        error = measured.error if measured else job.hold.reason if job.hold else ""
+        alike.setdefault((job.node.label, job.exit, job.failure, without_ids(error)), []).append(job)
+    in_turns = itertools.chain.from_iterable(itertools.zip_longest(*sorted(alike.values(), key=len)))
+    return list(itertools.islice(filter(None, in_turns), _JOBS_AT_A_TIME))
 
 
 class LiveCauses:
@@ -82,8 +94,7 @@ class LiveCauses:
         start = time.process_time()
         try:
             new = list(self._new_in_trouble(look))
-            # A rare cause must not wait behind thousands of jobs that have a common one.
-            batch = random.sample(new, _JOBS_AT_A_TIME) if len(new) > _JOBS_AT_A_TIME else new
+            batch = _most_varied(new)
             if batch:
                 self._examine(confirm_releases(part_of_run(look, batch)))
             self._examined.update(map(_mark, batch))
