@@ -12,6 +12,7 @@ import workflows
 
 from lsst.ctrl.bps import GenericWorkflowExec
 from lsst.ctrl.bps.htcondor import HTCondorService
+from lsst.ctrl.bps.htcondor.monitor.interface import STALL_TIMEOUT
 from lsst.ctrl.bps.htcondor.polling import poll
 from lsst.ctrl.bps.htcondor.sandbox.daemons import find_daemons
 from lsst.ctrl.bps.htcondor.sandbox.ordinary_user import become_ordinary_user
@@ -51,6 +52,7 @@ def _submit(directory: Path, script: str, jobs: int, monitored: bool = True) -> 
         job = workflows.make_job("isr", 128, visit=index // 100, detector=index % 100)
         job.executable, job.arguments = GenericWorkflowExec("job", str(program)), ""
         job.request_disk = 10  # By default, a few dozen jobs would take all of the disk.
+        job.attrs[STALL_TIMEOUT] = "7200"  # The monitor then watches for a hang too.
         workflow.add_job(job)
     config = workflows.make_config(directory / "run", monitorJobs=monitored)
     service = HTCondorService(config)

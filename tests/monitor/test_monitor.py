@@ -138,38 +138,6 @@ def test_a_python_that_is_a_script_changes_no_variable(tmp_path):
     assert (tmp_path / "out").read_text() == f"{job.pid}\n"
 
 
-TRACEBACK = 'Traceback (most recent call last):\n  File "a.py", line 1, in <module>\n'
-RAISED = "lsst.x ERROR: Execution of task 'isr' on quantum {visit: 1} failed. Exception NoStars: Only 3\n"
-SUMMARY = (
-    "lsst.pipe.base.mp_graph_executor.MPGraphExecutorError: One or more tasks failed during execution.\n"
-)
-
-
-@pytest.mark.parametrize(
-    ("output", "error"),
-    [
-        (f"WARNING: Connection refused\n{TRACEBACK}KeyError: 7\ndone, with exit code 1\n", "KeyError: 7"),
-        ("cp: cannot stat 'a'\ncleaning up\n", "cp: cannot stat 'a'"),
-        (f"{TRACEBACK}OSError: read-only\nError: \n", "OSError: read-only"),
-        ("all is well\n", ""),
-        ("", ""),
-        (RAISED + "lsst.x INFO: later quanta\n" * 50_000 + TRACEBACK + SUMMARY, "NoStars: Only 3"),
-    ],
-    ids=["exception", "shell", "bare line", "no error", "nothing", "far from the end"],
-)
-def test_the_error_is_the_one_that_ended_the_try(tmp_path, output, error):
-    (tmp_path / "out").write_text(output)
-    code = "import runpy, sys; open('error', 'w').write(runpy.run_path(sys.argv[1])['error_in_output']())"
-    with open(tmp_path / "out", "a") as stream:
-        subprocess.run(
-            [sys.executable, "-IS", "-c", code, error_line.__file__],
-            stdout=stream,
-            stderr=stream,
-            cwd=tmp_path,
-        )
-    assert (tmp_path / "error").read_text() == error
-
-
 @given(
     st.text(st.characters(categories=["L", "N", "P", "S", "Zs"]), max_size=40).map(str.strip)
     | st.just("a " * 900)

@@ -5,6 +5,7 @@ import shlex
 import signal
 import subprocess
 from pathlib import Path
+from urllib.parse import unquote
 
 import psutil
 import pytest
@@ -13,6 +14,7 @@ from workloads import BLOCK, BLOCKS
 
 from lsst.ctrl.bps import GenericWorkflowExec
 from lsst.ctrl.bps.htcondor.analysis import open_run
+from lsst.ctrl.bps.htcondor.monitor import interface
 
 WORKLOADS = Path(__file__).with_name("workloads.py")
 
@@ -198,3 +200,43 @@ def test_a_job_that_prints_outlives_its_shadow_and_runs_without_chirp(own_pool, 
     }
     assert operate("show", scenario.path, "a", "--log") == "first\nsecond\n"
     assert "The monitor did not report on 1 try, of b." in warnings(scenario)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "own_pool", ["MASTER_BACKOFF_CONSTANT = 5\nMASTER_BACKOFF_CEILING = 5"], indirect=True
+)
+def test_each_matched_try_reaches_the_ad_without_a_schedd_or_delayed_updates(own_pool, tmp_path):
+    scenario = Scenario(tmp_path)
+    wait = "cd_here; echo $$ >> pids; until [ -e go$(wc -l < pids) ]; do sleep 0.2; done"
+    error = 'Error: "a\\b" (é): Stale file handle'
+    profile = {"condor": {f"+{interface.KNOWS_OUTAGES}": True}}
+    add_script(scenario, "a", f"{wait}; echo '{error}' >&2; exit 3", number_of_retries=2, profile=profile)
+    scenario.submit()
+
+    def end_try(number, setting_for_next):
+        with open(own_pool.directory / "condor_config", "a") as config:
+            config.write(f"{setting_for_next}\n")  # Each new starter reads this.
+        (tmp_path / f"go{number}").touch()
+        until(lambda: len((tmp_path / "pids").read_text().split()) > number)
+
+    until((tmp_path / "pids").exists)
+    schedd = psutil.Process(own_pool.pid("schedd"))
+    for process in [schedd, *schedd.children(recursive=True)]:
+        process.send_signal(signal.SIGKILL)
+    end_try(1, "CHIRP_DELAYED_UPDATE_PREFIX = Other*")
+    end_try(2, "CHIRP_DELAYED_UPDATE_PREFIX = Chirp*\nENABLE_CHIRP_DELAYED = false")
+    (tmp_path / "go3").touch()
+    assert finish(scenario.path) == "FAILED"
+
+    [ad] = until(lambda: scenario.history("a"))
+    names = (interface.EXIT, interface.IN_A_ROW, interface.TOTAL, interface.COUNTS, interface.HUNG)
+    assert [ad[name] for name in names] == [3, 3, 3, [3], False]
+    assert (
+        ad["QDate"]
+        <= ad[interface.SINCE]
+        < ad[interface.SINCE] + ad[interface.LASTED]
+        <= ad["CompletionDate"]
+    )
+    assert unquote(ad[interface.ERROR]) == error
+    assert [each.measurement.error for each in tries(scenario)["a"]] == [error] * 3

@@ -98,7 +98,7 @@ def test_reading_the_pages_of_large_forks_does_not_delay_the_next_look(monkeypat
     monkeypatch.setenv("_CONDOR_CHIRP_CONFIG", os.devnull)
     used = [0.0]
     monkeypatch.setattr(observing.time, "process_time", lambda: sum(used))
-    observer = observing.Observer()
+    observer = observing.Observer(b"")
     machine = Machine(monkeypatch, observer._tree)
     machine.set(PARENT, 1000, faults=250_000, shared=1000, sharers=2)
     machine.set(CHILD, 1000, is_fork=True, faults=500, shared=1000, sharers=2)

@@ -8,6 +8,9 @@ run's event log::
 
     bps_monitor 1 try=0 peak_kib=317204 cpu_ms=5120 exit=1 copied=1 error=KeyError: 'g'
 
+If the job's ad asks for it, the monitor also stops a job that hangs, and says in
+that ad which rules the errors of a failed try match. `interface` has the names.
+
 `packing` puts this module and those that it imports into one file, which travels
 with a run's jobs. So they import only each other and the standard library, and
 must work with Python 3.6, which RHEL 8 has. Nothing that goes wrong here may
@@ -35,6 +38,11 @@ def _set_process_option(option: int, value: int) -> None:
     ctypes.CDLL(None).prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
 
 
+def _take_words(environment: "dict[bytes, bytes]") -> "list[bytes]":
+    """Remove the words of the job's command from the launcher's variables, and return them."""
+    return [environment.pop(b"_bps_word_%d" % n) for n in range(int(environment.pop(b"_bps_words")))]
+
+
 def _become_job(mask: "set[int | signal.Signals]", wants_stacks: bool = False) -> None:
     """Replace this process by the job, with all put back that the launcher and Python have changed."""
     environment = dict(os.environb)
@@ -44,8 +52,8 @@ def _become_job(mask: "set[int | signal.Signals]", wants_stacks: bool = False) -
         signal.signal(number, signal.SIG_IGN if ignored >> (number - 1) & 1 else signal.SIG_DFL)
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
-    words = [environment.pop(b"_bps_word_%d" % n) for n in range(int(environment.pop(b"_bps_words")))]
-    if wants_stacks:
+    words = _take_words(environment)
+    if wants_stacks:  # Then Python prints its stacks when it gets SIGABRT.
         environment[b"PYTHONFAULTHANDLER"] = environment.get(b"PYTHONFAULTHANDLER") or b"1"
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     os.execve(words[0], words, environment)
@@ -57,39 +65,48 @@ def _hand_signals_on(job: int, signals: "set[int]", observer: Observer) -> None:
     def hand_on(number: int, frame: object) -> None:
         if number != signal.SIGCONT:
             observer.note_signal()
-        with contextlib.suppress(OSError):  # It may have ended.
-            os.kill(job, number)
+        if not observer.has_ended:  # Its id may then be another's.
+            with contextlib.suppress(OSError):
+                os.kill(job, number)
 
     for number in signals - _NOT_HANDED_ON:
         signal.signal(number, hand_on)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, signals - _NOT_HANDED_ON)
 
 
-def _wait_for(job: int, observer: "Observer | None") -> int:
-    """Observe the job until it has ended, and return its status."""
-    status, next_look = None, time.monotonic() + SHORT_PAUSE
-    while status is None:
-        # The result is not used. If we are suspended until after the time is up, Python returns garbage.
-        signal.sigtimedwait({signal.SIGCHLD}, max(0.0, next_look - time.monotonic()) if observer else 1)
-        ended = []
-        while status is None:
+def _reap(job: int, observer: "Observer | None") -> "int | None":
+    """Collect the children that have ended. Return the job's status if it is one of them."""
+    status = None
+    with contextlib.suppress(ChildProcessError):
+        while True:
             pid, its_status, usage = os.wait4(-1, os.WNOHANG)
             if pid == 0:
                 break
-            ended.append(usage)
-            status = its_status if pid == job else None
+            status = its_status if pid == job else status
+            if observer:
+                observer.note_ended(usage)
+    return status
+
+
+def _wait_for(job: int, observer: "Observer | None") -> int:
+    """Observe the job until it has ended or hangs, and return its status."""
+    status, next_look, pause = None, time.monotonic() + SHORT_PAUSE, SHORT_PAUSE
+    while status is None:
+        # The result is not used. If we are suspended until after the time is up, Python returns garbage.
+        signal.sigtimedwait({signal.SIGCHLD}, max(0.0, next_look - time.monotonic()) if observer else 1)
+        status = _reap(job, observer)
         if observer is None:
             continue
         try:
-            for usage in ended:
-                observer.note_ended(usage)
             if status is not None:
                 observer.report(status)
             elif time.monotonic() >= next_look:
-                next_look = observer.look() + time.monotonic()
-                if observer.hang_watch and observer.hang_watch.is_hung():
-                    status = int(signal.SIGKILL)
+                last_pause, pause = pause, observer.look()
+                next_look = time.monotonic() + pause
+                if observer.hang_watch and observer.hang_watch.is_hung(last_pause):
+                    status = int(signal.SIGKILL)  # However the job takes it.
                     observer.hang_watch.stop()
+                    _reap(job, observer)
                     observer.report(status, is_hung=True)
         except Exception:  # The try goes unmeasured, which the run's report says.
             observer = None
@@ -120,7 +137,7 @@ def main() -> None:
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, signals)
     try:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        observer = Observer()
+        observer = Observer(b" ".join(word[:4096] for word in _take_words(dict(os.environb))))
         _set_process_option(_SET_CHILD_SUBREAPER, 1)  # A process whose parent ends then stays in the tree.
         leads_session = os.getsid(0) == os.getpid()
         job = os.fork()

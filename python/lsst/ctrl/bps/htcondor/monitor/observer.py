@@ -1,12 +1,13 @@
 """What the monitor does while the job runs, and when it has ended."""
 
+import contextlib
 import os
 import resource
 import socket
 import time
 
-from .chirp import Chirp, job_attributes
-from .interface import MARK, OUTPUT_ATTRIBUTES, RECOVERY_ATTRIBUTES, STALL_TIMEOUT, VERSION
+from .chirp import Chirp, Refused, Unreachable, job_attributes
+from .interface import EXIT, MARK, OUTPUT_ATTRIBUTES, RECOVERY_ATTRIBUTES, STALL_TIMEOUT, VERSION
 from .output_copy import OutputCopy, is_in_scratch_directory
 from .process_tree import Allowance, ProcessTree, read
 
@@ -18,7 +19,7 @@ _SHARE_FOR_LOOKING = 0.003
 class Observer:
     """All that the monitor does apart from running the job. Make it before the job is started."""
 
-    def __init__(self) -> None:
+    def __init__(self, command: bytes) -> None:
         self._tree = ProcessTree()
         self._cpu_seconds = 0.0
         self._for_looking = Allowance(0.03, _SHARE_FOR_LOOKING, 0.5)
@@ -27,14 +28,6 @@ class Observer:
         self._chirp_config = read(os.environ["_CONDOR_CHIRP_CONFIG"])
         counts = ("NumJobStarts", "NumJobCompletions")
         ad = job_attributes(*counts, "MemoryProvisioned", *OUTPUT_ATTRIBUTES, *RECOVERY_ATTRIBUTES)
-        self._ad = ad
-        self._start = time.monotonic()
-        timeout = ad.get(STALL_TIMEOUT, b"")
-        self.hang_watch = None
-        if timeout.isdigit() and int(timeout):
-            from .hangs import HangWatch
-
-            self.hang_watch = HangWatch(self._tree, int(timeout))
         self._earlier_tries = max(int(ad.get(name, 0)) for name in counts)
         slot_mib = ad.get("MemoryProvisioned", b"")
         self._slot_kib = int(slot_mib) * 1024 if slot_mib.isdigit() else 0
@@ -48,7 +41,18 @@ class Observer:
         # Each copy costs the submit machine, which may have thousands of running jobs.
         self._for_copies = Allowance(2, 1 / 30, 2)
         self._for_urgent_copies = Allowance(10, 1 / 10, 10)
-        self._is_stopping = False
+        self._is_stopping = self.has_ended = False
+        self._ad, self._command, self._start = ad, command, time.monotonic()
+        timeout = ad.get(STALL_TIMEOUT, b"")
+        self.hang_watch = None
+        if timeout.isdigit() and int(timeout):
+            from .hangs import HangWatch
+
+            self.hang_watch = HangWatch(self._tree, int(timeout))
+        # A try may have reported, and then been evicted. What it said must not pass for the word of this one.
+        if ad.get(EXIT) == b"%d" % (int(ad.get("NumJobCompletions", 0)) + 1):
+            with contextlib.suppress(OSError), Chirp(self._chirp_config) as chirp:
+                chirp.set_attributes([(EXIT, "-1")])
         if self._earlier_tries:  # The file may be one that all tries share, and hold the last one's output.
             self._copy_output()
 
@@ -59,7 +63,10 @@ class Observer:
                     for copy in self._copies:
                         copy.send(chirp)
                 self._has_copied = True
-        except socket.timeout:  # The starter cannot be reached, and each attempt would keep us from looking.
+        except (
+            socket.timeout,
+            Unreachable,
+        ):  # The starter cannot be reached, and each attempt would keep us from looking.
             self._for_copies.use(10)
             self._for_urgent_copies.use(30)
         except OSError:  # The site may forbid it, or the schedd may be restarting.
@@ -102,6 +109,7 @@ class Observer:
 
     def report(self, status: int, is_hung: bool = False) -> None:
         """Tell the submit machine of the try, whose status is given as `os.wait` does."""
+        self.has_ended = True
         self._tree.look()
         if status or self._is_stopping:
             self._copy_output()
@@ -112,18 +120,46 @@ class Observer:
             f"signal={os.WTERMSIG(status)}" if is_signal else f"exit={os.WEXITSTATUS(status)}",
             f"copied={self._has_copied:d}",
         ]
+        matched: set[int] = set()
         error = ""
-        facts: list[tuple[str, str]] = []
-        if is_hung or (status and not is_signal):
-            from .failed_try import describe
+        if is_hung:
+            words.append("hung=1")
+        elif status and not is_signal:
+            with contextlib.suppress(Exception):  # The try is still measured.
+                from .failed_try import Rules
 
-            error, facts = describe(self._ad, time.monotonic() - self._start, is_hung)
-        if error:
-            words.append(f"error={error}")
-        with Chirp(self._chirp_config) as chirp:
-            for name, value in facts:
-                try:
-                    chirp.ask(b"set_job_attr_delayed", name.encode(), value.encode())
-                except OSError:
-                    chirp.ask(b"set_job_attr", name.encode(), value.encode())
-            chirp.ask(b"ulog", " ".join(words).encode())
+                matched, error = Rules(self._ad, os.fsdecode(self._command)).apply(
+                    "/proc/self/fd/2", "/proc/self/fd/1"
+                )
+        line = " ".join([*words, f"error={error}"] if error else words).encode()
+        if is_hung or matched:
+            self._report_for_recovery(line, matched, error)
+        else:
+            with Chirp(self._chirp_config) as chirp:
+                chirp.ask(b"ulog", line)
+
+    def _report_for_recovery(self, line: bytes, matched: "set[int]", error: str) -> None:
+        """Tell the job's expressions too. Wait for a shadow that is away, as the starter would have to."""
+        from .failed_try import facts_of_try
+
+        lease = self._ad.get("JobLeaseDuration", b"")
+        start = time.monotonic()
+        deadline = start + (int(lease) if lease.isdigit() else 0)
+        while True:
+            try:
+                with Chirp(self._chirp_config) as chirp:
+                    chirp.check_shadow()
+                    with contextlib.suppress(Refused):
+                        seconds = time.monotonic() - self._start
+                        chirp.set_attributes(facts_of_try(self._ad, seconds, matched, error))
+                    chirp.ask(b"ulog", line)
+                return
+            except (Refused, Unreachable):
+                return
+            except OSError:
+                # Each attempt leaves lines in the starter's log.
+                next_attempt = time.monotonic() + min(10, 0.5 + (time.monotonic() - start) / 5)
+                while time.monotonic() < next_attempt:
+                    if self._is_stopping or time.monotonic() > deadline:
+                        return
+                    time.sleep(0.1)

@@ -4,6 +4,10 @@ import os
 import resource
 import time
 
+TYPE_CHECKING = False  # Importing typing would take 10 ms.
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
 _SHARE_FOR_PAGES = 0.001
 """The share of a core that goes into finding the pages that processes share."""
 
@@ -28,6 +32,27 @@ def number_in(text: bytes, name: bytes) -> int:
     """Return the number in a line such as ``VmHWM:  12 kB``, or 0 if there is no such line."""
     start = text.find(b"\n" + name + b":")
     return int(text[start + len(name) + 2 : start + 64].split(None, 1)[0]) if start >= 0 else 0
+
+
+def answer_in_time(question: "Callable[[], bool]", seconds: float) -> "bool | None":
+    """Call a function in a child, since a file system that is away can hold a process for ever.
+
+    Return its answer, `False` if it raises an exception, or `None` if it takes too long.
+    """
+    child = os.fork()
+    if child == 0:
+        try:
+            os._exit(question())
+        finally:
+            os._exit(0)
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        time.sleep(0.005)
+        pid, status = os.waitpid(child, os.WNOHANG)
+        if pid:
+            return status == 1 << 8
+    os.kill(child, 9)
+    return None
 
 
 class Allowance:

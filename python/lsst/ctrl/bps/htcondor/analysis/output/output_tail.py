@@ -6,7 +6,7 @@ import dataclasses
 import re
 from collections.abc import Iterable
 
-from ...monitor.error_line import START_OF_TRACEBACK, index_of_error
+from ...monitor.error_line import START_OF_TRACEBACK, blank_stack_dumps, index_of_error
 from ...text import printable, without_ids
 from .inner_errors import as_printed, innermost_first, look_inside
 from .message_signature import quoted_sentences
@@ -112,7 +112,9 @@ def decisive_lines(text: str, output: OutputFile | None = None) -> Tail:
     if text.count("\ufffd") + text.count("\0") > len(text) / 10:
         return Tail(("(binary output)",), "", "(binary output)")
     every_line = [
-        line.removeprefix(GROUP_MARGIN) for line in text.splitlines()[-_MOST_LINES:] if line.strip()
+        line.removeprefix(GROUP_MARGIN)
+        for line in blank_stack_dumps(text.splitlines())[-_MOST_LINES:]
+        if line.strip()
     ]
     lines = [
         line
