@@ -70,7 +70,7 @@ class WmsNodeType(enum.IntEnum):
     """It runs the final job."""
 
     SERVICE = enum.auto()
-    """It runs the provisioning job or the learning job."""
+    """It runs the provisioning job or, up to format 5, the supervisor."""
 
     NOOP = enum.auto()
     """It has no job, and only keeps others in order."""

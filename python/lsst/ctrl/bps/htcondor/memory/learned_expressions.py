@@ -1,6 +1,6 @@
 """The rules of ``learned_request.py`` as ClassAd expressions, which the schedd evaluates.
 
-The learning job only sets the attribute ``bps_memory_learned``. All that makes
+The supervisor only sets the attribute ``bps_memory_learned``. All that makes
 this safe is here, in the job's own ad, so it holds whatever becomes of that job.
 
 Beside the request, each start records the *rung* of the user's ladder that the

@@ -22,7 +22,7 @@ class LearningLabel:
     """The file that all of its submit files include, relative to the run directory."""
 
     is_live: bool
-    """Whether the learning job follows it. If not, it only begins from earlier runs."""
+    """Whether the supervisor follows it. If not, it only begins from earlier runs."""
 
     request: int
     """What the user asks for. If its jobs differ, this is the largest."""
@@ -60,7 +60,7 @@ class LearningPlan:
     """All of a run's learning."""
 
     interval: int
-    """The seconds between the learning job's looks."""
+    """The seconds between the supervisor's looks."""
 
     labels: Mapping[str, LearningLabel]
 

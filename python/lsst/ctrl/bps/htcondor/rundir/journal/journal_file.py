@@ -1,7 +1,7 @@
 """``journal.jsonl``: a line of JSON for each change that has been made to a run.
 
 This module knows the lines. ``changes.py`` knows those of people's commands,
-``rescues.py`` those about rescues, and ``learning/`` those of the learning job.
+``rescues.py`` those about rescues, and ``learning/`` those of the supervisor.
 """
 
 from __future__ import annotations
