@@ -77,7 +77,8 @@ def make_repo(path):
         insert("tract", {"skymap": "map", "id": tract, "region": box(west, west + 2)})
         for patch in range(2):
             region = box(west + patch, west + patch + 1)
-            insert("patch", {"skymap": "map", "tract": tract, "id": patch, "region": region})
+            cell = {"cell_x": patch, "cell_y": 0}
+            insert("patch", {"skymap": "map", "tract": tract, "id": patch, "region": region, **cell})
 
     for name in ("raw", "image", "sky"):
         kind = DatasetType(name, DIMENSIONS[name].split(), STORAGE, universe=butler.dimensions)

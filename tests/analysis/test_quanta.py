@@ -2,11 +2,13 @@
 
 import dataclasses
 import json
+import shlex
 import shutil
 import threading
 
 import pytest
 import sqlalchemy
+from click.testing import CliRunner
 from enacted_run import EnactedRun, build_graph, by_detector, short_name
 from made_up_run import MadeUpRun
 from support import operate
@@ -16,6 +18,7 @@ from lsst.ctrl.bps.htcondor.analysis import QuantumState
 from lsst.ctrl.bps.htcondor.analysis.quanta import butler_contents
 from lsst.ctrl.bps.htcondor.analysis.quanta.quantum_states import Facts, decide_states
 from lsst.daf.butler import Butler
+from lsst.pipe.base.cli.cmd import transfer_from_graph
 
 pytestmark = pytest.mark.any_version
 
@@ -156,6 +159,16 @@ def test_outputs_are_missing_until_the_final_job_succeeds(campaign_repo, tmp_pat
     refusal = operate("rescue", path, "--dry-run", code=1)
     assert "the outputs of 6 of the run's finished quanta have not reached the Butler" in refusal
     assert advice in refusal
+
+
+def test_the_advice_for_a_final_job_that_never_ran_brings_the_outputs_in(campaign_repo, tmp_path):
+    graph = build_graph(campaign_repo, tasks=["isr"], **FAILING)
+    path = EnactedRun(campaign_repo, graph, tmp_path / "run").run_jobs().write()
+    command = operate("rescue", path, "--dry-run", code=1).partition("bring them in with: butler ")[2]
+    name, *arguments = shlex.split(command)
+    assert name == transfer_from_graph.name
+    assert CliRunner().invoke(transfer_from_graph, arguments).exit_code == 0
+    assert "1 quantum would run" in operate("rescue", path, "--dry-run")
 
 
 @pytest.mark.parametrize("sample", [100, 1])

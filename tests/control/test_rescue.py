@@ -5,7 +5,9 @@ import os
 import shutil
 from pathlib import Path
 
+import networkx
 import pytest
+import sky_repo
 import yaml
 from enacted_run import EnactedRun, build_graph, by_detector, datasets
 from made_up_run import MadeUpRun
@@ -107,6 +109,37 @@ def test_results_without_a_skipped_input_are_missing_and_are_made_again(campaign
     assert sorted(rescued(first, MENDED).names.values()) == ["calibrate_1011", "isr_1011", "summarize_101"]
     assert datasets(campaign_repo, first.chain, "summary")["summary_101"] == {"detectors": [0, 1]}
     operate("quanta", first.path)
+
+
+@pytest.mark.any_version
+def test_quanta_on_the_sky_keep_their_inputs(tmp_path):
+    def inputs(graph):
+        return {
+            (each.task_label, *each.data_coordinate): {
+                name: [dataset.data_coordinate for dataset in own] for name, own in each.inputs.items()
+            }
+            for each in graph.quantum_datasets.values()
+        }
+
+    with sky_repo.make_repo(str(tmp_path / "repo")) as butler:
+        pipeline = "summary<image warp<image<summary coadd<warp hips<coadd total<coadd"
+        graph = sky_repo.build_graph(butler, pipeline, "")
+        graph.header.metadata["butler_argument"] = str(tmp_path / "repo")
+        run = EnactedRun(str(tmp_path / "repo"), graph, tmp_path / "run", lambda name: "all")
+        [failed] = [each for each, name in run.names.items() if name.startswith("warp")][:1]
+        left = {failed, *networkx.descendants(run.order, failed)}
+        graph.pipeline_graph.register_dataset_types(butler)
+        butler.collections.register("out")
+        for each in run.quanta.keys() - left:
+            for refs in run.quanta[each].outputs.values():
+                butler.registry._importDatasets(refs)
+    run.made.job("all").start().end(1)
+    run.final = run.made.job("finalJob").start().end()
+    run.write()
+
+    before, after = inputs(graph), inputs(planned(run).graph)
+    assert after == {key: before[key] for key in after}
+    assert (len(after), {task for task, *_ in after}) == (len(left), {"warp", "coadd", "hips", "total"})
 
 
 def test_an_override_may_add_a_prerequisite_or_an_output(failed, tmp_path):
@@ -255,6 +288,16 @@ def made_up(path, code=1, is_submitted=True):
     for file in [] if is_submitted else set(path.glob("made.*")) - {path / "made.dag"}:
         file.unlink()
     return path
+
+
+@pytest.mark.parametrize("has_graph", [True, False])
+def test_why_advises_a_rescue_for_jobs_that_need_more_time(tmp_path, has_graph):
+    made = MadeUpRun(tmp_path / "run")
+    made.job("isr").start().hold(46, 0, "The job exceeded allowed job duration of 0:01:00").remove()
+    if has_graph:
+        (made.path / "made.qg").touch()
+    advice = f"bps-htcondor rescue {made.path} --set requestWalltime=SECONDS"
+    assert (advice in operate("why", made.write())) is has_graph
 
 
 def test_wherever_a_rescue_is_cut_short_the_journal_is_true(tmp_path):
