@@ -15,7 +15,7 @@ from support import operate
 
 from lsst.ctrl.bps import BPS_DEFAULTS, BpsConfig
 from lsst.ctrl.bps.htcondor import BadInputError, analysis
-from lsst.ctrl.bps.htcondor.analysis.quanta.rescue_graph import ConfigOverride
+from lsst.ctrl.bps.htcondor.analysis.quanta.config_override import ConfigOverride
 from lsst.ctrl.bps.htcondor.control import rescue, rescue_settings
 from lsst.ctrl.bps.htcondor.lookup.lock import locked
 from lsst.ctrl.bps.htcondor.manage import restart

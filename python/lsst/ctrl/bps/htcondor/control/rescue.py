@@ -26,6 +26,7 @@ from lsst.pipe.base import Instrument
 from lsst.pipe.base.quantum_graph import PredictedQuantumGraphComponents
 
 from ..analysis.opening import open_run
+from ..analysis.quanta.config_override import ConfigOverride
 from ..analysis.quanta.quanta_list import (
     QuantumSummary,
     RunQuanta,
@@ -33,7 +34,6 @@ from ..analysis.quanta.quanta_list import (
     is_missing,
     read_run_quanta,
 )
-from ..analysis.quanta.rescue_graph import ConfigOverride, build_rescue_graph
 from ..conventions import FINAL_LABEL
 from ..errors import BadInputError, PluginError, UnreachableError
 from ..files import write_text
@@ -129,6 +129,9 @@ def _read_quanta(run: Run, patience: float) -> RunQuanta:
 
 
 def _plan(run: Run, request: Request) -> Plan:
+    # No other command needs the builder of graphs, so none is to wait for its import.
+    from ..analysis.quanta.rescue_graph import build_rescue_graph
+
     found = _read_quanta(run, request.patience)
     left = {quantum: each for quantum, each in found.quanta.items() if is_missing(each)}
     if not left:

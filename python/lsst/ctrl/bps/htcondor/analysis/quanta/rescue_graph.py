@@ -13,7 +13,6 @@ that they have no work either, and record that, as they would have in the run.
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
 import uuid
 from collections.abc import Collection, Iterable, Sequence
@@ -29,19 +28,11 @@ from lsst.utils import doImportType
 
 from ...errors import BadInputError, PluginError
 from ...text import mask_passwords
+from .config_override import ConfigOverride
 from .quanta_list import RunQuanta
 from .run_quanta import read_components
 
 _NEW_RUN = "For that, submit a new run: 'bps-htcondor jobs RUN --format query' gives the data that is left."
-
-
-@dataclasses.dataclass(frozen=True, slots=True)
-class ConfigOverride:
-    """A change to a task's configuration: a field's new value, or, without a field, the name of a file."""
-
-    task: str
-    field: str | None
-    value: str
 
 
 def _said(error: Exception) -> str:

@@ -6,7 +6,7 @@ from collections import Counter
 
 import click
 
-from ...analysis.quanta.rescue_graph import ConfigOverride
+from ...analysis.quanta.config_override import ConfigOverride
 from ...control import rescue as rescues
 from ...control.rescue_settings import parse_setting
 from ...errors import BadInputError
