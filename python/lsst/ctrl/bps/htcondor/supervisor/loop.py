@@ -25,7 +25,7 @@ _LOG = logging.getLogger(__name__)
 _SHARE_OF_READING = 0.02
 _SHARE_OF_A_DUTY = 0.0075
 
-# A job that is held for the supervisor's verdict waits only two minutes for it.
+# A job that is held for the supervisor's verdict waits only 90 s for it.
 _LONGEST_REST = 30.0
 
 # A reading that comes this much before a duty is due is shown to it all the same.
