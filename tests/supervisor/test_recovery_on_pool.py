@@ -47,7 +47,7 @@ def test_an_outage_is_waited_out_and_keeps_no_other_job_back(pool, scenario):
         scenario.release(f"a_{n}")
     command("sh", "-c", cause["advice"].rpartition("run: ")[2])
     assert finish(scenario.path) == "FAILED"
-    assert scenario.states() == dict.fromkeys(waiting, "SUCCEEDED") | {"a_3": "DELETED"}
+    assert scenario.states() == dict.fromkeys(waiting, "SUCCEEDED") | {"a_3": "FAILED"}
     assert [scenario.memory(f"a_{n}") for n in range(4)] == [[128, 128]] * 3 + [[128]]
 
 
