@@ -89,6 +89,7 @@ def test_the_reference_has_the_public_methods_and_no_others():
         "HTCondorService": own_members(htcondor.HTCondorService),
         "HTCondorWorkflow": own_members(htcondor.HTCondorWorkflow),
         "HTCDag": {"all_jobs"},
+        "LabelCost": {"total", "failed_share"},
         "MemoryModel": own_members(analysis.MemoryModel),
     }
 

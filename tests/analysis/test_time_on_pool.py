@@ -136,6 +136,6 @@ def test_a_run_with_groups_a_join_a_pause_and_a_restart(pool, scenario, tmp_path
     assert sum(result["parts"].values()) == result["seconds"] == events[-1].timestamp - events[0].timestamp
     assert [
         part for part, seconds in result["parts"].items() if not seconds and part != "waiting_for_slot"
-    ] == ["unknown"]
+    ] == ["waiting_out_outages", "unknown"]
     assert (result["throttles"], result["notes"]) == ([], [])
     assert "node category throttles" in next(scenario.path.glob("backups/001/*.dagman.out")).read_text()

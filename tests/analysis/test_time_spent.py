@@ -103,6 +103,47 @@ def test_holds_are_not_blamed_on_the_pool_or_on_dagman(tmp_path):
     ]
 
 
+@pytest.mark.parametrize(
+    ("story", "expected"),
+    [
+        (lambda job: job.wait("OSError", 120).release(after=170), {"waiting_out_outages": 170}),
+        (lambda job: job.wait("OSError", 120).release(BY_HAND, after=50), {"waiting_out_outages": 50}),
+        # The site's limit on releases has left these to a person.
+        (
+            lambda job: job.wait("OSError", 120).release(BY_HAND, after=900),
+            {"waiting_out_outages": 120, "held": 780},
+        ),
+        (lambda job: job.review().release(BY_HAND, after=900), {"lost_to_retries": 450, "held": 810}),
+        (lambda job: job.review().release(after=60), {"lost_to_retries": 420}),
+        (lambda job: job.hang().release(after=60), {"lost_to_retries": 7260}),
+        (
+            lambda job: job.hold(6, 2, "Error from slot1@sick: No disk", after=1).release(after=60),
+            {"lost_to_retries": 61},
+        ),
+        (
+            lambda job: (
+                job.wait("OSError", 120).hold(1, 0, "(by user me)", after=20).release(BY_HAND, after=70)
+            ),
+            {"waiting_out_outages": 20, "held": 70},
+        ),
+    ],
+)
+def test_a_hold_that_ends_by_itself_needed_no_person(tmp_path, story, expected):
+    run = TimedRun(tmp_path)
+    job = story(run.at(0, "job").start()).start().end()
+    usual = {"waiting_for_slot": 20, "lost_to_retries": 360, "running": 100}
+    assert chain(run.finish(job.seconds)) == [("job", usual | expected)]
+
+
+def test_the_review_of_a_last_try_and_a_pause_during_a_wait(tmp_path):
+    run = TimedRun(tmp_path)
+    job = run.at(0, "job").start().wait("OSError", 120).release(after=1000).start().review().remove(after=90)
+    dagman = Story(1, "").start(after=0).hold(1, 0, "Paused by bps-htcondor", after=400)
+    dagman.release(BY_HAND, after=950).start(after=0).end(after=job.seconds - 1350)
+    parts = {"waiting_for_slot": 20, "lost_to_retries": 450, "waiting_out_outages": 50, "held": 950}
+    assert chain(run.finish(dagman)) == [("job", parts | {"running": 360})]
+
+
 def test_a_job_that_never_started_in_an_earlier_attempt(tmp_path):
     run = TimedRun(tmp_path / "run")
     stuck = run.at(5, "stuck")

@@ -59,7 +59,8 @@ def test_stats_tells_peaks_from_lower_bounds(made):
     made.job("killed").start(512).die().remove()
     path = made.write()
     text = operate("stats", path)
-    cells = {words[0]: words[6] for words in map(str.split, text.splitlines()) if len(words) == 9}
+    table = text.partition("What it cost")[0]
+    cells = {words[0]: words[6] for words in map(str.split, table.splitlines()) if len(words) == 9}
     assert [cells[label] for label in ("measured", "sampled", "partly", "killed")] == [
         "300/300/300",
         ">=166/166/166",

@@ -43,6 +43,16 @@ def test_the_saving_is_net_of_its_costs(learned):
     assert (coadd["saved_gib_hours"], learning["saved_gib_hours"]) == (-3, 2.9)
 
 
+def test_a_hang_may_come_of_a_lower_request_and_an_outage_does_not(learned, tmp_path):
+    run = MadeUpRun(tmp_path / "troubled")
+    run.job("isr_hung").start(1024).hang().release().start(4096).end()
+    run.job("isr_waited").start(1024).wait("OSError", 60).release().start(4096).end()
+    for name in ("learning.json", "journal.jsonl"):
+        shutil.copy(learned / name, run.path)
+    isr = learning_results(open_run(run.write(exit_code=0))).labels["isr"]
+    assert (isr.failed_trials, isr.lost_gib_hours, isr.freed_gib_hours) == (1, 2, 0.3)
+
+
 def test_the_table_and_the_page(learned, tmp_path):
     operate("html", learned, "--output", tmp_path / "page.html")
     for text in (operate("stats", learned), (tmp_path / "page.html").read_text()):

@@ -16,6 +16,7 @@ from ..rundir.run import Run
 from .causes.bad_machines import BadMachine
 from .causes.diagnosis import Cause, CauseJob, Diagnosis, diagnose
 from .causes.findings import CauseKind, FailedQuantum
+from .figures.cost import Cost, Hours, LabelCost, cost
 from .figures.label_usage import LabelUsage, Spread, usage
 from .jobs.job_rows import JobSummary, list_jobs
 from .opening import OpenedRuns, open_run, open_runs
@@ -27,9 +28,12 @@ __all__ = [
     "Cause",
     "CauseJob",
     "CauseKind",
+    "Cost",
     "Diagnosis",
     "FailedQuantum",
+    "Hours",
     "JobSummary",
+    "LabelCost",
     "LabelUsage",
     "MemoryModel",
     "OpenedRuns",
@@ -37,6 +41,7 @@ __all__ = [
     "QuantumSummary",
     "Run",
     "Spread",
+    "cost",
     "diagnose",
     "list_jobs",
     "list_quanta",

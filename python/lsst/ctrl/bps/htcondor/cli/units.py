@@ -29,6 +29,11 @@ def counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
+def tries(count: int) -> str:
+    """Return "1 try" or "2 tries"."""
+    return "1 try" if count == 1 else f"{count:,} tries"
+
+
 def jobs(count: int) -> str:
     """Return "1 job" or "2 jobs"."""
     return counted(count, "job")

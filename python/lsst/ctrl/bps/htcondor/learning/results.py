@@ -13,6 +13,8 @@ from ..rundir.run import Job, Run
 from .learn_entries import Decision, read_decisions
 
 _MIB_SECONDS_IN_A_GIB_HOUR = 1024 * 3600
+# A try that met a passing fault would have failed with any request.
+_MAY_BE_FOR_MEMORY = (Outcome.FAILED, Outcome.OUT_OF_MEMORY, Outcome.HUNG)
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -25,7 +27,7 @@ class LabelResult:
     decisions: Sequence[Decision]
     lowered_jobs: int
     failed_trials: int
-    """The lowered jobs that failed or were killed, and had to run again."""
+    """The lowered jobs that failed, hung or were killed, and had to run again."""
 
     raised_jobs: int
     freed_gib_hours: float
@@ -82,7 +84,7 @@ def _result(plan: LearningLabel, jobs: list[Job], decisions: list[Decision], tun
             lowered += 1
             # A slot that is larger than the request is reserved all the same.
             reserved = min(max(first.memory, first.slot_memory or 0), asked)
-            if first.outcome in (Outcome.FAILED, Outcome.OUT_OF_MEMORY):
+            if first.outcome in _MAY_BE_FOR_MEMORY:
                 failed += 1
                 lost += reserved * first.seconds
             else:

@@ -26,23 +26,9 @@ _SUCCEEDED, _PASSING_FAULT = Outcome.SUCCEEDED, Outcome.PASSING_FAULT
 
 def with_failed_starts(job: Job) -> Job:
     """Return the job with a failed try for each hold by a machine that could not start it."""
-    holds = [each for each in job.record.holds if each.hold.failed_machine] if job.record else []
-    if not holds or job.record is None:
+    starts = job.record.refused_starts() if job.record else []
+    if not starts:
         return job
-    starts = [
-        Try(
-            job.record.key,
-            each.start,
-            each.start,
-            each.hold.failed_machine,
-            None,
-            each.start,
-            Outcome.FAILED,
-            hold=each.hold,
-        )
-        for each in holds
-        if not any(one.hold is each.hold and one.machine == each.hold.failed_machine for one in job.tries)
-    ]
     return dataclasses.replace(job, tries=tuple(sorted([*job.tries, *starts], key=lambda each: each.start)))
 
 

@@ -16,8 +16,8 @@ from lsst.ctrl.bps import WmsStates
 from ...conventions import READY_PREFIX
 from ...rundir.dagman.dagfile import Kind
 from ...rundir.dagman.parents import Parents
-from ...rundir.events.job_records import DELETED, ENDED, SUCCEEDED, JobRecord
-from ...rundir.run import Dag, Job
+from ...rundir.events.job_records import DELETED, ENDED, SUCCEEDED, JobRecord, TimeOnHold
+from ...rundir.run import Dag, Job, Run
 from .label_usage import lacks_log
 
 
@@ -40,6 +40,30 @@ def end_of(record: JobRecord) -> float:
     """Return when a job left the queue, or infinity if no event says so."""
     is_logged = record.state in ENDED and (record.state is not DELETED or record.removal is not None)
     return record.waiting_since if is_logged else math.inf
+
+
+def end_of_hold(record: JobRecord, held: TimeOnHold) -> float:
+    """Return when a hold ended, or infinity. With no release in the log, a start or another hold ends it."""
+    if held.end is not None:
+        return held.end
+    starts = [*(each.start for each in record.tries), *(each.start for each in record.holds)]
+    return min((start for start in starts if start > held.start), default=math.inf)
+
+
+def last_event(records: Iterable[JobRecord | None]) -> float:
+    """Return the time of the latest event of some jobs."""
+    latest = 0.0
+    for each in records:
+        if each:
+            start = each.tries[-1].start if each.tries else 0.0
+            latest = max(latest, each.submitted, each.waiting_since, each.post_ended, start)
+    return latest
+
+
+def time_of_reading(run: Run) -> float:
+    """Return when a live run was read. The zone of its logs may be unknown, so this counts from an event."""
+    latest = last_event(job.record for dag in run.top.walk() for job in dag.jobs)
+    return latest + round(max(0.0, run.quiet_seconds))
 
 
 def records_of(job: Job) -> list[JobRecord]:

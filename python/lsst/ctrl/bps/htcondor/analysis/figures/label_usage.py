@@ -71,7 +71,7 @@ class LabelUsage:
         The jobs that were killed for memory at least once. A crash, such as a
         segmentation fault, does not count.
     lost_core_hours : `float`
-        Spent on the tries that ended without success, a job's last included.
+        Reserved by the tries that ended without success, a job's last included.
     sampled_memory_mib : `Spread` or `None`
         For each job with no such peak, the most that the pool saw of its
         unmeasured tries. That is a lower bound, and may be far below the peak.
@@ -155,7 +155,9 @@ def _measure(jobs: list[Job]) -> LabelUsage:
         out_of_memory_jobs=sum(
             any(each.outcome is _OUT_OF_MEMORY for each in tries) for tries in with_trouble
         ),
-        lost_core_hours=round(sum(each.seconds * each.cpus for each in wasted) / 3600, 4),
+        lost_core_hours=round(
+            sum(each.seconds * (each.reserved_cpus or each.cpus) for each in wasted) / 3600, 4
+        ),
         sampled_memory_mib=_spread(filter(None, map(_sample, without_peak))),
         unmeasured_tries=count_unmeasured(every_try),
     )

@@ -18,6 +18,7 @@ from pathlib import Path
 from lsst.ctrl.bps import WmsStates
 
 from ...garbage_collection import in_bulk
+from ...memory.recovery import REVIEW_SECONDS
 from ...rundir.dagman.dagfile import PAYLOAD_KINDS, Kind
 from ...rundir.dagman.dagman_cycles import Cycles, Limit, Throttle, read_cycles
 from ...rundir.events.event_log import EventLog
@@ -25,12 +26,15 @@ from ...rundir.events.events import Removal, Remover
 from ...rundir.events.job_records import DELETED, FAILED, PENDING, JobRecord, Outcome, TimeOnHold, Try
 from ...rundir.layout import attempt_file
 from ...rundir.run import Dag, Job, Run
-from .deciding_chain import ChainSearch, DagHistory, TimedNode, end_of, records_of
+from .deciding_chain import ChainSearch, DagHistory, TimedNode, end_of, end_of_hold, last_event, records_of
 from .throttles import ON_SUBMITTING, DagLimits
 
 # A limit is named if it cost both this many seconds and this share of the run.
 _LEAST_SECONDS = 5
 _LEAST_SHARE = 0.05
+
+# A schedd applies its jobs' rules at least this often.
+_SLOWEST_SCHEDD_SECONDS = 1200
 
 
 class Part(enum.StrEnum):
@@ -40,6 +44,7 @@ class Part(enum.StrEnum):
     SLOT = "waiting_for_slot"
     DAGMAN = "waiting_for_dagman"
     RETRIES = "lost_to_retries"
+    OUTAGE = "waiting_out_outages"
     SCRIPTS = "scripts"
     HELD = "held"
     BETWEEN_ATTEMPTS = "between_attempts"
@@ -94,12 +99,6 @@ class TimeSpent:
         return sum(link.seconds for link in self.chain)
 
 
-def _moments(record: JobRecord) -> Iterator[float]:
-    """Yield the times of a job's latest events."""
-    yield from (record.submitted, record.waiting_since, record.post_ended)
-    yield from (each.start for each in record.tries[-1:])
-
-
 def _all_records(run: Run) -> Iterator[JobRecord]:
     return (record for dag in run.top.walk() for job in dag.jobs for record in records_of(job))
 
@@ -112,19 +111,21 @@ def _any_within(ordered: Sequence[float], start: float, end: float) -> bool:
     return bisect.bisect_left(ordered, start) < bisect.bisect_right(ordered, end)
 
 
-def _end_of_hold(record: JobRecord, held: TimeOnHold) -> float:
-    """Return when a hold ended. The schedd may die before it has logged a release."""
-    if held.end is not None:
-        return held.end
-    return next((each.start for each in record.tries if each.start > held.start), math.inf)
+def _part_of_hold(record: JobRecord, held: TimeOnHold, end: float) -> tuple[Part, float]:
+    """Return the part for a hold that lasted until ``end``, and the time from which it needed a person.
 
-
-def _part_of_hold(held: TimeOnHold) -> Part:
-    """Return the part for a job's hold. One that the memory ladder ends by itself is a step of a retry."""
-    if not held.hold.moves_ladder or held.release is None:
-        return Part.HELD
+    A hold that the job's own rules end is a wait, or else a step of a retry.
+    """
+    hold = held.hold
     # The schedd words the reason for a release as it does that for a removal.
-    return Part.HELD if Removal(held.release.reason).remover is Remover.PERSON else Part.RETRIES
+    by_person = held.release and Removal(held.release.reason).remover is Remover.PERSON
+    by_rule = not by_person if held.release else record.state is FAILED and held is record.holds[-1]
+    if not (hold.moves_ladder or hold.is_for_recovery or (hold.failed_machine and held.release and by_rule)):
+        return Part.HELD, held.start
+    part = Part.OUTAGE if hold.is_wait else Part.RETRIES
+    due = held.start + (hold.wait_seconds or (REVIEW_SECONDS if hold.is_for_recovery else 0))
+    is_on_time = by_rule or (not by_person and end <= due + _SLOWEST_SCHEDD_SECONDS)
+    return part, end if is_on_time else min(due, end)
 
 
 def _part_of_try(job: Job, each: Try) -> Part:
@@ -158,14 +159,24 @@ class _Ledger:
             self._parts[part] += round(until - self.now)
             self.now = until
 
-    def book_wait(self, part: Part, until: float, record: JobRecord) -> list[tuple[float, float]]:
-        """Book a wait, apart from the times at which a job was held. Return the stretches in between."""
+    def book_wait(
+        self, part: Part, until: float, record: JobRecord, dagman: JobRecord | None = None
+    ) -> list[tuple[float, float]]:
+        """Book a wait, apart from the times at which a job was held. Return the stretches in between.
+
+        A job's own rules do not release it during a pause, which shows as a hold of its ``dagman``.
+        """
         stretches = []
         for held in record.holds:
-            if held.start < until and _end_of_hold(record, held) > self.now:
+            end = end_of_hold(record, held)
+            if held.start < until and end > self.now:
                 stretches.append((self.now, held.start))
                 self.book(part, held.start)
-                self.book(_part_of_hold(held), min(until, _end_of_hold(record, held)))
+                own_part, stuck_since = _part_of_hold(record, held, min(until, end))
+                if dagman:
+                    self.book_wait(own_part, stuck_since, dagman)
+                self.book(own_part, stuck_since)
+                self.book(Part.HELD, min(until, end))
         stretches.append((self.now, until))
         self.book(part, until)
         return [(start, end) for start, end in stretches if start < end]
@@ -269,9 +280,9 @@ class _DagmanWalk:
         for each in record.tries:
             if each.start < record.submitted or (each.end or math.inf) < each.start:
                 ledger.doubts.add(Doubt.CLOCK_WENT_BACK)
-            ledger.book_wait(Part.SLOT, min(end, each.start), record)
+            ledger.book_wait(Part.SLOT, min(end, each.start), record, self._dagman)
             ledger.book(_part_of_try(job, each), min(end, each.end or left_queue))
-        ledger.book_wait(Part.DAGMAN if record.is_stand_in else Part.SLOT, left_queue, record)
+        ledger.book_wait(Part.DAGMAN if record.is_stand_in else Part.SLOT, left_queue, record, self._dagman)
 
     def _book_post(self, timed: TimedNode, end: float) -> None:
         """Book the time from the end of a node's job to the end of its POST script."""
@@ -344,8 +355,8 @@ def _end_of_run(run: Run, last: JobRecord, is_live: bool) -> float:
     if run.status.is_over and end_of(last) < math.inf:
         return end_of(last)
     # The zone of the logs may be unknown, so "now" is counted from the last event.
-    last_event = max(moment for record in (last, *_all_records(run)) for moment in _moments(record))
-    return last_event + round(max(0.0, run.quiet_seconds)) if is_live else last_event
+    latest = last_event((last, *_all_records(run)))
+    return latest + round(max(0.0, run.quiet_seconds)) if is_live else latest
 
 
 @in_bulk()

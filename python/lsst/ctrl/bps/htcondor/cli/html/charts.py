@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from ...analysis import LabelUsage
 from ...learning.results import LearningResults
-from ...rundir.events.job_records import Outcome
+from ...rundir.events.job_records import FAILURES, Outcome
 from ...rundir.run import Job, Run
 from ..stats.stats_output import more_mark
 
@@ -73,17 +73,14 @@ def jobs_over_time(run: Run) -> Chart | None:
     # The last two lists hold the change of a count in each bin.
     changes: dict[float, int] = {}
     succeeded, failed = [0] * (_BINS + 1), [0] * (_BINS + 1)
-    good, bad = (
-        Outcome.SUCCEEDED,
-        (Outcome.FAILED, Outcome.OUT_OF_MEMORY, Outcome.PASSING_FAULT, Outcome.HUNG),
-    )
+    good = Outcome.SUCCEEDED
     for each in tries:
         changes[each.start] = changes.get(each.start, 0) + 1
         if each.end is not None:
             end = max(each.start, each.end)  # The clock may have been set back.
             changes[end] = changes.get(end, 0) - 1
             succeeded[bin_of(end)] += each.outcome is good
-            failed[bin_of(end)] += each.outcome in bad
+            failed[bin_of(end)] += each.outcome in FAILURES
 
     # A bin shows the most jobs that ran at once, so that jobs shorter than a bin are seen too.
     running: list[int] = []

@@ -16,16 +16,17 @@ import jinja2
 
 from lsst.ctrl.bps import WmsStates
 
-from ...analysis import Diagnosis, Run, usage
+from ...analysis import Diagnosis, Run, cost, usage
 from ...analysis.causes.diagnosis import diagnose_runs
 from ...analysis.figures.label_usage import merged_usage
 from ...analysis.figures.time_spent import TimeSpent, time_spent
+from ...analysis.figures.troubles import troubles
 from ...analysis.jobs.dealt_with import is_all_dealt_with
 from ...analysis.opening import OpenedRuns
 from ...learning.results import learning_results
 from ...text import printable
 from ..many_runs import names_of
-from ..stats import learning_output, stats_output, time_output
+from ..stats import cost_output, learning_output, recovery_output, stats_output, time_output
 from ..units import counted
 from ..why import run_notes, why_output
 from ..why.cause_sentences import describe
@@ -82,13 +83,24 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    for module in (charts, learning_output, run_notes, stats_output, time_output, why_output):
+    for module in (
+        charts,
+        cost_output,
+        learning_output,
+        recovery_output,
+        run_notes,
+        stats_output,
+        time_output,
+        why_output,
+    ):
         environment.globals[module.__name__.rpartition(".")[2]] = module
     environment.globals.update(
         counted=counted,
         describe=describe,
         is_all_dealt_with=is_all_dealt_with,
         learning_results=learning_results,
+        cost=cost,
+        troubles=troubles,
         usage=usage,
     )
     return environment.get_template("page.html")

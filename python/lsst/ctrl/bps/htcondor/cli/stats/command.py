@@ -7,23 +7,32 @@ from typing import Any
 import click
 from rich.console import Console
 
-from ...analysis import usage
+from ...analysis import Run, cost, usage
 from ...analysis.figures.label_usage import merged_usage
 from ...analysis.figures.memory_advice import Method
 from ...analysis.figures.time_spent import time_spent
+from ...analysis.figures.troubles import troubles
 from ...analysis.opening import OpenedRuns
 from ...standard_streams import print_data
 from ..many_runs import about_runs, names_of, opening, print_notes_by_run, runs_as_json
 from ..options import json_flag
 from ..terminal import print_json
-from . import advice_output, learning_output, stats_output, time_output
+from . import advice_output, cost_output, learning_output, recovery_output, stats_output, time_output
+
+
+def _costs_as_json(*runs: Run) -> dict[str, Any]:
+    return cost_output.as_json(cost(*runs)) | recovery_output.as_json(troubles(*runs))
 
 
 def _as_json(opened: OpenedRuns, advice: Method | None) -> dict[str, Any]:
-    by_run = {run: stats_output.as_json(run, usage(run), time_spent(run)) for run in opened.runs}
+    by_run = {
+        run: stats_output.as_json(run, usage(run), time_spent(run)) | _costs_as_json(run)
+        for run in opened.runs
+    }
     result = runs_as_json(opened, by_run)
     if not opened.is_single:
         result["labels"] = stats_output.labels_as_json(merged_usage(opened.runs))
+        result |= _costs_as_json(*opened.runs)
     if advice:
         result["advice"] = advice_output.json_for(opened.runs, advice)
     return result
@@ -39,6 +48,8 @@ def _show(opened: OpenedRuns, advice: Method | None) -> None:
     console, spent = Console(), {run: time_spent(run) for run in opened.runs}
     print_notes_by_run(opened, {run: spent[run].doubts for run in spent})
     stats_output.show(console, merged_usage(opened.runs))
+    cost_output.show(console, cost(*opened.runs))
+    recovery_output.show(console, troubles(*opened.runs))
     if opened.is_single:
         (run,) = opened.runs
         learning_output.show(console, run)
@@ -46,6 +57,14 @@ def _show(opened: OpenedRuns, advice: Method | None) -> None:
     else:
         names = names_of(opened.runs)
         stats_output.show_runs(console, [(names[run.path], run, spent[run]) for run in spent])
+
+
+@opening
+def _print(opened: OpenedRuns, as_json: bool, advice: Method | None) -> None:
+    if as_json:
+        print_json(_as_json(opened, advice))
+    elif opened.runs:
+        _show(opened, advice)
 
 
 @about_runs
@@ -57,11 +76,8 @@ def _show(opened: OpenedRuns, advice: Method | None) -> None:
 @click.option(
     "--percentile", type=float, metavar="P", help="Advise requests that are enough for P % of the jobs."
 )
-@opening
-def stats(
-    opened: OpenedRuns, as_json: bool, advise: bool, least_waste: bool, percentile: float | None
-) -> None:
-    """Show what each label used, and where each run's time went.
+def stats(advise: bool, least_waste: bool, percentile: float | None, **others: Any) -> None:
+    """Show what each label used and cost, and where each run's time went.
 
     Example: bps-htcondor stats 123.0 --advise > memory.yaml
     """
@@ -69,8 +85,4 @@ def stats(
         raise click.UsageError("Give --least-waste or --percentile, and not both.")
     if percentile is not None and not 0 < percentile <= 100:
         raise click.UsageError(f"--percentile must be above 0 and at most 100, and not {percentile:g}.")
-    advice = Method(least_waste, percentile) if advise or least_waste or percentile else None
-    if as_json:
-        print_json(_as_json(opened, advice))
-    elif opened.runs:
-        _show(opened, advice)
+    _print(advice=Method(least_waste, percentile) if advise or least_waste or percentile else None, **others)

@@ -15,7 +15,7 @@ from ...analysis import LabelUsage, Run, Spread
 from ...analysis.figures.label_usage import count_unmeasured, lacks_log
 from ...analysis.figures.time_spent import TimeSpent
 from ..terminal import plain, print_table
-from ..units import AT_LEAST, AT_LEAST_LEGEND, duration, jobs
+from ..units import AT_LEAST, AT_LEAST_LEGEND, duration, jobs, tries
 from . import learning_output, time_output
 
 COLUMNS = ("Label", "Jobs", "Tries", "Queued", "Ran", "CPU %", "Peak MiB", "Asked MiB", "Lost core-h")
@@ -47,7 +47,7 @@ def notes(run: Run) -> list[str]:
         if count := count_unmeasured(job.tries):
             unmeasured[job.node.label] += count
     if unmeasured:
-        total = "1 try" if unmeasured.total() == 1 else f"{unmeasured.total():,} tries"
+        total = tries(unmeasured.total())
         texts.append(f"The monitor did not measure the memory of {total}: {_by_label(run, unmeasured)}.")
     return texts
 

@@ -20,6 +20,7 @@ TITLES = {
     Part.SLOT: "Waiting for a slot",
     Part.DAGMAN: "Waiting for DAGMan",
     Part.RETRIES: "Lost to retries",
+    Part.OUTAGE: "Waiting out outages",
     Part.SCRIPTS: "PRE and POST scripts",
     Part.HELD: "Paused or held",
     Part.BETWEEN_ATTEMPTS: "Between attempts",
@@ -27,7 +28,7 @@ TITLES = {
 }
 AS_THEY_HAPPEN = (
     *(Part.BETWEEN_ATTEMPTS, Part.UNKNOWN, Part.HELD, Part.DAGMAN),
-    *(Part.SLOT, Part.RETRIES, Part.RUNNING, Part.SCRIPTS),
+    *(Part.SLOT, Part.RETRIES, Part.OUTAGE, Part.RUNNING, Part.SCRIPTS),
 )
 _MAIN_PARTS = {Part.RUNNING: "Running", Part.SLOT: "Slot", Part.DAGMAN: "DAGMan", Part.RETRIES: "Retries"}
 COLUMNS = (*_MAIN_PARTS.values(), "Other")

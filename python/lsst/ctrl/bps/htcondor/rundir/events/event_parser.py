@@ -292,7 +292,7 @@ class EventParser:
             self._clock.time(text),
             _machine_name(machine[1]) if machine else "",
             int(memory[1]) if memory else None,
-            int(cpus[1]) if cpus else 1,
+            int(cpus[1]) if cpus else None,
             int(disk[1]) if disk else None,
         )
 

@@ -272,7 +272,7 @@ class Started:
     time: float = 0.0
     machine: str = ""
     slot_memory: int | None = None
-    slot_cpus: int = 1
+    slot_cpus: int | None = None
     slot_disk: int | None = None
     """In KiB."""
 

@@ -69,7 +69,9 @@ def _convert(event: Any, clock: Clock | None) -> Event | None:
     if kind == "EXECUTE":
         machine = event.get("SlotName", "").rpartition("@")[2]
         slot = event.get("ExecuteProps", {})
-        return events.Started(job, time, machine, slot.get("Memory"), slot.get("Cpus") or 1, slot.get("Disk"))
+        return events.Started(
+            job, time, machine, slot.get("Memory"), slot.get("Cpus") or None, slot.get("Disk")
+        )
     if kind == "GENERIC" and (measurement := read_measurement(f" {event.get('Info', '')}".encode())):
         return events.Measured(job, measurement)
     if kind == "JOB_TERMINATED":

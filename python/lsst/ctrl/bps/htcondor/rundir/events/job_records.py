@@ -49,6 +49,10 @@ class Outcome(enum.Enum):
     """It was evicted, removed, told to stop, or held by a person, which says nothing about the job."""
 
 
+FAILURES = (Outcome.FAILED, Outcome.OUT_OF_MEMORY, Outcome.PASSING_FAULT, Outcome.HUNG)
+"""The outcomes of a try that has failed."""
+
+
 @dataclasses.dataclass(slots=True)
 class Try:
     """One start of a job. Times are in seconds, and memory is in MiB."""
@@ -90,6 +94,9 @@ class Try:
 
     measurement: Measurement | None = None
     """What the monitor says of it. A try that was killed outright has none."""
+
+    reserved_cpus: int | None = None
+    """The CPUs of its slot or, if the log does not say, those that it asked for."""
 
     @property
     def job_id(self) -> str:
@@ -197,6 +204,15 @@ class JobRecord:
         """Whether DAGMan only pretended to run a job, as it does for a ``NOOP`` node."""
         return self.cluster == 0
 
+    def refused_starts(self) -> list[Try]:
+        """Return a failed try of no length for each hold by a machine that could not start the job."""
+        return [
+            Try(self.key, each.start, each.start, machine, None, each.start, Outcome.FAILED, hold=each.hold)
+            for each in self.holds
+            if (machine := each.hold.failed_machine)
+            and not any(one.hold is each.hold and one.machine == machine for one in self.tries)
+        ]
+
     def with_earlier(self) -> list[JobRecord]:
         """Return the records of all its node's jobs in its log up to itself, oldest first."""
         records = [self]
@@ -219,6 +235,7 @@ def _end_try(
         current.request = resources.request
         current.sampled_memory = resources.sampled_memory
         current.cpus = resources.cpus or current.cpus
+        current.reserved_cpus = current.reserved_cpus or resources.cpus
         if current.measurement is None:
             current.cpu_seconds = resources.cpu_seconds
     return current
@@ -324,7 +341,8 @@ class Fold:
                 record.tries[-1].release = Release("")  # It may also die before it has logged a release.
             queued = record.waiting_since or event.time
             started = Try(event.job, queued, event.time, event.machine, event.slot_memory)
-            started.cpus, started.slot_disk = event.slot_cpus, event.slot_disk
+            started.cpus, started.slot_disk = event.slot_cpus or 1, event.slot_disk
+            started.reserved_cpus = event.slot_cpus
             record.tries += (started,)
 
     def _measured(self, record: JobRecord, event: events.Measured) -> None:

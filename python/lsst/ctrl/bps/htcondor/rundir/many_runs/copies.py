@@ -116,7 +116,11 @@ def _merged(job: Job, other: Job) -> Job:
             if key not in tries or tries[key].end is None:  # The copy may have been made during a try.
                 tries[key] = each
     further = other if other.state is WmsStates.SUCCEEDED or not job.tries else job
-    return dataclasses.replace(further, tries=tuple(tries.values()))
+    behind = job if further is other else other
+    records = (*behind.earlier_records, behind.record, *further.earlier_records)
+    return dataclasses.replace(
+        further, tries=tuple(tries.values()), earlier_records=tuple(filter(None, records))
+    )
 
 
 def merge_branches(runs: Iterable[Run]) -> list[Run]:
