@@ -183,6 +183,11 @@ def test_the_monitor_writes_no_password_to_the_log(url):
     assert error_line.spelled(f"No {url} or s3://a/b") == "No postgresql://*** or s3://a/b"
 
 
+def test_the_monitor_hides_the_signature_of_a_url_without_a_host():
+    text = "Max retries exceeded with url: /a.fits?{} but why? raw?.fits =?= 1"
+    assert error_line.spelled(text.format("Expires=1&Signature=hunter2")) == text.format("***")
+
+
 @pytest.mark.parametrize(("number", "count"), [(signal.SIGSEGV, 1), (signal.SIGKILL, 0)])
 def test_a_kill_that_takes_the_monitor_is_not_blamed_on_the_worker(tmp_path, number, count):
     made = MadeUpRun(tmp_path)

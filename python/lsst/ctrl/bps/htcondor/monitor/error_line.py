@@ -67,7 +67,8 @@ def without_password(word: str) -> str:
     """Hide a URL that may hold a password, as a site may also write each event to a log that all can read."""
     if "://" in word and ("@" in word or "?" in word):
         return word.partition("://")[0] + "://***"
-    return word
+    path, _, query = word.partition("?")  # urllib3 quotes a signed URL without its host.
+    return f"{path}?***" if path and "=" in query and not word.startswith("=?=") else word
 
 
 def spelled(text: str, longest: int = 600) -> str:
