@@ -66,6 +66,18 @@ def test_a_paused_job_waits_on_and_keeps_its_memory(pool, scenario):
     assert (finish(scenario.path), scenario.memory("a")) == ("SUCCEEDED", [128, 128, 128, 128, 256])
 
 
+def test_a_cancel_ends_the_pause_of_a_final_job_that_waits(pool, scenario):
+    scenario.add("a")
+    scenario.final("outage", **AS_IN_BPS)
+    scenario.submit(autoRecover=True, retryWait=600)
+    [job] = until(lambda: [ad for ad in scenario.queue("finalJob") if ad["JobStatus"] == 5])
+    operate("pause", scenario.path)
+    scenario.release("finalJob")
+    command("condor_qedit", job["ClusterId"], "bps_wait_seconds", "0")
+    assert "Only the final job" in service.cancel(scenario.id)[1]
+    assert (finish(scenario.path), len(scenario.starts("finalJob"))) == ("SUCCEEDED", 2)
+
+
 def test_each_failure_keeps_its_true_cause_and_its_retries(pool, scenario):
     scenario.add("bug", "exit:1", **AS_IN_BPS)
     scenario.add("flaky", "exit:3", **AS_IN_BPS | {"number_of_retries": 1})

@@ -122,6 +122,8 @@ class _FinalStage:
             ads := schedd.query(in_run, ["ClusterId", "ProcId"])
         ):
             return denied(schedd, ads[0])
+        # This mark would keep a final job that recovers from its next try.
+        schedd.edit(expressions.all_of(in_run, f"{conventions.PAUSED} =?= true"), conventions.PAUSED, "false")
         is_paused = constraints.is_held_by_command(conventions.PAUSE_REASON)
         self._release(expressions.all_of(in_run, expressions.any_of(constraints.IS_DAGMAN, is_paused)))
         return PluginError(
