@@ -3,6 +3,7 @@
 from urllib.parse import unquote
 
 import pytest
+from staged_run import StagedRun
 
 from lsst.ctrl.bps.htcondor import BadInputError
 from lsst.ctrl.bps.htcondor.rundir.submitfile import read_commands
@@ -73,3 +74,18 @@ def test_what_cannot_work_is_said(scenario, caplog, profile, settings, words, re
     scenario.prepare(autoRecover=True, **settings)
     assert words in caplog.text
     assert ("on_exit_hold_subcode" in commands(scenario, "a")) == recovers
+
+
+def test_a_setting_for_a_cloud_brings_the_supervisor(scenario):
+    scenario.add("a", compute_cloud="far")
+    scenario.prepare(cloud={"far": {"autoRecover": True}})
+    assert "on_exit_hold_subcode" in commands(scenario, "a")
+    assert read_duties(scenario.path) == ["machines", "idle_limit"]
+
+
+def test_a_restart_brings_back_the_file_of_machines_that_are_shut_out(scenario):
+    scenario.add("a")
+    run = StagedRun(scenario, autoRecover=True).stop()
+    (scenario.path / "helpers/shut_out_machines").unlink()
+    run.restart()
+    assert (scenario.path / "helpers/shut_out_machines").read_text() == ""

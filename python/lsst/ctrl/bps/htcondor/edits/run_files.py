@@ -20,6 +20,7 @@ from ..rundir.journal.changes import Journal
 from ..rundir.layout import size_of
 from ..rundir.run import Dag, Job, Run
 from ..rundir.submitfile import read_commands, set_commands
+from ..rundir.supervisor_files import DutyName, read_duties
 from ..translate.supervisor import SUPERVISOR_SCRIPTS, supervisor_script
 from . import dagman_files, final_script, older_formats
 from .backup import back_up, begin_backup
@@ -135,6 +136,8 @@ def write_next_attempt(run: Run, journal: Journal, only: Dependants | None) -> l
             back_up(run.layout, work.dag, backup)
     write_node_script(run.path)
     _renew_supervisor_script(run.path)
+    if DutyName.MACHINES in read_duties(run.path) and not (run.path / conventions.SHUT_OUT_FILE).exists():
+        write_text(run.path / conventions.SHUT_OUT_FILE, "")  # The DAGMan of 23.9 submits no job without it.
     if journal.ever_bypassed:  # Formats 2 and 3 may lack it.
         final_script.add_transfer(run.path)
     warnings = older_formats.upgrade(run)

@@ -33,13 +33,14 @@ _OTHER_VARIABLES = ("HOME", "PYTHONHOME", "PYTHONUSERBASE")
 
 
 def _lookups(config: BpsConfig, known: Iterable[str] = ()) -> list[Lookup]:
-    """Return the settings of each label that is ``known``, or that the settings name, at each site."""
+    """Return the settings of each label that is ``known``, or that the settings name, in each place."""
     top_level = yaml_values.mapping("The configuration", config)
-    labels = ["any label", *known]
+    labels = ["any label", conventions.FINAL_LABEL, *known]
     for section in ("pipetask", "cluster"):
         labels += yaml_values.mapping(section, top_level.get(section))
     sites = [None, *yaml_values.mapping("site", top_level.get("site"))]
-    return [Lookup(config, label, site) for label in labels for site in sites]
+    clouds = [None, *yaml_values.mapping("cloud", top_level.get("cloud"))]
+    return [Lookup(config, label, site, cloud) for label in labels for site in sites for cloud in clouds]
 
 
 def _duties(context: Context, learning_plan: LearningPlan, notifies: bool) -> list[DutyName]:
