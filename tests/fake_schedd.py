@@ -1,7 +1,5 @@
 """A job's ad, changed as the daemons change it, for trying the policy's expressions on many histories."""
 
-import time
-
 import classad2
 
 from lsst.ctrl.bps.htcondor.memory.retry_policy import policy_commands
@@ -61,7 +59,8 @@ class Schedd:
         self.ad.update(
             {"JobStatus": 5, "LastJobStatus": 2, "HoldReasonCode": code, "HoldReasonSubCode": subcode}
         )
-        self.ad.update({"HoldReason": reason, "EnteredCurrentStatus": int(time.time())})
+        now = classad2.ExprTree("time()").eval()  # Python's clock can be a moment ahead of this one.
+        self.ad.update({"HoldReason": reason, "EnteredCurrentStatus": now})
         return self.look()
 
     def look(self, seconds_later=0):

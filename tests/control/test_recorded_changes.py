@@ -50,7 +50,7 @@ def test_a_restart_keeps_every_change(pool, tmp_path, name, monkeypatch):
     jobs = listed(run)
     assert {name for name, job in jobs.items() if job["tries"] > 1} == {"isr_0", "broken", "finalJob"}
     assert jobs["tuned"]["memory_mib"] == 200
-    # Without the monitor's peaks, the learning job takes a lowered request back as soon as it has started.
+    # Without the monitor's peaks, the supervisor takes a lowered request back as soon as it has started.
     has_monitor = (run / "helpers/bps_monitor.py").exists()
     assert jobs["sized_last"]["memory_mib"] in ([128] if has_monitor else [128, 2048])
 

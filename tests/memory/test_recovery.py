@@ -185,7 +185,9 @@ def test_a_review_counts_only_for_its_own_exit():
 def test_a_job_that_could_not_start_needs_a_person_unless_the_machine_is_blamed(blamed, outcome):
     job = Job(retries=0)
     job.start()
-    assert (job.end("hold", (13, 2)), job.look(FOR_EVER), job.review(*blamed)) == ("held", "held", outcome)
+    assert (job.end("hold", (13, 2)), job.is_true("bps_is_waiting")) == ("held", True)  # So it is PENDING.
+    assert (job.look(FOR_EVER), job.is_true("bps_is_waiting")) == ("held", False)
+    assert job.review(*blamed) == outcome
 
 
 def test_excused_tries_give_retries_back():
@@ -257,3 +259,9 @@ def test_the_machines_that_a_job_takes(avoided, shut_out, seconds, taken):
         )
     rule = classad2.ExprTree(recovery_expressions.machine_requirement())
     assert "".join(name for name in "abc" if rule.eval(job, classad2.ClassAd({"Machine": name}))) == taken
+
+
+def test_autoclusters_go_by_the_supervisors_attributes_before_those_are_set():
+    ad = Job(learning=Learning(4096, may_lower=True)).ad
+    assert "bps_review" in ad.externalRefs(classad2.ExprTree(recovery_expressions.machine_requirement()))
+    assert "bps_memory_learned" in ad.externalRefs(ad.lookup("RequestMemory"))

@@ -1,4 +1,4 @@
-"""The learning job's lean reading of a run gives the same tries as the full one."""
+"""The supervisor's lean reading of a run gives the same tries as the full one."""
 
 import pytest
 from support import DATA

@@ -54,6 +54,7 @@ def out(machine, since=0, until=NOW + 1):
         ("Az", "A"),
         ("A+ A+ A-", "A"),  # It may have just fallen sick.
         ("A-A-A-", "A"),
+        ("A-A-A-A-", ""),  # It may be unable to leave, and must not run for ever.
         ("B+ A-B-", ""),
         ("A-B-", "AB"),  # Both may be sick.
         ("B+ B- B- B- B- A-B-", "AB"),
@@ -118,6 +119,13 @@ def test_an_outage_that_met_only_one_machine_shuts_out_nothing():
     jobs = jobs_of("A~B+ " * 20)
     for job in jobs:
         job.tries[1].start, job.tries[1].end = 1000, 1005
+    assert Blame(jobs, []).sick_machine(NOW) is None
+
+
+def test_a_success_after_a_restart_shuts_out_nothing():
+    jobs = jobs_of("A-B+ " * 20)
+    for job in jobs:
+        job.tries[1].job += 1000
     assert Blame(jobs, []).sick_machine(NOW) is None
 
 

@@ -1,16 +1,15 @@
 """Which notices are due, given a run's events and what has been told."""
 
-import pytest
-from made_up_run import MadeUpRun
+import dataclasses
 
+import pytest
+from made_up_run import MadeUpRun, look_at
+
+from lsst.ctrl.bps import WmsStates
 from lsst.ctrl.bps.htcondor.analysis import diagnose
 from lsst.ctrl.bps.htcondor.conventions import HANG_HOLD, PAUSE_REASON, REVIEW_HOLD, WAIT_HOLD
-from lsst.ctrl.bps.htcondor.rundir.events.try_follower import TryFollower
 from lsst.ctrl.bps.htcondor.rundir.journal.notice_log import Event, Notice
-from lsst.ctrl.bps.htcondor.rundir.layout import find_layout
 from lsst.ctrl.bps.htcondor.rundir.reader import RunReader
-from lsst.ctrl.bps.htcondor.rundir.states.run_status import read_status
-from lsst.ctrl.bps.htcondor.supervisor.duty import Look
 from lsst.ctrl.bps.htcondor.supervisor.notices import live_causes
 from lsst.ctrl.bps.htcondor.supervisor.notices.choice import Activity, activity_of, due_events
 from lsst.ctrl.bps.htcondor.supervisor.notices.live_causes import LiveCauses
@@ -22,12 +21,6 @@ RECOVERED = Activity(last_fault=1000, last_recovery=1010)
 
 def told(event, time, *causes):
     return Notice(Event(event), "1.0", time, "RUNNING", "", causes)
-
-
-def look_at(run):
-    layout, follower = find_layout(run.write(exit_code=None)), TryFollower()
-    jobs = follower.jobs_by_label(layout)
-    return Look(layout, read_status(layout), jobs, follower.version, follower.files)
 
 
 CHOICES = {
@@ -169,3 +162,18 @@ def test_a_rare_cause_does_not_wait_behind_a_common_one(tmp_path, monkeypatch):
     causes.update(look_at(run))
     found = {words.summary: words.labels.total() for words in causes.by_number.values()}
     assert found == {"Exited with code 1": 2, "Exited with code 2": 1}
+
+
+def test_a_job_that_could_not_start_is_told_of_once_its_review_leaves_it_held(tmp_path, monkeypatch):
+    def with_schedds_word(run):
+        return run.with_jobs({job.node.key: dataclasses.replace(job, state=state) for job in run.jobs})
+
+    monkeypatch.setattr(live_causes, "confirm_releases", with_schedds_word)
+    monkeypatch.setattr(live_causes, "_LONGEST_REST", 0)
+    run = MadeUpRun(tmp_path)
+    run.job("isr_1").hold(13, 2, "Error from slot1@node1: no such file")
+    look, causes, counts = look_at(run), LiveCauses(), []
+    for state in (WmsStates.PENDING, WmsStates.HELD):  # noqa: B007
+        causes.update(look)
+        counts.append(len(causes.by_number))
+    assert counts == [0, 1]

@@ -61,7 +61,9 @@ def _first_request(limit: str, may_lower: bool) -> str:
     if not may_lower:
         size = f"({size} > {of} ? {size} : {of})"
     scaled = f"({_users_request(limit)} * {size} + {of} - 1) / {of}"
-    return f"{conventions.MEMORY_TUNED} is undefined ? {scaled} : undefined"
+    # Only a plain use of the name makes a first learned request move the job to another autocluster.
+    applies = f"{conventions.MEMORY_TUNED} is undefined && {MEMORY_LEARNED} isnt undefined"
+    return f"{applies} ? {scaled} : undefined"
 
 
 def _is_fresh() -> str:

@@ -72,7 +72,8 @@ def is_shut_out(ends: Mapping[str, int]) -> str:
 def machine_requirement() -> str:
     """Return the requirement that keeps a job off some machines. It lapses without the supervisor."""
     is_avoided = f"time() < {REVIEW}.until && member(TARGET.Machine, {REVIEW}.avoid)"
-    return f"({is_avoided} || {SHUT_OUT}) =!= true"
+    # Only a plain use of the name makes a first review move the job out of the other jobs' autocluster.
+    return f"({REVIEW} isnt undefined && {is_avoided} || {SHUT_OUT}) =!= true"
 
 
 def _is_held_as(*subcodes: int, prefix: str = "") -> str:
@@ -103,14 +104,18 @@ def is_held_for_review() -> str:
     return f"({_is_held_as(_HANG, _REVIEW)} || {_is_held_as(_SIGNAL)} && !({was_killed}))"
 
 
-def _is_sent_elsewhere() -> str:
-    """Return whether the job is held for a failure that the review blames on the machine.
+def _may_be_sent_elsewhere() -> str:
+    """Return whether the job is held for a failure that a review may blame on the machine.
 
     A machine that could not start the job may be to blame too. Otherwise that hold waits for a person.
     """
     codes = ", ".join(map(str, conventions.START_HOLDS))
-    is_reviewable = f"{is_held_for_review()} || member(HoldReasonCode, {{{codes}}}) =?= true"
-    return all_of(is_reviewable, f"{_IS_REVIEWED} && size({REVIEW}.avoid) > 0")
+    return f"{is_held_for_review()} || member(HoldReasonCode, {{{codes}}}) =?= true"
+
+
+def _is_sent_elsewhere() -> str:
+    """Return whether the job is held for a failure that the review blames on the machine."""
+    return all_of(_may_be_sent_elsewhere(), f"{_IS_REVIEWED} && size({REVIEW}.avoid) > 0")
 
 
 def was_sent_elsewhere() -> str:
@@ -202,7 +207,9 @@ def recovery_commands(
     reason = _hold_reason(recovery)
     if "on_exit_hold_reason" in others:
         reason = f"{_SUBCODE} == {_SIGNAL} ? {others['on_exit_hold_reason']} : {reason}"
-    awaits_review = all_of(is_held_for_review(), f"!({_IS_REVIEWED})", f"{_SECONDS_HELD} < {REVIEW_SECONDS}")
+    awaits_review = all_of(
+        _may_be_sent_elsewhere(), f"!({_IS_REVIEWED})", f"{_SECONDS_HELD} < {REVIEW_SECONDS}"
+    )
     awaits_end_of_wait = f"{is_waiting_out_fault()} && {_SECONDS_HELD} < ({_WAIT_SECONDS} ?: 0)"
     return {
         f"My.{_MATCHED}": f"({_IS_REPORTED} && {monitor.IN_A_ROW} > 0) =?= true",

@@ -18,6 +18,9 @@ SHUT_OUT_SECONDS = 3600
 _ENOUGH_JOBS = 3
 # A job that has failed on so many machines is to blame, even if none of them is known to be healthy.
 _ENOUGH_MACHINES = 3
+# A job that has failed so often on one machine is not sent away again. It may be unable to leave, as when a
+# site replaces its requirements, or a slot's name does not end in that of its machine.
+_MOST_FAILURES_IN_ONE_PLACE = 4
 # A machine counts as healthy if one of so many of its latest tries has succeeded.
 _LATEST_TRIES = 5
 
@@ -39,9 +42,12 @@ def _is_suspect(each: Try) -> bool:
 
 
 def _is_cleared(job: Job, failed: Try) -> bool:
-    """Say whether a job has succeeded on another machine, and not just because it had more memory there."""
+    """Say whether a job has succeeded on another machine, and not just because it had more memory there.
+
+    A success after a restart or a ``retry`` shows nothing, since a person may have mended the cause.
+    """
     last = job.tries[-1]
-    if last.outcome is not _SUCCEEDED or last.machine == failed.machine:
+    if last.outcome is not _SUCCEEDED or last.machine == failed.machine or last.job != failed.job:
         return False
     had_more = last.request and failed.request and last.request > failed.request
     return not had_more or bool(failed.hold and failed.hold.is_crash)
@@ -135,7 +141,10 @@ class Blame:
             return {last.machine} if len(waits) == 2 and works_elsewhere else set()
         if not self._is_excused(last) and (self._is_to_blame(tries) or _error(job, last) in self._bugs):
             return set()
-        return {each.machine for each in tries if _is_suspect(each) and each.outcome is not _PASSING_FAULT}
+        failures = Counter(
+            each.machine for each in tries if _is_suspect(each) and each.outcome is not _PASSING_FAULT
+        )
+        return set(failures) if failures[last.machine] < _MOST_FAILURES_IN_ONE_PLACE else set()
 
     def sick_machine(self, now: float) -> ShutOut | None:
         """Return a machine that is to be shut out now, if there is one."""

@@ -18,7 +18,7 @@ from pathlib import Path
 from .. import expressions
 from ..control.queue_edits import among_clusters
 from ..conventions import SHUT_OUT_FILE
-from ..lookup import constraints
+from ..lookup import constraints, job_ads
 from ..lookup.idle_jobs import machines_that_would_take
 from ..lookup.run_lookup import home_schedd
 from ..memory import recovery_expressions as recovery
@@ -54,6 +54,11 @@ def _can_be_reviewed(job: Job) -> bool:
     if hold is None or job.state is RUNNING:
         return False
     return hold.is_for_recovery or hold.is_crash or bool(hold.failed_machine)
+
+
+def _lower(machines: Iterable[str]) -> set[str]:
+    """Return names as HTCondor compares them. A slot's name and its ``Machine`` may differ in case."""
+    return {name.lower() for name in machines}
 
 
 class Machines:
@@ -148,10 +153,14 @@ class Machines:
 
         reviews = defaultdict(list)
         condition = expressions.all_of(among_clusters(due), self._ours)
-        for ad in schedd.query(condition, ["ClusterId", "NumShadowStarts"]) if due else ():
+        for ad in schedd.query(condition, ["ClusterId", "JobStatus", "NumShadowStarts"]) if due else ():
             cluster = ad["ClusterId"]
+            if ad["JobStatus"] == job_ads.RUNNING:
+                # The review might pass for that of a try which has just begun. The next look knows more.
+                del avoided[cluster]
+                continue
             machines = set() if cluster in stranded else avoided[cluster]
-            until = int(now) + _AVOID_SECONDS
+            until = int(now) + _AVOID_SECONDS if machines else 0  # Equal ads share one autocluster.
             reviews[recovery.review(ad.get("NumShadowStarts", 0), machines, until)].append(cluster)
         self._edit(schedd, recovery.REVIEW, reviews)
         for cluster, machines in avoided.items():
@@ -176,4 +185,4 @@ class Machines:
         condition = expressions.all_of(among_clusters(sorted(in_doubt)), self._ours)
         most = 1 + max(len(ruled_out[cluster]) for cluster in in_doubt)
         willing = machines_that_would_take(session, schedd, condition, most)
-        return {cluster for cluster in in_doubt if willing.get(cluster, set()) <= ruled_out[cluster]}
+        return {each for each in in_doubt if _lower(willing.get(each, ())) <= _lower(ruled_out[each])}

@@ -263,7 +263,7 @@ def _waits_out_fault(run: Run, finding: findings.WaitsOutFault) -> Words:
     )
     advice = (
         f"They wait{until}, and then run again at no cost in retries. They fail if the fault outlasts"
-        f" retryPatience.\nTo end the wait now, run: {release}"
+        f" retryPatience or their rule's retries.\nTo end the wait now, run: {release}"
     )
     return Words(_with_message("Waiting for a fault to pass", finding.message), advice)
 

@@ -21,7 +21,7 @@ from ...lookup.held_jobs import confirm_releases
 from ...rundir.dagman import dagman_output
 from ...rundir.dagman.dagfile import DagFile
 from ...rundir.events.events import Remover
-from ...rundir.events.job_records import FAILED, HELD, RUNNING, SUCCEEDED
+from ...rundir.events.job_records import FAILED, HELD, PENDING, RUNNING, SUCCEEDED
 from ...rundir.layout import size_of
 from ...rundir.run import Dag, Job, Run
 from ...rundir.states.job_states import Evidence, decide
@@ -57,6 +57,11 @@ def _mark(job: Job) -> int:
     """Return a number that changes when a job gets into new trouble."""
     record = job.record
     return hash((job.node.key, record and (record.key, len(record.holds), record.state is HELD)))
+
+
+def _awaits_other_machine(job: Job) -> bool:
+    """Say whether a machine could not start a job, which does not need a person so far."""
+    return job.state is PENDING and bool(job.hold and job.hold.failed_machine)
 
 
 def _most_varied(jobs: list[Job]) -> list[Job]:
@@ -96,7 +101,11 @@ class LiveCauses:
             new = list(self._new_in_trouble(look))
             batch = _most_varied(new)
             if batch:
-                self._examine(confirm_releases(part_of_run(look, batch)))
+                run = confirm_releases(part_of_run(look, batch))
+                self._examine(run)
+                # Its review may leave such a job held, and no event would say so.
+                undecided = {job.node.key for job in run.jobs if _awaits_other_machine(job)}
+                batch = [job for job in batch if job.node.key not in undecided]
             self._examined.update(map(_mark, batch))
             self._is_done_with = version if len(batch) == len(new) else None
         finally:

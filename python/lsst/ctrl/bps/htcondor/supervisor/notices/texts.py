@@ -69,7 +69,7 @@ def outage(run: Run, activity: Activity) -> str:
     """Return the text about an outage that has begun."""
     lines = [
         f"It has hit {_size(activity.waiting)} so far: {activity.error or 'the error is not known'}",
-        "They wait, and run again by themselves. They fail only if it outlasts retryPatience.",
+        "They wait, and run again by themselves, within retryPatience and any limit in retryRules.",
     ]
     return _text(run, "is waiting out an outage.", lines)
 
