@@ -81,6 +81,12 @@ def test_a_hung_job_is_killed_and_leaves_its_stacks(tmp_path):
     assert not left
 
 
+def test_a_hang_that_cannot_be_reported_does_not_look_like_a_kill_for_memory(tmp_path):
+    ad = f"{interface.STALL_TIMEOUT} = 1\n"
+    code, error, _ = run(tmp_path, "exec sleep 100", ad, lambda request: 0 if "cookie" in request else -8)
+    assert (code, interface.HANG_MARK in error) == (124, True)
+
+
 def test_slow_progress_is_no_hang(tmp_path):
     for script, (code, error, requests) in run_all(
         tmp_path, [f"exec {PYTHON} {x}" for x in SLOW.split()]

@@ -27,6 +27,10 @@ from .observer import SHORT_PAUSE, Observer
 
 _SET_DUMPABLE, _SET_CHILD_SUBREAPER = 4, 36
 
+# The exit code of a hung job whose ad could not be told, as that of "timeout". A death by SIGKILL would
+# pass for a lack of memory.
+_UNTOLD_HANG = 124
+
 # After a fault of our own, a handler would have the same instruction run again for ever.
 _FAULTS = {signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGSEGV}
 _NOT_HANDED_ON = {signal.SIGCHLD, signal.SIGKILL, signal.SIGSTOP, *_FAULTS}
@@ -104,10 +108,11 @@ def _wait_for(job: int, observer: "Observer | None") -> int:
                 last_pause, pause = pause, observer.look()
                 next_look = time.monotonic() + pause
                 if observer.hang_watch and observer.hang_watch.is_hung(last_pause):
-                    status = int(signal.SIGKILL)  # However the job takes it.
+                    status = _UNTOLD_HANG << 8  # However the job takes it.
                     observer.hang_watch.stop()
                     _reap(job, observer)
-                    observer.report(status, is_hung=True)
+                    observer.report(int(signal.SIGKILL), is_hung=True)
+                    status = int(signal.SIGKILL) if observer.has_told_ad else status
         except Exception:  # The try goes unmeasured, which the run's report says.
             observer = None
     return status

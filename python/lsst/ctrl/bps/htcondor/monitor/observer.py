@@ -41,7 +41,7 @@ class Observer:
         # Each copy costs the submit machine, which may have thousands of running jobs.
         self._for_copies = Allowance(2, 1 / 30, 2)
         self._for_urgent_copies = Allowance(10, 1 / 10, 10)
-        self._is_stopping = self.has_ended = False
+        self._is_stopping = self.has_ended = self.has_told_ad = False
         self._ad, self._command, self._start = ad, command, time.monotonic()
         timeout = ad.get(STALL_TIMEOUT, b"")
         self.hang_watch = None
@@ -152,6 +152,7 @@ class Observer:
                     with contextlib.suppress(Refused):
                         seconds = time.monotonic() - self._start
                         chirp.set_attributes(facts_of_try(self._ad, seconds, matched, error))
+                        self.has_told_ad = True
                     chirp.ask(b"ulog", line)
                 return
             except (Refused, Unreachable):
