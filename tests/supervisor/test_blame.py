@@ -122,6 +122,13 @@ def test_an_outage_that_met_only_one_machine_shuts_out_nothing():
     assert Blame(jobs, []).sick_machine(NOW) is None
 
 
+def test_a_trial_whose_request_is_not_logged_shuts_out_nothing():
+    jobs = jobs_of("AtB+ " * 20)
+    for job in jobs:
+        job.tries[0].request, job.tries[0].slot_memory = None, 128
+    assert Blame(jobs, []).sick_machine(NOW) is None
+
+
 def test_a_success_after_a_restart_shuts_out_nothing():
     jobs = jobs_of("A-B+ " * 20)
     for job in jobs:

@@ -49,7 +49,8 @@ def _is_cleared(job: Job, failed: Try) -> bool:
     last = job.tries[-1]
     if last.outcome is not _SUCCEEDED or last.machine == failed.machine or last.job != failed.job:
         return False
-    had_more = last.request and failed.request and last.request > failed.request
+    # The log states no request for a try that exits and stays in the queue, as a failed trial does.
+    had_more = last.request and failed.memory and last.request > failed.memory
     return not had_more or bool(failed.hold and failed.hold.is_crash)
 
 
