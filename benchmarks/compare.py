@@ -168,7 +168,7 @@ def main() -> None:
         "parts",
         nargs="*",
         help="campaign (the default), dialects, shapes, growth, labels, layer, long-text, million, commands,"
-        " pool, monitor, retry, queue, failures, many-runs, quanta, sizing, learning",
+        " pool, monitor, retry, queue, failures, many-runs, quanta, sizing, learning, night",
     )
     options = parser.parse_args()
     peer, size = options.peer, options.jobs
@@ -192,6 +192,7 @@ def main() -> None:
         "quanta": lambda: _run_script("many_quanta.py", str(size)),
         "sizing": lambda: _run_script("sizing.py", "--", *options.trace),
         "learning": lambda: _run_script("learning.py"),
+        "night": lambda: _run_script("night.py"),
     }
     if unknown := set(options.parts) - set(parts):
         parser.error(f"no such part: {', '.join(unknown)}")
