@@ -8,11 +8,12 @@ import signal
 
 import pytest
 from run_changes import groups_in_queue, ordering, reach, starts, warnings
-from support import Scenario, ads, command, finish, operate, service, until
+from support import PATIENCE, Scenario, ads, command, finish, operate, service, until
 
 from lsst.ctrl.bps import WmsStates
 from lsst.ctrl.bps.htcondor.control import dagman_reload
 from lsst.ctrl.bps.htcondor.control.transaction import changing
+from lsst.ctrl.bps.htcondor.polling import poll
 from lsst.ctrl.bps.htcondor.rundir.states.run_status import read_status
 
 
@@ -298,3 +299,26 @@ def test_a_dagman_that_starts_anew_gives_no_failed_job_another_go(pool, scenario
     assert "could not submit unsent" in warnings(scenario)
     said = " ".join(operate("why", scenario.path).split())
     assert ("PRE command" in said, "left out" in said) == (True, False)
+
+
+@pytest.mark.any_version
+@pytest.mark.parametrize("own_pool", ["SCHEDULER_UNIVERSE_COOL_DOWN_DURATION = 1"], indirect=True, ids=[""])
+def test_a_job_is_submitted_again_if_the_schedd_died_as_it_took_that_job(own_pool, scenario):
+    names = [f"a_{n}" for n in range(150)]
+    for name in names:
+        scenario.add(name, profile={"condor": {"requirements": "false"}})
+    scenario.add("child", after=names)
+    scenario.submit()
+    output = scenario.path / f"{scenario.name}.dag.dagman.out"
+    until(output.exists)
+
+    def count(words):
+        return output.read_text().count(words)
+
+    # About three kills in four come while DAGMan waits for the answer. An older DAGMan then tries again.
+    while not count("Failed to submit job") and (before := count("assigned HTCondor ID")) < 130:
+        schedd, starts = own_pool.pid("schedd"), count("STARTING UP")
+        assert poll(lambda n=before: count("assigned HTCondor ID") > n, seconds=PATIENCE, pause=0.01)
+        os.kill(schedd, signal.SIGKILL)
+        until(lambda n=starts: count("STARTING UP") > n)
+    until(lambda: scenario.states() == dict.fromkeys(names, "PENDING") | {"child": "UNREADY"})

@@ -7,6 +7,9 @@ submission. So the jobs that failed in those ways are left out of its DAG. If th
 fails, DAGMan starts all the same, and they get another go. A final job that has
 begun becomes an ordinary node, or DAGMan would never end.
 
+A submission that failed with no reason is tried again. The schedd has died in the middle
+of it and taken DAGMan along, and since HTCondor 25.11 DAGMan takes that for a refusal.
+
 It takes no lock. A command that changes the same DAG first holds the job that this is part of.
 """
 
@@ -18,14 +21,22 @@ from pathlib import Path
 from ..edits import run_files
 from ..edits.dependants import Dependants
 from ..rundir.reader import RunReader
+from ..rundir.run import NodeFailure, Step
 
 
 def main(directory: str, dag: str) -> None:
     """Make one DAG fit for a DAGMan that goes by its log."""
     run = RunReader(directory, with_tries=True).read()
-    paths = {each.file.path for each in run_files.dags_unfit_for_recovery(run)} & {Path(dag).resolve()}
-    if paths:
-        run_files.write_live_dags(run, run.journal, Dependants(), paths, are_stopped=True)
+    for each in run_files.dags_unfit_for_recovery(run):
+        if each.file.path == Path(dag).resolve():
+            cut_off = [
+                job
+                for job in each.jobs
+                if job.failure == NodeFailure(Step.SUBMIT)
+                and job.node.node not in each.file.amendments.left_out
+            ]
+            again = Dependants(cleared=cut_off)
+            run_files.write_live_dags(run, run.journal, again, {each.file.path}, are_stopped=True)
 
 
 if __name__ == "__main__":
