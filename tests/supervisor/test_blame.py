@@ -15,6 +15,7 @@ from lsst.ctrl.bps.htcondor.supervisor.blame import Blame
 OUTCOMES = {
     "+": Outcome.SUCCEEDED,
     "-": Outcome.FAILED,
+    "!": Outcome.FAILED,  # With another error.
     "~": Outcome.PASSING_FAULT,
     "z": Outcome.HUNG,
     "m": Outcome.OUT_OF_MEMORY,
@@ -33,7 +34,8 @@ def jobs_of(text):
             now += 10
             ending = Exit(0 if sign == "+" else 1)
             each = Try(number, now, now, machine, None, now + 5, OUTCOMES[sign], ending, request)
-            each.measurement = Measurement(0, 1, 1.0, ending, True, f"KeyError: {number}")
+            error = "ImportError" if sign == "!" else "KeyError"
+            each.measurement = Measurement(0, 1, 1.0, ending, True, f"{error}: {number}")
             each.hold = Hold(3, 34, "Job died of signal 4") if sign == "x" else None
             request *= 2 if sign in "mxt" else 1
             tries.append(each)
@@ -62,6 +64,12 @@ def out(machine, since=0, until=NOW + 1):
         ("B+ A-B- A-B- A-", "A"),
         ("B+ A-B- A-B- A-B- A-", ""),  # The error is known as a bug.
         ("B+ A-B- A-B- A-B- C-B+ A-", "A"),
+        ("A+ A-B!", "B"),  # It may go back to A, where its retries count.
+        ("A+ A-B!A-", ""),
+        ("A+ A-B!A-B!", "B"),
+        ("A+ B+ A-B!", ""),
+        ("A+ A-B!C!", ""),
+        ("A-B!A-B!A-B!A-B!", ""),
         ("A~", ""),
         ("B+ A~A~", ""),
     ],

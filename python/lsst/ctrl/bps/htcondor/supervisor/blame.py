@@ -120,6 +120,21 @@ class Blame:
         machines = {each.machine for each in failed if each.outcome is not _PASSING_FAULT}
         return len(machines) >= _ENOUGH_MACHINES or (len(machines) > 1 and not machines <= self._sickly)
 
+    def _has_met_other_trouble(self, job: Job, tries: Sequence[Try]) -> bool:
+        """Say whether a job that had failed elsewhere has now failed in another way, on a doubtful machine.
+
+        The first failure then says nothing about the second. The counts keep a job from going to and fro.
+        """
+        last = tries[-1]
+        failed = [each for each in tries if _is_suspect(each) and each.outcome is not _PASSING_FAULT]
+        elsewhere = [each for each in failed if each.machine != last.machine]
+        if not elsewhere or any(_error(job, each) == _error(job, last) for each in elsewhere):
+            return False
+        if len(failed) - len(elsewhere) >= _MOST_FAILURES_IN_ONE_PLACE:
+            return False
+        is_early = len({each.machine for each in failed}) < _ENOUGH_MACHINES
+        return self._is_excused(last) or (is_early and last.machine in self._sickly)
+
     def excused_tries(self, tries: Iterable[Try]) -> int:
         """Return how many of some tries have used up a retry on a machine that turned out to be sick."""
         counted = (Outcome.FAILED, Outcome.HUNG, Outcome.OUT_OF_MEMORY)
@@ -140,6 +155,8 @@ class Blame:
                 name != last.machine and start > waits[0].start for name, start in starts.items()
             )
             return {last.machine} if len(waits) == 2 and works_elsewhere else set()
+        if self._has_met_other_trouble(job, tries):
+            return {last.machine}
         if not self._is_excused(last) and (self._is_to_blame(tries) or _error(job, last) in self._bugs):
             return set()
         failures = Counter(
