@@ -81,10 +81,19 @@ def check_states(jobs, ending):
             yield Fault("states", name, f"it is {state}, but by the record {' or '.join(sorted(allowed))}")
 
 
+def _awaits_new_dagman(job, ending, at):
+    """Say whether a schedd died as it took a job. That is FAILED until DAGMan has started again."""
+    since = ending.record[latest_go(job, ending, at) : at]
+    was_cut_off = job.name in ending.logged.cut_off and lines_of(since, "schedd", "kill")
+    return was_cut_off and not lines_of(since, job.name, "start")
+
+
 def check_failures(jobs, ending):
     """A job that a report called FAILED had failed or was skipped, and did not start again unasked."""
     for seen in (line for line in ending.record if line.kind == "failed"):
         job = jobs[seen.name]
+        if _awaits_new_dagman(job, ending, seen.number):
+            continue
         if not has_failed_for_good(job, ending, seen.number) and not skip_of(job, ending, seen.number):
             yield Fault("failures", job.name, f"it was FAILED in line {seen.number}, but not by the record")
         for line in lines_of(ending.record[seen.number :], job.name, "pre", "start")[:1]:
@@ -200,6 +209,26 @@ def check_ladder(jobs, ending):
             if int(later.value) < min([int(earlier.value), *tuned]):
                 problem = f"it fell from {earlier.value} MiB to {later.value} MiB in line {later.number}"
                 yield Fault("ladder", job.name, problem)
+
+
+def check_waits(jobs, ending):
+    """The try after an outage, a hang or a sick machine had no more memory than a setting gave it."""
+    for job in jobs.values():
+        lines = lines_of(ending.record, job.name, "start", "end")
+        given = [int(each.value) for each in changes_of(ending, job.label, "memory", "learn")]
+        for start, end, later in zip(lines, lines[1:], lines[2:], strict=False):
+            is_next = (start.kind, later.kind, later.slots) == ("start", "start", start.slots + 1)
+            is_free = is_next and start.cluster == later.cluster and end.value in ("outage", "hang", "sick")
+            if is_free and int(later.value) not in (int(start.value), job.memory, *given):
+                problem = f"it went from {start.value} MiB to {later.value} MiB in line {later.number}"
+                yield Fault("waits", job.name, f"{problem}, after '{end.value}'")
+
+
+def check_told(jobs, ending):
+    """The owner was told once that the attempt had ended, and in which state."""
+    states = [line.value for line in lines_of(ending.attempt, "ended", "told")]
+    if states != [ending.run_state]:
+        yield Fault("told", "the run", f"it is {ending.run_state}, and the notices of its end say {states}")
 
 
 def check_skips(jobs, ending):
@@ -330,6 +359,8 @@ CHECKS = (
     check_order,
     check_repeats,
     check_ladder,
+    check_waits,
+    check_told,
     check_skips,
     check_requests,
     check_limits,

@@ -4,8 +4,13 @@ The *record* is one file to which the jobs and the harness add lines, so its ord
 A line has a kind, a name, a cluster (or 0) and a value. The jobs write these:
 
     start isr_3 17 128 5 1  A try began, with 128 MiB and the priority 5, in the first slot of cluster 17.
-    end isr_3 17 ok         It is about to end: ok, error, fatal (not retried), crash or memory.
+    end isr_3 17 ok         It is about to end: ok, error, fatal (not retried), crash, memory, outage,
+                            hang or sick (on the sick machine).
     pre isr_3 0 ok          Its PRE command ran: ok or fatal. The same goes for "post".
+
+The run's notifyCommand writes this:
+
+    told ended 0 FAILED     The event of a notice, and the run's state in it.
 
 The harness writes these before it starts a command:
 
@@ -22,7 +27,7 @@ It writes these afterwards. A value of 40 stands for what was asked in line 40.
     runs cal_3 0 40         The command printed that the job will run. See `PROMISES` for the other kinds.
     failed isr_3 0 -        The report calls the job FAILED.
     learn isr 0 256         The journal has that learned request. A "done" follows.
-    kill schedd 0 -         The harness did that. The same goes for "vacate".
+    kill schedd 0 -         The harness did that. The same goes for "vacate", "freeze" and "outage".
 """
 
 import dataclasses

@@ -1,6 +1,7 @@
 """The harm that a seed does to its pool, and how it tells that the pool has not got over it."""
 
 import subprocess
+import threading
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -35,7 +36,7 @@ def runs_a_canary(directory, seconds=CANARY_SECONDS):
 
 
 class Harm:
-    """Kills a pool's processes, and vacates its jobs. ``random`` picks the victims."""
+    """Kills and freezes a pool's processes, vacates its jobs, and makes outages. ``random`` picks the victims."""
 
     def __init__(self, pool, record, random):
         self.pool = pool
@@ -50,7 +51,8 @@ class Harm:
             with suppress(psutil.Error):
                 # A daemon forks helpers, which have its name too.
                 is_helper = process.parent().exe() == process.exe()
-                if Path(process.exe()).name == f"condor_{program}" and not is_helper:
+                is_it = Path(process.exe()).name == f"condor_{program}"
+                if (is_it or f"lsst.ctrl.bps.htcondor.{program}" in process.cmdline()) and not is_helper:
                     found.append(process)
         return sorted(found, key=lambda process: process.pid)
 
@@ -86,6 +88,25 @@ class Harm:
 
     def kill_all_dagmans(self):
         self._kill("dagman", list)
+
+    def kill_supervisor(self):
+        self._kill("supervisor", list)
+
+    def freeze_supervisor(self):
+        """Stop the supervisor's process, and return it."""
+        [process] = self.record.wait_for("a supervisor to freeze", lambda: self._processes("supervisor"))
+        process.suspend()
+        self.record.note("freeze", "supervisor")
+        return process
+
+    def begin_outage(self, seconds):
+        """Take the jobs' file system away. It comes back by itself, perhaps during later steps."""
+        flag = self.record.path.with_name("outage")
+        flag.touch()
+        self.record.note("outage")
+        timer = threading.Timer(seconds, flag.unlink, [True])
+        timer.daemon = True
+        timer.start()
 
     def vacate(self):
         def hit():

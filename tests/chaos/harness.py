@@ -7,10 +7,12 @@ import tempfile
 import time
 import traceback
 from collections import Counter
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from random import Random
 
+import psutil
 from breakable_pool import BreakablePool
 from support import OVER, Scenario, command, report, service
 
@@ -45,6 +47,17 @@ STARTER_UPDATE_INTERVAL = 4
 
 # Keep all that the daemons say, for a seed that fails.
 MAX_DEFAULT_LOG = 100 Mb
+"""
+
+SICK_MACHINE = f"""
+DAEMON_LIST = $(DAEMON_LIST), STARTD2
+STARTD2 = $(STARTD)
+STARTD2_ENVIRONMENT = "_CONDOR_NETWORK_HOSTNAME=sick _CONDOR_STARTER_JOB_ENVIRONMENT=SICK=1"
+STARTD2.STARTD_LOG = $(LOG)/StartLog2
+STARTD2.STARTD_ADDRESS_FILE = $(LOG)/.startd2_address
+STARTD2.EXECUTE = $(LOCAL_DIR)/execute2
+STARTD2.NUM_CPUS = 2
+STARTD2.START = !stringListMember(TARGET.bps_job_label ?: "", "{",".join(plan.OFF_THE_SICK_MACHINE)}")
 """
 
 MANNERS = {"plain": 2, "killed": 6, "overlapped": 1, "raced": 1}
@@ -212,6 +225,30 @@ class ChaosRun:
         self.pause()
         self.cancel_and_restart()
 
+    # Trouble that the run has to get over by itself.
+
+    def outage(self):
+        self.harm.begin_outage(3 if self.is_short else self.random.randint(3, 25))
+
+    def lose_supervisor(self):
+        """Kill the supervisor. Then get a new one as the manual says, or end the attempt without one."""
+        self.harm.kill_supervisor()
+        self.record.wait_for("word of its death", lambda: "supervisor" in service.report(str(self.path))[1])
+        self.record.let_it_grow(10)
+        if self.toss():
+            self.cancel_and_restart()
+        else:
+            self.pause()
+            self.commands.run(RESUME)
+
+    def freeze_supervisor(self):
+        """Freeze the supervisor during another step. It may hold the run's lock, or be sending a notice."""
+        process = self.harm.freeze_supervisor()
+        self.record.let_it_grow(10)
+        self.random.choice([self.tune, self.skip, self.cancel_and_restart])()
+        with suppress(psutil.NoSuchProcess):
+            process.resume()
+
     # What an operator does to a run that has stopped.
 
     def give_stopped(self, request):
@@ -273,6 +310,7 @@ class ChaosRun:
                 lambda: self.give(self.a_skip("unstarted"), "plain"),
                 lambda: self.give(self.a_tune("memory", "priority"), "overlapped"),
                 harm.kill_schedd,
+                self.outage,
                 self.cancel_while_paused,
             ]
         else:
@@ -289,6 +327,7 @@ class ChaosRun:
             steps += [partial(self.skip, in_group=True), self.skip_and_undo, self.undo_a_skip]
             steps += [partial(self.tune, setting) for setting in choices.TUNES]
             steps += [self.pause_and_resume, self.cancel_and_restart, self.cancel_while_paused]
+            steps += [self.outage, self.outage, self.lose_supervisor, self.freeze_supervisor]
         self.random.shuffle(steps)
         return steps
 
@@ -299,7 +338,16 @@ class ChaosRun:
             releaseExpr=f"HoldReasonCode == {COULD_NOT_START}",
             learnMemory=True,
             learnMemoryInterval=3,
-            pipetask={"isr": {"learnMemory": False}},  # Learning would spare its jobs the ladder.
+            autoRecover=True,
+            retryWait=1,
+            retryPatience=480,  # No wait is then longer than 30 s.
+            stallTimeout=60,
+            notifyCommand=[str(plan.SCRIPT), str(self.directory), "told"],
+            pipetask={
+                "isr": {"learnMemory": False},  # Learning would spare its jobs the ladder.
+                "stall": {"stallTimeout": 5},
+                plan.WITHOUT_RECOVERY: {"autoRecover": False},
+            },
         )
         steps = self.steps()
         gates = [name for name, job in self.jobs.items() if job.habit == "gate"]
@@ -331,10 +379,12 @@ class ChaosRun:
 
     def summary(self):
         kinds = Counter(line.kind for line in self.record.lines())
+        ends = Counter(line.value for line in self.record.lines() if line.kind == "end")
         commands = ", ".join(f"{name} {count}" for name, count in sorted(self.commands.counts.items()))
         return (
             f"{len(self.jobs)} jobs, {kinds['start']} tries, {kinds['kill']} kills,"
             f" {kinds['ended']} attempts, {kinds['learn']} learned requests.\n  Commands: {commands}.\n"
+            f"  Tries that met trouble: outage {ends['outage']}, hang {ends['hang']}, sick {ends['sick']}.\n"
             f"  Excused: twins {len(self.twins)}, false starts {len(self.false_starts)},"
             f" cut-off submissions {len(self.cut_off)}, deaths of DAGMan {self.dagman_deaths}"
         )
@@ -351,6 +401,8 @@ def run_seed(seed, directory, daemons, is_short):
     """Run a seed and return a summary, or raise. This takes over the environment of the process."""
     # A startd that comes back on the same port can tell the shadows at once that their jobs are gone.
     config = f"{POOL_CONFIG}STARTD_ARGS = -p {free_port()}\n"
+    config += f"{SICK_MACHINE}STARTD2_ARGS = -local-name startd2 -p {free_port()}\n"
+    (directory / "pool/execute2").mkdir(parents=True)
     with BreakablePool(directory / "pool", config, daemons) as pool:
         os.environ.update(pool.env)
         run = ChaosRun(pool, directory, seed, is_short)

@@ -1,6 +1,6 @@
 """What the record says of a job. ``at`` is the number of the line up to which a question is asked."""
 
-from .plan import MEMORY_LIMIT, RETRIES
+from .plan import MEMORY_LIMIT
 
 STEPS = ("pre", "start", "end", "post")
 
@@ -50,12 +50,10 @@ def has_failed_for_good(job, ending, at):
     ends = [line for line in lines if line.kind == "end"]
     if any(line.value == "fatal" for line in lines):
         return True
-    if not starts and job.name in ending.logged.cut_off and lines_of(since, "schedd", "kill"):
-        return True
-    if not starts or not ends or ends[-1].value == "ok":
+    if not starts or not ends or ends[-1].value in ("ok", "outage", "sick"):
         return False
     is_at_limit = ends[-1].value == "memory" and int(starts[-1].value) >= MEMORY_LIMIT
-    return is_at_limit or len(starts) > RETRIES
+    return is_at_limit or len(starts) - sum(line.value == "outage" for line in ends) > job.retries
 
 
 def missing_parents(job, jobs, ending, at):

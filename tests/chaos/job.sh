@@ -1,8 +1,10 @@
 #!/bin/sh
-# Every job, PRE command and POST command of a chaos run: job.sh DIRECTORY STEP NAME HABIT
+# Every job, PRE command and POST command of a chaos run: job.sh DIRECTORY STEP NAME HABIT TROUBLE
+#
+# It is also the run's notifyCommand, with the step "told".
 #
 # It writes what it does to DIRECTORY/record. evidence.py explains the lines, and plan.py the habits.
-directory=$1 step=$2 name=$3 habit=$4
+directory=$1 step=$2 name=$3 habit=$4 trouble=$5
 cluster=0
 
 # note KIND VALUE: add a line to the record. One short write is never mixed with another.
@@ -14,9 +16,27 @@ is_mended() {
     [ -e "$directory/mended/$name" ]
 }
 
+# fail HOW ERROR: end with an error, and with the exit code that is not retried.
+fail() {
+    note end "$1"
+    echo "$2" >&2
+    exit 1
+}
+
+meet_outage() {
+    fail outage "OSError: [Errno 116] Stale file handle"
+}
+
+use_file_system() {
+    [ "$trouble" = spared ] || [ ! -e "$directory/outage" ] || meet_outage
+}
+
 # wait_for FILE: run until the harness makes that file.
 wait_for() {
-    until [ -e "$directory/$1" ]; do sleep 1; done
+    until [ -e "$directory/$1" ]; do
+        use_file_system
+        sleep 1
+    done
 }
 
 # Succeed only the first time that this job asks.
@@ -30,6 +50,14 @@ need() {
     note end memory
     kill -KILL $$
 }
+
+if [ "$step" = told ]; then
+    read -r notice
+    name=${notice#*\"event\": \"} state=${notice#*\"state\": \"}
+    name=${name%%\"*}
+    note told "${state%%\"*}"
+    exit 0
+fi
 
 if [ "$step" != job ]; then
     if [ "$habit" = "bad_$step" ] && ! is_mended; then
@@ -45,8 +73,23 @@ set -- $(awk '{ ad[$1] = $3 }
     END { print ad["ClusterId"], ad["RequestMemory"], ad["JobPrio"], ad["NumShadowStarts"] }' "$_CONDOR_JOB_AD")
 cluster=$1 memory=$2 priority=$3 slots=$4
 note start "$memory $priority $slots"
+[ -z "$SICK" ] || fail sick "ImportError: libcfitsio.so.10: cannot open shared object file"
+use_file_system
 
 case $habit in
+hanging)
+    if is_first_try; then
+        note end hang
+        sleep 1000
+    fi
+    ;;
+patient)
+    [ "$(grep -c "^end $name .* outage" "$directory/record")" -ge 3 ] || meet_outage
+    if is_first_try; then
+        note end error
+        exit 3
+    fi
+    ;;
 slow)
     sleep 3
     ;;
@@ -91,10 +134,7 @@ swelling)
     fi
     ;;
 broken | broken_anchor)
-    if ! is_mended; then
-        note end fatal
-        exit 1
-    fi
+    is_mended || fail fatal "KeyError: 'g'"
     [ "$habit" = broken ] || wait_for calm
     ;;
 esac

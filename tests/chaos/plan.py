@@ -21,6 +21,12 @@ NEVER_MENDED = "stubborn_0"  # It fails until the last restart, so there is alwa
 MENDED_LATE = "stubborn_1"  # It is retried when the run has stopped, and then keeps that attempt alive.
 RESERVED = (ANCHOR, LAST_GROUP, "raw_2", NEVER_MENDED, MENDED_LATE, FINAL)
 
+WITHOUT_RECOVERY = "cal"
+"""The label that does not have autoRecover. Outages spare its jobs."""
+
+OFF_THE_SICK_MACHINE = (WITHOUT_RECOVERY, "patient", FINAL)
+"""The labels that the sick machine does not take."""
+
 # What a job does, and how many in a hundred have that habit.
 HABITS = {
     "quick": 70,  # It succeeds at once.
@@ -50,6 +56,7 @@ class Job:
     """Its group's place in the ordering of its label, if it is in a group."""
 
     memory: int = 128
+    retries: int = RETRIES
 
     @property
     def label(self):
@@ -145,6 +152,11 @@ def make_jobs(random, width, gate_count):
         Job(MENDED_LATE, "broken_anchor"),
         Job("after_2", "quick", (MENDED_LATE,)),
         *gates,
+        # It meets an outage three times and then fails once, so it has no retry to spare for its waits.
+        Job("patient_0", "patient", retries=2),
+        # Their first tries hang.
+        Job("stall_0", "hanging"),
+        Job("stall_1", "hanging", (gates[len(gates) // 2].name,), has_post=True),
         *_lasting_groups(),
         *_non_blocking_groups(random),
         *_blocking_groups(random),
@@ -173,7 +185,8 @@ def _fields(job, directory):
     """Return what bps needs to know of a job."""
 
     def words(step):
-        return shlex.join([str(SCRIPT), str(directory), step, job.name, job.habit])
+        trouble = "spared" if job.label == WITHOUT_RECOVERY else "exposed"
+        return shlex.join([str(SCRIPT), str(directory), step, job.name, job.habit, trouble])
 
     return {
         "executable": GenericWorkflowExec("sh", "/bin/sh"),
@@ -184,7 +197,7 @@ def _fields(job, directory):
         "request_memory": job.memory,
         "memory_multiplier": 2.0,
         "request_memory_max": MEMORY_LIMIT,
-        "number_of_retries": RETRIES,
+        "number_of_retries": job.retries,
         "retry_unless_exit": [1],
     }
 

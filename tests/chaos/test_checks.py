@@ -63,7 +63,7 @@ def succeeds(name, cluster, request="128"):
 
 def faults(text=SOUND, run="FAILED", logged=(), dagman_died=False, **states):
     """Return the checks that fail, each with its job. A state of None leaves a job out of the report."""
-    record = lines(text)
+    record = lines(text if "told" in text else f"{text}told ended 0 {run}; ")
     successes = {line.cluster for line in record if (line.kind, line.value) == ("end", "ok")}
     listed = [(name, state) for name, state in (STATES | states).items() if state]
     ending = Ending(record, Logged(**{"successes": successes} | dict(logged)), run, listed, dagman_died)
@@ -411,3 +411,45 @@ def test_a_seed_decides_the_workflow():
     jobs = make_jobs(Random(1), 12, 2)
     assert jobs == make_jobs(Random(1), 12, 2) != make_jobs(Random(2), 12, 2)
     assert {job.habit for job in jobs.values()} >= set(HABITS)
+
+
+def g_1_after(*ends, memory=128):
+    """Return a sound record in which g_1 has some tries that end badly, and then one that succeeds."""
+    tries = "".join(f"start g_1 4 128 0 {n}; end g_1 4 {end}; " for n, end in enumerate(ends, start=1))
+    return doctored(GROUP_1, tries + succeeds("g_1", 4, f"{memory} 0 {len(ends) + 1}"))
+
+
+@pytest.mark.parametrize("trouble", ["outage", "hang", "sick"])
+def test_trouble_climbs_no_memory(trouble):
+    assert faults(g_1_after(trouble)) == set()
+    assert faults(g_1_after(trouble, memory=256)) == {("waits", "g_1")}
+    assert faults(g_1_after(trouble, "memory", memory=256)) == set()
+
+
+@pytest.mark.parametrize(
+    ("ends", "may_fail"),
+    [
+        (["outage"] * 9, False),
+        (["sick"] * 9, False),
+        (["outage"] * 9 + ["error"] * 6, False),
+        (["outage"] * 9 + ["error"] * 7, True),
+        (["hang"] * 7, True),
+    ],
+)
+def test_waits_use_no_retries(ends, may_fail):
+    record = g_1_after(*ends).replace(succeeds("g_1", 4, f"128 0 {len(ends) + 1}"), "")
+    assert faults(record, g_1="FAILED") == (set() if may_fail else {("states", "g_1")})
+
+
+@pytest.mark.parametrize(
+    "told", ["told failure 0 RUNNING; ", "told ended 0 SUCCEEDED; ", "told ended 0 FAILED; " * 2]
+)
+def test_the_end_of_each_attempt_is_told_once(told):
+    assert faults(SOUND + told) == {("told", "the run")}
+
+
+def test_a_job_whose_submission_was_cut_off_may_be_failed_only_for_a_while():
+    cut_off, logged = "kill schedd 0 -; failed g_1 0 -; ", {"cut_off": {"g_1"}}
+    assert faults(doctored(GROUP_1, cut_off + GROUP_1), logged=logged) == set()
+    assert faults(doctored(GROUP_1, cut_off + GROUP_1)) == {("failures", "g_1")}
+    assert faults(doctored(GROUP_1, cut_off), logged=logged, g_1="FAILED") == {("states", "g_1")}

@@ -1,6 +1,7 @@
 """One short seed of the chaos run. See doc/developers/chaos.rst for what to do if it fails."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -28,6 +29,7 @@ def test_a_short_seed(htcondor_option):
     assert result.returncode == 0, result.stdout + result.stderr
     for words in ("Seed 1 passed", " retry ", " skip ", " killed ", " cut short "):
         assert words in result.stdout
+    assert re.search(r"outage [1-9]\d*, hang [1-9]", result.stdout)
 
 
 def test_the_canary_tells_a_frozen_pool_from_a_sound_one(own_pool, tmp_path_factory):
