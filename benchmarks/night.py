@@ -2,9 +2,10 @@
 
     python night.py [--htcondor stable|newest] [--default-timings]
 
-It runs one workflow on two private pools side by side, once with the faults and once without, and prints a JSON
-line for each run and one for the result. It fails if a run does not succeed, if a fault did not occur, or if the
-faults cost too much. What happened is taken from the jobs' own record and from DAGMan's log, not from the plugin.
+It runs one workflow on two private pools side by side, once with the faults and once without, and prints a
+JSON line for each run and one for the result. It fails if a run does not succeed, if a fault did not occur,
+or if the faults cost too much. What happened is taken from the jobs' own record and from DAGMan's log, not
+from the plugin.
 """
 
 from __future__ import annotations
@@ -42,11 +43,20 @@ GOAL = 1.25
 LONGEST_SECONDS = 3600
 
 # The private pool changes these. An empty value stands for HTCondor's own.
-TIMINGS = """
-    NEGOTIATOR_INTERVAL NEGOTIATOR_CYCLE_DELAY NEGOTIATOR_MIN_INTERVAL SCHEDD_INTERVAL SCHEDD_MIN_INTERVAL
-    SCHEDD_INTERVAL_TIMESLICE UPDATE_INTERVAL PERIODIC_EXPR_INTERVAL PERIODIC_EXPR_TIMESLICE
-    DAGMAN_USER_LOG_SCAN_INTERVAL DAGMAN_ABORT_DUPLICATES DAGMAN_USE_STRICT
-""".split()
+TIMINGS = [
+    "NEGOTIATOR_INTERVAL",
+    "NEGOTIATOR_CYCLE_DELAY",
+    "NEGOTIATOR_MIN_INTERVAL",
+    "SCHEDD_INTERVAL",
+    "SCHEDD_MIN_INTERVAL",
+    "SCHEDD_INTERVAL_TIMESLICE",
+    "UPDATE_INTERVAL",
+    "PERIODIC_EXPR_INTERVAL",
+    "PERIODIC_EXPR_TIMESLICE",
+    "DAGMAN_USER_LOG_SCAN_INTERVAL",
+    "DAGMAN_ABORT_DUPLICATES",
+    "DAGMAN_USE_STRICT",
+]
 
 MACHINE = """
 DAEMON_LIST = $(DAEMON_LIST), {name}
@@ -118,15 +128,14 @@ def _follow(directory: Path, has_faults: bool) -> float:
     start, end_of_outage = time.monotonic(), None
     log = directory / "run/bench.dag.dagman.log"
     while "Job terminated" not in log.read_text():
-        now = time.monotonic()
+        now, done = time.monotonic(), sum(what == "done" for what, _ in _record(directory))
         if now - start > LONGEST_SECONDS:
             raise SystemExit(f"The run in {directory} did not end in {LONGEST_SECONDS} s.")
         if end_of_outage and now >= end_of_outage:
             (directory / "outage").unlink(missing_ok=True)
-        elif has_faults and not end_of_outage:
-            if 3 * sum(what == "done" for what, _ in _record(directory)) >= CHAINS * len(LABELS):
-                (directory / "outage").touch()
-                end_of_outage = now + OUTAGE_SECONDS
+        elif has_faults and not end_of_outage and 3 * done >= CHAINS * len(LABELS):
+            (directory / "outage").touch()
+            end_of_outage = now + OUTAGE_SECONDS
         time.sleep(0.5)
     if "(return value 0)" not in log.read_text():
         raise SystemExit(f"The run in {directory} failed.")
@@ -172,7 +181,9 @@ def main() -> None:
     """Compare the two runs. Their directory stays if anything is wrong."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--htcondor", choices=list(RELEASES))
-    parser.add_argument("--default-timings", action="store_true", help="let the pool react as slowly as a site's")
+    parser.add_argument(
+        "--default-timings", action="store_true", help="let the pool react as slowly as a site's"
+    )
     options = parser.parse_args()
 
     become_ordinary_user()
