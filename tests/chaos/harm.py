@@ -36,7 +36,7 @@ def runs_a_canary(directory, seconds=CANARY_SECONDS):
 
 
 class Harm:
-    """Kills and freezes a pool's processes, vacates its jobs, and makes outages. ``random`` picks the victims."""
+    """Signals a pool's processes, vacates its jobs, and makes outages. ``random`` picks the victims."""
 
     def __init__(self, pool, record, random):
         self.pool = pool
