@@ -48,6 +48,7 @@ class Isr(PipelineTask):
 
     def run(self, image):
         while image["detector"] == SLOW_DETECTOR and lasts("slow"):
+            Path(os.environ["FAULTS"], "working").touch()
             time.sleep(0.2)
         if (image["exposure"], image["detector"]) == (102, 2) and lasts("stale"):
             raise OSError(116, "Stale file handle")

@@ -1,8 +1,13 @@
-"""A Butler repository with one small image for each exposure and detector."""
+"""A Butler repository with one small image for each exposure and detector, and a run on it."""
 
+import yaml
 from ending_tasks import DIMENSIONS
+from support import command
 
+from lsst.ctrl.bps.htcondor.sandbox.pipeline import write_submit_yaml
 from lsst.daf.butler import Butler, DatasetType
+
+TASKS = {"isr": "clustered_tasks.Isr", "calibrateImage": "clustered_tasks.Calibrate"}
 
 
 def make_repo(path, exposures, detector_names):
@@ -34,3 +39,22 @@ def make_repo(path, exposures, detector_names):
             for detector in range(len(detector_names)):
                 where = {"exposure": exposure, "detector": detector}
                 butler.put(where, "pixels", instrument="Cam", **where)
+
+
+def submit_clustered(directory, where="instrument='Cam'", **settings):
+    """Submit the tasks of clustered_tasks.py, with a job for each detector. Return the run's directory."""
+    make_repo(directory / "repo", [101, 102, 103], "abcd")
+    submit_yaml = write_submit_yaml(
+        directory,
+        directory / "repo",
+        requestMemory=1024,
+        numberOfRetries=0,
+        clusterAlgorithm="lsst.ctrl.bps.quantum_clustering_funcs.dimension_clustering",
+        cluster={"step1": {"pipetasks": ",".join(TASKS), "dimensions": "detector"}},
+        payload={"inCollection": "raw", "output": "result", "dataQuery": where},
+        **settings,
+    )
+    (directory / "pipeline.yaml").write_text(yaml.safe_dump({"description": "sample", "tasks": TASKS}))
+    command("bps", "submit", submit_yaml, cwd=directory)
+    [run] = (directory / "submit").iterdir()
+    return run

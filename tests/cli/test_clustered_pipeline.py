@@ -5,34 +5,13 @@ import os
 from pathlib import Path
 
 import pytest
-import yaml
 from clustered_tasks import FAULTS
-from sample_repo import make_repo
-from support import command, finish, operate, states, until
+from sample_repo import submit_clustered
+from support import finish, operate, states, until
 
-from lsst.ctrl.bps.htcondor.sandbox.pipeline import write_submit_yaml
 from lsst.daf.butler import Butler
 
 pytestmark = pytest.mark.any_version
-
-TASKS = {"isr": "clustered_tasks.Isr", "calibrateImage": "clustered_tasks.Calibrate"}
-
-
-def submit(directory):
-    make_repo(directory / "repo", [101, 102, 103], "abcd")
-    submit_yaml = write_submit_yaml(
-        directory,
-        directory / "repo",
-        requestMemory=1024,
-        numberOfRetries=0,
-        clusterAlgorithm="lsst.ctrl.bps.quantum_clustering_funcs.dimension_clustering",
-        cluster={"step1": {"pipetasks": ",".join(TASKS), "dimensions": "detector"}},
-        payload={"inCollection": "raw", "output": "result", "dataQuery": "instrument='Cam'"},
-    )
-    (directory / "pipeline.yaml").write_text(yaml.safe_dump({"description": "sample", "tasks": TASKS}))
-    command("bps", "submit", submit_yaml, cwd=directory)
-    [run] = (directory / "submit").iterdir()
-    return run
 
 
 def causes(run):
@@ -51,7 +30,7 @@ def test_from_three_causes_to_success(pool, tmp_path, monkeypatch):
         (tmp_path / fault).touch()
     monkeypatch.setenv("FAULTS", str(tmp_path))
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]), prepend=os.pathsep)
-    run = submit(tmp_path)
+    run = submit_clustered(tmp_path)
     jobs = [f"step1_{detector}" for detector in range(4)]
     try:
         until(lambda: [states(run)[name] for name in jobs] == ["FAILED"] * 3 + ["RUNNING"])

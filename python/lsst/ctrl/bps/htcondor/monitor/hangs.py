@@ -132,11 +132,6 @@ def has_worked(before: Activity, now: Activity, seconds: float) -> bool:
     return work > max(_LEAST_WORK, _SHARE_OF_WORK * seconds)
 
 
-def _send(pid: int, number: int) -> None:
-    with contextlib.suppress(OSError):
-        os.kill(pid, number)
-
-
 def _is_alive(pid: int) -> bool:
     fields = _stat_fields(pid)
     return bool(fields) and (fields[0] != b"Z" or fields[17] != b"1")
@@ -171,6 +166,22 @@ def _print_stacks(pid: int) -> None:
         if stream is not None:
             with contextlib.suppress(BlockingIOError):
                 os.write(2, os.read(stream, 1 << 20))
+
+
+def _signal_all(tree: ProcessTree, number: int) -> None:
+    for _ in range(2):  # One may have started another just before.
+        tree.look()
+        for pid in tree.processes:
+            with contextlib.suppress(OSError):
+                os.kill(pid, number)
+
+
+def kill_all(tree: ProcessTree) -> None:
+    """Kill a job's processes. Wait for none that cannot die."""
+    _signal_all(tree, signal.SIGKILL)
+    deadline = time.monotonic() + _SECONDS_TO_DIE
+    while any(map(_is_alive, tree.processes)) and time.monotonic() < deadline:
+        time.sleep(0.02)
 
 
 class HangWatch:
@@ -243,20 +254,11 @@ class HangWatch:
                     _print_stacks(pid)
         return True
 
-    def _signal_all(self, number: int) -> None:
-        for _ in range(2):  # One may have started another just before.
-            self._tree.look()
-            for pid in self._tree.processes:
-                _send(pid, number)
-
     def stop(self) -> None:
-        """Keep the stacks of the job's Python processes, and kill all. Wait for none that cannot die."""
+        """Keep the stacks of the job's Python processes, and kill all."""
         try:
-            self._signal_all(signal.SIGSTOP)  # Then none acts on the end of another.
+            _signal_all(self._tree, signal.SIGSTOP)  # Then none acts on the end of another.
             # The job's output may be on the file system for which it waits.
             answer_in_time(self._describe, _SECONDS_FOR_STACKS)
         finally:
-            self._signal_all(signal.SIGKILL)
-        deadline = time.monotonic() + _SECONDS_TO_DIE
-        while any(map(_is_alive, self._tree.processes)) and time.monotonic() < deadline:
-            time.sleep(0.02)
+            kill_all(self._tree)

@@ -8,13 +8,13 @@ run's event log::
 
     bps_monitor 1 try=0 peak_kib=317204 cpu_ms=5120 exit=1 copied=1 error=KeyError: 'g'
 
-If the job's ad asks for it, the monitor also stops a job that hangs, and says in
-that ad which rules the errors of a failed try match. `interface` has the names.
+If the job's ad asks for it, the monitor also stops a job that hangs or whose Butler repository
+goes away, and says in that ad which rules the errors of a failed try match. `interface` has the names.
 
 `packing` puts this module and those that it imports into one file, which travels
 with a run's jobs. So they import only each other and the standard library, and
 must work with Python 3.6, which RHEL 8 has. Nothing that goes wrong here may
-change the job's result, and nothing is printed unless the job hangs.
+change the job's result, and nothing is printed unless the monitor fails the try.
 """
 
 import contextlib
@@ -102,7 +102,12 @@ def _wait_for(job: int, observer: "Observer | None") -> int:
         if observer is None:
             continue
         try:
-            if status is not None:
+            if observer.has_lost_repository(status):
+                status = os.EX_TEMPFAIL << 8  # Whatever the job says, its results cannot be trusted.
+                observer.kill_job()
+                _reap(job, observer)
+                observer.report(status, has_lost_repository=True)
+            elif status is not None:
                 observer.report(status)
             elif time.monotonic() >= next_look:
                 last_pause, pause = pause, observer.look()
@@ -152,5 +157,8 @@ def main() -> None:
         if leads_session:  # So a signal to the job's whole group works, and reaches it only once.
             os.setsid()
         _become_job(mask, wants_stacks=observer.hang_watch is not None)
+    if observer.repository_watch:  # Its thread gets no signals, as they are still blocked.
+        with contextlib.suppress(Exception):
+            observer.repository_watch.start()
     _hand_signals_on(job, signals, observer)
     _end_like(_wait_for(job, observer))

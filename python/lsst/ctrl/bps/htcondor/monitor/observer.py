@@ -7,7 +7,15 @@ import socket
 import time
 
 from .chirp import Chirp, Refused, Unreachable, job_attributes
-from .interface import EXIT, MARK, OUTPUT_ATTRIBUTES, RECOVERY_ATTRIBUTES, STALL_TIMEOUT, VERSION
+from .interface import (
+    EXIT,
+    KNOWS_OUTAGES,
+    MARK,
+    OUTPUT_ATTRIBUTES,
+    RECOVERY_ATTRIBUTES,
+    STALL_TIMEOUT,
+    VERSION,
+)
 from .output_copy import OutputCopy, is_in_scratch_directory
 from .process_tree import Allowance, ProcessTree, read
 
@@ -49,6 +57,12 @@ class Observer:
             from .hangs import HangWatch
 
             self.hang_watch = HangWatch(self._tree, int(timeout))
+        self.repository_watch = None
+        if ad.get(KNOWS_OUTAGES) == b"true":
+            from .repository import RepositoryWatch, butler_config_of
+
+            config = butler_config_of(os.fsdecode(command))
+            self.repository_watch = RepositoryWatch(config) if config else None
         # A try may have reported, and then been evicted. What it said must not pass for the word of this one.
         if ad.get(EXIT) == b"%d" % (int(ad.get("NumJobCompletions", 0)) + 1):
             with contextlib.suppress(OSError), Chirp(self._chirp_config) as chirp:
@@ -107,9 +121,27 @@ class Observer:
         self._cpu_seconds += usage.ru_utime + usage.ru_stime
         self._tree.add_ended(usage.ru_maxrss)
 
-    def report(self, status: int, is_hung: bool = False) -> None:
+    def has_lost_repository(self, status: "int | None") -> bool:
+        """Say whether the job's Butler repository has gone away. ``status`` is `None` while the job runs."""
+        if self.repository_watch is None or (status is not None and os.WIFSIGNALED(status)):
+            return False
+        if status is not None:
+            self.repository_watch.look_once_more()
+        return self.repository_watch.was_away
+
+    def kill_job(self) -> None:
+        """Kill the job's processes, before they can record what they have concluded."""
+        from .hangs import kill_all
+
+        kill_all(self._tree)
+
+    def report(self, status: int, is_hung: bool = False, has_lost_repository: bool = False) -> None:
         """Tell the submit machine of the try, whose status is given as `os.wait` does."""
         self.has_ended = True
+        matched: set[int] = set()
+        error = ""
+        if has_lost_repository and self.repository_watch:
+            matched, error = {0}, self.repository_watch.print_error()
         self._tree.look()
         if status or self._is_stopping:
             self._copy_output()
@@ -120,11 +152,9 @@ class Observer:
             f"signal={os.WTERMSIG(status)}" if is_signal else f"exit={os.WEXITSTATUS(status)}",
             f"copied={self._has_copied:d}",
         ]
-        matched: set[int] = set()
-        error = ""
         if is_hung:
             words.append("hung=1")
-        elif status and not is_signal:
+        elif status and not is_signal and not matched:
             with contextlib.suppress(Exception):  # The try is still measured.
                 from .failed_try import Rules
 

@@ -8,6 +8,7 @@ import re
 
 from .final_errors import MISTAKES, class_of
 from .process_tree import answer_in_time
+from .repository import butler_config_of
 
 _STATUS = "(?:408|429|500|502|503|504)"
 
@@ -76,8 +77,6 @@ _UNREAD_FITS = re.compile(r"error reading from FITS file")
 _MISSING = re.compile(r"^FileNotFoundError|No such file or directory|could not open the named file")
 _MOVED_DATABASE = re.compile(r"attempt to write a readonly database")
 _PATH = re.compile(r"(?:file://|(?<![\w:/.]))(/[^\s'\"():,]+)")
-# As bps words its commands.
-_REPOSITORY = re.compile(r"(?:-qbb|(?:final_job\.bash|-graph) +\S+) +['\"]?(?:file://)?(/[^\s'\";]+)")
 
 _SECONDS_FOR_LOOK = 10
 _MOST_LOOKS = 50
@@ -98,9 +97,7 @@ class PassingFaults:
     """
 
     def __init__(self, command: str) -> None:
-        named = _REPOSITORY.search(command)
-        path = os.path.normpath(named.group(1)) if named else ""
-        self._config = path if path.endswith(".yaml") else path and f"{path}/butler.yaml"
+        self._config = butler_config_of(command)
         self._answers: dict[str, bool | None] = {}
 
     def _look(self, path: str, at_size: bool = False) -> "bool | None":
