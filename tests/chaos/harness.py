@@ -14,7 +14,7 @@ from random import Random
 
 import psutil
 from breakable_pool import BreakablePool
-from support import OVER, Scenario, command, report, service
+from support import OVER, Scenario, command, operate, report, service
 
 from lsst.ctrl.bps.htcondor.sandbox.pool import free_port
 
@@ -233,7 +233,9 @@ class ChaosRun:
     def lose_supervisor(self):
         """Kill the supervisor. Then get a new one as the manual says, or end the attempt without one."""
         self.harm.kill_supervisor()
-        self.record.wait_for("word of its death", lambda: "supervisor" in service.report(str(self.path))[1])
+        self.record.wait_for(
+            "word of its death", lambda: "supervisor died" in " ".join(operate("why", self.path).split())
+        )
         self.record.let_it_grow(10)
         if self.toss():
             self.cancel_and_restart()
