@@ -23,7 +23,8 @@ def has_succeeded(job, record, ending):
     job_is_done = False
     for line in lines_of(record, job.name, "end", "post"):
         if is_logged_success(line, ending):
-            job_is_done = True
+            # Otherwise the job must run again. Its POST command also runs if that try is removed.
+            job_is_done = not (job.has_post and line.cluster in ending.logged.failed_posts)
         if job_is_done and (not job.has_post or (line.kind, line.value) == ("post", "ok")):
             return True
     return False

@@ -453,3 +453,11 @@ def test_a_job_whose_submission_was_cut_off_may_be_failed_only_for_a_while():
     assert faults(doctored(GROUP_1, cut_off + GROUP_1), logged=logged) == set()
     assert faults(doctored(GROUP_1, cut_off + GROUP_1)) == {("failures", "g_1")}
     assert faults(doctored(GROUP_1, cut_off), logged=logged, g_1="FAILED") == {("states", "g_1")}
+
+
+def test_the_post_command_of_a_removed_job_does_not_make_up_for_one_that_failed():
+    again = change("retry", "a_0") + "pre a_0 0 ok; " + CANCEL + "post a_0 0 ok; "
+    record = GROUP_0 + GROUP_1 + A_CLIMBS + "end a_0 1 ok; post a_0 0 fatal; " + again + FINAL_RUNS
+    options = {"logged": {"failed_posts": {1}}, "b_0": "PRUNED"}
+    assert faults(record, "DELETED", a_0="DELETED", **options) == set()
+    assert faults(record, "DELETED", a_0="SUCCEEDED", **options) == {("states", "a_0")}
