@@ -170,7 +170,7 @@ COMMAND = re.compile(r"(?<![\w./-])(bps|bps-htcondor) ([a-z-]+)((?:(?! bps)[^`\n
 
 # The pages and messages also show these programs, whose flags are not ours to check.
 OTHER_PROGRAMS = re.compile(
-    r"\b(allocateNodes\.py|bps_launch\.sh|pip|scons|unshare|pipetask|butler|pytest|scripts/\w+)\b"
+    r"\b(allocateNodes\.py|bps_launch\.sh|pip|scons|unshare|pipetask|butler|pytest|(?:scripts|benchmarks)/\w+)\b"
 )
 # These build command lines for other programs.
 NOT_MESSAGES = {
