@@ -228,7 +228,7 @@ class ChaosRun:
     # Trouble that the run has to get over by itself.
 
     def outage(self):
-        self.harm.begin_outage(3 if self.is_short else self.random.randint(3, 25))
+        self.harm.begin_outage(self.random.randint(3, 25))
 
     def lose_supervisor(self):
         """Kill the supervisor. Then get a new one as the manual says, or end the attempt without one."""
@@ -312,7 +312,6 @@ class ChaosRun:
                 lambda: self.give(self.a_skip("unstarted"), "plain"),
                 lambda: self.give(self.a_tune("memory", "priority"), "overlapped"),
                 harm.kill_schedd,
-                self.outage,
                 self.cancel_while_paused,
             ]
         else:
@@ -340,14 +339,15 @@ class ChaosRun:
             releaseExpr=f"HoldReasonCode == {COULD_NOT_START}",
             learnMemory=True,
             learnMemoryInterval=3,
-            autoRecover=True,
+            autoRecover=not self.is_short,  # Reviews would make the short seed much dearer.
             retryWait=1,
             retryPatience=480,  # No wait is then longer than 30 s.
             stallTimeout=60,
             notifyCommand=[str(plan.SCRIPT), str(self.directory), "told"],
             pipetask={
                 "isr": {"learnMemory": False},  # Learning would spare its jobs the ladder.
-                "stall": {"stallTimeout": 5},
+                "patient": {"autoRecover": True},
+                "stall": {"autoRecover": True, "stallTimeout": 5},
                 plan.WITHOUT_RECOVERY: {"autoRecover": False},
             },
         )
@@ -403,8 +403,9 @@ def run_seed(seed, directory, daemons, is_short):
     """Run a seed and return a summary, or raise. This takes over the environment of the process."""
     # A startd that comes back on the same port can tell the shadows at once that their jobs are gone.
     config = f"{POOL_CONFIG}STARTD_ARGS = -p {free_port()}\n"
-    config += f"{SICK_MACHINE}STARTD2_ARGS = -local-name startd2 -p {free_port()}\n"
-    (directory / "pool/execute2").mkdir(parents=True)
+    if not is_short:
+        config += f"{SICK_MACHINE}STARTD2_ARGS = -local-name startd2 -p {free_port()}\n"
+        (directory / "pool/execute2").mkdir(parents=True)
     with BreakablePool(directory / "pool", config, daemons) as pool:
         os.environ.update(pool.env)
         run = ChaosRun(pool, directory, seed, is_short)
