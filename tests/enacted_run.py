@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import os
 import uuid
 
 import campaign_tasks
@@ -169,6 +170,7 @@ class EnactedRun:
         self.made.nodes = f'SET_JOB_ATTR bps_run="{self.path.name}"\n{self.made.nodes}'
         self.made.write(exit_code)
         self.components.write(self.path / "made.qg")
+        os.utime(self.path / "made.qg", (self.components.header.timestamp.timestamp(),) * 2)
         own = {"payload": {"butlerConfig": self.repo}, "bps_defined": {"operator": "me"}} | settings
         config = BpsConfig(own, defaults=BPS_DEFAULTS, wms_service_class_fqn=SERVICE_CLASS)
         (self.path / "made_config.yaml").write_text(yaml.safe_dump(config.toDict()))

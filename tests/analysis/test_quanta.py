@@ -13,7 +13,7 @@ from enacted_run import EnactedRun, build_graph, by_detector, short_name
 from made_up_run import MadeUpRun
 from support import operate
 
-from lsst.ctrl.bps.htcondor import PluginError, analysis
+from lsst.ctrl.bps.htcondor import PluginError, analysis, conventions
 from lsst.ctrl.bps.htcondor.analysis import QuantumState
 from lsst.ctrl.bps.htcondor.analysis.quanta import butler_contents
 from lsst.ctrl.bps.htcondor.analysis.quanta.quantum_states import Facts, decide_states
@@ -149,6 +149,13 @@ def test_a_failure_shows_while_its_job_is_still_running(campaign_repo, tmp_path)
     ]
 
 
+def test_a_job_that_waits_out_an_outage_has_not_failed(campaign_repo, tmp_path):
+    graph = build_graph(campaign_repo, where="instrument='Cam' AND detector=1", **FAILING)
+    run = EnactedRun(campaign_repo, graph, tmp_path / "run", by_detector)
+    run.run_jobs("isr_1021", lambda job: job.hold(*conventions.WAIT_HOLD, "Waiting"))
+    assert set(unusual(run.write(exit_code=None)).values()) == {"not_run"}
+
+
 def test_outputs_are_missing_until_the_final_job_succeeds(campaign_repo, tmp_path):
     run = EnactedRun(campaign_repo, build_graph(campaign_repo, **FAILING), tmp_path / "run", by_detector)
     path = run.run_jobs().run_final_job(code=1).write()
@@ -171,9 +178,8 @@ def test_the_advice_for_a_final_job_that_never_ran_brings_the_outputs_in(campaig
     assert "1 quantum would run" in operate("rescue", path, "--dry-run")
 
 
-@pytest.mark.parametrize("sample", [100, 1])
-def test_an_output_that_was_removed_is_not_taken_for_no_work(campaign_repo, tmp_path, monkeypatch, sample):
-    monkeypatch.setattr(butler_contents, "_SAMPLE", sample)
+def test_an_output_that_was_removed_is_not_taken_for_no_work(campaign_repo, tmp_path, monkeypatch):
+    monkeypatch.setattr(butler_contents, "_SAMPLE", 1)  # A loss in the sample has the others read too.
     run = EnactedRun(campaign_repo, build_graph(campaign_repo, tasks=["isr"]), tmp_path / "run")
     path = run.run_jobs().run_final_job().write(exit_code=0)
     assert "Nothing is missing" in operate("quanta", path)
@@ -209,6 +215,55 @@ def test_the_latest_result_counts_and_the_chain_says_which_that_is(campaign_repo
     ]:
         file.unlink()  # Now it looks like a run that was only prepared.
     assert counts(tmp_path, code=0)["complete"] is True
+
+
+def test_a_result_in_another_chain_or_repository_fills_no_gap(campaign_repo, tmp_path):
+    def enact(name, repo, chain=None, **configs):
+        graph = build_graph(
+            repo, chain, ["isr"], "instrument='Cam' AND exposure=101 AND detector=1", **configs
+        )
+        run = EnactedRun(repo, graph, tmp_path / name).run_jobs().run_final_job()
+        run.write()
+        return run
+
+    copy = str(shutil.copytree(campaign_repo, tmp_path / "copy"))
+    (tmp_path / "link").symlink_to(campaign_repo)
+    first = enact("first", campaign_repo, **FAILING)
+    result = counts(
+        first.path, enact("chain", campaign_repo).path, enact("repository", copy, first.chain).path
+    )
+    assert (column(result, "total"), column(result, "missing")) == ([3], [1])
+    assert "count once in each" in result["notes"][0]
+    same = enact("same", f"{tmp_path}/link/butler.yaml", first.chain)
+    assert column(counts(first.path, same.path, code=0), "total") == [1]
+
+
+def test_a_step_that_ran_on_gaps_is_not_complete_when_they_are_filled(campaign_repo, tmp_path):
+    def enact(name, tasks, where):
+        graph = build_graph(campaign_repo, "u/gaps/step", tasks, f"instrument='Cam' AND {where}")
+        return EnactedRun(campaign_repo, graph, tmp_path / name).run_jobs().run_final_job().write(exit_code=0)
+
+    step_1 = ["isr", "calibrate"]
+    enact("1_part", step_1, "exposure=101 AND detector=0")
+    enact("2_early", ["summarize"], "exposure=101")
+    enact("3_rest", step_1, "detector=1")  # Only one of its two results is for that exposure.
+    text = operate("quanta", tmp_path, code=1)
+    assert "2_early was made without inputs that reached the Butler only after" in text
+    assert ("was built: 1 calibrated." in text, "Submit that step again." in text) == (True, True)
+
+    enact("4_again", ["summarize"], "exposure=101")
+    assert [each["late_inputs"] for each in counts(tmp_path, code=0)["runs"]] == [{}] * 4
+
+
+def test_quanta_whose_metadata_was_not_read_are_named_in_a_note(failed, campaign_repo, tmp_path, monkeypatch):
+    assert counts(failed)["notes"] == []
+    monkeypatch.setattr(butler_contents, "_SAMPLE", 1)
+    where, blank = "instrument='Cam' AND exposure=101", {"without_work": [1010, 1011]}
+    run = EnactedRun(
+        campaign_repo, build_graph(campaign_repo, None, ["isr"], where, isr=blank), tmp_path / "run"
+    )
+    [note] = counts(run.run_jobs().run_final_job().write(exit_code=0), code=0)["notes"]
+    assert "absent for 1 quantum whose metadata was not read" in note
 
 
 def test_a_butler_that_is_away_is_unknown_and_never_missing(failed, tmp_path):

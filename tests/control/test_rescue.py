@@ -11,7 +11,7 @@ import sky_repo
 import yaml
 from enacted_run import EnactedRun, build_graph, by_detector, datasets
 from made_up_run import MadeUpRun
-from support import operate
+from support import operate, report
 
 from lsst.ctrl.bps import BPS_DEFAULTS, BpsConfig
 from lsst.ctrl.bps.htcondor import BadInputError, analysis
@@ -19,6 +19,7 @@ from lsst.ctrl.bps.htcondor.analysis.quanta.config_override import ConfigOverrid
 from lsst.ctrl.bps.htcondor.control import rescue, rescue_settings
 from lsst.ctrl.bps.htcondor.lookup.lock import locked
 from lsst.ctrl.bps.htcondor.manage import restart
+from lsst.ctrl.bps.htcondor.manage.later_rescues import refuse_if_hiding_a_rescue
 from lsst.ctrl.bps.htcondor.pool.session import Session
 from lsst.ctrl.bps.htcondor.rundir.journal.changes import Tune
 from lsst.ctrl.bps.htcondor.rundir.journal.rescues import read_rescues, record_rescue, record_rescued
@@ -170,6 +171,7 @@ def test_an_override_may_add_a_prerequisite_or_an_output(failed, tmp_path):
         ("--set requestMemory", "Give a setting as NAME=VALUE"),
         ("--set payload.dataQuery=x", "cannot change dataQuery"),
         ("--set outputRun=x", "chooses outputRun by itself"),
+        ("--set retryPatience=soon", "retryPatience"),
         ("--set requestMemory.isr=1", "requestMemory is not a section"),
     ],
 )
@@ -260,6 +262,41 @@ def test_the_value_of_a_setting_is_what_was_meant(written, value):
     assert repr(rescue_settings.parse_setting(f"a.b={written}")) == repr(("a.b", value))
 
 
+@pytest.mark.parametrize(
+    ("labels", "expected"),
+    [
+        ({"b", "c"}, {"one": {"labels": "b"}, "two": {"labels": "c"}}),
+        ({"c"}, {"two": {"labels": "c"}}),
+        ({"d"}, None),
+    ],
+)
+def test_jobs_are_ordered_only_by_the_labels_that_are_left(labels, expected):
+    before = saved(ordering={"one": {"labels": "a, b"}, "two": {"labels": "c"}})
+    places = {"repository": "/repo", "output_run": "new", "directory": Path("/a"), "files": [Path("/n.qg")]}
+    assert (
+        rescue_settings.rescue_settings(before, [], [], **places, labels=labels).get("ordering") == expected
+    )
+
+
+@pytest.mark.any_version
+def test_an_older_run_may_not_hide_the_rescue_of_another(campaign_repo, tmp_path):
+    def written(name, exposure, chain="u/hidden/step"):
+        graph = build_graph(campaign_repo, chain, ["isr"], f"instrument='Cam' AND exposure={exposure}")
+        run = EnactedRun(campaign_repo, graph, tmp_path / name)
+        run.made.job("isr").start().end(1)
+        return run.write()
+
+    older, other_data = written("older", 101), written("other_data", 102)
+    other_chain, its_rescue = written("other_chain", 101, "u/elsewhere"), written("rescue", 101)
+    record_rescued(its_rescue, tmp_path / "first", "1.0")
+    for harmless in (other_data, other_chain, its_rescue, written("newer", 101)):
+        refuse_if_hiding_a_rescue(harmless)
+    with pytest.MonkeyPatch.context() as patch, Session() as session:
+        patch.setattr(restart, "refuse_if_queued", lambda *_: [])
+        with pytest.raises(BadInputError, match=f"the later rescue {its_rescue} has 2 of this run's quanta"):
+            restart.stopped_run(session, older)
+
+
 def test_bps_gets_the_variables_that_the_settings_had(tmp_path):
     defined = {"submitPath": f"{tmp_path}/submit/out/1", "timestamp": "1"}
     text = "${TOKEN} <ENV:GONE> $PATH ${OBS_DIR} ${CALIB_DIR}"
@@ -317,7 +354,9 @@ def test_wherever_a_rescue_is_cut_short_the_journal_is_true(tmp_path):
     assert read_rescues(moved / "first").rescue == moved / "second"
     record_rescue(moved / "first", moved / "second", is_submitted=True)
     shutil.rmtree(moved / "second")
-    assert f"rescued by {moved}/second" in operate("retry", moved / "first", "--state", "failed", code=1)
+    refusal = operate("retry", moved / "first", "--state", "failed", code=1)
+    assert f"rescued by {moved}/second" in refusal
+    assert f"from {moved}/first/journal.jsonl" in refusal
     assert analysis.open_run(moved / "first").warnings == ()
 
 
@@ -348,6 +387,7 @@ def test_a_rescued_failure_is_shown_as_dealt_with(tmp_path):
     assert "1 job: Dealt with: Exited with code 1" in why
     assert "bps-htcondor retry" not in why
     assert json.loads(operate("why", second, "--json"))["rescue_of"] == str(first)
+    assert f"dealt with by its rescue, {second}" in str(report(first).specific_info)
     assert "is FAILED and dealt with" in operate("watch", first, code=analysis.open_run(first).state.value)
     assert "1 failed and dealt with" in operate("watch", runs)
     operate("html", runs, "--output", tmp_path / "page.html")

@@ -51,7 +51,13 @@ from ..rundir.run import Run
 from ..rundir.saved_config import read_settings
 from ..rundir.states.run_status import read_status
 from ..shell_words import shell_word
-from .rescue_settings import has_newer_pipeline, renamed, rescue_environment, rescue_settings
+from .rescue_settings import (
+    check_rescue_settings,
+    has_newer_pipeline,
+    renamed,
+    rescue_environment,
+    rescue_settings,
+)
 
 _WORK_DIRECTORY = "rescue.tmp"
 _TRANSFER = "butler transfer-from-graph {} {} --register-dataset-types --update-output-chain"
@@ -94,7 +100,7 @@ def how_to_register(found: RunQuanta) -> str:
             f"To run only its final job, run: bps-htcondor retry {shell_word(run.path)} --label {FINAL_LABEL}"
         )
     command = _TRANSFER.format(shell_word(found.graph.path), shell_word(found.repository))
-    return f"Unless they were removed on purpose, bring them in with: {command}"
+    return f"If you removed them on purpose, submit a new run. Otherwise bring them in with: {command}"
 
 
 def _refuse_if_live(run: Run) -> None:
@@ -148,6 +154,7 @@ def _plan(run: Run, request: Request) -> Plan:
     output_run = renamed(found.graph.header.output_run, timestamp)
     directory = run.path.with_name(renamed(run.path.name, timestamp))
     graph_file = run.path / _WORK_DIRECTORY / f"{output_run.replace('/', '_')}.qg"
+    jobs = {each.job for each in left.values()}
     settings = rescue_settings(
         saved,
         read_journal(run.path).tunes.values(),
@@ -156,9 +163,12 @@ def _plan(run: Run, request: Request) -> Plan:
         output_run=output_run,
         directory=directory,
         files=[graph_file, graph_file.with_name(JOURNAL)],
+        labels={job.node.label for job in run.jobs if job.node.name in jobs},
     )
-    graph = build_rescue_graph(found, left, output_run, request.overrides)
     variables, overruled = rescue_environment(saved, read_record(run.path), os.environ)
+    if request.settings:  # The others have passed these checks before.
+        check_rescue_settings(settings, variables)
+    graph = build_rescue_graph(found, left, output_run, request.overrides)
     text = yaml.safe_dump(settings, sort_keys=False, width=sys.maxsize)
     is_edited = has_newer_pipeline(saved, variables, found.graph.path)
     return Plan(run, list(left.values()), graph, graph_file, directory, text, variables, overruled, is_edited)

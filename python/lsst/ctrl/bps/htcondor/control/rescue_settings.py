@@ -13,7 +13,7 @@ import re
 import shlex
 import string
 import urllib.parse
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +21,13 @@ import yaml
 
 from lsst.ctrl.bps import BPS_DEFAULTS, BpsConfig
 from lsst.daf.butler import Config
+from lsst.pipe.base import Instrument
 
 from ..conventions import FINAL_LABEL
 from ..errors import BadInputError
 from ..rundir.journal.changes import Tune
 from ..rundir.saved_config import unexpanded
+from ..translate.early_checks import check_settings
 
 Settings = dict[str, Any]
 
@@ -118,6 +120,22 @@ def _apply_tunes(settings: Settings, tunes: Iterable[Tune]) -> None:
             section["memoryLimit"] = tune.settings["memory"]
 
 
+def _prune_ordering(settings: Settings, labels: Collection[str]) -> None:
+    """Take the labels that have no job left out of ``ordering``. The bps for Python 3.11 refuses them."""
+    groups = settings.get("ordering")
+    if not isinstance(groups, dict):
+        return
+    for name, group in list(groups.items()):
+        if "{" in group["labels"]:  # Only bps knows what that stands for.
+            continue
+        listed = (label.strip() for label in group["labels"].split(","))
+        group["labels"] = ",".join(label for label in listed if label in labels)
+        if not group["labels"]:
+            del groups[name]
+    if not groups:
+        del settings["ordering"]
+
+
 def _without(defaults: Mapping[str, Any], settings: Mapping[str, Any]) -> Settings:
     """Return the settings that differ from the defaults."""
     own = {}
@@ -139,6 +157,7 @@ def rescue_settings(
     output_run: str,
     directory: Path,
     files: Sequence[Path],
+    labels: Collection[str] = (),
 ) -> Settings:
     """Return the settings of a rescue, apart from those that are defaults.
 
@@ -154,12 +173,16 @@ def rescue_settings(
         The rescue's run directory.
     files : `~collections.abc.Sequence` [`pathlib.Path`]
         What bps is to copy there in place of building a graph. The first is the graph.
+    labels : `~collections.abc.Collection` [`str`], optional
+        The labels of the rescue's jobs, if they are known.
     """
     settings = copy.deepcopy(saved)
     defined = settings.pop("bps_defined", None) or {}
     if "operator" in defined:
         settings.setdefault("operator", defined["operator"])
     _apply_tunes(settings, tunes)
+    if labels:
+        _prune_ordering(settings, labels)
     own: Settings = {
         "butlerConfig": _literal(repository),
         "outputRun": _literal(output_run),
@@ -176,6 +199,20 @@ def rescue_settings(
     service = unexpanded(settings, "wmsServiceClass")
     defaults = BpsConfig({}, defaults=BPS_DEFAULTS, wms_service_class_fqn=service).toDict()
     return {"wmsServiceClass": service} | _without(defaults, settings)
+
+
+def check_rescue_settings(settings: Settings, variables: Mapping[str, str]) -> None:
+    """Raise `BadInputError` for settings that the plugin's early checks would refuse in ``bps submit``."""
+    shell = dict(os.environ)
+    os.environ.update(variables)  # bps reads them from nowhere else.
+    try:
+        config = BpsConfig(settings, defaults=BPS_DEFAULTS, wms_service_class_fqn=settings["wmsServiceClass"])
+        config[".bps_defined.timestamp"] = Instrument.makeCollectionTimestamp()
+        config[".bps_defined.uniqProcName"] = config["outputRun"].replace("/", "_")
+        check_settings(config)
+    finally:
+        os.environ.clear()
+        os.environ.update(shell)
 
 
 def has_newer_pipeline(saved: Settings, variables: Mapping[str, str], graph: Path) -> bool:

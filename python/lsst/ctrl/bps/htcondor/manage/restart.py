@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import os
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -30,6 +31,7 @@ from ..pool.session import Session
 from ..rundir.dagman.dagfile import submit_paths
 from ..rundir.dagman.reload_hold import is_locked
 from ..rundir.journal.changes import Change, Retry, read_journal, record_change, record_end
+from ..rundir.journal.journal_file import JOURNAL
 from ..rundir.journal.rescues import read_rescues
 from ..rundir.layout import RESTART_NOTE, find_layout
 from ..rundir.private_files import reserve_record
@@ -37,6 +39,7 @@ from ..rundir.reader import RunReader
 from ..rundir.run import Run
 from ..rundir.states.run_status import RunStatus, read_status
 from ..shell_words import shell_word
+from .later_rescues import refuse_if_hiding_a_rescue
 from .submit import send
 
 _LOG = logging.getLogger(__name__)
@@ -89,10 +92,15 @@ def refuse_if_rescued(root: Path) -> None:
     """Raise if a run has a rescue, or one is being submitted. Hold the run's lock, unless in a dry run."""
     rescues = read_rescues(root)
     if rescue := rescues.rescue or next(filter(is_locked, rescues.planned), None):
+        way_out = f"If anything is still missing, run: bps-htcondor rescue {shell_word(rescue)}"
+        if not os.path.isdir(rescue):
+            way_out = (
+                "That directory is gone. If its collection is too, delete the lines with"
+                f' "change": "rescue" from {root / JOURNAL}, and repeat this command.'
+            )
         raise BadInputError(
             f"Nothing was changed, because the run was rescued by {rescue}. More results of this run would go"
-            " in front of that one's in the output chain, and hide them. If anything is still missing, run:"
-            f" bps-htcondor rescue {shell_word(rescue)}"
+            f" in front of that one's in the output chain, and hide them. {way_out}"
         )
 
 
@@ -167,6 +175,9 @@ def stopped_run(session: Session, root: Path) -> tuple[Run, list[str]]:
     warnings = refuse_if_queued(session, root, status)
     refuse_if_rescued(root)
     _refuse_outdated_rescue(root, status)
+    if status.state is not WmsStates.UNREADY:
+        with session.off_the_clock():
+            refuse_if_hiding_a_rescue(root)
     check_directory(str(root), way_out="Move the run to a path")
     if change := read_journal(root).unfinished:
         is_in_force = outlasts_its_attempt(change, status)

@@ -31,18 +31,19 @@ from lsst.pipe.base.pipeline_graph import TaskNode
 from lsst.pipe.base.quantum_graph import PredictedQuantumDatasetsModel
 
 from ...errors import PluginError, UnreachableError
+from ...rundir.graph_file import read_components
 from ...rundir.private_files import read_record
 from ...rundir.run import Run
 from ...rundir.saved_config import read_settings, unexpanded
 from ...text import mask_passwords
-from .run_quanta import RunGraph, Values, read_components
+from .run_quanta import RunGraph, Values
 
 PATIENCE = 60.0
 """How many seconds the Butler gets for each answer."""
 
 Parents = Mapping[uuid.UUID, Sequence[uuid.UUID]]
 
-_SAMPLE = 100
+_SAMPLE = 1000
 _FILES_PER_LOOK = 1000
 _QUANTA_PER_READ = 20_000
 _LONGEST_ERROR = 300
@@ -66,6 +67,9 @@ class Contents:
 
     incomplete: set[uuid.UUID] = dataclasses.field(default_factory=set)
     """Those of `registered` that wrote an output which is not in the collection."""
+
+    unexplained: int = 0
+    """How many of `registered` lack an output, and are only presumed never to have written it."""
 
     place_in_chain: int | None = None
     """How many collections come before the run's in its output chain, if it is there."""
@@ -95,6 +99,9 @@ class _Inquiry:
         self._graph, self._repository, self._to_look_for = graph, repository, to_look_for
         self._absent: dict[uuid.UUID, list[str]] = {}
         """By finished quantum, the connections for which the collection has no dataset."""
+
+        self._read: set[uuid.UUID] = set()
+        """Those of them whose metadata has been read."""
 
     def ask(self) -> Iterator[None]:
         """Fill in `contents`."""
@@ -186,7 +193,8 @@ class _Inquiry:
         sample = quanta[:: -(-len(quanta) // _SAMPLE) or 1]
         yield from self._read_metadata(datastore, sample)
         if len(sample) < len(quanta) and not self.contents.incomplete.isdisjoint(sample):
-            yield from self._read_metadata(datastore, quanta)
+            yield from self._read_metadata(datastore, [each for each in quanta if each not in self._read])
+        self.contents.unexplained += sum(each not in self._read for each in quanta)
 
     def _read_metadata(self, datastore: QuantumBackedButler, quanta: list[uuid.UUID]) -> Iterator[None]:
         for predicted, ref, _ in self._predicted(quanta):
@@ -196,13 +204,16 @@ class _Inquiry:
             }
             # The file is gone if it was folded into a provenance graph. Then the registry's word stands.
             with contextlib.suppress(FileNotFoundError, KeyError):
-                if not absent.isdisjoint(datastore.get(ref)["quantum"].getArray("outputs")):
+                recorded = datastore.get(ref)["quantum"]
+                self._read.add(quantum)
+                # The stack for Python 3.11 lists none for a quantum that had no inputs.
+                if "outputs" in recorded and not absent.isdisjoint(recorded.getArray("outputs")):
                     self.contents.incomplete.add(quantum)
                     self.contents.without_work.discard(quantum)
             yield
 
 
-def _with_deadline(steps: Iterator[None], repository: str, patience: float) -> None:
+def with_deadline(steps: Iterator[None], repository: str, patience: float) -> None:
     """Take some steps that ask a Butler. Raise `UnreachableError` if one fails, or takes too long.
 
     A call to a database or a file system that hangs cannot be interrupted. So a
@@ -242,5 +253,5 @@ def ask_butler(graph: RunGraph, repository: str, to_look_for: Parents, patience:
     them, each with the parents without which it cannot have run.
     """
     inquiry = _Inquiry(graph, repository, to_look_for)
-    _with_deadline(inquiry.ask(), repository, patience)
+    with_deadline(inquiry.ask(), repository, patience)
     return inquiry.contents

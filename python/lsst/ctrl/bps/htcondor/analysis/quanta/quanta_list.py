@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import logging
+import os
 import uuid
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from pathlib import Path
 
 from frozendict import frozendict
 
@@ -13,6 +15,7 @@ from lsst.ctrl.bps import WmsStates
 
 from ...errors import PluginError, UnreachableError
 from ...garbage_collection import in_bulk
+from ...rundir.graph_file import graph_file, read_components, repository_name
 from ...rundir.layout import quantum_graph_files
 from ...rundir.run import Job, Run
 from ..causes.pruning import Pruning
@@ -20,6 +23,7 @@ from ..jobs.selection import names_all_failures, runs_quanta
 from ..opening import Runs, as_runs, open_run
 from ..output.job_errors import read_job_errors
 from .butler_contents import PATIENCE, Contents, ask_butler, repository_of
+from .late_inputs import find_late_inputs
 from .quantum_states import (
     FINISHED,
     Facts,
@@ -29,7 +33,7 @@ from .quantum_states import (
     may_have_begun,
     presumed_state,
 )
-from .run_quanta import RunGraph, Values, graph_file, quanta_of_jobs, read_components
+from .run_quanta import RunGraph, Values, quanta_of_jobs
 
 _LOG = logging.getLogger(__name__)
 
@@ -136,6 +140,8 @@ def _facts(
     without_job = QuantumState.NOT_RUN if _is_batch(run) and not jobs else QuantumState.UNKNOWN
     facts = {quantum: Facts("", without_job) for quantum in graph.tasks}
     failures = found.logged.union(*(each.failed for each in jobs))
+    # A job that waits in the queue for another try, as in an outage, has not given up on any quantum.
+    failures.difference_update(*(each.quanta for each in jobs if each.job.state is WmsStates.PENDING))
 
     bypassed = {name for name, runs_dependants in run.journal.skips.items() if runs_dependants}
     failed = [job for job in run.jobs if job.state is WmsStates.FAILED and job.node.name not in bypassed]
@@ -171,7 +177,7 @@ def read_run_quanta(run: Run, patience: float = PATIENCE, away: dict[str, str] |
     ``away`` keeps the error of each repository that could not be asked, so that it is waited for only once.
     """
     away = {} if away is None else away
-    path = graph_file(run)
+    path = graph_file(run.path)
     graph = RunGraph(path, read_components(path))
     jobs, parents, repository = _read_jobs(run, graph), graph.parents(), repository_of(run, graph)
     is_registered = has_run_final_job(run)
@@ -232,10 +238,16 @@ class AllQuanta:
     """The runs that were read, from the oldest results to the latest."""
 
     unread: list[str] = dataclasses.field(default_factory=list)
-    """For each run whose quanta are left out, why."""
+    """For each run whose quanta are left out, or whose inputs could not be checked, why."""
 
     without_quanta: list[Run] = dataclasses.field(default_factory=list)
     """The runs that are not of a pipeline."""
+
+    late_inputs: list[tuple[Run, dict[str, int]]] = dataclasses.field(default_factory=list)
+    """The runs that were begun too early, each with how many inputs came later, by dataset type."""
+
+    repeated_tasks: list[str] = dataclasses.field(default_factory=list)
+    """The tasks that have quanta in several output chains or repositories."""
 
     @property
     def doubts(self) -> list[str]:
@@ -250,13 +262,28 @@ def _submitted_at(found: RunQuanta) -> tuple[bool, float, float]:
     return status.state is not WmsStates.UNREADY, int(seconds) if seconds.isdecimal() else made, made
 
 
-def _oldest_first(runs: Iterable[RunQuanta]) -> list[RunQuanta]:
+_Destination = tuple[str, str]
+"""A repository, and the collection in it where a reader looks for a run's results."""
+
+
+def _destinations(runs: Sequence[RunQuanta], away: Collection[str]) -> dict[Path, _Destination]:
+    """Return the destination of each run. Without an output chain, a rescue has that of its run."""
+    found: dict[Path, _Destination] = {}
+    for each in sorted(runs, key=lambda each: each.graph.header.timestamp):
+        name, header, rescued = repository_name(each.repository), each.graph.header, each.run.rescues.rescued
+        if os.path.isabs(name) and each.repository not in away:
+            name = os.path.realpath(name)
+        found[each.run.path] = (rescued and found.get(rescued)) or (name, header.output or header.output_run)
+    return found
+
+
+def _oldest_first(runs: Iterable[RunQuanta], destinations: Mapping[Path, _Destination]) -> list[RunQuanta]:
     """Sort runs by submission. Among those of one output chain, the chain's order counts."""
     ordered = sorted(runs, key=_submitted_at)
-    chains: dict[tuple[str, str | None], list[tuple[int, int, RunQuanta]]] = {}
+    chains: dict[_Destination, list[tuple[int, int, RunQuanta]]] = {}
     for index, each in enumerate(ordered):
         if each.contents and (place := each.contents.place_in_chain) is not None:
-            chains.setdefault((each.repository, each.graph.header.output), []).append((index, place, each))
+            chains.setdefault(destinations[each.run.path], []).append((index, place, each))
     for members in chains.values():
         from_the_back = sorted(members, key=lambda member: -member[1])
         for (index, _, _), (_, _, each) in zip(members, from_the_back, strict=True):
@@ -266,6 +293,33 @@ def _oldest_first(runs: Iterable[RunQuanta]) -> list[RunQuanta]:
 
 def _is_of_pipeline(run: Run) -> bool:
     return bool(run.attrs.get("bps_run_quanta") or _is_batch(run) or quantum_graph_files(run.path))
+
+
+def _check_inputs(result: AllQuanta, destinations: Mapping[Path, _Destination], patience: float) -> None:
+    """Fill in which of the runs were begun before another of them had made their inputs."""
+    repositories: dict[str, list[RunQuanta]] = {}
+    for each in result.by_run:
+        if each.contents and each.run.state is not WmsStates.UNREADY:
+            repositories.setdefault(destinations[each.run.path][0], []).append(each)
+    for runs in repositories.values():
+        graphs = [each.graph for each in runs if each.contents and each.contents.registered]
+        # A rescue has the inputs of its run, which speaks for both.
+        steps = {each.graph: each.run for each in runs if each.run.rescues.rescued not in destinations}
+        try:
+            late = find_late_inputs(runs[0].repository, graphs, list(steps), patience)
+        except UnreachableError as error:
+            result.unread.append(f"It is not known whether each run had all of its inputs. {error.message}")
+        else:
+            result.late_inputs += [(steps[graph], counts) for graph, counts in late.items()]
+
+
+def about_late_inputs(run: Run, counts: Mapping[str, int]) -> str:
+    """Return the sentence on a run that was begun too early."""
+    listed = ", ".join(f"{count:,} {name}" for name, count in counts.items())
+    return (
+        f"{run.name} was made without inputs that reached the Butler only after its quantum graph was built:"
+        f" {listed}."
+    )
 
 
 @in_bulk()
@@ -289,26 +343,31 @@ def read_quanta(runs: Sequence[Run], patience: float = PATIENCE) -> AllQuanta:
         except PluginError as error:
             result.unread.append(f"The quanta of {run.name} are not known. {error.message}")
 
-    result.by_run = _oldest_first(result.by_run)
+    destinations = _destinations(result.by_run, away)
+    result.by_run = _oldest_first(result.by_run, destinations)
+    _check_inputs(result, destinations, patience)
     read = {each.run.path for each in result.by_run}
-    latest: dict[str, dict[Values, QuantumSummary]] = {}
+    latest: dict[str, dict[_Destination, dict[Values, QuantumSummary]]] = {}
     for each in result.by_run:
+        destination = destinations[each.run.path]
         may_be_rescued = each.run.rescues.rescue is not None and each.run.rescues.rescue not in read
         for task, ids in each.graph.ids.items():
             for values, quantum in sorted(ids.items()):
                 summary = each.quanta[quantum]
                 if may_be_rescued and is_missing(summary):
                     summary = dataclasses.replace(summary, in_butler=None)
-                latest.setdefault(task, {})[values] = summary
-    result.quanta = [summary for of_task in latest.values() for summary in of_task.values()]
+                latest.setdefault(task, {}).setdefault(destination, {})[values] = summary
+    result.quanta = [each for of_task in latest.values() for own in of_task.values() for each in own.values()]
+    result.repeated_tasks = [task for task, of_task in latest.items() if len(of_task) > 1]
     return result
 
 
 def list_quanta(runs: Runs, *, timeout: float = PATIENCE) -> list[QuantumSummary]:
     """List the quanta of some runs, and say which are in the Butler.
 
-    A quantum counts once, by its task and data id, with its latest result. The
-    rescues of the runs are read too, whether or not they are given.
+    In each output chain a quantum counts once, by its task and data id, with its
+    latest result. The rescues of the runs are read too, whether or not they are
+    given. A warning is logged if one run was begun before another had made its inputs.
 
     Parameters
     ----------
@@ -332,6 +391,6 @@ def list_quanta(runs: Runs, *, timeout: float = PATIENCE) -> list[QuantumSummary
     found = read_quanta(as_runs(runs), timeout)
     if found.unread:
         raise PluginError("\n".join(found.unread))
-    for doubt in found.doubts:
+    for doubt in (*found.doubts, *(about_late_inputs(*each) for each in found.late_inputs)):
         _LOG.warning("%s", doubt)
     return found.quanta

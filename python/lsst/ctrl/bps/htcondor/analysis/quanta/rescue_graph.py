@@ -27,10 +27,11 @@ from lsst.pipe.base.quantum_graph_skeleton import QuantumGraphSkeleton
 from lsst.utils import doImportType
 
 from ...errors import BadInputError, PluginError
+from ...rundir.graph_file import read_components
 from ...text import mask_passwords
 from .config_override import ConfigOverride
 from .quanta_list import RunQuanta
-from .run_quanta import read_components
+from .run_quanta import INPUTS_CHOSEN_AT
 
 _NEW_RUN = "For that, submit a new run: 'bps-htcondor jobs RUN --format query' gives the data that is left."
 
@@ -192,7 +193,8 @@ def build_rescue_graph(
         with Butler.from_config(found.repository, writeable=False) as butler:
             inputs = [header.output_run, *header.inputs] if has_outputs else header.inputs
             builder = _Builder(old, pipeline, butler, input_collections=inputs, output_run=output_run)
-            new = builder.finish(header.output, header.metadata | {"butler_argument": found.repository})
+            own = {"butler_argument": found.repository, INPUTS_CHOSEN_AT: found.graph.inputs_chosen_at}
+            new = builder.finish(header.output, header.metadata | own)
     except PluginError:
         raise
     except Exception as error:  # The Butler, the builder and the tasks' connections each have their own.

@@ -12,12 +12,13 @@ from lsst.daf.butler import DimensionGroup
 
 from ...errors import BadInputError, PluginError
 from ...garbage_collection import in_bulk
+from ...rundir.graph_file import graph_file, read_components
 from ...rundir.run import Run
 from ...rundir.saved_config import read_data_query
 from ..jobs.data_id_condition import DataIdCondition
 from ..jobs.selection import Matches
 from .butler_query import can_be_spelled, either_query, query_for
-from .run_quanta import RunGraph, graph_file, read_components, unfinished_quanta
+from .run_quanta import RunGraph, unfinished_quanta
 from .whole_inputs import Table, key_values, read_tables
 
 
@@ -69,7 +70,7 @@ def _work_left(matches: Matches) -> _Work | None:
         return None
     work = _Work(matches.run)
     try:
-        path = graph_file(matches.run)
+        path = graph_file(matches.run.path)
         components = read_components(path, None)
         graph = RunGraph(path, components)
         work.own_query = graph.header.metadata.get("data_query")

@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import re
 import uuid
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import networkx
 
 from lsst.ctrl.bps import WmsStates
-from lsst.pipe.base import QuantumGraph
-from lsst.pipe.base.pipeline_graph import TaskImportMode
-from lsst.pipe.base.quantum_graph import PredictedQuantumGraph, PredictedQuantumGraphComponents
+from lsst.pipe.base.quantum_graph import PredictedQuantumGraphComponents
 
 from ...dag import unquoting
 from ...errors import PluginError
-from ...rundir.layout import quantum_graph_files
 from ...rundir.run import Job, Run
 from ...rundir.submitfile import read_commands_of_jobs
 from ..causes.findings import FailedQuantum
@@ -27,43 +24,11 @@ from ..output.job_errors import read_job_errors
 
 _QUANTUM_ID = re.compile(r"[0-9a-f-]+")
 
+INPUTS_CHOSEN_AT = "inputs_chosen_at"
+"""The key in the metadata of a rescue's graph for `RunGraph.inputs_chosen_at`."""
+
 Values = tuple[int | str, ...]
 """The values of the required dimensions of a data id."""
-
-
-def graph_file(run: Run) -> Path:
-    """Return the quantum graph in a run's directory. Raise `PluginError` if there is not just one."""
-    paths = quantum_graph_files(run.path)
-    if len(paths) != 1:
-        raise PluginError(f"{run.path} has {len(paths) or 'no'} quantum graphs.")
-    return paths.pop()
-
-
-def read_components(path: Path, quanta: Collection[uuid.UUID] | None = ()) -> PredictedQuantumGraphComponents:
-    """Read a quantum graph. No repository is asked, and no task is imported.
-
-    By default only the quanta and their order are read, which is quick. Given some
-    quanta, only their datasets are read. Given `None`, everything is.
-
-    Raises
-    ------
-    lsst.ctrl.bps.htcondor.PluginError
-        Raised if the graph cannot be read.
-    """
-    try:
-        if path.suffix == ".qgraph":
-            old = QuantumGraph.loadUri(path, nodes=quanta or None)
-            return PredictedQuantumGraphComponents.from_old_quantum_graph(old)
-        with PredictedQuantumGraph.open(path, import_mode=TaskImportMode.DO_NOT_IMPORT) as reader:
-            if quanta is None:
-                reader.read_all()
-            elif quanta:
-                reader.read_execution_quanta(quanta)
-            else:
-                reader.read_thin_graph()
-            return reader.components
-    except Exception as error:  # Each layer of the format has errors of its own.
-        raise PluginError(f"Cannot read {path}: {str(error).rstrip('.')}.") from error
 
 
 class RunGraph:
@@ -77,6 +42,9 @@ class RunGraph:
         The quanta of each task, by their data ids.
     edges : `list` [`tuple` [`uuid.UUID`, `uuid.UUID`]]
         Each quantum that makes an input of another, with that other.
+    inputs_chosen_at : `float`
+        When the graph was written, in seconds since 1970. A rescue has the time of its
+        run, whose inputs it keeps. The header's own time would not do, as it has no zone.
     """
 
     def __init__(self, path: Path, components: PredictedQuantumGraphComponents) -> None:
@@ -86,6 +54,7 @@ class RunGraph:
         self._values: dict[uuid.UUID, list[Any]] = {}
         self._names: dict[str, tuple[str, ...]] = {}
         self.edges = components.thin_graph.edges
+        self.inputs_chosen_at: float = self.header.metadata.get(INPUTS_CHOSEN_AT) or path.stat().st_mtime
         self.pipeline.sort()
         for label, task in self.pipeline.tasks.items():
             self._names[label] = tuple(task.dimensions.data_coordinate_keys)
@@ -98,6 +67,17 @@ class RunGraph:
     def data_id(self, quantum: uuid.UUID) -> dict[str, int | str]:
         """Return the data id of a quantum, with its implied dimensions."""
         return dict(zip(self._names[self.tasks[quantum]], self._values[quantum], strict=True))
+
+    def tasks_with_quanta(self) -> set[str]:
+        """Return the labels of the tasks that have any quantum."""
+        return {label for label, quanta in self.ids.items() if quanta}
+
+    def makes(self, dataset_type: str) -> bool:
+        """Say whether any quantum is to write a type of dataset."""
+        task = (
+            self.pipeline.producer_of(dataset_type) if dataset_type in self.pipeline.dataset_types else None
+        )
+        return task is not None and bool(self.ids.get(task.label))
 
     def parents(self) -> dict[uuid.UUID, list[uuid.UUID]]:
         """Return, for each quantum that has any, the quanta that make its inputs."""

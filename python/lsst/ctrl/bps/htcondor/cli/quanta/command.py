@@ -35,6 +35,7 @@ def quanta(
     found = read_quanta(opened.runs, timeout)
     found.unread += [each.message for each in opened.unreadable]
     verdicts = set(map(is_missing, found.quanta))
+    verdicts.add(bool(found.late_inputs))
     is_complete = False if True in verdicts else None if None in verdicts or found.unread else True
     notes = [*opened.notes, *quanta_output.notes(found, opened.runs)]
     if as_json:

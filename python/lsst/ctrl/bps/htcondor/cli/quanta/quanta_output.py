@@ -12,7 +12,13 @@ from rich.console import Console
 from lsst.ctrl.bps import WmsStates
 
 from ...analysis import QuantumState, QuantumSummary, Run
-from ...analysis.quanta.quanta_list import AllQuanta, awaiting_butler, has_run_final_job, is_missing
+from ...analysis.quanta.quanta_list import (
+    AllQuanta,
+    about_late_inputs,
+    awaiting_butler,
+    has_run_final_job,
+    is_missing,
+)
 from ...analysis.quanta.quantum_states import FINISHED
 from ...control.rescue import how_to_register
 from ...shell_words import shell_word
@@ -63,6 +69,9 @@ def notes(found: AllQuanta, given: Collection[Run]) -> Iterator[str]:
     """Yield what could not be read or asked, and what the counts alone do not say."""
     yield from (*found.unread, *found.doubts)
     yield from (f"{run.name} has no quanta." for run in found.without_quanta)
+    yield from (about_late_inputs(*each) for each in found.late_inputs)
+    if tasks := ", ".join(found.repeated_tasks):
+        yield f"The quanta of {tasks} are in several output chains or repositories, and count once in each."
     for each in found.by_run:
         run, header = each.run, each.graph.header
         yield from (f"{run.name}: {warning}" for warning in run.warnings)
@@ -81,6 +90,11 @@ def notes(found: AllQuanta, given: Collection[Run]) -> Iterator[str]:
         if each.contents and each.contents.incomplete and has_run_final_job(run):
             count = number_of_quanta(len(each.contents.incomplete))
             yield f"{count} of {run.name} wrote outputs that are not in {header.output_run}."
+        if each.contents and each.contents.unexplained:
+            yield (
+                f"Of {run.name}, an output is absent for {number_of_quanta(each.contents.unexplained)} whose"
+                " metadata was not read. They are taken to have had no work for it, and not to have lost it."
+            )
 
 
 def _next_steps(found: AllQuanta) -> Iterator[str]:
@@ -90,7 +104,10 @@ def _next_steps(found: AllQuanta) -> Iterator[str]:
         if run.name not in with_missing or run.state is WmsStates.UNREADY:
             continue
         if run.status.is_live and not run.is_dagman_gone:
-            yield f"{run.name} has not ended. Its final job brings the outputs into the Butler."
+            yield (
+                f"{run.name} has not ended. Its final job brings the outputs into the Butler."
+                " Until then, quanta without work count as succeeded."
+            )
         elif run.rescues.rescue:
             yield f"{run.name} has been rescued already. To make what it lacks now, submit a new run."
         elif awaiting_butler(each):
@@ -99,6 +116,8 @@ def _next_steps(found: AllQuanta) -> Iterator[str]:
             )
         else:
             yield f"To make what is left, run: bps-htcondor rescue {shell_word(run.path)}"
+    for run, _ in found.late_inputs:
+        yield f"A rescue cannot add the inputs that {run.name} lacked. Submit that step again."
 
 
 def _verdict(totals: Counts, is_complete: bool | None) -> str:
@@ -108,6 +127,8 @@ def _verdict(totals: Counts, is_complete: bool | None) -> str:
         return "It is unknown whether anything is missing."
     if totals["missing"] is None:
         return "Some quanta are missing, and of others that is unknown."
+    if not totals["missing"]:
+        return "The Butler has all quanta of these runs, but one of them ran on the gaps of another."
     sentence = f"Missing: {totals['missing']:,} of {number_of_quanta(totals['total'] or 0)}."
     if totals["partial"]:
         sentence += f" That includes {totals['partial']:,} partial, which were made without a skipped input."
@@ -151,6 +172,7 @@ def as_json(
                 "path": str(each.run.path),
                 "state": each.run.state.name,
                 "collection": each.graph.header.output_run,
+                "late_inputs": next((counts for run, counts in found.late_inputs if run is each.run), {}),
             }
             for each in found.by_run
         ],

@@ -7,22 +7,8 @@ from collections.abc import Iterator
 from ... import conventions
 from ...analysis import Cause, CauseKind, Run
 from ...analysis.causes import findings
-from ...errors import PluginError
-from ...rundir.layout import find_layout, quantum_graph_files
-from ...rundir.states.run_status import read_status
+from ...rundir.layout import quantum_graph_files
 from ...shell_words import shell_word
-
-
-def rescue_notes(run: Run) -> Iterator[str]:
-    """Yield which run has rescued this one, and which this one rescues."""
-    if rescued := run.rescues.rescued:
-        yield f"This run is the rescue of {rescued}."
-    if rescue := run.rescues.rescue:
-        try:
-            state = f"is {read_status(find_layout(rescue)).state.name}"
-        except (PluginError, OSError):
-            state = "can no longer be read there"
-        yield f"What this run left is dealt with by its rescue, {rescue}, which {state}."
 
 
 def dealt_with_advice(run: Run) -> str:

@@ -23,7 +23,6 @@ from ...text import printable
 from ..change.change_sentences import about_partial_results
 from ..units import clock_time, jobs
 from .cause_sentences import retry_command
-from .rescue_sentences import rescue_notes
 
 _MOST_OF_A_KIND = 5
 
@@ -173,7 +172,7 @@ def own_notes(run: Run, diagnosis: Diagnosis) -> list[str]:
     """Return those notes about a run that `shared_notes` does not sum up."""
     notes = [*run_messages.describe_standstill(run), *_dagman_notes(run), *_provisioning_notes(run)]
     notes += _idle_limit_notes(run, diagnosis)
-    notes += rescue_notes(run)
+    notes += run_messages.describe_rescues(run)
     if not run.rescues.rescue:
         notes += (*_final_job_notes(run, diagnosis), *_partial_results_notes(run))
     notes += describe_supervisor(run)

@@ -121,6 +121,7 @@ def _specific_info(run: Run, troubled: list[Job]) -> WmsSpecificInfo:
     _add_warnings(info, "final_job", describe_idle_final_job(run))
     _add_warnings(info, "supervisor", describe_supervisor(run))
     _add_warnings(info, "unmeasured", run_messages.describe_unmeasured_tries(run))
+    _add_warnings(info, "rescue", run_messages.describe_rescues(run))
     return info
 
 

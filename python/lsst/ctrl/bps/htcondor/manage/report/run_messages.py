@@ -8,13 +8,16 @@ from lsst.ctrl.bps import WmsStates
 
 from ... import conventions
 from ...dag.launch_commands import has_monitor
+from ...errors import PluginError
 from ...rundir.dagman.dagfile import Kind
 from ...rundir.dagman.dagman_crashes import Crashes
 from ...rundir.dagman.dagman_output import SubmitFailure
 from ...rundir.dagman.reload_hold import is_locked, is_reload
 from ...rundir.events.events import Exit, Remover
+from ...rundir.layout import find_layout
 from ...rundir.run import Dag, Job, Obstacle, Run
 from ...rundir.states.provisioning_job import Provisioning, ProvisioningStatus
+from ...rundir.states.run_status import read_status
 from ...rundir.submitfile import read_commands
 from ...shell_words import shell_word
 from ...text import printable, without_ids
@@ -219,6 +222,20 @@ def describe_standstill(run: Run, with_holds: bool = True) -> list[str]:
     cancel = f"bps cancel --id {shell_word(run.path)}"
     sentences.append(f"This way out loses no finished work. When no job is running, run: {cancel}")
     sentences.append(f"When the run has then ended, run: {restart}")
+    return list(map(printable, sentences))
+
+
+def describe_rescues(run: Run) -> list[str]:
+    """Return which run this one rescues, and which has rescued it."""
+    sentences = []
+    if rescued := run.rescues.rescued:
+        sentences.append(f"This run is the rescue of {rescued}.")
+    if rescue := run.rescues.rescue:
+        try:
+            state = f"is {read_status(find_layout(rescue)).state.name}"
+        except (PluginError, OSError):
+            state = "can no longer be read there"
+        sentences.append(f"What this run left is dealt with by its rescue, {rescue}, which {state}.")
     return list(map(printable, sentences))
 
 
