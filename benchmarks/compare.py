@@ -168,7 +168,7 @@ def main() -> None:
         "parts",
         nargs="*",
         help="campaign (the default), dialects, shapes, growth, labels, layer, long-text, million, commands,"
-        " pool, monitor, retry, queue, failures, many-runs, quanta, sizing, learning, night",
+        " pool, monitor, retry, queue, failures, many-runs, quanta, slow-jobs, sizing, learning, night",
     )
     options = parser.parse_args()
     peer, size = options.peer, options.jobs
@@ -190,6 +190,7 @@ def main() -> None:
         "failures": lambda: _run_script("failed_outputs.py"),
         "many-runs": lambda: _run_script("many_runs.py"),
         "quanta": lambda: _run_script("many_quanta.py", str(size)),
+        "slow-jobs": lambda: _run_script("slow_jobs.py", *options.trace),
         "sizing": lambda: _run_script("sizing.py", "--", *options.trace),
         "learning": lambda: _run_script("learning.py"),
         "night": lambda: _run_script("night.py"),
@@ -197,8 +198,8 @@ def main() -> None:
     if unknown := set(options.parts) - set(parts):
         parser.error(f"no such part: {', '.join(unknown)}")
     chosen = options.parts or ["sizing" if options.trace else "campaign"]
-    if options.trace and "sizing" not in chosen:
-        parser.error("--trace is only for the part sizing")
+    if options.trace and not {"sizing", "slow-jobs"} & set(chosen):
+        parser.error("--trace is only for the parts sizing and slow-jobs")
     for part in chosen:
         parts[part]()
 

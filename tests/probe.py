@@ -48,6 +48,9 @@ if step == "use":  # Beyond its slot it dies, as it would on a pool with cgroups
 if step == "overdraw":  # Beyond its slot it stays until it is held. For that, see FREQUENT_SAMPLES.
     ballast = b"x" * (int(value) << 20)
     time.sleep(120 if int(value) > int(ad["MemoryProvisioned"]) else 0)
+if step == "term":  # It waits, and answers SIGTERM with an exit code, or else ignores it.
+    signal.signal(signal.SIGTERM, (lambda *_: os._exit(int(value))) if value else signal.SIG_IGN)
+    time.sleep(300)
 if step == "wait":
     end = time.time() + 300
     while not os.path.exists(record + ".go") and time.time() < end:

@@ -66,7 +66,7 @@ def test_only_failed_starts_in_a_row_are_a_cause(made, no_pool):
         "again": "idle",
         "doubled": "idle",
         "unexplained": "failed_starts",
-        "evicted": "idle",
+        "evicted": "evicted",
     }
     assert causes["often"]["summary"].endswith("slot1_2@node2: no ticket for https://me:***@host")
     assert causes["other"]["summary"].endswith("no scratch space")

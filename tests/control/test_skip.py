@@ -11,8 +11,8 @@ from run_changes import groups_in_queue, ordering, reach, starts, warnings
 from support import command, finish, operate, report, service, until
 
 from lsst.ctrl.bps.htcondor import BadInputError
-from lsst.ctrl.bps.htcondor.control.queue_edits import among_clusters
 from lsst.ctrl.bps.htcondor.lookup import lost_jobs
+from lsst.ctrl.bps.htcondor.lookup.constraints import among_clusters
 from lsst.ctrl.bps.htcondor.pool.schedd import Schedd
 
 

@@ -33,19 +33,10 @@ _RELEASE_REASON = "Tuned by bps-htcondor"
 _SECONDS_TO_LEAVE = 10.0
 
 
-def among_clusters(clusters: Sequence[int]) -> str:
-    """Return the condition for some sorted cluster numbers, as a search that is fast for any number."""
-    if len(clusters) <= 8:
-        return f"member(ClusterId, {{{', '.join(map(str, clusters))}}})"
-    half = len(clusters) // 2
-    lower, upper = among_clusters(clusters[:half]), among_clusters(clusters[half:])
-    return f"(ClusterId < {clusters[half]} ? {lower} : {upper})"
-
-
 def remove_jobs(session: Session, schedd: Schedd, root: Path, jobs: Sequence[Job]) -> None:
     """Remove those of some jobs that are queued, and wait a little until the log shows how each has ended."""
     clusters = sorted(job.record.cluster for job in jobs if job.record and job.is_in_queue)
-    chosen = expressions.all_of(among_clusters(clusters), constraints.in_directory(root))
+    chosen = expressions.all_of(constraints.among_clusters(clusters), constraints.in_directory(root))
     act_as_owner(
         schedd, "Remove", expressions.all_of(chosen, constraints.IS_ALIVE), "Skipped with bps-htcondor"
     )

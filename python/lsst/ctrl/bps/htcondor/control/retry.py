@@ -42,8 +42,10 @@ def _failed_among(run: Run, selection: Selection, matched: list[Job]) -> list[Jo
             "Nothing was changed, because the failed jobs that match were skipped. To run one again, name it,"
             f" as in: --job {shell_word(failed[0].node.name)}"
         )
+    is_running = any(job.state is WmsStates.RUNNING for job in matched)
+    hint = " To kill running jobs and start them again, add --running." if is_running else ""
     raise NothingToChange(
-        f"Nothing was changed, because none of the jobs that match has failed: {by_state(matched)}."
+        f"Nothing was changed, because none of the jobs that match has failed: {by_state(matched)}.{hint}"
     )
 
 

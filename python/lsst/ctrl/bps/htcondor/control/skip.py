@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+import sys
 
 from lsst.ctrl.bps import WmsStates
 
+from ..analysis.causes.diagnosis import diagnose
+from ..analysis.causes.findings import LIVE_TROUBLE
 from ..analysis.jobs.selection import Selection
 from ..edits.dependants import dependants_of_change
 from ..edits.final_script import add_transfer
@@ -26,14 +29,30 @@ from .transaction import Transaction
 _HAS_FAILED = (WmsStates.FAILED, WmsStates.DELETED)
 
 
-def _to_skip(selection: Selection, matched: list[Job]) -> list[Job]:
+def _in_live_trouble(transaction: Transaction, selection: Selection, matched: list[Job]) -> set[str]:
+    """Return the names of the jobs that a selected cause calls slow, retrying or evicted."""
+    if not selection.causes or not any(
+        job.state in (WmsStates.RUNNING, WmsStates.PENDING) for job in matched
+    ):
+        return set()
+    with transaction.session.off_the_clock():
+        causes = diagnose(transaction.run, max_outputs=sys.maxsize).causes
+    live = [
+        each for each in causes if each.number in selection.causes and isinstance(each.finding, LIVE_TROUBLE)
+    ]
+    return {job.name for cause in live for job in cause.jobs}
+
+
+def _to_skip(selection: Selection, matched: list[Job], doing_badly: set[str]) -> list[Job]:
     """Return the jobs to give up on. One that is doing well must have been asked for by name or by state."""
     unfinished = [job for job in matched if job.state is not WmsStates.SUCCEEDED]
     if unfinished and all(job.node.is_final for job in unfinished):
         raise BadInputError("The final job cannot be skipped: it brings the results to the Butler.")
     is_explicit = bool(selection.jobs or selection.states)
     in_trouble = [
-        job for job in unfinished if is_explicit or job.state in _HAS_FAILED or is_held_for_trouble(job)
+        job
+        for job in unfinished
+        if is_explicit or job.state in _HAS_FAILED or is_held_for_trouble(job) or job.node.name in doing_badly
     ]
     if jobs := [job for job in in_trouble if not job.node.is_final]:
         return jobs
@@ -57,10 +76,11 @@ def _needs_dagman(run: Run, jobs: list[Job], run_dependants: bool) -> bool:
 def skip(transaction: Transaction, selection: Selection, run_dependants: bool) -> Effect:
     """Give up on the selected jobs of a run, so that no restart runs them."""
     matched = matching_jobs(transaction, selection)
-    jobs = _to_skip(selection, matched)
+    doing_badly = _in_live_trouble(transaction, selection, matched)
+    jobs = _to_skip(selection, matched, doing_badly)
     if transaction.schedd is None or _needs_dagman(transaction.run, jobs, run_dependants):
         transaction.stop_around(jobs)
-        jobs = _to_skip(selection, transaction.run.jobs_named(names_of(jobs)))
+        jobs = _to_skip(selection, transaction.run.jobs_named(names_of(jobs)), doing_badly)
 
     run, change = transaction.run, Skip(names_of(jobs), run_dependants)
     with transaction.session.off_the_clock():

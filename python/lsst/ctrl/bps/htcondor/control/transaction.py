@@ -88,6 +88,10 @@ class Transaction:
         for name in names:
             vars(self).pop(name, None)
 
+    def read_anew(self) -> None:
+        """Have `run` show what has happened up to its next use."""
+        self._forget("run")
+
     @functools.cached_property
     def schedd(self) -> Schedd | None:
         """The schedd that has the run's DAGMan, or `None` if the run is not under way."""

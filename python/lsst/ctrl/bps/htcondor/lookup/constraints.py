@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from .. import expressions
@@ -23,6 +23,15 @@ def has_global_id(global_id: str) -> str:
 def among_dagmans(clusters: Iterable[int]) -> str:
     """Return the condition for the DAGMan jobs with these cluster numbers."""
     return f"{IS_DAGMAN} && member(ClusterId, {{{', '.join(map(str, clusters))}}})"
+
+
+def among_clusters(clusters: Sequence[int]) -> str:
+    """Return the condition for some sorted cluster numbers, as a search that is fast for any number."""
+    if len(clusters) <= 8:
+        return f"member(ClusterId, {{{', '.join(map(str, clusters))}}})"
+    half = len(clusters) // 2
+    lower, upper = among_clusters(clusters[:half]), among_clusters(clusters[half:])
+    return f"(ClusterId < {clusters[half]} ? {lower} : {upper})"
 
 
 def has_label(label: str) -> str:

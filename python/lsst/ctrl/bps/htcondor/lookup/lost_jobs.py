@@ -8,38 +8,55 @@ for ever, and no file of the run shows it.
 from __future__ import annotations
 
 import dataclasses
+import time
+from collections.abc import Sequence
 
 from lsst.ctrl.bps import WmsStates
 
 from .. import expressions
 from ..errors import PluginError, UnreachableError
-from ..pool.schedd import job_id
+from ..pool.schedd import Ad, job_id
 from ..pool.session import Session
 from ..rundir.dagman.dagfile import NodeKey
 from ..rundir.events.job_logs import from_job_logs
 from ..rundir.events.job_records import ENDED
 from ..rundir.run import Job, Run
-from . import constraints
+from . import constraints, job_ads
 from .run_lookup import schedd_for_a_quick_look
 
 QUIET_SECONDS = 20
 """How long a run's logs must have been still. Until then it is plainly moving, and no daemon is asked."""
 
 
-def _queued_ids(run: Run) -> set[str]:
+def _queued(run: Run, condition: str | None = None, attributes: Sequence[str] = ()) -> dict[str, Ad]:
+    """Return, by id, the ads of a run's DAGMan and of those of its jobs that meet a condition."""
     # By its id too, because the directory may be a copy, or may be mounted elsewhere on this machine.
     dagman = constraints.has_global_id(run.status.global_id)
     with Session() as session:
         schedd = schedd_for_a_quick_look(session, run.status)
-        ads = schedd.query(
-            expressions.any_of(constraints.in_directory(run.path), dagman), ["ClusterId", "ProcId", "Iwd"]
-        )
+        jobs = expressions.all_of(condition, constraints.in_directory(run.path))
+        ads = schedd.query(expressions.any_of(jobs, dagman), ["ClusterId", "ProcId", "Iwd", *attributes])
     for ad in ads:
         if job_id(ad) == run.status.id and ad.get("Iwd") != str(run.path):
             raise PluginError(
                 "The run's jobs are queued under another path, so they cannot be told from others."
             )
-    return {job_id(ad) for ad in ads}
+    return {job_id(ad): ad for ad in ads}
+
+
+def seconds_running(run: Run, clusters: Sequence[int]) -> dict[str, float]:
+    """Return, by id, how long ago the schedd began the tries of those of some jobs that are running.
+
+    Both times are the schedd's own, so this machine's clock and time zone play no part.
+    `PluginError` is raised if the schedd cannot be asked, or the run's directory is a copy.
+    """
+    is_running = f"JobStatus == {job_ads.RUNNING} && {constraints.among_clusters(sorted(clusters))}"
+    ads = _queued(run, is_running, ["JobCurrentStartDate", "ServerTime"])
+    return {
+        key: ad.get("ServerTime", time.time()) - ad["JobCurrentStartDate"]
+        for key, ad in ads.items()
+        if "JobCurrentStartDate" in ad
+    }
 
 
 def _by_own_logs(run: Run, jobs: list[Job]) -> dict[NodeKey, Job]:
@@ -67,7 +84,7 @@ def find_lost_jobs(run: Run, silent_schedds: set[str] | None = None) -> Run:
     if silent_schedds and schedd in silent_schedds:
         return run
     try:
-        queued = _queued_ids(run)
+        queued = _queued(run)
     except PluginError as error:
         if silent_schedds is not None and isinstance(error, UnreachableError):
             silent_schedds.add(schedd)

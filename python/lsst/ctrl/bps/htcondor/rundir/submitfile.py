@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from ..files import open_text, read_text, write_text
+from ..summaries import unpack_counts
+from .dagman.dagfile import Node, NodeKey
 
 _COMMAND = re.compile(r"^([\w.+]+)[ \t]*=[ \t]*(.*)$", re.MULTILINE)
 _VARIABLE = re.compile(r'[ \t]*+([\w.+]++)[ \t]*+=[ \t]*+"((?:[^"\\]++|\\.)*+)"')
@@ -41,8 +43,11 @@ def read_commands_of_jobs(dag: Path, paths: Mapping[str, Path]) -> Iterator[tupl
         for line in stream:
             if line.startswith("VARS "):
                 node, _, rest = line.removeprefix("VARS ").partition(" ")
-                for each in lines if node == "ALL_NODES" else lines.keys() & {node}:
-                    lines[each].append(rest)
+                if node in lines:
+                    lines[node].append(rest)
+                elif node == "ALL_NODES":
+                    for each in lines.values():
+                        each.append(rest)
 
     in_file = functools.lru_cache(_lower_case_commands)
     for node, path in paths.items():
@@ -64,6 +69,20 @@ def _lower_case_commands(path: Path) -> dict[str, str]:
 def read_job_commands(path: Path, dag: Path, node: str) -> dict[str, str]:
     """Return the commands of one job, as `read_commands_of_jobs` does."""
     return dict(read_commands_of_jobs(dag, {node: path}))[node]
+
+
+def count_quanta(nodes: Iterable[Node]) -> dict[NodeKey, int]:
+    """Return how many quanta some jobs have. One whose submit file is missing is left out."""
+    by_dag: dict[str, dict[str, Path]] = {}
+    for node in nodes:
+        if node.path.exists():
+            by_dag.setdefault(node.dag, {})[node.node] = node.path
+    counts = {}
+    for dag, paths in by_dag.items():
+        for name, commands in read_commands_of_jobs(Path(dag), paths):
+            packed = commands.get("my.bps_job_quanta") or commands.get("+bps_job_quanta", "")
+            counts[dag, name] = sum(unpack_counts(packed.strip('"')).values())
+    return counts
 
 
 def with_commands(text: str, commands: Mapping[str, str]) -> str:

@@ -11,7 +11,6 @@ from collections import Counter
 from pathlib import Path
 
 from .. import expressions
-from ..control.queue_edits import among_clusters
 from ..lookup import constraints
 from ..lookup.run_lookup import home_schedd
 from ..pool.schedd import Ad, Schedd
@@ -52,7 +51,7 @@ class IdleLimit:
 
         self._may_be_raised = True
         by_example = {examples[dag]: count for dag, count in counts.items()}
-        wanted = expressions.any_of(constraints.IS_DAGMAN, among_clusters(sorted(by_example)))
+        wanted = expressions.any_of(constraints.IS_DAGMAN, constraints.among_clusters(sorted(by_example)))
         with Session() as session:
             schedd = home_schedd(session, look.run)
             ads = schedd.query(

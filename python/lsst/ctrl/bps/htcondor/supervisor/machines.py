@@ -16,7 +16,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from .. import expressions
-from ..control.queue_edits import among_clusters
 from ..conventions import SHUT_OUT_FILE
 from ..lookup import constraints, job_ads
 from ..lookup.idle_jobs import machines_that_would_take
@@ -108,7 +107,9 @@ class Machines:
 
     def _edit(self, schedd: Schedd, name: str, clusters_by_value: Mapping[str, Sequence[int]]) -> None:
         for value, clusters in clusters_by_value.items():
-            schedd.edit(expressions.all_of(among_clusters(sorted(clusters)), self._ours), name, value)
+            schedd.edit(
+                expressions.all_of(constraints.among_clusters(sorted(clusters)), self._ours), name, value
+            )
 
     def _tell_of_shut_outs(self, schedd: Schedd, now: float) -> None:
         """Keep the queued jobs, and those that are yet to come, off the machines that are shut out."""
@@ -152,7 +153,7 @@ class Machines:
         stranded = self._without_other_machine(session, schedd, queued, avoided, now)
 
         reviews = defaultdict(list)
-        condition = expressions.all_of(among_clusters(due), self._ours)
+        condition = expressions.all_of(constraints.among_clusters(due), self._ours)
         for ad in schedd.query(condition, ["ClusterId", "JobStatus", "NumShadowStarts"]) if due else ():
             cluster = ad["ClusterId"]
             if ad["JobStatus"] == job_ads.RUNNING:
@@ -182,7 +183,7 @@ class Machines:
         in_doubt = [each for each in ruled_out if at_work[queued[each][0].node.label] <= ruled_out[each]]
         if not in_doubt:
             return set()
-        condition = expressions.all_of(among_clusters(sorted(in_doubt)), self._ours)
+        condition = expressions.all_of(constraints.among_clusters(sorted(in_doubt)), self._ours)
         most = 1 + max(len(ruled_out[cluster]) for cluster in in_doubt)
         willing = machines_that_would_take(session, schedd, condition, most)
         return {each for each in in_doubt if _lower(willing.get(each, ())) <= _lower(ruled_out[each])}

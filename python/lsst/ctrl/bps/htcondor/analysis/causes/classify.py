@@ -10,7 +10,7 @@ from ... import conventions
 from ...lookup.slot_matching import IdleVerdict
 from ...memory.ladder import Ladder, has_our_request
 from ...rundir.events.events import Hold, Remover
-from ...rundir.events.job_records import Outcome
+from ...rundir.events.job_records import Outcome, Try
 from ...rundir.run import Job, NodeFailure, Obstacle, Run, Step
 from ...rundir.submitfile import read_commands
 from ...text import without_ids
@@ -79,6 +79,17 @@ class Classifier:
         if job.removal:
             return _removed(job)
         return findings.StepFailed(Step.OTHER, "", "")
+
+    def classify_try(self, job: Job, failed: Try) -> Finding:
+        """Return what went wrong in a try of a job that is still in the queue, as `classify` would."""
+        if failed.outcome is Outcome.HUNG:
+            return findings.Hung()
+        if failed.outcome is Outcome.OUT_OF_MEMORY:
+            is_tunable = self._run.top.file.is_ours and self._is_tunable(job)
+            return findings.OutOfMemory(LadderEnd.NOT_YET, is_tunable=is_tunable)
+        if failed.exit:
+            return findings.EndedBadly(failed.exit.code, failed.exit.by_signal, "", "")
+        return self._held(job, failed.hold) if failed.hold else findings.StepFailed(Step.OTHER, "", "")
 
     def _is_tunable(self, job: Job) -> bool:
         """Say whether ``bps-htcondor tune`` can change a job's memory request."""

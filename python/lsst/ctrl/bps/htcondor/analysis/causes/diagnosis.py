@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import TypeVar
 
 from frozendict import frozendict
 
@@ -26,16 +28,22 @@ from .findings import CauseKind, FailedQuantum, Finding, number_of
 from .job_groups import JobGroup, JobGroups
 from .ladder_checks import LadderFault, overruled_ladders
 from .larger_requests import larger_requests
+from .live_trouble import JobWithBadTries, LiveTrouble, find_live_trouble
 from .output_findings import NOT_IN_OUTPUT, lines_to_show
 from .pruning import Pruning
 
 MOST_OUTPUTS = 50_000
+
+_Answer = TypeVar("_Answer")
 
 _TROUBLED = (WmsStates.FAILED, WmsStates.HELD, WmsStates.DELETED, WmsStates.UNKNOWN)
 _JOBS_TO_TRY_FOR_OUTPUT = 3
 
 # These stop a job at its work, so its output may tell more.
 _TOLD_BY_OUTPUT = (findings.EndedBadly, findings.OutOfMemory, findings.OutOfTime, findings.Hung)
+_NOT_FAILED = (*findings.WAITING, *findings.LIVE_TROUBLE)
+# These say nothing new of a job that is known to be between its tries.
+_PLAIN_WAITS = (CauseKind.IDLE, CauseKind.BUSY)
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -56,6 +64,12 @@ class CauseJob:
     quanta : `tuple` [`FailedQuantum`, ...]
         Its quanta that failed for this cause or, if the job was killed, that
         were running then. Only the output of ``pipetask`` names any.
+    try_seconds : `tuple` [`float`, ...]
+        How long the tries lasted that the cause is about, apart from suspensions:
+        for the kind ``slow`` the running one, for ``retrying`` those that failed,
+        and for ``evicted`` those that were evicted. It is empty for other kinds.
+    machine : `str`
+        Where the last of those tries ran, or "".
     """
 
     name: str
@@ -63,6 +77,8 @@ class CauseJob:
     id: str
     data_id: str
     quanta: tuple[FailedQuantum, ...] = ()
+    try_seconds: tuple[float, ...] = ()
+    machine: str = ""
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -85,6 +101,8 @@ class Cause:
     exit_code : `int` or `None`
         The jobs' exit code, if the kind is ``exit``. Jobs whose quanta failed
         alike may have gone on to exit with different codes. Then it is `None`.
+        If the kind is ``retrying``, this, the signal, the message and the output are
+        those of the jobs' last failures.
     signal : `int` or `None`
         The number of the signal, if the kind is ``signal``.
     message : `str`
@@ -151,13 +169,14 @@ class Diagnosis:
     causes : `tuple` [`Cause`, ...]
         The causes, the largest first. Each job that failed, was removed, is
         held, is idle, is suspended or is in an unknown state has one. A job whose
-        quanta failed in different ways has one for each way.
+        quanta failed in different ways has one for each way. A job that is
+        slow, keeps failing or keeps being evicted has one too, though it has not failed.
     bad_machines : `tuple` [`BadMachine`, ...]
         The machines on which failures cluster.
     warnings : `tuple` [`str`, ...]
         What could not be read or asked, and so is missing from the result.
     jobs_with_several_causes : `int`
-        How many jobs have more than one cause. If any have, the counts of the
+        How many jobs have failed for more than one cause. If any have, the counts of the
         causes add up to more than the number of jobs.
     """
 
@@ -171,32 +190,21 @@ class Diagnosis:
     jobs_with_several_causes: int
 
 
-def _ask_pool(run: Run, unreachable: dict[str, UnreachableError]) -> dict[str, IdleVerdict]:
-    """Return what `explain_idle` does. ``unreachable`` keeps the error of each schedd that is down."""
+def _ask(run: Run, unreachable: dict[str, UnreachableError], question: Callable[[], _Answer]) -> _Answer:
+    """Ask the pool about a run. ``unreachable`` keeps the error of each schedd that is down."""
     schedd = run.status.info.schedd if run.status.info else ""
     if schedd in unreachable:
         raise unreachable[schedd]
     try:
-        return explain_idle(run.path)
+        return question()
     except UnreachableError as error:
         if schedd:  # Otherwise the error may be about finding this one run.
             unreachable[schedd] = error
         raise
 
 
-def _grouped(run: Run, verdicts: Mapping[str, IdleVerdict], max_outputs: int) -> JobGroups:
-    """Return the jobs that failed, were removed, are held, are unknown or are waiting, by finding."""
-    classifier = Classifier(run)
-    alike: dict[tuple[Finding, str], list[Job]] = {}
-    waiting: dict[tuple[Finding, str], list[Job]] = {}
-    for job in run.jobs:
-        if job.state in _TROUBLED:
-            alike.setdefault((classifier.classify(job), job.node.label), []).append(job)
-        elif job.state is WmsStates.PENDING:
-            waiting.setdefault((classify_idle(job, verdicts.get(job.id)), job.node.label), []).append(job)
-        elif job.state is WmsStates.RUNNING and job.record and job.record.is_suspended:
-            waiting.setdefault((findings.Suspended(), job.node.label), []).append(job)
-
+def _by_finding(alike: Mapping[tuple[Finding, str], list[Job]], max_outputs: int) -> JobGroups:
+    """Return jobs by their findings, given the findings that the logs show and the jobs' labels."""
     groups = JobGroups()
     to_read: list[tuple[Finding, list[Job]]] = []
     for (finding, _), jobs in alike.items():
@@ -205,8 +213,42 @@ def _grouped(run: Run, verdicts: Mapping[str, IdleVerdict], max_outputs: int) ->
         else:
             groups.add(finding, jobs)
     groups.add_by_output(to_read, max_outputs)
+    return groups
+
+
+def _add_live_trouble(groups: JobGroups, live: LiveTrouble, max_outputs: int) -> None:
+    """Add the jobs that are being run and do badly. They may have other causes too."""
+    failures = _by_finding(live.retrying, max_outputs)
+    groups.by_finding |= {findings.Retrying(each): group for each, group in failures.by_finding.items()}
+    groups.warnings += [*failures.warnings, *live.warnings]
+    for (finding, _), jobs in live.others.items():
+        groups.add(finding, jobs)
+    if live.jobs:
+        queued = [group for each, group in groups.by_finding.items() if isinstance(each, _NOT_FAILED)]
+        causes = Counter(job.node.key for group in queued for job in group.jobs)
+        for group in queued:
+            group.overlap = max(group.overlap, sum(causes[job.node.key] > 1 for job in group.jobs))
+
+
+def _grouped(run: Run, verdicts: Mapping[str, IdleVerdict], live: LiveTrouble, max_outputs: int) -> JobGroups:
+    """Return the jobs that are in any trouble or are waiting, by finding."""
+    classifier = Classifier(run)
+    alike: dict[tuple[Finding, str], list[Job]] = {}
+    waiting: dict[tuple[Finding, str], list[Job]] = {}
+    for job in run.jobs:
+        if job.state in _TROUBLED:
+            alike.setdefault((classifier.classify(job), job.node.label), []).append(job)
+        elif job.state is WmsStates.PENDING:
+            finding = classify_idle(job, verdicts.get(job.id))
+            if not (job.node.key in live.jobs and finding.kind in _PLAIN_WAITS):
+                waiting.setdefault((finding, job.node.label), []).append(job)
+        elif job.state is WmsStates.RUNNING and job.record and job.record.is_suspended:
+            waiting.setdefault((findings.Suspended(), job.node.label), []).append(job)
+
+    groups = _by_finding(alike, max_outputs)
     for (finding, _), jobs in waiting.items():
         groups.add(finding, jobs)
+    _add_live_trouble(groups, live, max_outputs)
     return groups
 
 
@@ -221,7 +263,7 @@ def _memory_tried(jobs: list[Job]) -> dict[str, tuple[int, ...]]:
 
 def _output_of(job: Job, finding: Finding) -> list[str]:
     """Return the files that show a finding, if they exist."""
-    if isinstance(finding, findings.WAITING):
+    if isinstance(finding, _NOT_FAILED):
         return []
     if isinstance(finding, findings.StepFailed) and finding.step in (Step.PRE, Step.POST):
         path = f"{job.node.directory}/{job.node.node}.{finding.step.name.lower()}.out"
@@ -242,12 +284,13 @@ def _ends_of_waits(jobs: list[Job]) -> tuple[float, ...]:
     return (*ends[:1], *ends[-1:])
 
 
-def _cause(
-    run: Run, finding: Finding, group: JobGroup, pruning: Pruning, data_ids: Mapping[str, str]
-) -> Cause:
+def _cause(run: Run, whole: Finding, group: JobGroup, pruning: Pruning, data_ids: Mapping[str, str]) -> Cause:
     jobs = group.jobs
-    if isinstance(finding, findings.WaitsOutFault):
-        finding = dataclasses.replace(finding, ends=_ends_of_waits(jobs))
+    if isinstance(whole, findings.WaitsOutFault):
+        whole = dataclasses.replace(whole, ends=_ends_of_waits(jobs))
+    if isinstance(whole, findings.Retrying):
+        whole = dataclasses.replace(whole, exits=tuple(dict.fromkeys(job.exit for job in jobs if job.exit)))
+    finding = findings.behind(whole)
     output: list[str] = []
     last_lines: tuple[str, ...] = ()
     for job in jobs[:_JOBS_TO_TRY_FOR_OUTPUT]:
@@ -257,14 +300,15 @@ def _cause(
 
     def cause_job(job: Job) -> CauseJob:
         quanta = group.in_output.get(job.node.key, NOT_IN_OUTPUT).quanta
-        return CauseJob(job.node.name, job.node.label, job.id, data_ids[job.node.node], quanta)
+        tries = (job.try_seconds, job.last_try.machine) if isinstance(job, JobWithBadTries) else ((), "")
+        return CauseJob(job.node.name, job.node.label, job.id, data_ids[job.node.node], quanta, *tries)
 
     looks_like_memory = isinstance(finding, findings.OnHold) and finding.looks_like_memory
     is_about_memory = finding.kind is CauseKind.MEMORY or looks_like_memory
     exceeded = finding.exceeded if isinstance(finding, findings.OnHold) else None
     lacking = "memory" if is_about_memory else exceeded
     return Cause(
-        kind=finding.kind,
+        kind=whole.kind,
         count=group.labels.total(),
         jobs=tuple(map(cause_job, jobs)),
         is_estimate=group.is_estimate,
@@ -275,11 +319,11 @@ def _cause(
         output_file=Path(output[0]) if output else None,
         error_file=Path(output[1]) if output[1:] else None,
         last_lines=last_lines,
-        pruned=0 if isinstance(finding, findings.WAITING) else len(pruning.jobs_behind(jobs)),
+        pruned=0 if isinstance(whole, _NOT_FAILED) else len(pruning.jobs_behind(jobs)),
         memory_tried=frozendict(_memory_tried(jobs) if is_about_memory else {}),
-        finding=finding,
+        finding=whole,
         larger_requests=frozendict(larger_requests(run, jobs, lacking) if lacking else {}),
-        number=number_of(finding),
+        number=number_of(whole),
         overlap=group.overlap,
         skipped=sum(job.node.is_skipped for job in jobs),
         is_dealt_with=all(is_dealt_with(run, job) for job in jobs),
@@ -309,8 +353,10 @@ def diagnose(run: Run, *, ask_pool: bool = True, max_outputs: int = MOST_OUTPUTS
     run : `Run`
         A run from `open_run`.
     ask_pool : `bool`, optional
-        Whether to ask the pool why idle jobs are idle. That takes a few
-        seconds at most, and is skipped if no job is idle.
+        Whether to ask the pool why idle jobs are idle, and whether jobs that
+        look slow are still running. That takes a few seconds at most, and is
+        skipped if there are no such jobs. Without it, a running job's time is
+        counted only until the last event in the run's logs.
     max_outputs : `int`, optional
         The most output files to read. If more jobs have failed, a random
         sample is read, and the causes that rest on it are marked as estimates.
@@ -341,10 +387,11 @@ def diagnose_runs(
         counts, verdicts, warnings = run.totals(), {}, []
         if ask_pool and counts[WmsStates.PENDING]:
             try:
-                verdicts = _ask_pool(run, unreachable)
+                verdicts = _ask(run, unreachable, functools.partial(explain_idle, run.path))
             except PluginError as error:
                 warnings.append(f"The pool could not be asked why jobs are idle. {error.message}")
-        groups = _grouped(run, verdicts, max_outputs)
+        ask_schedd = functools.partial(_ask, run, unreachable) if ask_pool else None
+        groups = _grouped(run, verdicts, find_live_trouble(run, ask_schedd), max_outputs)
         largest_first = sorted(groups.by_finding.items(), key=lambda item: -item[1].labels.total())
         data_ids = read_data_ids(run, [job for _, group in largest_first for job in group.jobs])
         pruning = Pruning(run)

@@ -5,7 +5,7 @@ To add a cause to ``why``:
 1. Add a class here, and add it to `Finding`. Its fields that take part in
    comparisons decide which jobs are one cause.
 2. Return it from a rule in ``classify.py`` or, if only a job's output shows it,
-   in ``output_findings.py``.
+   in ``output_findings.py``. Jobs that are being run are judged in ``live_trouble.py``.
 3. Give it words in ``cli/why/cause_sentences.py``. mypy fails until you have.
 4. If it needs a new `CauseKind`, list that in ``doc/commands/why.rst``.
 
@@ -23,8 +23,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from ...lookup.slot_matching import IdleReason, IdleVerdict
-from ...rundir.events.events import Remover
+from ...rundir.events.events import Exit, Remover
 from ...rundir.run import Obstacle, Step
+from .live_rules import UsualTimes
 
 
 class CauseKind(enum.StrEnum):
@@ -47,6 +48,15 @@ class CauseKind(enum.StrEnum):
 
     WAITING = enum.auto()
     """They have met a passing fault, and wait before they run again."""
+
+    SLOW = enum.auto()
+    """They are running, and have run far longer than the other jobs of their label."""
+
+    RETRYING = enum.auto()
+    """They have failed several times, and are still being tried."""
+
+    EVICTED = enum.auto()
+    """They have lost their machine again and again, and are still being tried."""
 
     HOLD = enum.auto()
     """They are held, or were held at their last try."""
@@ -133,6 +143,9 @@ class LadderEnd(enum.Enum):
 
     NOT_RELEASED = enum.auto()
     """It is held, and nothing is going to release it."""
+
+    NOT_YET = enum.auto()
+    """It is still being tried."""
 
     OTHER_PLUGIN = enum.auto()
     """The published plugin wrote the run, so the rules are not ours."""
@@ -345,6 +358,36 @@ class StateUnknown:
     kind = CauseKind.UNKNOWN
 
 
+@dataclasses.dataclass(frozen=True, slots=True)
+class Slow:
+    """The job is running, and has run far longer than the others of its label."""
+
+    label: str
+    usual: UsualTimes = dataclasses.field(compare=False)
+
+    kind = CauseKind.SLOW
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Retrying:
+    """The job has failed several times, and is still in the queue."""
+
+    failure: Finding
+    """What it would have, had the last of those failures been final."""
+
+    exits: tuple[Exit, ...] = dataclasses.field(default=(), compare=False)
+    """The different ways in which the jobs of a cause exited at those failures."""
+
+    kind = CauseKind.RETRYING
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Evicted:
+    """The job has lost its machine again and again, and is still in the queue."""
+
+    kind = CauseKind.EVICTED
+
+
 Finding = (
     OutOfMemory
     | EndedBadly
@@ -362,14 +405,25 @@ Finding = (
     | StartsFail
     | Suspended
     | StateUnknown
+    | Slow
+    | Retrying
+    | Evicted
 )
 
 WAITING = (Idle, WaitsOutFault, StartsFail, Suspended)
 """The findings of jobs that may yet succeed by themselves, and whose output says nothing about their wait."""
 
+LIVE_TROUBLE = (Slow, Retrying, Evicted)
+"""The findings of jobs that are being run, and do badly. They have not failed."""
+
 # Every number has six digits, and none starts with a zero that a spreadsheet would drop.
 _LOWEST = 100_000
 _HOW_MANY = 900_000
+
+
+def behind(finding: Finding) -> Finding:
+    """Return the failure of a job that is being retried, or else the finding itself."""
+    return finding.failure if isinstance(finding, Retrying) else finding
 
 
 def _identity(value: object) -> object:
@@ -382,6 +436,8 @@ def _identity(value: object) -> object:
     if not dataclasses.is_dataclass(value):
         return value
     fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.compare}
+    if isinstance(value, Retrying):  # Findings of different classes can have the same fields.
+        return number_of(value.failure)
     return {name: _identity(each) for name, each in fields.items() if each is not None}
 
 

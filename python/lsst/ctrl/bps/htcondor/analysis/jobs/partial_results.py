@@ -10,22 +10,13 @@ from ...edits.dependants import all_behind
 from ...rundir.dagman.dagfile import Kind
 from ...rundir.events.job_records import Outcome
 from ...rundir.run import Job, Run
-from ...rundir.submitfile import read_commands_of_jobs
-from ...summaries import unpack_counts
+from ...rundir.submitfile import count_quanta
 
 
-def _of_one_quantum(run: Run, jobs: list[Job]) -> set[str]:
+def _of_one_quantum(jobs: list[Job]) -> set[str]:
     """Return the names of those of some jobs that have just one quantum."""
-    names = {job.node.name for job in jobs}
-    found = set()
-    for dag in run.top.walk():
-        nodes = {job.node.node: job.node for job in dag.jobs if job.node.name in names}
-        paths = {key: node.path for key, node in nodes.items() if node.path.exists()}
-        for key, commands in read_commands_of_jobs(dag.file.path, paths) if paths else ():
-            packed = commands.get("my.bps_job_quanta") or commands.get("+bps_job_quanta", "")
-            if sum(unpack_counts(packed.strip('"')).values()) == 1:
-                found.add(nodes[key].name)
-    return found
+    counts = count_quanta(job.node for job in jobs)
+    return {job.node.name for job in jobs if counts.get(job.node.key) == 1}
 
 
 def _has_only_failed(job: Job) -> bool:
@@ -47,5 +38,5 @@ def made_without(run: Run, jobs: Iterable[Job]) -> tuple[list[Job], list[Job]]:
         return [], []
     behind = [job for job in all_behind(run, skipped) if job.node.kind is Kind.PAYLOAD]
     begun = [job for job in behind if job.tries or job.is_in_queue or job.state is WmsStates.SUCCEEDED]
-    without_results = _of_one_quantum(run, list(filter(_has_only_failed, begun)))
+    without_results = _of_one_quantum(list(filter(_has_only_failed, begun)))
     return skipped, [job for job in begun if job.node.name not in without_results]

@@ -9,12 +9,14 @@ import click
 from ...analysis.jobs.selection import Selection
 from ...control import retry as retrying
 from ...control.job_choice import Effect, is_held_for_trouble
+from ...control.retry_running import retry_running
 from ...text import printable
 from ..options import about_a_run, dry_run_flag
 from ..selection_options import selecting
 from . import change_sentences
 from .change_sentences import which
 from .earlier_changes import run_to_change
+from .retry_running import about_stopped
 
 
 def _sentences(effect: Effect, dry_run: bool) -> Iterator[str]:
@@ -42,12 +44,18 @@ def _sentences(effect: Effect, dry_run: bool) -> Iterator[str]:
 
 @about_a_run
 @selecting
+@click.option("--running", is_flag=True, help="Kill the selected running jobs, so that they start again.")
 @dry_run_flag
-def retry(run: str, everywhere: bool, selection: Selection, dry_run: bool) -> None:
+def retry(run: str, everywhere: bool, selection: Selection, running: bool, dry_run: bool) -> None:
     """Run failed jobs again, with what they pruned, even in a live run.
 
     Example: bps-htcondor retry 123.0 --label makeWarp
     """
+    if running:
+        with run_to_change(run, everywhere, dry_run) as transaction:
+            stopped = retry_running(transaction, selection)
+        click.echo("\n".join(map(printable, about_stopped(stopped, dry_run))))
+        return
     try:
         with run_to_change(run, everywhere, dry_run) as transaction:
             effect = retrying.retry(transaction, selection)

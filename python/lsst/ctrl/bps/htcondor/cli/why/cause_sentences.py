@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 import signal
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple, assert_never
 
 from ... import conventions, expressions
@@ -17,7 +18,7 @@ from ...rundir.events.events import Remover
 from ...rundir.run import Obstacle, Step
 from ...shell_words import shell_word
 from ...text import printable
-from ..units import clock_time
+from ..units import clock_time, duration
 from .rescue_sentences import dealt_with_advice, rescue_steps
 
 _LONGEST_RULE = 249
@@ -27,6 +28,7 @@ _STARTER_HAS_GONE = "Job not found at execution machine"
 
 # Jobs that fail in these ways may do so on every try, because of their data.
 _OWN_FAILURES = (CauseKind.EXIT, CauseKind.SIGNAL, CauseKind.MEMORY, CauseKind.WALLTIME, CauseKind.HUNG)
+_WORTH_SKIPPING = (*_OWN_FAILURES, CauseKind.SLOW, CauseKind.RETRYING, CauseKind.EVICTED)
 
 
 class Words(NamedTuple):
@@ -52,7 +54,7 @@ def _other_steps(run: Run, cause: Cause) -> Iterator[str]:
         return
     arguments = f"{_path(run)} --cause {cause.number}"
     can_skip = run.top.file.is_ours and cause.skipped < cause.count
-    if can_skip and cause.kind in _OWN_FAILURES and list(cause.labels) != [conventions.FINAL_LABEL]:
+    if can_skip and cause.kind in _WORTH_SKIPPING and list(cause.labels) != [conventions.FINAL_LABEL]:
         when = " when the run has ended" if _must_end_first(run) else ""
         yield f"To give up on these jobs{when}, run: bps-htcondor skip {arguments}"
     yield f"To list them all, run: bps-htcondor jobs {arguments}"
@@ -117,6 +119,12 @@ def _describe(run: Run, cause: Cause) -> Words:
         case findings.StateUnknown():
             advice = "The warnings name the files that could not be read. A restart runs these jobs again."
             return Words("No file shows what became of them", advice)
+        case findings.Slow():
+            return _slow(run, cause, finding)
+        case findings.Retrying():
+            return _retrying(run, cause, finding)
+        case findings.Evicted():
+            return _evicted(cause)
         case _:
             assert_never(finding)
 
@@ -209,6 +217,8 @@ def _out_of_memory(run: Run, cause: Cause, finding: findings.OutOfMemory) -> Wor
                     summary, f"{_remove_advice(run, conventions.HELD_FOR_MEMORY)}\n{tune_and_restart}"
                 )
             return Words(summary, f"{tune}\nThat also ends the hold.")
+        case LadderEnd.NOT_YET:
+            return Words("Ran out of memory", tune if finding.is_tunable else "")
         case LadderEnd.OTHER_PLUGIN:
             return Words("Ran out of memory", "Raise requestMemory, and submit the workflow again.")
 
@@ -266,6 +276,55 @@ def _waits_out_fault(run: Run, finding: findings.WaitsOutFault) -> Words:
         f" retryPatience or their rule's retries.\nTo end the wait now, run: {release}"
     )
     return Words(_with_message("Waiting for a fault to pass", finding.message), advice)
+
+
+def _span(values: Collection[float], text: Callable[[float], str] = duration) -> str:
+    """Return the range of some values, such as "5m to 8m", or just "5m"."""
+    return " to ".join(dict.fromkeys((text(min(values)), text(max(values)))))
+
+
+def _slow(run: Run, cause: Cause, finding: findings.Slow) -> Words:
+    usual = finding.usual
+    machines = {job.machine for job in cause.jobs}
+    where = f"on {len(machines):,} machines" if len(machines) > 1 else f"on {min(machines) or 'a machine'}"
+    summary = (
+        f"Running for {_span([job.try_seconds[-1] for job in cause.jobs])} {where}, far longer than the"
+        f" {usual.count:,} jobs of {finding.label} that have succeeded: those took {duration(usual.median)}"
+        f" as a rule, and {duration(usual.longest)} at most"
+    )
+    advice = (
+        "They have not failed, and may only have more to do. Look at what one of them last printed.\n"
+        f"To kill them and start them again, run: {retry_command(run, [cause.number])} --running"
+    )
+    return Words(summary, advice)
+
+
+def _retrying(run: Run, cause: Cause, finding: findings.Retrying) -> Words:
+    failure = _describe(run, dataclasses.replace(cause, finding=finding.failure))
+    what = "Hung" if isinstance(finding.failure, findings.Hung) else failure.summary
+    counts = _span([len(job.try_seconds) for job in cause.jobs], str)
+    exits = ""
+    if finding.exits and not isinstance(finding.failure, findings.EndedBadly):  # That states its exit.
+        endings = (f"{'signal' if each.by_signal else 'exit code'} {each.code}" for each in finding.exits)
+        exits = f", the last with {' or '.join(sorted(endings))}"
+    advice = (
+        "They go on while they have retries left. If you fix the cause now, their next tries may succeed."
+    )
+    if isinstance(finding.failure, findings.OutOfMemory) and failure.advice:
+        advice += f"\n{failure.advice}"
+    return Words(f"Still trying after {counts} failures{exits}: {what}", advice)
+
+
+def _evicted(cause: Cause) -> Words:
+    counts = _span([len(job.try_seconds) for job in cause.jobs], str)
+    lasted = _span([seconds for job in cause.jobs for seconds in job.try_seconds])
+    advice = (
+        "Evictions use up no retries, so this can go on for ever.\n"
+        "If the jobs outlast every glidein, start glideins with a longer wall time. In later runs, raise"
+        " provisioningMaxWallTime, or cluster fewer quanta in a job.\n"
+        "If their tries end much sooner than a glidein does, ask your site what evicts them."
+    )
+    return Words(f"Evicted {counts} times, after tries of {lasted}", advice)
 
 
 def _on_hold(run: Run, cause: Cause, finding: findings.OnHold) -> Words:

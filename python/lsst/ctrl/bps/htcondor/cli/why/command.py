@@ -18,7 +18,7 @@ from .run_notes import shared_notes
 @json_flag
 @opening
 def why(opened: OpenedRuns, as_json: bool) -> None:
-    """Group the jobs that failed, are held or are idle by cause.
+    """Group the jobs that failed, are held, are idle or do badly by cause.
 
     Example: bps-htcondor why 123.0
     """

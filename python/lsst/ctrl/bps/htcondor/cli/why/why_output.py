@@ -12,16 +12,17 @@ from rich.text import Text
 from lsst.ctrl.bps import WmsStates
 
 from ...analysis import Cause, CauseJob, CauseKind, Diagnosis, Run
-from ...analysis.causes.findings import FailedQuantum, QuantumDied, QuantumRaised
+from ...analysis.causes.findings import FailedQuantum, QuantumDied, QuantumRaised, behind
 from ...analysis.causes.shared_causes import SharedCause, error_in, shared_causes
 from ..many_runs import names_of
 from ..terminal import plain, warning_lines
-from ..units import jobs
+from ..units import duration, jobs
 from .cause_sentences import describe
 from .run_notes import own_notes, run_notes, shared_notes
 
 _MOST_CAUSES = 20
 _EXAMPLES = 3
+_TRIES_SHOWN = 5
 
 
 class Row(NamedTuple):
@@ -70,6 +71,9 @@ def _headed(heading: str, texts: Iterable[str]) -> Iterator[Row]:
 
 def _job_text(job: CauseJob) -> str:
     extras = [text for text in (job.data_id, f"job {job.id}" if job.id else "") if text]
+    if job.try_seconds:
+        where = f"{', the last' if job.try_seconds[1:] else ''} on {job.machine}" if job.machine else ""
+        extras.append(", ".join(map(duration, job.try_seconds[-_TRIES_SHOWN:])) + where)
     return f"{job.name} ({'; '.join(extras)})" if extras else job.name
 
 
@@ -89,7 +93,7 @@ def _quanta_rows(causes: Sequence[Cause]) -> Iterator[Row]:
     if more:
         is_estimate = any(cause.is_estimate for cause in causes)
         texts.append(f"and at least {more:,} more" if is_estimate else f"and {more:,} more")
-    have_failed = isinstance(causes[0].finding, QuantumRaised | QuantumDied)
+    have_failed = isinstance(behind(causes[0].finding), QuantumRaised | QuantumDied)
     return _headed("Quanta" if have_failed else "Running", texts)
 
 
@@ -115,7 +119,7 @@ def rows_about(shared: SharedCause) -> Iterator[Row]:
         if cause.error_file:
             yield Row("", str(cause.error_file))
         yield from (Row("", f"| {line}", is_quoted=True) for line in cause.last_lines)
-    elif cause.kind in (CauseKind.EXIT, CauseKind.SIGNAL):
+    elif behind(cause.finding).kind in (CauseKind.EXIT, CauseKind.SIGNAL):
         yield Row("Output", "It is missing or empty, or you may not read it.")
     yield from _headed("Next", describe(shared.run, cause).advice.split("\n"))
     if sum(not each.is_dealt_with for each in causes) > 1:
@@ -158,7 +162,14 @@ def quantum_as_json(quantum: FailedQuantum) -> dict[str, Any]:
 
 def _job_as_json(job: CauseJob) -> dict[str, Any]:
     quanta = list(map(quantum_as_json, job.quanta))
-    return {"name": job.name, "id": job.id, "data_id": job.data_id, "quanta": quanta}
+    return {
+        "name": job.name,
+        "id": job.id,
+        "data_id": job.data_id,
+        "quanta": quanta,
+        "try_seconds": job.try_seconds,
+        "machine": job.machine,
+    }
 
 
 def _in_brief(shared: SharedCause) -> dict[str, Any]:
@@ -167,8 +178,8 @@ def _in_brief(shared: SharedCause) -> dict[str, Any]:
     return {
         "number": cause.number,
         "kind": cause.kind.value,
-        "task": getattr(cause.finding, "task", None),
-        "exception": getattr(cause.finding, "exception", None) or None,
+        "task": getattr(behind(cause.finding), "task", None),
+        "exception": getattr(behind(cause.finding), "exception", None) or None,
         "summary": describe(shared.run, cause).summary,
         "count": shared.count,
         "is_estimate": shared.is_estimate,
@@ -179,6 +190,7 @@ def _in_brief(shared: SharedCause) -> dict[str, Any]:
 
 def _cause_as_json(run: Run, cause: Cause) -> dict[str, Any]:
     return _in_brief(SharedCause({run: cause})) | {
+        "exit_code": cause.exit_code,
         "overlap": cause.overlap,
         "skipped": cause.skipped,
         "quantum_count": _count_quanta(cause),

@@ -324,7 +324,7 @@ class EventParser:
         return events.Interrupted(job, ending, failed_transfer, self._time(text), resources, is_fault, reason)
 
     def _suspended(self, job: JobKey, text: bytes) -> Event:
-        return events.Suspended(job, text.startswith(b"010 ("))
+        return events.Suspended(job, text.startswith(b"010 ("), self._time(text))
 
     def _held(self, job: JobKey, text: bytes) -> Event:
         codes = _HOLD_CODES.search(text)

@@ -345,6 +345,7 @@ class Suspended:
 
     job: JobKey
     is_suspended: bool
+    time: float = 0.0
 
 
 @dataclasses.dataclass(slots=True)

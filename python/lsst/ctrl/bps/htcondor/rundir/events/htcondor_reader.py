@@ -86,7 +86,7 @@ def _convert(event: Any, clock: Clock | None) -> Event | None:
         reason = "" if ending else event.get("Reason") or event.get("Message", "")
         return events.Interrupted(job, ending, failed_transfer, time, _resources(event), is_fault, reason)
     if kind in ("JOB_SUSPENDED", "JOB_UNSUSPENDED"):
-        return events.Suspended(job, kind == "JOB_SUSPENDED")
+        return events.Suspended(job, kind == "JOB_SUSPENDED", time)
     if kind == "JOB_HELD":
         codes = event.get("HoldReasonCode", 0), event.get("HoldReasonSubCode", 0)
         return events.Held(job, Hold(*codes, event.get("HoldReason", "")), time)

@@ -98,6 +98,9 @@ class Try:
     reserved_cpus: int | None = None
     """The CPUs of its slot or, if the log does not say, those that it asked for."""
 
+    suspensions: tuple[float, ...] = ()
+    """When it was suspended and when it went on, by turns."""
+
     @property
     def job_id(self) -> str:
         """The id of the HTCondor job that it belongs to. A restart gives a job a new one."""
@@ -119,6 +122,12 @@ class Try:
     def seconds(self) -> float:
         """How long it ran, or 0 if it has not ended."""
         return 0.0 if self.end is None or self.end < self.start else self.end - self.start
+
+    def seconds_at_work(self, now: float = 0.0) -> float:
+        """Return how long it ran, or has run until ``now`` if it has not ended, apart from suspensions."""
+        end = now if self.end is None else self.end
+        times = (self.start, *self.suspensions, end)
+        return max(0.0, sum(stop - start for start, stop in zip(times[::2], times[1::2], strict=False)))
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -385,6 +394,8 @@ class Fold:
             ended.met_fault = event.is_fault
 
     def _suspended(self, record: JobRecord, event: events.Suspended) -> None:
+        if record.tries and record.tries[-1].end is None and record.is_suspended != event.is_suspended:
+            record.tries[-1].suspensions += (event.time,)
         record.is_suspended = event.is_suspended
 
     def _held(self, record: JobRecord, event: events.Held) -> None:

@@ -25,6 +25,7 @@ class EntryKind(enum.StrEnum):
 
     TUNE = "tune"
     RETRY = "retry"
+    RETRY_RUNNING = "retry_running"
     SKIP = "skip"
     LEARN = "learn"
     SHUT_OUT = "shut_out"

@@ -50,7 +50,9 @@ def is_failure(cause: Cause) -> bool:
         return finding.remover in (Remover.OWN_POLICY, Remover.SITE_POLICY)
     if isinstance(finding, findings.OnHold):
         return not finding.message.startswith(conventions.CANCEL_HOLD_REASON)
-    return not isinstance(finding, (*findings.WAITING, findings.Paused, findings.Skipped))
+    return not isinstance(
+        finding, (*findings.WAITING, *findings.LIVE_TROUBLE, findings.Paused, findings.Skipped)
+    )
 
 
 def _mark(job: Job) -> int:

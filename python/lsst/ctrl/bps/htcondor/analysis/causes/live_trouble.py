@@ -1,0 +1,229 @@
+"""Finding the jobs of a live run that have not failed, and do badly. ``live_rules.py`` has the rules."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from ...errors import PluginError
+from ...lookup.lost_jobs import seconds_running
+from ...rundir.dagman.dagfile import NodeKey
+from ...rundir.events.job_records import PENDING, RUNNING, SUCCEEDED, Outcome, Try
+from ...rundir.journal.stopped_tries import read_stopped_tries
+from ...rundir.output_files import outputs_of_tries
+from ...rundir.run import Job, Run
+from ...rundir.submitfile import count_quanta
+from . import findings, live_rules
+from .classify import Classifier
+from .findings import Finding
+from .live_rules import UsualTimes
+
+AskSchedd = Callable[[Callable[[], Mapping[str, float]]], Mapping[str, float]]
+"""Puts a question to a run's schedd, unless that is known to be down."""
+
+
+@dataclasses.dataclass(slots=True, kw_only=True)
+class JobWithBadTries(Job):
+    """A job in the queue, with the exit and the output of the last of some tries, and not of its newest."""
+
+    all_tries: Sequence[Try]
+    """Those of its present HTCondor job."""
+
+    place: int
+    """Which of those is the last bad one."""
+
+    try_seconds: tuple[float, ...]
+    """How long each of the bad ones lasted."""
+
+    @classmethod
+    def of(cls, job: Job, places: Sequence[int], now: float = 0.0) -> JobWithBadTries:
+        """Return a job whose tries at some places are the bad ones. A running try is timed until ``now``."""
+        assert job.record is not None
+        tries, last = job.record.tries, places[-1]
+        record = dataclasses.replace(job.record, tries=tries[: last + 1], exit=tries[last].exit)
+        seconds = tuple(tries[place].seconds_at_work(now) for place in places)
+        return cls(
+            job.node, job.state, record, tries=job.tries, all_tries=tries, place=last, try_seconds=seconds
+        )
+
+    @property
+    def last_try(self) -> Try:
+        """The last of the bad tries."""
+        return self.all_tries[self.place]
+
+    def output_files(self) -> list[str]:
+        """Return the files of the last bad try. There are none if a later try has overwritten them."""
+        return list(outputs_of_tries(self.node, self.all_tries)[self.place].values())
+
+
+@dataclasses.dataclass(slots=True)
+class LiveTrouble:
+    """The jobs of a run that have not failed, and do badly."""
+
+    retrying: dict[tuple[Finding, str], list[Job]] = dataclasses.field(default_factory=dict)
+    """Those that keep failing, by what the log says of their last failure and by label."""
+
+    others: dict[tuple[Finding, str], list[Job]] = dataclasses.field(default_factory=dict)
+    """Those that are slow or keep being evicted, by finding and label."""
+
+    jobs: set[NodeKey] = dataclasses.field(default_factory=set)
+    """The keys of them all."""
+
+    warnings: list[str] = dataclasses.field(default_factory=list)
+
+
+def _tries(job: Job) -> Sequence[Try]:
+    """Return the tries of a job's present HTCondor job. After a retry or a restart, they count anew."""
+    return job.record.tries if job.record else ()
+
+
+class _Label:
+    """The jobs of one label that have succeeded, and those that are between their first try and their end."""
+
+    def __init__(self) -> None:
+        self.succeeded: list[Job] = []
+        self.under_way: list[Job] = []
+
+    @functools.cached_property
+    def _seconds(self) -> list[float]:
+        lasts = [job.tries[-1] for job in self.succeeded]
+        # The test saves a call for nearly every job.
+        return [each.seconds_at_work() if each.suspensions else each.seconds for each in lasts]
+
+    @functools.cached_property
+    def usual(self) -> UsualTimes:
+        return UsualTimes.of(sorted(self._seconds))
+
+    @functools.cached_property
+    def longest(self) -> Job:
+        return self.succeeded[self._seconds.index(self.usual.longest)]
+
+    def slow_jobs(self, now: Callable[[Job], float], quanta: Mapping[NodeKey, int]) -> Iterator[Job]:
+        """Yield the jobs that are slow, given until when each is known to have run."""
+        running = [job for job in self.under_way if job.state is RUNNING and _tries(job)[-1].end is None]
+        seconds = [_tries(job)[-1].seconds_at_work(now(job)) for job in running]
+        if not self.succeeded or max(seconds, default=0) <= live_rules.LEAST_SLOW_SECONDS:
+            return
+        outlasting = [
+            (job, each) for job, each in zip(running, seconds, strict=True) if each > self.usual.longest
+        ]
+        for job, each in outlasting:
+            size = quanta.get(job.node.key, 1) / (quanta.get(self.longest.node.key) or 1)
+            is_suspended = job.record and job.record.is_suspended
+            if each > live_rules.slow_after(self.usual, len(outlasting), size) and not is_suspended:
+                yield job
+
+    def evicted_jobs(self, asked_for: set[tuple[str, int]]) -> Iterator[JobWithBadTries]:
+        """Yield the jobs that have been evicted too often."""
+        limit = None
+        for job in self.under_way:
+            if len(_tries(job)) < live_rules.SEVERAL:
+                continue
+            if limit is None:
+                usual = sum(
+                    len(live_rules.evictions(_tries(each), asked_for))
+                    for each in self.succeeded
+                    if each.tries[1:]
+                )
+                limit = live_rules.too_many_evictions(len(self.succeeded), usual, len(self.under_way))
+            if len(places := live_rules.evictions(_tries(job), asked_for)) >= limit:
+                yield JobWithBadTries.of(job, places)
+
+
+def _labels(run: Run) -> dict[str, _Label]:
+    """Return the labels that have jobs under way. A job that waits out a passing fault is none of those."""
+    labels: dict[str, _Label] = {}
+    for job in [job for job in run.jobs if job.state is RUNNING or job.state is PENDING]:
+        if job.is_in_queue and _tries(job) and not (job.hold and job.hold.is_wait):
+            if job.node.label not in labels:
+                labels[job.node.label] = _Label()
+            labels[job.node.label].under_way.append(job)
+    success = Outcome.SUCCEEDED
+    for job in run.jobs if labels else ():
+        if (
+            job.state is SUCCEEDED
+            and job.node.label in labels
+            and job.tries
+            and job.tries[-1].outcome is success
+        ):
+            labels[job.node.label].succeeded.append(job)
+    return labels
+
+
+def _slow_jobs(
+    run: Run, labels: Sequence[_Label], ask: AskSchedd | None, warnings: list[str]
+) -> Iterator[tuple[UsualTimes, JobWithBadTries]]:
+    """Yield the slow jobs.
+
+    A log that is no longer written shows a job as running for ever. So this machine's clock only
+    picks the suspects. They are timed by their schedd or, without it, until the logs' last event.
+    """
+    clock = time.time()
+    suspects = {label: jobs for label in labels if (jobs := list(label.slow_jobs(lambda job: clock, {})))}
+    if not suspects:
+        return
+    records = [job.record for jobs in suspects.values() for job in jobs if job.record]
+    try:
+        question = functools.partial(seconds_running, run, [each.cluster for each in records])
+        by_schedd = ask(question) if ask else None
+    except PluginError as error:
+        by_schedd = None
+        warnings.append(
+            "The schedd could not confirm that jobs are still running, so they are timed only until the last"
+            f" event in the logs, and slow ones may be missing. {error.message}"
+        )
+    if by_schedd is None:
+        clock = min(clock, max(job.tries[-1].end or job.tries[-1].start for job in run.jobs if job.tries))
+    # The schedd's figure includes the transfer of the inputs, and the log's does not.
+    confirmed = (
+        {each.id: min(clock, each.tries[-1].start + by_schedd.get(each.id, 0)) for each in records}
+        if by_schedd is not None
+        else {}
+    )
+
+    def now(job: Job) -> float:
+        return confirmed.get(job.id, clock)
+
+    try:
+        quanta = count_quanta(job.node for label, jobs in suspects.items() for job in (label.longest, *jobs))
+    except OSError as error:
+        warnings.append(f"Slow jobs are not shown, because their numbers of quanta cannot be read: {error}")
+        return
+    for label, jobs in suspects.items():
+        keys = {job.node.key for job in jobs}
+        for job in label.slow_jobs(now, quanta):
+            if job.node.key in keys:
+                yield label.usual, JobWithBadTries.of(job, [len(_tries(job)) - 1], now(job))
+
+
+def find_live_trouble(run: Run, ask: AskSchedd | None) -> LiveTrouble:
+    """Return the jobs that are slow, keep failing or keep being evicted. One job may do several of these."""
+    found = LiveTrouble()
+    if not run.status.is_live or run.is_dagman_gone:
+        return found
+    labels, classifier = _labels(run), Classifier(run)
+
+    def add(alike: dict[tuple[Finding, str], list[Job]], finding: Finding, job: Job) -> None:
+        alike.setdefault((finding, job.node.label), []).append(job)
+        found.jobs.add(job.node.key)
+
+    slow = _slow_jobs(run, list(labels.values()), ask, found.warnings)
+    for usual, job in sorted(slow, key=lambda each: -each[1].try_seconds[0]):
+        add(found.others, findings.Slow(job.node.label, usual), job)
+
+    asked_for: set[tuple[str, int]] = set()
+    with contextlib.suppress(OSError):  # The run has a warning about that.
+        asked_for = read_stopped_tries(run.path) if labels else asked_for
+    for label in labels.values():
+        for job in label.evicted_jobs(asked_for):
+            add(found.others, findings.Evicted(), job)
+        for each in label.under_way:
+            if len(_tries(each)) >= live_rules.SEVERAL and (
+                places := live_rules.repeated_failures(_tries(each))
+            ):
+                job = JobWithBadTries.of(each, places)
+                add(found.retrying, classifier.classify_try(job, job.last_try), job)
+    return found

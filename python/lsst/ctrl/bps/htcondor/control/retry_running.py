@@ -1,0 +1,147 @@
+"""Killing running jobs so that they start again. DAGMan and the run's files have no part in that.
+
+A job is vacated, which the schedd counts as an eviction, and not as an exit or a hold. A plain
+vacate sends SIGTERM first, which a hung job may ignore for minutes. So this is the fast one.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from .. import expressions
+from ..analysis.jobs.selection import Selection
+from ..conventions import PAUSE_REASON
+from ..errors import PluginError
+from ..lookup import constraints, job_ads
+from ..polling import poll
+from ..pool.schedd import Ad, Schedd, job_id
+from ..rundir.dagman.dagfile import NodeKey
+from ..rundir.events.job_records import RUNNING, Outcome
+from ..rundir.journal.stopped_tries import record_stopped_tries
+from ..rundir.reader import RunReader
+from ..rundir.run import Job, Run
+from .dagman_reload import act_as_owner
+from .job_choice import NothingToChange, by_state, matching_jobs, without
+from .transaction import Transaction
+
+_REASON = "Stopped by bps-htcondor retry --running"
+_SECONDS_TO_STOP = 20.0
+_LOCAL_UNIVERSE = 12
+
+# NumJobStarts reaches the queue minutes late. This count rises as soon as the schedd begins a try.
+_TRY = "NumShadowStarts"
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Stopped:
+    """What has become of the selected jobs, which are as they were before."""
+
+    run: Run
+    jobs: Sequence[Job]
+    """Those that were killed, and start again. In a dry run, those that would be."""
+
+    passed_over: Sequence[Job]
+    """Those that were not running."""
+
+    local: Sequence[Job]
+    """Those that were left alone because they are in the local universe, where each start uses up a retry."""
+
+    ended_first: Sequence[Job] = ()
+    """Those whose try ended in another way before it could be killed."""
+
+    unconfirmed: Sequence[Job] = ()
+    """Those that the schedd was told to kill, and whose try has not been seen to end."""
+
+
+def _running(schedd: Schedd | None, root: Path) -> dict[str, Ad]:
+    """Return, by id, the ads of a run's running jobs."""
+    is_running = expressions.all_of(f"JobStatus == {job_ads.RUNNING}", constraints.in_directory(root))
+    ads = schedd.query(is_running, ["ClusterId", "ProcId", "JobUniverse", _TRY]) if schedd else []
+    return {job_id(ad): ad for ad in ads}
+
+
+def _in_tries(tries: Mapping[int, int]) -> str:
+    """Return the condition that some jobs have had no further try, given the count for each cluster."""
+    by_count: dict[int, list[int]] = {}
+    for cluster, count in sorted(tries.items()):
+        by_count.setdefault(count, []).append(cluster)
+    return expressions.any_of(
+        *(f"{_TRY} =?= {count} && {constraints.among_clusters(each)}" for count, each in by_count.items())
+    )
+
+
+def _kill(schedd: Schedd, run: Run, tries: Mapping[int, int]) -> None:
+    chosen = expressions.all_of(_in_tries(tries), constraints.in_directory(run.path))
+    is_running = f"JobStatus == {job_ads.RUNNING}"
+    act_as_owner(schedd, "VacateFast", expressions.all_of(chosen, is_running), _REASON)
+    if run.status.hold and run.status.hold.is_pause:  # A paused run starts no jobs.
+        may_start = f"{is_running} || JobStatus == {job_ads.IDLE}"
+        act_as_owner(schedd, "Hold", expressions.all_of(chosen, may_start), PAUSE_REASON)
+
+
+def _await_ends(transaction: Transaction, result: Stopped) -> Stopped:
+    """Wait a little until the log shows how each try has ended, and sort the jobs by that."""
+    reader = RunReader(transaction.layout.root, with_tries=True)
+    places = {job.node.key: len(job.tries) - 1 for job in result.jobs}
+    was_killed: dict[NodeKey, bool] = {}
+
+    def have_ended() -> bool:
+        for job in reader.read().jobs:
+            place = places.get(job.node.key, len(job.tries))
+            if place < len(job.tries) and (ended := job.tries[place]).outcome is not Outcome.RUNNING:
+                is_stopped_by_other = job.removal or (ended.hold and not ended.hold.is_pause)
+                was_killed[job.node.key] = ended.outcome is Outcome.INTERRUPTED and not is_stopped_by_other
+        return len(was_killed) == len(places)
+
+    with transaction.session.off_the_clock():
+        poll(have_ended, seconds=_SECONDS_TO_STOP, pause=0.5)
+    killed = [job for job in result.jobs if was_killed.get(job.node.key)]
+    unconfirmed = [job for job in result.jobs if job.node.key not in was_killed]
+    ended_first = [*result.ended_first, *without(list(result.jobs), [*killed, *unconfirmed])]
+    return dataclasses.replace(result, jobs=killed, ended_first=ended_first, unconfirmed=unconfirmed)
+
+
+def retry_running(transaction: Transaction, selection: Selection) -> Stopped:
+    """Kill the present tries of the selected running jobs, at no cost in retries."""
+    schedd, root = transaction.schedd, transaction.layout.root
+    # The queue is read before the logs. So a try that is still the newest at the kill is the one selected.
+    running = _running(schedd, root)
+    transaction.read_anew()
+    matched, run = matching_jobs(transaction, selection), transaction.run
+    if schedd is None:
+        raise NothingToChange(f"Nothing was changed, because the run in {root} is not under way.")
+
+    jobs = [job for job in matched if job.state is RUNNING and job.is_in_queue and job.id in running]
+    local = [job for job in jobs if running[job.id]["JobUniverse"] == _LOCAL_UNIVERSE]
+    result = Stopped(run, without(jobs, local), without(matched, jobs), local)
+    if local and not result.jobs:
+        raise NothingToChange(
+            f"Nothing was changed, because the running jobs that match, such as {local[0].node.name}, are in"
+            " the local universe, where each start uses up a retry. Remove them with condor_rm, and then"
+            " retry them."
+        )
+    if not result.jobs:
+        doubt = " The schedd has those that show as running suspended, or has only just started them."
+        raise NothingToChange(
+            f"Nothing was changed, because none of the jobs that match is at work: {by_state(matched)}."
+            + (doubt if any(job.state is RUNNING for job in matched) else "")
+        )
+    if transaction.is_dry_run:
+        return result
+
+    # Selecting can take minutes, and the kill does not say which jobs it has hit.
+    still = _running(schedd, root)
+    jobs = [
+        job for job in result.jobs if job.id in still and still[job.id].get(_TRY) == running[job.id].get(_TRY)
+    ]
+    result = dataclasses.replace(result, jobs=jobs, ended_first=without(list(result.jobs), jobs))
+    if not jobs:
+        return result
+    try:
+        record_stopped_tries(root, jobs)
+    except OSError as error:
+        raise PluginError(f"Nothing was changed, because the journal cannot be written: {error}") from None
+    _kill(schedd, run, {running[job.id]["ClusterId"]: running[job.id].get(_TRY, 0) for job in jobs})
+    return _await_ends(transaction, result)
