@@ -13,6 +13,7 @@ from enacted_run import EnactedRun, build_graph, by_detector, short_name
 from made_up_run import MadeUpRun
 from support import operate
 
+from lsst.ctrl.bps import WmsStates
 from lsst.ctrl.bps.htcondor import PluginError, analysis, conventions
 from lsst.ctrl.bps.htcondor.analysis import QuantumState
 from lsst.ctrl.bps.htcondor.analysis.quanta import butler_contents
@@ -154,6 +155,17 @@ def test_a_job_that_waits_out_an_outage_has_not_failed(campaign_repo, tmp_path):
     run = EnactedRun(campaign_repo, graph, tmp_path / "run", by_detector)
     run.run_jobs("isr_1021", lambda job: job.hold(*conventions.WAIT_HOLD, "Waiting"))
     assert set(unusual(run.write(exit_code=None)).values()) == {"not_run"}
+
+
+def test_results_after_a_killed_job_that_a_post_command_passed_are_partial(campaign_repo, tmp_path):
+    graph = build_graph(campaign_repo, where="instrument='Cam' AND exposure=101")
+    enacted = EnactedRun(campaign_repo, graph, tmp_path / "run", by_detector)
+    enacted.run_jobs("isr_1011", lambda job: job.end(137), bypassed=["step1_1"], keeps_output=False)
+    (enacted.path / "journal.jsonl").unlink()
+    run = analysis.open_run(enacted.write())
+    [killed] = run.jobs_named(["step1_1"])
+    killed.state = WmsStates.SUCCEEDED
+    assert [each.task for each in analysis.list_quanta(run) if each.is_partial] == ["summarize"]
 
 
 def test_outputs_are_missing_until_the_final_job_succeeds(campaign_repo, tmp_path):

@@ -159,7 +159,8 @@ def _facts(
         )
         # That outranks the log of an earlier try.
         proven = QuantumState.SUCCEEDED if has_exited_well(each.job) else None
-        facts.update((quantum, Facts(name, presumed, proven, name in bypassed)) for quantum in each.quanta)
+        is_bypassed = name in bypassed or (each.job.state is WmsStates.SUCCEEDED and not proven)
+        facts.update((quantum, Facts(name, presumed, proven, is_bypassed)) for quantum in each.quanta)
 
     for quantum in failures:
         facts[quantum].proven = facts[quantum].proven or QuantumState.FAILED

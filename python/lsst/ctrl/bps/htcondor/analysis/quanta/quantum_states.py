@@ -97,7 +97,7 @@ class Facts:
     presumed: QuantumState
     proven: QuantumState | None = None
     is_bypassed: bool = False
-    """Whether its job was skipped with ``--run-dependants``."""
+    """Whether its job was skipped with ``--run-dependants``, or failed and was passed by a POST command."""
 
 
 def decide_states(
