@@ -132,7 +132,7 @@ def test_only_the_schedd_counts_time_beyond_the_logs_last_event(made, monkeypatc
     assert unconfirmed.causes == ()
     assert any("slow ones may be missing" in warning for warning in unconfirmed.warnings)
 
-    monkeypatch.setattr(live_trouble, "seconds_running", lambda run, clusters: by_schedd)
+    monkeypatch.setattr(live_trouble, "seconds_running", lambda *_: by_schedd)
     assert [cause.jobs[0].try_seconds for cause in analysis.diagnose(run).causes] == [(900,)] * is_slow
     assert analysis.diagnose(dataclasses.replace(run, is_dagman_gone=True)).causes == ()
 

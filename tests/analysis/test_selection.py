@@ -145,7 +145,7 @@ def test_a_cause_has_all_its_jobs_where_why_would_sample(run, monkeypatch):
 
 
 def test_a_pool_that_was_not_asked_does_not_pass_for_a_missing_cause(tmp_path, monkeypatch):
-    def explain_idle(path):
+    def explain_idle(path, _session):
         raise UnreachableError("The schedd is down.")
 
     monkeypatch.setattr(diagnosis, "explain_idle", explain_idle)
@@ -158,7 +158,7 @@ def test_a_pool_that_was_not_asked_does_not_pass_for_a_missing_cause(tmp_path, m
 def test_a_schedd_that_is_down_is_waited_for_once(tmp_path, monkeypatch):
     asked = []
 
-    def explain_idle(path):
+    def explain_idle(path, _session):
         asked.append(path.name)
         if path.name != "elsewhere":
             raise UnreachableError("The schedd is down.")

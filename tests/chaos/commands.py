@@ -85,7 +85,11 @@ class Commands:
         return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
 
     def _has_unfinished_change(self):
-        kinds = [entry["change"] for entry in self._journal() if entry["change"] != "learn"]
+        kinds = [
+            entry["change"]
+            for entry in self._journal()
+            if entry["change"] not in ("learn", "pause", "resume")
+        ]
         return bool(kinds) and kinds[-1] in ("retry", "skip", "tune")
 
     def _is_in_journal(self, started):

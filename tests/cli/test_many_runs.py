@@ -15,12 +15,13 @@ from click.testing import CliRunner
 from made_up_run import MadeUpRun
 from support import DATA, Scenario, command, finish, operate, recorded, service, until
 
-from lsst.ctrl.bps.htcondor import BadInputError, PluginError, UnreachableError
+from lsst.ctrl.bps.htcondor import BadInputError, PluginError
 from lsst.ctrl.bps.htcondor.analysis.opening import open_runs
 from lsst.ctrl.bps.htcondor.cli.main import main
 from lsst.ctrl.bps.htcondor.cli.many_runs import distinct_names
 from lsst.ctrl.bps.htcondor.cli.watch import command as watch_command
-from lsst.ctrl.bps.htcondor.pool.schedd import Schedd
+from lsst.ctrl.bps.htcondor.pool.faults import Transient
+from lsst.ctrl.bps.htcondor.pool.guard import Guard
 from lsst.ctrl.bps.htcondor.rundir.reader import RunReader
 
 
@@ -70,7 +71,7 @@ def test_bad_input(tmp_path):
     assert "Missing argument 'RUN'" in operate("stats", code=2)
     assert "is empty" in operate("stats", "--campaign", " ", code=1)
     assert "is not a run directory" in operate("stats", tmp_path, code=1)
-    assert stats(tmp_path, "nothing", code=1)["runs"] == []
+    assert stats(tmp_path, "./nothing", code=1)["runs"] == []
 
 
 @pytest.mark.parametrize("verb", ["stats", "watch", "html"])
@@ -78,7 +79,7 @@ def test_an_unreadable_run_hides_no_other(tmp_path, verb):
     recorded("peer/restarted", tmp_path / "submit")
     from_a_newer_release(tmp_path / "submit/new")
     page = tmp_path / "page.html"
-    text = operate(verb, "nothing", tmp_path / "submit", *(["-o", page] if verb == "html" else []), code=1)
+    text = operate(verb, "./nothing", tmp_path / "submit", *(["-o", page] if verb == "html" else []), code=1)
     shown = page.read_text() if verb == "html" else text
     assert [words in shown for words in ("u_demo_restarted", "matches nothing", "has format 99")] == [
         True
@@ -110,15 +111,15 @@ def test_a_silent_schedd_is_waited_for_once_and_another_checks_each_run(
             os.utime(path, (1e9, 1e9))
     asked = []
 
-    def query(schedd, *_):
-        asked.append(schedd.name)
+    def once(_guard, daemon, *_):
+        asked.append(daemon)
         if not answers:
-            raise UnreachableError("It does not reply.")
+            raise Transient("it does not reply")
         return []
 
-    monkeypatch.setattr(Schedd, "query", query)
+    monkeypatch.setattr(Guard, "once", once)
     assert [run.is_dagman_gone for run in open_runs([tmp_path]).runs] == [answers] * 3
-    assert asked == ["nowhere"] * questions
+    assert asked == ["the schedd nowhere"] * questions
 
 
 def test_runs_of_one_name_are_told_apart(tmp_path):
@@ -177,6 +178,48 @@ def test_watch_reads_a_finished_run_once_and_survives_one_that_vanishes(tmp_path
         "  live is SUCCEEDED: 1/1 done",
     ]
     assert [run.path.name for run in reads].count("done") == 1
+
+
+@pytest.mark.parametrize("seconds_between_searches", [0, 1e9])
+def test_watch_picks_up_a_later_run_once_it_is_submitted(tmp_path, monkeypatch, seconds_between_searches):
+    first, later = MadeUpRun(tmp_path / "first"), MadeUpRun(tmp_path / "later")
+    stories = first.job("job").start(), later.job("job").start()
+    first.write(None)
+    between_looks = [
+        lambda: shutil.copytree(first.path, tmp_path / "copy"),
+        lambda: (later.path / "made.dag").write_text("#BPS-FORMAT 1\n"),  # It is being prepared.
+        lambda: later.write(None),
+    ]
+    between_looks += [lambda: (stories[0].end(), first.write(0)), lambda: (stories[1].end(1), later.write(1))]
+    monkeypatch.setattr(watch_command, "time", types.SimpleNamespace(sleep=lambda _: between_looks.pop(0)()))
+    monkeypatch.setattr(watch_command, "_SECONDS_BETWEEN_SEARCHES", seconds_between_searches)
+
+    lines = [
+        line.split(":")[0] for line in operate("watch", tmp_path, code=19).splitlines() if line[0] == " "
+    ]
+    # If searches are rare, only the one before the end finds it.
+    middle = ["first is SUCCEEDED", "later is RUNNING"]
+    if not seconds_between_searches:
+        middle = ["first is RUNNING", *middle[::-1]]
+    assert list(map(str.strip, lines)) == ["made is RUNNING", *middle, "later is FAILED"]
+
+
+@pytest.mark.any_version
+def test_watch_picks_up_a_later_run_of_a_campaign(pool, tmp_path, monkeypatch):
+    first, later = Scenario(tmp_path / "first"), Scenario(tmp_path / "later")
+    for run, plan in ((first, "wait"), (later, "exit:1")):
+        run.workflow.run_attrs["bps_campaign"] = first.name
+        run.add("job", plan)
+    first.submit()
+
+    def between_looks(_):
+        if not later.path.exists():
+            later.run()  # It comes and goes between two searches.
+            first.release("job")
+            finish(first.path)
+
+    monkeypatch.setattr(watch_command, "time", types.SimpleNamespace(sleep=between_looks))
+    assert f"{later.name} is FAILED" in operate("watch", "--campaign", first.name, code=19)
 
 
 def test_watch_prints_what_changes_in_one_run_and_stops_when_it_vanishes(tmp_path, monkeypatch):

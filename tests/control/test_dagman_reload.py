@@ -12,8 +12,9 @@ from support import PATIENCE, Scenario, ads, command, finish, operate, service, 
 
 from lsst.ctrl.bps import WmsStates
 from lsst.ctrl.bps.htcondor.control import dagman_reload
-from lsst.ctrl.bps.htcondor.control.transaction import changing
+from lsst.ctrl.bps.htcondor.control.transaction import Transaction, changing
 from lsst.ctrl.bps.htcondor.polling import poll
+from lsst.ctrl.bps.htcondor.pool.session import Session
 from lsst.ctrl.bps.htcondor.rundir.states.run_status import read_status
 
 
@@ -63,10 +64,10 @@ def test_a_reload_disturbs_no_job_and_ends_only_its_own_holds(pool, scenario):
         return [ad["JobStatus"] == 5 for ad in dagmans()]
 
     def reload():
-        with changing(scenario.path, False) as transaction:
+        with Session() as session, changing(Transaction(session, scenario.path)) as transaction:
             transaction.stop_around(transaction.run.jobs)
 
-    with changing(scenario.path, False) as transaction:
+    with Session() as session, changing(Transaction(session, scenario.path)) as transaction:
         transaction.stop_around(transaction.run.jobs)
         assert held() == [True, True]
         until(lambda: read_status(transaction.layout).is_reloading)
@@ -91,7 +92,7 @@ def test_a_reload_disturbs_no_job_and_ends_only_its_own_holds(pool, scenario):
     copy = shutil.copytree(scenario.path, scenario.directory / "copy")
     for name, *words in (("resume",), ("skip", "--job", "outer"), ("tune", "--label", "outer", "--cpus", 2)):
         assert f"under way in {scenario.path}" in operate(name, copy, *words, code=1)
-    assert not (copy / "journal.jsonl").exists()
+    assert (copy / "journal.jsonl").read_text() == (scenario.path / "journal.jsonl").read_text()
     assert [ad["HoldReason"].startswith("Paused") for ad in dagmans()] == [True, True]
     operate("resume", scenario.path)
     assert [ad.get("JobCoolDownExpiration", 0) for ad in dagmans()] == [0, 0]

@@ -16,14 +16,16 @@ from lsst.ctrl.bps.htcondor.lookup.lock import locked
 from lsst.ctrl.bps.htcondor.pool.session import Session
 
 HOLDER = """
-import pathlib, sys
+import multiprocessing.connection, pathlib, sys
 from lsst.ctrl.bps.htcondor.lookup.lock import locked
 from lsst.ctrl.bps.htcondor.pool.session import Session
 
 with Session() as session, locked(session, pathlib.Path(sys.argv[1])):
     session.allows_getenv()
     print("a worker is running", flush=True)
-    sys.stdin.read()
+    sys.stdin.readline()
+    multiprocessing.connection.Connection.poll = lambda *_: input("it has a call\\n")
+    session.call("the bindings", "configuration", names=[])
 """
 
 
@@ -46,13 +48,15 @@ def test_it_is_an_fcntl_lock_that_keeps_out_other_threads(tmp_path):
     assert can_lock(tmp_path)
 
 
-def test_it_lasts_as_long_as_a_worker_of_a_killed_holder(tmp_path):
+def test_it_lasts_as_long_as_the_call_of_a_killed_holder(tmp_path):
     words = [sys.executable, "-c", HOLDER, tmp_path]
     with subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as holder:
         assert holder.stdout.readline() == "a worker is running\n"
         [worker] = psutil.Process(holder.pid).children()
         worker.suspend()  # As if it were waiting for a slow schedd.
         try:
+            print(file=holder.stdin, flush=True)
+            assert holder.stdout.readline() == "it has a call\n"
             holder.kill()
             holder.wait()
             assert not can_lock(tmp_path)

@@ -11,7 +11,9 @@ from support import Scenario, ads, command, finish, report, service, until
 
 from lsst.ctrl.bps import WmsRunReport, WmsStates
 from lsst.ctrl.bps.htcondor import HTCondorService, lssthtc
+from lsst.ctrl.bps.htcondor.lookup import run_lookup
 from lsst.ctrl.bps.htcondor.pool.schedd import left_before
+from lsst.ctrl.bps.htcondor.pool.session import Session
 
 
 def counts(run):
@@ -65,11 +67,16 @@ def test_every_kind_of_id_leads_to_the_newest_attempt(pool, scenario, monkeypatc
     assert finish(scenario.path) == "DELETED"
 
 
-@pytest.mark.parametrize("text", ["", " ", "abc", "1e3", "63e0", "inf", "nan", "-1", "1_0", "٣", "9" * 30])
+@pytest.mark.parametrize(
+    "text", ["", " ", "abc", "1e3", "63e0", "inf", "nan", "-1", "1_0", "٣", "9" * 30, "/no"]
+)
 def test_what_is_no_id_matches_nothing(scenario, monkeypatch, caplog, text):
     scenario.add("job")
     scenario.prepare()
     monkeypatch.chdir(scenario.path)
+    # It could be the name of a run, so a schedd has to say that it has none.
+    monkeypatch.setattr(Session, "local_location", lambda *_: {"Name": "here"})
+    monkeypatch.setattr(run_lookup, "newest_attempts", lambda *_: ([], []))
     answers = [service.report(text), service.get_status(text), service.cancel(text), service.restart(text)]
     assert [answer[0] for answer in answers] == [[], WmsStates.UNKNOWN, False, None]
     assert all("matches nothing" in answer[-1] for answer in answers)

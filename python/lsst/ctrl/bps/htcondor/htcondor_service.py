@@ -31,8 +31,8 @@ class HTCondorService(BaseWmsService):
     """Runs bps workflows on HTCondor. Safe to use from several threads.
 
     A method whose result has a message puts any failure there. The others
-    raise `PluginError`. An id is ``123``, ``123.0``, ``schedd#123.0#time`` or
-    a run directory.
+    raise `PluginError`. An id is ``123``, ``123.0``, ``schedd#123.0#time``,
+    a run directory, or a run name or output collection that means just one run.
 
     Parameters
     ----------

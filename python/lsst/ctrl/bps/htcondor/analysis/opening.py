@@ -38,9 +38,10 @@ class OpenedRuns(FoundRuns):
 Runs = Run | OpenedRuns | Iterable[Run] | str | os.PathLike[str]
 
 
-def _read(directory: Path, silent_schedds: set[str] | None = None) -> Run:
-    run = held_jobs.confirm_releases(RunReader(directory, with_tries=True).read())
-    return lost_jobs.find_lost_jobs(run, silent_schedds)
+def read_run(directory: Path, session: Session) -> Run:
+    """Return a run with its tries, and with the states that reports give its jobs."""
+    run = held_jobs.confirm_releases(RunReader(directory, with_tries=True).read(), session)
+    return lost_jobs.find_lost_jobs(run, session)
 
 
 def open_run(path_or_id: str | int | os.PathLike[str], *, is_global: bool = False) -> Run:
@@ -51,9 +52,10 @@ def open_run(path_or_id: str | int | os.PathLike[str], *, is_global: bool = Fals
     Parameters
     ----------
     path_or_id : `str`, `int` or `os.PathLike`
-        A run directory, a job id such as ``123.0``, or a global id. The run
-        may be live or finished, and may have been written by the published
-        plugin. A directory can be read without any daemon.
+        A run directory, a job id such as ``123.0``, a global id, or a run name
+        or output collection that means just one run. The run may be live or
+        finished, and may have been written by the published plugin.
+        A directory can be read without any daemon.
     is_global : `bool`, optional
         Whether to look for a job id on all schedds, and not only on the local
         one.
@@ -67,14 +69,13 @@ def open_run(path_or_id: str | int | os.PathLike[str], *, is_global: bool = Fals
     Raises
     ------
     lsst.ctrl.bps.htcondor.PluginError
-        Raised if the id leads to no run directory that can be read. It is an
-        `~lsst.ctrl.bps.htcondor.UnreachableError` if the schedd that might
-        know the id could not be asked.
+        Raised if the id leads to no run directory that can be read, or to
+        several. It is an `~lsst.ctrl.bps.htcondor.UnreachableError` if the
+        schedd that might know the id could not be asked.
     """
     given = os.fspath(path_or_id) if isinstance(path_or_id, os.PathLike) else path_or_id
     with Session() as session:
-        directory = run_lookup.to_directory(session, given, is_global)
-    return _read(directory)
+        return read_run(run_lookup.to_directory(session, given, is_global), session)
 
 
 def open_runs(
@@ -89,7 +90,7 @@ def open_runs(
     ----------
     given : `str`, `os.PathLike` or `~collections.abc.Sequence`, optional
         Runs, as `open_run` takes them, and directories that hold runs at any
-        depth.
+        depth. A name or a collection stands for all the runs that it means.
     campaign : `str`, optional
         A value of bps's setting ``campaign``. If ``given`` is empty, its runs
         are looked for in the schedd's queue and history. Otherwise it picks
@@ -112,14 +113,14 @@ def open_runs(
     places = [given] if isinstance(given, str | os.PathLike) else given
     found = run_search.find_runs([os.fspath(each) for each in places], campaign, is_global)
     opened = OpenedRuns(found.roots, found.unreadable, found.notes, found.is_single)
-    silent_schedds: set[str] = set()
-    for root in found.roots:
-        try:
-            opened.runs.append(_read(root, silent_schedds))
-        except (PluginError, OSError) as error:
-            if found.is_single:
-                raise
-            opened.unreadable.append(run_search.failure(root, error))
+    with Session() as session:
+        for root in found.roots:
+            try:
+                opened.runs.append(read_run(root, session))
+            except (PluginError, OSError) as error:
+                if found.is_single:
+                    raise
+                opened.unreadable.append(run_search.failure(root, error))
     return opened
 
 

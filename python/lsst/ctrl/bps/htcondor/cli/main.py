@@ -38,7 +38,7 @@ class _Program(click.Group):
 def main() -> None:
     """Find out why a bps run is stuck and what it used, and change it.
 
-    RUN is a run directory, a job id such as 123.0, or a global id.
+    RUN is a run directory, a job id such as 123.0, a global id, a run name or an output collection.
 
     Example: bps-htcondor why submit/u/me/nightly/20260101T000000Z
     """

@@ -27,7 +27,7 @@ def about_runs(function: Callable[..., None]) -> click.Command:
         help="Take the runs of this campaign: from the schedd, or from among the runs that are given.",
     )
     @click.option(
-        "--global", "everywhere", is_flag=True, help="Look for job ids and the campaign on all schedds."
+        "--global", "everywhere", is_flag=True, help="Look for ids, names and the campaign on all schedds."
     )
     @functools.wraps(function)
     def checked(runs: tuple[str, ...], campaign: str | None, **others: Any) -> None:

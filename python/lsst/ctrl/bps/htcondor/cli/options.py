@@ -11,7 +11,9 @@ from ..analysis.quanta.butler_contents import PATIENCE
 json_flag = click.option(
     "--json", "as_json", is_flag=True, help="Print JSON, with the keys that the manual lists."
 )
-global_flag = click.option("--global", "everywhere", is_flag=True, help="Look for a job id on all schedds.")
+global_flag = click.option(
+    "--global", "everywhere", is_flag=True, help="Look for an id or a name on all schedds."
+)
 dry_run_flag = click.option("--dry-run", is_flag=True, help="Only say what would change.")
 timeout_option = click.option(
     "--timeout",

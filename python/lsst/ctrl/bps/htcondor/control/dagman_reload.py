@@ -22,7 +22,7 @@ from ..lookup import constraints, job_ads
 from ..manage.cancel.dagman_release import end_cool_down
 from ..manage.report import run_messages
 from ..polling import poll
-from ..pool.schedd import Schedd
+from ..pool.schedd import Ad, Schedd
 from ..pool.session import Session
 from ..rundir.dagman import dagman_output
 from ..rundir.dagman.reload_hold import RELOAD_REASON, is_reload
@@ -32,11 +32,18 @@ from ..rundir.states.run_status import read_status
 
 WAIT = "Wait for the run to end, and then repeat this command."
 
+HAS_PROCESS = f"JobStatus == {job_ads.HELD} && CurrentHosts > 0"
+"""The condition for a held DAGMan that has not yet exited."""
+
 _IS_HELD_BY_US = constraints.is_held_by_command(RELOAD_REASON)
 _IS_AT_WORK = f"JobStatus == {job_ads.IDLE} || JobStatus == {job_ads.RUNNING}"
 
 _SECONDS_BETWEEN_LOOKS = 0.25
 _SECONDS_TO_LOG_A_RELEASE = 5.0
+
+
+class DagmanIsBusy(UnreachableError):
+    """A DAGMan that was held has not exited in time."""
 
 
 def dags_around(run: Run, jobs: Sequence[Job]) -> list[Dag]:
@@ -104,8 +111,7 @@ def act_as_owner(schedd: Schedd, action: str, condition: str, reason: str) -> No
 
 def wait_until_stopped(session: Session, schedd: Schedd, dagmans: str, hold: bool = False) -> None:
     """Wait until some held DAGMans have exited, or with ``hold`` hold them first."""
-    has_process = f"JobStatus == {job_ads.HELD} && CurrentHosts > 0"
-    is_active = expressions.all_of(dagmans, expressions.any_of(has_process, _IS_AT_WORK if hold else None))
+    is_active = expressions.all_of(dagmans, expressions.any_of(HAS_PROCESS, _IS_AT_WORK if hold else None))
 
     def have_stopped() -> bool:
         if hold:  # One may start another before it stops.
@@ -113,7 +119,7 @@ def wait_until_stopped(session: Session, schedd: Schedd, dagmans: str, hold: boo
         return not schedd.query(is_active, ["ClusterId"], limit=1)
 
     if not poll(have_stopped, seconds=session.remaining() / 2, pause=_SECONDS_BETWEEN_LOOKS):
-        raise UnreachableError("DAGMan is busy, and did not stop in time. Repeat this command later.")
+        raise DagmanIsBusy("DAGMan is busy, and did not stop in time. Repeat this command later.")
 
 
 def stop_dagmans(session: Session, schedd: Schedd, run: Run, dags: Sequence[Dag]) -> None:
@@ -131,25 +137,18 @@ def keep_their_places(schedd: Schedd, layout: Layout, dagmans: str) -> None:
     """See to it that held DAGMans go on from their logs. One that was held as it ended would start anew."""
     has_stopped = expressions.all_of(dagmans, f"JobStatus == {job_ads.HELD}", "isString(UserLog)")
     for ad in schedd.query(has_stopped, ["Iwd", "UserLog"]):
-        dag = Path(ad["Iwd"], ad["UserLog"].removesuffix(".dagman.log"))
-        try:
-            reopen(layout, dag)
-        except OSError as error:
-            raise PluginError(f"DAGMan stays held, or it would run finished jobs again: {error}") from None
-        with contextlib.suppress(OSError, ValueError):  # That costs no work, so it must not keep DAGMan held.
-            configure_for_reload(layout.root, dag)
+        keep_its_place(layout, ad)
 
 
-def restart_dagmans(session: Session, schedd: Schedd, layout: Layout, held: str, reason: str) -> None:
-    """Release the held jobs that meet a condition, so that the DAGMans among them go on at once.
-
-    A DAGMan that is released before it has exited is lost to the schedd, which never starts it again.
-    """
-    dagmans = expressions.all_of(held, constraints.IS_DAGMAN)
-    wait_until_stopped(session, schedd, dagmans)
-    end_cool_down(session, schedd, dagmans)
-    keep_their_places(schedd, layout, dagmans)
-    act_as_owner(schedd, "Release", held, reason)
+def keep_its_place(layout: Layout, ad: Ad) -> None:
+    """Do as `keep_their_places` does, for the DAGMan that has an ad."""
+    dag = Path(ad["Iwd"], ad["UserLog"].removesuffix(".dagman.log"))
+    try:
+        reopen(layout, dag)
+    except OSError as error:
+        raise PluginError(f"DAGMan stays held, or it would run finished jobs again: {error}") from None
+    with contextlib.suppress(OSError, ValueError):  # That costs no work, so it must not keep DAGMan held.
+        configure_for_reload(layout.root, dag)
 
 
 def release_dagmans(session: Session, schedd: Schedd, layout: Layout) -> bool:
@@ -157,7 +156,12 @@ def release_dagmans(session: Session, schedd: Schedd, layout: Layout) -> bool:
     held = expressions.all_of(constraints.in_directory(layout.root), _IS_HELD_BY_US)
     if not schedd.query(held, ["ClusterId"], limit=1):
         return False
-    restart_dagmans(session, schedd, layout, held, "Released by bps-htcondor")
+    # A DAGMan that is released before it has exited is lost to the schedd, which never starts it again.
+    dagmans = expressions.all_of(held, constraints.IS_DAGMAN)
+    wait_until_stopped(session, schedd, dagmans)
+    end_cool_down(session, schedd, dagmans)
+    keep_their_places(schedd, layout, dagmans)
+    act_as_owner(schedd, "Release", held, "Released by bps-htcondor")
 
     def is_logged() -> bool:
         status = read_status(layout)

@@ -7,7 +7,7 @@ from collections import Counter
 
 from lsst.ctrl.bps import WmsStates
 
-from ..analysis.jobs.selection import Selection, select
+from ..analysis.jobs.selection import Selection, select, select_checked
 from ..edits.dependants import Dependants
 from ..errors import BadInputError
 from ..rundir.run import Job, Run
@@ -15,7 +15,17 @@ from .transaction import Transaction
 
 
 class NothingToChange(BadInputError):
-    """No job that matches can be changed. A command also finds that if it has done its work before."""
+    """No job that matches can be changed. A command also finds that if it has done its work before.
+
+    Attributes
+    ----------
+    reason : `str`
+        The message for a summary, without what differs between runs.
+    """
+
+    def __init__(self, message: str, reason: str = "No job matches the selection.") -> None:
+        super().__init__(message)
+        self.reason = reason
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -37,20 +47,34 @@ class Effect:
     """The running jobs that a skip came too late for."""
 
 
-def matching_jobs(transaction: Transaction, selection: Selection) -> list[Job]:
-    """Return the jobs that a selection matches, or raise if there are none."""
+def refuse_empty(selection: Selection) -> None:
+    """Raise for a selection that would match every job, because it asks for nothing."""
     if selection.is_empty:
         raise BadInputError(
             "Select the jobs with --state, --label, --cause, --job or --where. For all that have failed, give"
             " --state failed."
         )
+
+
+def matching_jobs(transaction: Transaction, selection: Selection) -> list[Job]:
+    """Return the jobs that a selection matches, or raise if there are none."""
+    refuse_empty(selection)
     run = transaction.run
     if run.state is WmsStates.UNREADY:
-        raise BadInputError(f"The run in {run.path} has not been submitted.")
+        raise NothingToChange(
+            f"The run in {run.path} has not been submitted.", "The run has not been submitted."
+        )
     try:
         with transaction.session.off_the_clock():
-            matched = select(run, selection)
+            if transaction.is_one_of_many:
+                matches = select_checked(run, selection, transaction.session)
+                transaction.warnings += matches.warnings
+                matched = matches.jobs
+            else:
+                matched = select(run, selection)
     except BadInputError as error:  # Such as for a state that no job is in.
+        if transaction.is_one_of_many:
+            raise
         raise NothingToChange(error.message) from None
     if not matched:
         raise NothingToChange("No job matches the selection, so nothing was changed.")

@@ -40,12 +40,14 @@ def _failed_among(run: Run, selection: Selection, matched: list[Job]) -> list[Jo
     if failed:
         raise NothingToChange(
             "Nothing was changed, because the failed jobs that match were skipped. To run one again, name it,"
-            f" as in: --job {shell_word(failed[0].node.name)}"
+            f" as in: --job {shell_word(failed[0].node.name)}",
+            "The failed jobs that match were skipped. To run one again, name it with --job.",
         )
     is_running = any(job.state is WmsStates.RUNNING for job in matched)
     hint = " To kill running jobs and start them again, add --running." if is_running else ""
     raise NothingToChange(
-        f"Nothing was changed, because none of the jobs that match has failed: {by_state(matched)}.{hint}"
+        f"Nothing was changed, because none of the jobs that match has failed: {by_state(matched)}.{hint}",
+        f"None of the jobs that match has failed.{hint}",
     )
 
 
@@ -76,6 +78,9 @@ def _refuse_what_dagman_cannot_do(run: Run, change: Retry, jobs: list[Job]) -> N
 def retry(transaction: Transaction, selection: Selection) -> Effect:
     """Run the selected failed jobs of a run again, and the jobs that they pruned."""
     session = transaction.session
+    if transaction.is_one_of_many and transaction.run.rescues.rescue:
+        reason = "The run was rescued, so its failures are dealt with."
+        raise NothingToChange(reason, reason)
     restart.refuse_if_rescued(transaction.layout.root)
     matched = matching_jobs(transaction, selection)
     with session.off_the_clock():

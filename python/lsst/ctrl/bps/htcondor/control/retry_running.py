@@ -108,10 +108,12 @@ def retry_running(transaction: Transaction, selection: Selection) -> Stopped:
     schedd, root = transaction.schedd, transaction.layout.root
     # The queue is read before the logs. So a try that is still the newest at the kill is the one selected.
     running = _running(schedd, root)
-    transaction.read_anew()
+    transaction.forget_run()
     matched, run = matching_jobs(transaction, selection), transaction.run
     if schedd is None:
-        raise NothingToChange(f"Nothing was changed, because the run in {root} is not under way.")
+        raise NothingToChange(
+            f"Nothing was changed, because the run in {root} is not under way.", "The run is not under way."
+        )
 
     jobs = [job for job in matched if job.state is RUNNING and job.is_in_queue and job.id in running]
     local = [job for job in jobs if running[job.id]["JobUniverse"] == _LOCAL_UNIVERSE]
@@ -120,13 +122,15 @@ def retry_running(transaction: Transaction, selection: Selection) -> Stopped:
         raise NothingToChange(
             f"Nothing was changed, because the running jobs that match, such as {local[0].node.name}, are in"
             " the local universe, where each start uses up a retry. Remove them with condor_rm, and then"
-            " retry them."
+            " retry them.",
+            "The running jobs that match are in the local universe, where each start uses up a retry.",
         )
     if not result.jobs:
         doubt = " The schedd has those that show as running suspended, or has only just started them."
         raise NothingToChange(
             f"Nothing was changed, because none of the jobs that match is at work: {by_state(matched)}."
-            + (doubt if any(job.state is RUNNING for job in matched) else "")
+            + (doubt if any(job.state is RUNNING for job in matched) else ""),
+            "None of the jobs that match is at work.",
         )
     if transaction.is_dry_run:
         return result

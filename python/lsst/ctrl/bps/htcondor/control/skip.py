@@ -7,7 +7,7 @@ import sys
 
 from lsst.ctrl.bps import WmsStates
 
-from ..analysis.causes.diagnosis import diagnose
+from ..analysis.causes.diagnosis import diagnose_runs
 from ..analysis.causes.findings import LIVE_TROUBLE
 from ..analysis.jobs.selection import Selection
 from ..edits.dependants import dependants_of_change
@@ -36,7 +36,8 @@ def _in_live_trouble(transaction: Transaction, selection: Selection, matched: li
     ):
         return set()
     with transaction.session.off_the_clock():
-        causes = diagnose(transaction.run, max_outputs=sys.maxsize).causes
+        run = transaction.run
+        causes = diagnose_runs([run], max_outputs=sys.maxsize, session=transaction.session)[run].causes
     live = [
         each for each in causes if each.number in selection.causes and isinstance(each.finding, LIVE_TROUBLE)
     ]
@@ -59,7 +60,8 @@ def _to_skip(selection: Selection, matched: list[Job], doing_badly: set[str]) ->
     hint = " To skip such jobs too, select them with --job or --state." if unfinished else ""
     raise NothingToChange(
         "Nothing was changed, because none of the jobs that match has failed or is held:"
-        f" {by_state(matched)}.{hint}"
+        f" {by_state(matched)}.{hint}",
+        f"None of the jobs that match has failed or is held.{hint}",
     )
 
 

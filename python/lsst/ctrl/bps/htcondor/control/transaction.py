@@ -13,7 +13,6 @@ the change was cut short, and the next command finishes it from step 4.
 from __future__ import annotations
 
 import contextlib
-import functools
 import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -22,20 +21,20 @@ from lsst.ctrl.bps import WmsStates
 
 from .. import expressions
 from ..analysis.jobs.partial_results import made_without
+from ..analysis.opening import read_run
 from ..edits import run_files
 from ..edits.dependants import dependants_of_change
 from ..edits.tuned_settings import needs_dagman
 from ..errors import BadInputError, DeniedError, PluginError
-from ..lookup import constraints, held_jobs, job_ads, lost_jobs, run_lookup
+from ..lookup import constraints, job_ads, run_lookup
 from ..lookup.lock import locked
 from ..manage import restart
-from ..pool.schedd import Schedd
+from ..pool.schedd import Ad, Schedd
 from ..pool.session import Session
 from ..rundir.dagman import dagman_output
 from ..rundir.events.job_records import IN_QUEUE
 from ..rundir.journal.changes import Change, Retry, Skip, Tune, read_journal, record_change, record_end
 from ..rundir.layout import find_layout
-from ..rundir.reader import RunReader
 from ..rundir.run import Dag, Job, Run
 from ..rundir.states.run_status import read_status
 from . import dagman_reload, queue_edits
@@ -52,11 +51,24 @@ def tuned_jobs(run: Run, label: str) -> list[Job]:
     return [job for job in jobs if job.state is not WmsStates.SUCCEEDED or job.node.is_final]
 
 
+def refuse_copy(root: Path, dagmans: Sequence[Ad]) -> None:
+    """Raise if a directory is not the one in which its run's queued DAGMan works."""
+    if dagmans and all(ad["Iwd"] != str(root) for ad in dagmans):
+        raise BadInputError(
+            f"Nothing was changed. {root} is a copy of a run that is under way in {dagmans[0]['Iwd']}, or was"
+            " moved from there. Give that directory."
+        )
+
+
 class Transaction:
-    """One command's hold on a run. `changing` gives one.
+    """One command's hold on a run. Use it inside `changing`.
 
     Attributes
     ----------
+    is_one_of_many : `bool`
+        Whether the command takes further runs. Its selection has then been checked against them all.
+    warnings : `list` [`str`]
+        For one of many runs, what `warn` has kept for the summary.
     finished, taken_back : `Change` or `None`
         What has become of a change that an earlier command had left unfinished.
     has_released : `bool`
@@ -65,36 +77,51 @@ class Transaction:
         Whether a tune has left more jobs free to start than may run.
     """
 
-    def __init__(self, session: Session, root: Path, is_dry_run: bool) -> None:
-        self.session, self.layout, self.is_dry_run = session, find_layout(root), is_dry_run
+    def __init__(
+        self, session: Session, root: Path, is_dry_run: bool = False, is_one_of_many: bool = False
+    ) -> None:
+        self.session, self.layout = session, find_layout(root)
+        self.is_dry_run, self.is_one_of_many = is_dry_run, is_one_of_many
+        self.warnings: list[str] = []
         self.finished: Change | None = None
         self.taken_back: Change | None = None
         self.has_released = self.spares_queued_jobs = False
         self._stopped: set[Path] = set()
+        # On Python 3.11, a cached_property would make the threads of all runs wait for each other.
+        self._run: Run | None = None
+        self._schedd: tuple[Schedd | None] | None = None
 
-    @functools.cached_property
+    @property
     def run(self) -> Run:
         """The run, with the states that reports give its jobs. Each step that changes it has it read anew."""
-        with self.session.off_the_clock():
-            run = RunReader(self.layout.root, with_tries=True).read()
-            return lost_jobs.find_lost_jobs(held_jobs.confirm_releases(run))
+        if self._run is None:
+            with self.session.off_the_clock():
+                self._run = read_run(self.layout.root, self.session)
+        return self._run
+
+    def forget_run(self) -> None:
+        """Drop `run` from memory, so that it is read anew if it is needed again."""
+        self._run = None
 
     @property
     def has_stopped(self) -> bool:
         """Whether this command has stopped any DAGMan."""
         return bool(self._stopped)
 
-    def _forget(self, *names: str) -> None:
-        for name in names:
-            vars(self).pop(name, None)
+    def warn(self, message: str) -> None:
+        """Log a warning, or keep it if this is one of many runs."""
+        if self.is_one_of_many:
+            self.warnings.append(message)
+        else:
+            _LOG.warning("%s", message)
 
-    def read_anew(self) -> None:
-        """Have `run` show what has happened up to its next use."""
-        self._forget("run")
-
-    @functools.cached_property
+    @property
     def schedd(self) -> Schedd | None:
         """The schedd that has the run's DAGMan, or `None` if the run is not under way."""
+        self._schedd = self._schedd or (self._find_schedd(),)
+        return self._schedd[0]
+
+    def _find_schedd(self) -> Schedd | None:
         root, status = self.layout.root, read_status(self.layout)
         if not status.is_live:
             return None
@@ -102,11 +129,7 @@ class Transaction:
         recorded = constraints.has_global_id(status.global_id) if status.global_id else None
         is_top = expressions.any_of(self._is_top_dagman, recorded)
         ads = schedd.query(expressions.all_of(is_top, f"JobStatus != {job_ads.COMPLETED}"), ["Iwd"])
-        if ads and all(ad["Iwd"] != str(root) for ad in ads):
-            raise BadInputError(
-                f"Nothing was changed. {root} is a copy of a run that is under way in {ads[0]['Iwd']}, or was"
-                " moved from there. Give that directory."
-            )
+        refuse_copy(root, ads)
         return schedd if ads else None
 
     @property
@@ -119,7 +142,7 @@ class Transaction:
         if not self.is_dry_run:
             self._stopped.update(dag.file.path for dag in dags)
             dagman_reload.stop_dagmans(self.session, schedd, self.run, dags)
-            self._forget("run", "schedd")
+            self._run = self._schedd = None
 
     def _refuse_if_too_late(self, jobs: Sequence[Job]) -> None:
         run = self.run
@@ -137,7 +160,7 @@ class Transaction:
         """Stop the DAGMans that decide about some jobs, or refuse. The run may move on, or end, meanwhile."""
         if self.schedd is None:
             if self.run.status.is_live:  # It has ended since it was read.
-                self._forget("run")
+                self.forget_run()
             return
         self._refuse_if_too_late(jobs)
         self._stop(self.schedd, dags_around(self.run, jobs))
@@ -172,7 +195,7 @@ class Transaction:
         try:
             self._reload_for(schedd, tune)
         except BadInputError as error:  # It was safe when the tune was begun.
-            _LOG.warning("DAGMan will have the new values only when it next starts. %s", error.message)
+            self.warn(f"DAGMan will have the new values only when it next starts. {error.message}")
         is_throttled, refused = queue_edits.tune_queued_jobs(self.session, schedd, self.run, tune, jobs)
         self.spares_queued_jobs = not is_throttled
         if not refused:
@@ -198,7 +221,7 @@ class Transaction:
         jobs = self.run.jobs_named(change.jobs)
         if self.schedd and isinstance(change, Skip) and any(job.is_in_queue for job in jobs):
             queue_edits.remove_jobs(self.session, self.schedd, self.layout.root, jobs)
-            self._forget("run")  # One of them may have succeeded first.
+            self.forget_run()  # One of them may have succeeded first.
         if dags := [dag for dag in dags_around(self.run, jobs) if dag.file.path in self._stopped]:
             self.write_dags(dags, True, change)
         return ""
@@ -241,11 +264,11 @@ class Transaction:
                     is_due = isinstance(change, Skip)
                     self._stopped.clear()
             if is_due and (refusal := self._carry_out(change)):
-                _LOG.warning("%s", refusal)
+                self.warn(refusal)
             is_in_force = is_due or restart.outlasts_its_attempt(change, read_status(self.layout))
             record_end(root, is_taken_back=not is_in_force)
         self.finished, self.taken_back = (change, None) if is_in_force else (None, change)
-        self._forget("run")
+        self.forget_run()
 
     def release(self) -> None:
         """Release the DAGMans that any command has held, unless their files are half changed."""
@@ -271,28 +294,33 @@ def _left_unfinished(what: str) -> Iterator[None]:
         raise type(error)(f"{what}, and not finished. {error.message}\n{_FINISH_IT}") from None
 
 
+def cannot_change(root: Path, error: OSError) -> PluginError:
+    """Return the error for a run whose files cannot be read or written."""
+    return PluginError(f"Cannot change {root}: {error}. When that is fixed, repeat this command.")
+
+
 @contextlib.contextmanager
-def changing(given: object, everywhere: bool, is_dry_run: bool = False) -> Iterator[Transaction]:
-    """Give a ``with`` block the run that an id or a path means. Unless it is a dry run, the run is locked."""
-    with Session() as session:
-        root = run_lookup.to_directory(session, given, everywhere)
-        transaction = Transaction(session, root, is_dry_run)
-        try:
-            if is_dry_run:
-                read_journal(root)  # What cannot be read must not pass for no changes.
+def changing(transaction: Transaction, releases_at_end: bool = True) -> Iterator[Transaction]:
+    """Let a ``with`` block change a run. Unless it is a dry run, the run is locked.
+
+    Without ``releases_at_end``, the block must itself release the DAGMans that any command has left held.
+    """
+    root = transaction.layout.root
+    try:
+        if transaction.is_dry_run:
+            read_journal(root)  # What cannot be read must not pass for no changes.
+            yield transaction
+            return
+        with locked(transaction.session, root):
+            try:
+                transaction.finish_earlier_change()
                 yield transaction
-                return
-            with locked(session, root):
-                try:
-                    transaction.finish_earlier_change()
-                    yield transaction
-                except BaseException:
-                    if transaction.has_stopped or read_status(transaction.layout).is_reloading:
-                        with contextlib.suppress(PluginError, OSError):  # The first error says more.
-                            transaction.release()
-                    raise
+            except BaseException:
+                if transaction.has_stopped or read_status(transaction.layout).is_reloading:
+                    with contextlib.suppress(PluginError, OSError):  # The first error says more.
+                        transaction.release()
+                raise
+            if releases_at_end:
                 transaction.release()
-        except OSError as error:
-            raise PluginError(
-                f"Cannot change {root}: {error}. When that is fixed, repeat this command."
-            ) from None
+    except OSError as error:
+        raise cannot_change(root, error) from None

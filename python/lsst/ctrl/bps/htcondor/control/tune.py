@@ -20,6 +20,7 @@ from ..rundir.run import Job, Run
 from ..rundir.submitfile import read_commands
 from . import queue_edits
 from .dagman_reload import refuse_unsafe_reload
+from .job_choice import NothingToChange
 from .transaction import Transaction, tuned_jobs
 
 
@@ -83,10 +84,14 @@ def tune(transaction: Transaction, label: str, settings: Mapping[str, int]) -> E
     """Give a label's unfinished jobs new values for some of `TUNED_SETTINGS`."""
     run, memory = transaction.run, settings.get("memory")
     if label not in run.jobs_by_label():
+        if transaction.is_one_of_many:
+            reason = f"The run has no label {label!r}."
+            raise NothingToChange(reason, reason)
         raise unknown_label_error([run], label)
     jobs = tuned_jobs(run, label)
     if not jobs or run.state is WmsStates.SUCCEEDED:
-        raise BadInputError(f"All jobs of {label!r} have succeeded, so there is nothing to tune.")
+        reason = f"All jobs of {label!r} have succeeded"
+        raise NothingToChange(f"{reason}, so there is nothing to tune.", f"{reason}.")
     with transaction.session.off_the_clock():
         files = _read_submit_files(jobs, run.top.file.is_ours, changes_memory=memory is not None)
         if "max_running" in settings:

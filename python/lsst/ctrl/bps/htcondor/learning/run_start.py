@@ -10,7 +10,9 @@ from pathlib import Path
 from ..edits.learned_requests import set_for_future_jobs
 from ..errors import PluginError
 from ..files import write_text
-from ..lookup import run_lookup
+from ..lookup import ids, run_lookup
+from ..lookup.run_names import RunName
+from ..lookup.run_search import find_runs, is_submitted
 from ..memory.learning_plan import LEARNING_PLAN, LearningLabel, LearningPlan
 from ..pool.schedd import Schedd
 from ..pool.session import Session
@@ -31,9 +33,17 @@ def _read_runs(runs: tuple[str, ...]) -> EarlierRuns:
     with Session() as session:
         for given in runs:
             try:
-                directories.append(run_lookup.to_directory(session, given))
+                if not isinstance(ids.parse(given), RunName):
+                    directories.append(run_lookup.to_directory(session, given))
+                    continue
+                found = find_runs([given], None, everywhere=False)
             except PluginError as error:
                 _LOG.warning("learnMemoryFrom: nothing is learned from %s. %s", given, error.message)
+                continue
+            # The run that is being prepared may be in the same chain.
+            directories += filter(is_submitted, found.roots)
+            for message in (*found.notes, *(each.message for each in found.unreadable)):
+                _LOG.warning("learnMemoryFrom: %s", message)
     earlier = read_earlier_runs(directories)
     for warning in earlier.warnings:
         _LOG.warning("%s", warning)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -70,4 +71,28 @@ def in_directory(root: Path) -> str:
         f"{IS_DAGMAN} && {works_in_root}",
         logs_here,
         f"{IS_BPS} && DAGManJobId isnt undefined && {works_here} && !({logs_in_a_nested_run})",
+    )
+
+
+def in_directories(roots: Sequence[Path]) -> str:
+    """Return the condition for the jobs that are `in_directory` of any of some runs.
+
+    A schedd tries a condition on each of its jobs, and does nothing else meanwhile.
+    So this is a search, which tries a job only on the directories that sort next to its own paths.
+    """
+    if len(roots) <= 2:
+        return expressions.any_of(*map(in_directory, roots))
+
+    def compare(operator: str, bound: str) -> str:
+        paths = 'strcat(Iwd, "/")', "DAGManNodesLog"
+        return expressions.any_of(
+            *(f"(strcmp({path}, {expressions.string(bound)}) {operator} 0) =?= true" for path in paths)
+        )
+
+    ordered = sorted(roots, key=lambda root: os.fsencode(f"{root}/"))
+    lower, upper = ordered[: len(roots) // 2], ordered[len(roots) // 2 :]
+    end_of_lower = max((f"{root}0" for root in lower), key=os.fsencode)  # "0" is the character after "/".
+    return expressions.any_of(
+        expressions.all_of(compare("<", end_of_lower), in_directories(lower)),
+        expressions.all_of(compare(">=", f"{upper[0]}/"), in_directories(upper)),
     )

@@ -66,7 +66,7 @@ def _may_be_released(run: Run) -> list[Job]:
     ]
 
 
-def confirm_releases(run: Run) -> Run:
+def confirm_releases(run: Run, session: Session | None = None) -> Run:
     """Return a run in which the jobs that nobody will release are HELD, and other held jobs are PENDING.
 
     The schedd is asked only if the run is live and a job may be waiting for a release.
@@ -81,8 +81,8 @@ def confirm_releases(run: Run) -> Run:
 
     held = expressions.all_of(constraints.in_directory(run.path), f"JobStatus == {job_ads.HELD}")
     try:
-        with Session() as session:
-            schedd = schedd_for_a_quick_look(session, run.status)
+        with Session(session) as own_session:
+            schedd = schedd_for_a_quick_look(own_session, run.status)
             obstacles = find_obstacles(schedd, schedd.query(held, HOLD_ATTRIBUTES))
     except PluginError:
         longest_wait = max((job.hold.wait_seconds for job in waiting if job.hold), default=0)

@@ -151,7 +151,7 @@ def explain_one(status: RunStatus, job: str) -> IdleVerdict | None:
     return judged[0][1] if judged else None
 
 
-def explain_idle(root: Path) -> dict[str, IdleVerdict]:
+def explain_idle(root: Path, parent: Session | None = None) -> dict[str, IdleVerdict]:
     """Say why each idle job of a run is idle.
 
     The number of daemon calls does not depend on the number of jobs.
@@ -160,6 +160,8 @@ def explain_idle(root: Path) -> dict[str, IdleVerdict]:
     ----------
     root : `pathlib.Path`
         The run directory.
+    parent : `Session`, optional
+        The session of a command that works on many runs.
 
     Returns
     -------
@@ -175,7 +177,7 @@ def explain_idle(root: Path) -> dict[str, IdleVerdict]:
     PluginError
         Raised if the schedd or the collector cannot be asked.
     """
-    with Session() as session:
+    with Session(parent) as session:
         schedd = run_lookup.home_schedd(session, run_lookup.FoundRun.at(root), _patience())
         judged = _judge_groups(session, schedd, constraints.in_directory(root))
         throttled = _throttled_jobs(schedd, root) if judged else {}

@@ -1,4 +1,4 @@
-"""The ids that a user may type: a job id, a global id, or a run directory."""
+"""The ids that a user may type: a job id, a global id, a run directory, or a name."""
 
 from __future__ import annotations
 
@@ -11,11 +11,16 @@ from .. import expressions
 from ..errors import BadInputError, PluginError
 from ..rundir.layout import find_layout
 from . import constraints
+from .run_names import RunName
 
 _NUMBERS = r"(?P<cluster>\d{1,10})(?:\.(?P<proc>\d{1,10}))?"
 _LOCAL_ID = re.compile(_NUMBERS, re.ASCII)
 # The time is absent where a site sets GLOBAL_JOB_ID_WITH_TIME to false.
 _GLOBAL_ID = re.compile(rf"(?P<schedd>.+?)#{_NUMBERS}(?:#(?P<time>\d{{1,12}}))?", re.ASCII)
+
+WHAT_TO_GIVE = (
+    "Give a job id (123, 123.0 or schedd#123.0#time), a run directory, a run's name or its output collection."
+)
 
 
 class NotFoundError(PluginError):
@@ -59,10 +64,10 @@ def _job_id(text: str) -> JobId | None:
     return JobId(text, int(parts["cluster"]), proc, parts.get("schedd"), int(parts.get("time") or 0))
 
 
-def parse(given: object) -> JobId | Path:
+def parse(given: object) -> JobId | RunName | Path:
     """Return the id that a user means, or the real path of a run directory.
 
-    A run directory whose name looks like an id is a path.
+    A run directory whose name looks like an id is a path. A path that exists is never a run's name.
     """
     text = str(given)
     job_id = _job_id(text.strip())
@@ -72,8 +77,9 @@ def parse(given: object) -> JobId | Path:
         except BadInputError:
             if job_id is None:
                 raise
-    if job_id is None:
-        raise NotFoundError(
-            f"{text!r} matches nothing. Give a job id (123, 123.0 or schedd#123.0#time) or a run directory."
-        )
-    return job_id
+    if job_id:
+        return job_id
+    name = text.strip().rstrip("/")
+    if name and name[0] not in "/.~" and name.isprintable() and not os.path.lexists(text):
+        return RunName(name)
+    raise NotFoundError(f"{text!r} matches nothing. {WHAT_TO_GIVE}")

@@ -111,8 +111,5 @@ def locked(session: Session, root: Path) -> Iterator[int]:
         if not _take(root, stream):
             raise PluginError(f"Another command is submitting or changing {root}. Wait for it to end.")
         _wait_for_supervisor(root)
-        session.share(stream.fileno())
-        try:
+        with session.sharing(stream.fileno()):
             yield stream.fileno()
-        finally:
-            session.share()

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from lsst.ctrl.bps import WmsStates
 
 from .. import expressions
-from ..errors import PluginError, UnreachableError
+from ..errors import PluginError
 from ..pool.schedd import Ad, job_id
 from ..pool.session import Session
 from ..rundir.dagman.dagfile import NodeKey
@@ -28,11 +28,13 @@ QUIET_SECONDS = 20
 """How long a run's logs must have been still. Until then it is plainly moving, and no daemon is asked."""
 
 
-def _queued(run: Run, condition: str | None = None, attributes: Sequence[str] = ()) -> dict[str, Ad]:
+def _queued(
+    run: Run, parent: Session | None, condition: str | None = None, attributes: Sequence[str] = ()
+) -> dict[str, Ad]:
     """Return, by id, the ads of a run's DAGMan and of those of its jobs that meet a condition."""
     # By its id too, because the directory may be a copy, or may be mounted elsewhere on this machine.
     dagman = constraints.has_global_id(run.status.global_id)
-    with Session() as session:
+    with Session(parent) as session:
         schedd = schedd_for_a_quick_look(session, run.status)
         jobs = expressions.all_of(condition, constraints.in_directory(run.path))
         ads = schedd.query(expressions.any_of(jobs, dagman), ["ClusterId", "ProcId", "Iwd", *attributes])
@@ -44,14 +46,14 @@ def _queued(run: Run, condition: str | None = None, attributes: Sequence[str] = 
     return {job_id(ad): ad for ad in ads}
 
 
-def seconds_running(run: Run, clusters: Sequence[int]) -> dict[str, float]:
+def seconds_running(run: Run, clusters: Sequence[int], session: Session | None = None) -> dict[str, float]:
     """Return, by id, how long ago the schedd began the tries of those of some jobs that are running.
 
     Both times are the schedd's own, so this machine's clock and time zone play no part.
     `PluginError` is raised if the schedd cannot be asked, or the run's directory is a copy.
     """
     is_running = f"JobStatus == {job_ads.RUNNING} && {constraints.among_clusters(sorted(clusters))}"
-    ads = _queued(run, is_running, ["JobCurrentStartDate", "ServerTime"])
+    ads = _queued(run, session, is_running, ["JobCurrentStartDate", "ServerTime"])
     return {
         key: ad.get("ServerTime", time.time()) - ad["JobCurrentStartDate"]
         for key, ad in ads.items()
@@ -72,22 +74,17 @@ def _by_own_logs(run: Run, jobs: list[Job]) -> dict[NodeKey, Job]:
     return judged
 
 
-def find_lost_jobs(run: Run, silent_schedds: set[str] | None = None) -> Run:
+def find_lost_jobs(run: Run, session: Session | None = None) -> Run:
     """Return a run that knows which of its jobs have left the queue without a word.
 
     If the schedd cannot be asked, the run is returned as its files describe it.
-    A schedd that does not answer is added to ``silent_schedds``, and is not waited for again.
+    With the same ``session`` for many runs, a schedd that does not answer is waited for once.
     """
     if not run.status.is_live or not run.status.global_id or run.quiet_seconds < QUIET_SECONDS:
         return run
-    schedd = run.status.info.schedd if run.status.info else ""
-    if silent_schedds and schedd in silent_schedds:
-        return run
     try:
-        queued = _queued(run)
-    except PluginError as error:
-        if silent_schedds is not None and isinstance(error, UnreachableError):
-            silent_schedds.add(schedd)
+        queued = _queued(run, session)
+    except PluginError:
         return run
     if run.seconds_since_last_event() < QUIET_SECONDS:  # Something happened while we asked.
         return run

@@ -64,24 +64,50 @@ def _out_of_time(daemon: str, seconds: float, fault: BaseException) -> PluginErr
     )
 
 
+def _most_telling(faults: list[Transient], last: Transient) -> Transient:
+    """Return the fault to report. The deadline may have cut the last call short, so that says less."""
+    fault = faults[-2] if len(faults) > 1 else last
+    if isinstance(fault, QueueFull) and not isinstance(last, QueueFull):
+        # A submission that was cut short may have found room after all.
+        return Transient(f"its queue was full ({fault}), and then {last}")
+    return fault
+
+
 class Guard:
     """Makes the daemon calls of one service call, all within one deadline.
 
     Each call runs in a worker process, which is killed if it takes too long.
     Use the guard as a context manager. Leaving it ends all of its workers,
     and cancels the calls that other threads are waiting for.
+
+    Parameters
+    ----------
+    parent : `Guard`, optional
+        The guard of a command that works on many runs, if this one is for one of
+        them. This one has a deadline of its own, but borrows its parent's workers.
+        Nor does it wait for a daemon that has kept an earlier one waiting in vain.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, parent: Guard | None = None) -> None:
         self._end = time.monotonic() + deadline_seconds()
-        self._closed = threading.Event()
-        self._idle: list[WorkerProcess] = []
+        self._has_parent = parent is not None
+        self._closed: threading.Event = parent._closed if parent else threading.Event()
+        self._idle: list[WorkerProcess] = parent._idle if parent else []
         self._keep_open: tuple[int, ...] = ()
+        # For each daemon that did not answer its last call, the seconds that it was given, and the message.
+        self._silent: dict[str, tuple[float, str]] = parent._silent if parent else {}
+        # A guard that is at work may have a DAGMan to release, so it does not give up because another has.
+        self._silent_at_start = self._silent.copy()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exc_info: object) -> None:
+        if not self._has_parent:
+            self.close()
+
+    def close(self) -> None:
+        """End all workers, and cancel the calls that are under way."""
         self._closed.set()
         self._close_idle_workers()
 
@@ -90,14 +116,32 @@ class Guard:
             while True:
                 self._idle.pop().close()
 
-    def share(self, *descriptors: int) -> None:
-        """Have the workers of later calls hold these files open, and no others.
+    @contextlib.contextmanager
+    def sharing(self, descriptor: int) -> Iterator[None]:
+        """Have a worker hold a file open during each call of a ``with`` block.
 
-        A lock on such a file stays held while a worker lives, even if this
-        process is killed.
+        A lock on that file then stays held until the call has ended, even if
+        this process is killed.
         """
-        self._keep_open = descriptors
-        self._close_idle_workers()
+        self._keep_open += (descriptor,)
+        try:
+            yield
+        finally:
+            self._keep_open = tuple(each for each in self._keep_open if each != descriptor)
+
+    @contextlib.contextmanager
+    def unless_silent(self, daemon: str, end: float) -> Iterator[None]:
+        """Run a block that calls a daemon until ``end``, unless an earlier guard gave that about as long."""
+        seconds = end - time.monotonic()
+        seconds_before, message = self._silent_at_start.get(daemon, (0.0, ""))
+        if message and seconds_before >= seconds / 2:
+            raise UnreachableError(message)
+        try:
+            yield
+        except UnreachableError as error:
+            self._silent[daemon] = max(self._silent.get(daemon, (0.0, "")), (seconds, error.message))
+            raise
+        self._silent.pop(daemon, None)
 
     @contextlib.contextmanager
     def off_the_clock(self) -> Iterator[None]:
@@ -141,14 +185,17 @@ class Guard:
         try:
             worker = self._idle.pop()
         except IndexError:
-            worker = WorkerProcess(self._keep_open)
+            worker = WorkerProcess()
         try:
-            result = worker.ask(daemon, call, arguments, end, self._closed)
+            result = worker.ask(daemon, call, arguments, end, self._closed, self._keep_open)
         except BaseException:
             # After a failure, the addresses and security sessions that it has cached are suspect.
             worker.close()
             raise
-        self._idle.append(worker)
+        if call == "submit" and self._has_parent:
+            worker.close()  # It has taken on this run's variables and settings, which must reach no other.
+        else:
+            self._idle.append(worker)
         if self._closed.is_set():
             self._close_idle_workers()
         return result
@@ -203,14 +250,12 @@ class Guard:
         timer.daemon = True
         timer.start()
         try:
-            return repeat(try_once)
-        except Transient as last_fault:
-            # The deadline may have cut the last call short, so the fault before it says more.
-            fault = faults[-2] if len(faults) > 1 else last_fault
-            if isinstance(fault, QueueFull) and not isinstance(last_fault, QueueFull):
-                # A submission that was cut short may have found room after all.
-                fault = Transient(f"its queue was full ({fault}), and then {last_fault}")
-            raise _out_of_time(daemon, time.monotonic() - start, fault) from None
+            with self.unless_silent(daemon, end):
+                try:
+                    return repeat(try_once)
+                except Transient as last_fault:
+                    fault = _most_telling(faults, last_fault)
+                    raise _out_of_time(daemon, time.monotonic() - start, fault) from None
         finally:
             timer.cancel()
 

@@ -71,11 +71,12 @@ class Schedd:
             return self.guard.retrying(
                 str(self), functools.partial(self.call_once, call, **arguments), self.patience
             )
-        try:
-            end = time.monotonic() + min(self.patience, self.guard.remaining())
-            return self.call_once(call, end, **arguments)
-        except Transient as fault:
-            raise UnreachableError(f"Could not reach {self}: {fault}.") from None
+        end = time.monotonic() + min(self.patience, self.guard.remaining())
+        with self.guard.unless_silent(str(self), end):
+            try:
+                return self.call_once(call, end, **arguments)
+            except Transient as fault:
+                raise UnreachableError(f"Could not reach {self}: {fault}.") from None
 
     def call_once(self, call: str, end: float, **arguments: Any) -> Any:
         """Make a call that is not safe to repeat blindly. See `Guard.once`."""

@@ -51,20 +51,24 @@ class Answers(Generic[_T]):
 class Session(Guard):
     """A guard that can find daemons."""
 
-    _local: Ad | None = None
-    _settings: dict[str, str] | None = None
+    def __init__(self, parent: Session | None = None) -> None:
+        super().__init__(parent)
+        # These are filled in place, so that a parent and its children ask only once.
+        self._local: Ad = parent._local if parent else {}
+        self._settings: dict[str, str] = parent._settings if parent else {}
 
     def setting(self, name: str) -> str:
         """Return one of the `_SETTINGS` in this machine's configuration. It is empty if it is not set."""
-        self._settings = self._settings or self.call(BINDINGS, "configuration", names=_SETTINGS)
+        if not self._settings:
+            self._settings.update(self.call(BINDINGS, "configuration", names=_SETTINGS))
         return self._settings[name]
 
     def local_location(self, patience: float = math.inf) -> Ad:
         """Return the name and address of the schedd that this machine submits to."""
-        if self._local is None:
+        if not self._local:
             name = self.setting("SCHEDD_HOST") or self.setting("SCHEDD_NAME") or self.setting("FULL_HOSTNAME")
             daemon = f"the local schedd ({name or socket.gethostname()})"
-            self._local = dict(self.call(daemon, "locate", patience, schedd=(None, None)))
+            self._local.update(self.call(daemon, "locate", patience, schedd=(None, None)))
         return self._local
 
     def local(self, patience: float = math.inf) -> Schedd:
@@ -120,7 +124,7 @@ class Session(Guard):
             if "SCHEDD" not in daemons and not self.setting("SCHEDD_HOST"):
                 del failures[_LOCAL]
         names = {location["Name"] for locations in found.values() for location in locations}
-        local_name = self._local and self._local["Name"]
+        local_name = self._local.get("Name")
         return [Schedd(self, name, is_local=name == local_name) for name in sorted(names)], failures
 
     def ask(

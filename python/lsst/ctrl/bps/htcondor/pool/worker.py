@@ -16,6 +16,7 @@ import re
 import signal
 import warnings
 from multiprocessing.connection import Connection
+from multiprocessing.reduction import recv_handle
 from pathlib import Path
 from typing import Any
 
@@ -383,15 +384,21 @@ def answer(call: str, arguments: Ad) -> tuple[str | None, Any]:
 
 def main() -> None:
     """Serve requests until the parent closes the connection."""
+    # A terminal's Ctrl-C comes here too. The parent decides whether it ends a call.
+    signal.signal(signal.SIGINT, lambda *_: None)
+    signal.siginterrupt(signal.SIGINT, False)
     with Connection(os.dup(0)) as parent, contextlib.suppress(EOFError):
         # A site's program that makes credentials may read its standard input.
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         while True:
-            call, arguments, seconds = parent.recv()
+            call, arguments, seconds, count = parent.recv()
+            locks = [recv_handle(parent) for _ in range(count)]
             # The alarm ends this process even if the parent has been killed.
             signal.alarm(int(seconds) + 2)
             reply = answer(call, arguments)
             signal.alarm(0)
+            for descriptor in locks:
+                os.close(descriptor)
             parent.send(reply)
 
 

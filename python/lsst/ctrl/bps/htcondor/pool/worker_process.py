@@ -10,6 +10,8 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Sequence
+from multiprocessing.reduction import send_handle
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +25,9 @@ gives the signal to another thread, so long waits are made of short ones."""
 
 
 class WorkerProcess:
-    """A child process with the bindings in it. It holds the descriptors in ``keep_open`` while it lives."""
+    """A child process with the bindings in it."""
 
-    def __init__(self, keep_open: tuple[int, ...]) -> None:
+    def __init__(self) -> None:
         self._printed = tempfile.TemporaryFile()  # noqa: SIM115
         self._connection, its_end = multiprocessing.Pipe()
         with its_end:
@@ -35,16 +37,26 @@ class WorkerProcess:
                 stdout=self._printed,
                 stderr=self._printed,
                 env={name: value for name, value in os.environ.items() if not is_too_long(name, value)},
-                pass_fds=keep_open,
             )
 
     def ask(
-        self, daemon: str, call: str, arguments: dict[str, Any], end: float, cancelled: threading.Event
+        self,
+        daemon: str,
+        call: str,
+        arguments: dict[str, Any],
+        end: float,
+        cancelled: threading.Event,
+        keep_open: Sequence[int],
     ) -> Any:
-        """Have the child make a call, and return its result. `Guard.once` describes the errors."""
+        """Have the child make a call, and return its result. `Guard.once` describes the errors.
+
+        The child holds the descriptors in ``keep_open`` until the call has ended.
+        """
         # If the child has died, reading from it will show why.
         with contextlib.suppress(ConnectionError):
-            self._connection.send((call, arguments, max(0.0, end - time.monotonic())))
+            self._connection.send((call, arguments, max(0.0, end - time.monotonic()), len(keep_open)))
+            for descriptor in keep_open:
+                send_handle(self._connection, descriptor, self._process.pid)
         while not self._connection.poll(min(WAIT_SLICE, end - time.monotonic())):
             if cancelled.is_set():
                 raise UnreachableError("The call was cancelled.")

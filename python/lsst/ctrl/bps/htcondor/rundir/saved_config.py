@@ -59,3 +59,9 @@ def unexpanded(settings: dict[str, Any], name: str) -> str:
         return str(BpsConfig(settings).search(name, {"expandEnvVars": False})[1] or "")
     except (KeyError, IndexError, ValueError, TypeError):
         return ""
+
+
+def read_collections(root: Path) -> set[str]:
+    """Return a run's output chain and its run collection, as far as they are known."""
+    settings = read_settings(root)
+    return {unexpanded(settings, name) for name in ("output", "outputRun") if settings} - {""}

@@ -18,6 +18,7 @@ from ...errors import BadInputError, PluginError, UnreachableError
 from ...garbage_collection import in_bulk
 from ...lookup.idle_jobs import explain_idle
 from ...lookup.slot_matching import IdleVerdict
+from ...pool.session import Session
 from ...rundir.data_ids import read_data_ids
 from ...rundir.run import Job, Run, Step
 from ..jobs.dealt_with import is_dealt_with
@@ -376,7 +377,11 @@ def diagnose(run: Run, *, ask_pool: bool = True, max_outputs: int = MOST_OUTPUTS
 
 @in_bulk()
 def diagnose_runs(
-    runs: Iterable[Run], *, ask_pool: bool = True, max_outputs: int = MOST_OUTPUTS
+    runs: Iterable[Run],
+    *,
+    ask_pool: bool = True,
+    max_outputs: int = MOST_OUTPUTS,
+    session: Session | None = None,
 ) -> dict[Run, Diagnosis]:
     """Do as `diagnose` does for each of some runs. A daemon that is down is waited for only once."""
     if max_outputs < 1:
@@ -387,11 +392,11 @@ def diagnose_runs(
         counts, verdicts, warnings = run.totals(), {}, []
         if ask_pool and counts[WmsStates.PENDING]:
             try:
-                verdicts = _ask(run, unreachable, functools.partial(explain_idle, run.path))
+                verdicts = _ask(run, unreachable, functools.partial(explain_idle, run.path, session))
             except PluginError as error:
                 warnings.append(f"The pool could not be asked why jobs are idle. {error.message}")
         ask_schedd = functools.partial(_ask, run, unreachable) if ask_pool else None
-        groups = _grouped(run, verdicts, find_live_trouble(run, ask_schedd), max_outputs)
+        groups = _grouped(run, verdicts, find_live_trouble(run, ask_schedd, session), max_outputs)
         largest_first = sorted(groups.by_finding.items(), key=lambda item: -item[1].labels.total())
         data_ids = read_data_ids(run, [job for _, group in largest_first for job in group.jobs])
         pruning = Pruning(run)

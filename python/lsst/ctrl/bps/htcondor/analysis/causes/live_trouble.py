@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from ...errors import PluginError
 from ...lookup.lost_jobs import seconds_running
+from ...pool.session import Session
 from ...rundir.dagman.dagfile import NodeKey
 from ...rundir.events.job_records import PENDING, RUNNING, SUCCEEDED, Outcome, Try
 from ...rundir.journal.stopped_tries import read_stopped_tries
@@ -154,7 +155,7 @@ def _labels(run: Run) -> dict[str, _Label]:
 
 
 def _slow_jobs(
-    run: Run, labels: Sequence[_Label], ask: AskSchedd | None, warnings: list[str]
+    run: Run, labels: Sequence[_Label], ask: AskSchedd | None, session: Session | None, warnings: list[str]
 ) -> Iterator[tuple[UsualTimes, JobWithBadTries]]:
     """Yield the slow jobs.
 
@@ -167,7 +168,7 @@ def _slow_jobs(
         return
     records = [job.record for jobs in suspects.values() for job in jobs if job.record]
     try:
-        question = functools.partial(seconds_running, run, [each.cluster for each in records])
+        question = functools.partial(seconds_running, run, [each.cluster for each in records], session)
         by_schedd = ask(question) if ask else None
     except PluginError as error:
         by_schedd = None
@@ -199,7 +200,7 @@ def _slow_jobs(
                 yield label.usual, JobWithBadTries.of(job, [len(_tries(job)) - 1], now(job))
 
 
-def find_live_trouble(run: Run, ask: AskSchedd | None) -> LiveTrouble:
+def find_live_trouble(run: Run, ask: AskSchedd | None, session: Session | None = None) -> LiveTrouble:
     """Return the jobs that are slow, keep failing or keep being evicted. One job may do several of these."""
     found = LiveTrouble()
     if not run.status.is_live or run.is_dagman_gone:
@@ -210,7 +211,7 @@ def find_live_trouble(run: Run, ask: AskSchedd | None) -> LiveTrouble:
         alike.setdefault((finding, job.node.label), []).append(job)
         found.jobs.add(job.node.key)
 
-    slow = _slow_jobs(run, list(labels.values()), ask, found.warnings)
+    slow = _slow_jobs(run, list(labels.values()), ask, session, found.warnings)
     for usual, job in sorted(slow, key=lambda each: -each[1].try_seconds[0]):
         add(found.others, findings.Slow(job.node.label, usual), job)
 

@@ -7,18 +7,19 @@ import logging
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence, Sized
 
 from lsst.ctrl.bps import WmsStates
 
 from ...conventions import SIGNAL_EXITS
 from ...errors import BadInputError
 from ...garbage_collection import in_bulk
+from ...pool.session import Session
 from ...rundir.data_ids import read_tags
 from ...rundir.run import Job, Run
 from ...text import printable
 from ..causes.diagnosis import Diagnosis, diagnose_runs
-from ..causes.findings import FailedQuantum
+from ..causes.findings import FailedQuantum, Finding
 from ..output.job_errors import JobErrors, read_job_errors
 from .data_id_condition import DataIdCondition
 from .task_clusters import unknown_label_error
@@ -102,7 +103,7 @@ def _listed(items: Iterable[str]) -> str:
     return printable(", ".join(texts[:_MOST_LISTED]) + more) or "none"
 
 
-def _lacking(runs: Sequence[Run], what: str, present: Iterable[str], hint: str = "") -> BadInputError:
+def _lacking(runs: Sized, what: str, present: Iterable[str], hint: str = "") -> BadInputError:
     """Return an error such as "The run has no cause 1. It has: 2, 3."."""
     if len(runs) == 1:
         return BadInputError(f"The run has no {what}. It has: {_listed(present)}.{hint}")
@@ -118,11 +119,13 @@ def _check_states(run: Run, states: Sequence[WmsStates]) -> None:
         raise _lacking([run], f"{wanted} jobs", present)
 
 
-def _check_labels(runs: Sequence[Run], labels: Sequence[str]) -> None:
-    present = {job.node.label for run in runs for job in run.jobs}
-    for label in labels:
-        if label not in present:
-            raise unknown_label_error(runs, label)
+def _check_labels(runs: Collection[Run], labels: Sequence[str]) -> None:
+    missing = list(labels)
+    for run in runs:
+        present = {job.node.label for job in run.jobs}
+        if not (missing := [label for label in missing if label not in present]):
+            return
+    raise unknown_label_error(runs, missing[0])
 
 
 def _find_jobs(run: Run, given: Sequence[str]) -> dict[str, Job]:
@@ -141,11 +144,13 @@ def _find_jobs(run: Run, given: Sequence[str]) -> dict[str, Job]:
     return found
 
 
-def _unknown_job_error(runs: Sequence[Run], given: str) -> BadInputError:
+def _unknown_job_error(runs: Collection[Run], given: str) -> BadInputError:
     """Return the error for a name or id that none of some runs has. It gives a few of their names."""
-    names = [job.node.name for run in runs for job in run.jobs]
-    similar = [name for name in names if given in name] if given else []
-    examples = ", ".join(map(repr, (similar or names)[:_EXAMPLES]))
+    names, similar = list[str](), list[str]()
+    for run in runs:
+        names += [job.node.name for job in run.jobs[:_EXAMPLES]]
+        similar += [job.node.name for job in run.jobs if given and given in job.node.name][:_EXAMPLES]
+    examples = ", ".join(map(repr, list(dict.fromkeys(similar or names))[:_EXAMPLES]))
     start = f"The run has no job {given!r}." if len(runs) == 1 else f"No run has the job {given!r}."
     if not names:
         return BadInputError(f"{start} No jobs are listed at all.")
@@ -153,29 +158,36 @@ def _unknown_job_error(runs: Sequence[Run], given: str) -> BadInputError:
     return BadInputError(f"{start} {kind} such as {examples}. 'bps-htcondor jobs' lists all.")
 
 
-def _named_jobs(runs: Sequence[Run], names: Sequence[str]) -> list[set[str]]:
-    """Return the names of the jobs that are meant in each run."""
-    found = [_find_jobs(run, names) for run in runs]
-    for name in names:
-        if not any(name in jobs for jobs in found):
-            raise _unknown_job_error(runs, name)
-    return [{job.node.name for job in jobs.values()} for jobs in found]
+def _check_jobs(runs: Collection[Run], names: Sequence[str]) -> None:
+    missing = list(names)
+    for run in runs:
+        found = _find_jobs(run, missing)
+        if not (missing := [name for name in missing if name not in found]):
+            return
+    raise _unknown_job_error(runs, missing[0])
 
 
 def _own_warnings(run: Run, diagnosis: Diagnosis) -> tuple[str, ...]:
     return tuple(warning for warning in diagnosis.warnings if warning not in run.warnings)
 
 
-def _check_causes(diagnoses: Mapping[Run, Diagnosis], numbers: Sequence[int]) -> None:
-    causes = [cause for diagnosis in diagnoses.values() for cause in diagnosis.causes]
+def _diagnose(runs: Iterable[Run], session: Session | None) -> dict[Run, Diagnosis]:
+    """Read every output. In a sample, a cause would have only some of its jobs."""
+    return diagnose_runs(runs, max_outputs=sys.maxsize, session=session)
+
+
+def _check_causes(runs: Sized, diagnoses: Iterable[tuple[Run, Diagnosis]], numbers: Sequence[int]) -> None:
+    by_number: dict[int, set[Finding]] = {}
+    doubts: dict[str, None] = {}  # The cause may be one that only the pool could have told.
+    for run, diagnosis in diagnoses:
+        doubts |= dict.fromkeys(_own_warnings(run, diagnosis))
+        for cause in diagnosis.causes:
+            by_number.setdefault(cause.number, set()).add(cause.finding)
     for number in numbers:
-        findings = {cause.finding for cause in causes if cause.number == number}
+        findings = by_number.get(number)
         if not findings:
-            present = dict.fromkeys(str(cause.number) for cause in causes)
-            # The cause may be one that only the pool could have told.
-            doubts = dict.fromkeys(each for item in diagnoses.items() for each in _own_warnings(*item))
             hint = printable(" ".join(["", "'bps-htcondor why' says what each is.", *doubts]))
-            raise _lacking(list(diagnoses), f"cause {number}", present, hint)
+            raise _lacking(runs, f"cause {number}", map(str, by_number), hint)
         if len(findings) > 1:
             raise BadInputError(
                 f"{len(findings)} different causes have the number {number}, so it selects neither."
@@ -256,14 +268,36 @@ class _Judge:
         return dataclasses.replace(matches, jobs=jobs, quanta=quanta, unjudged=unjudged)
 
 
-def _check_dimensions(runs: Sequence[Run], judges: list[_Judge], needed: list[str]) -> None:
-    present = set().union(*(judge.dimensions_in_tags() for judge in judges))
-    if not present.issuperset(needed):
-        present = present.union(*(judge.dimensions_in_outputs() for judge in judges))
-    for name in needed:
-        if name not in present:
-            hint = " These are what the jobs' tags and their failed quanta give."
-            raise _lacking(runs, f"dimension {name!r}", sorted(present), hint)
+def _check_dimensions(runs: Sized, judges: Iterable[_Judge], needed: list[str]) -> None:
+    present: set[str] = set()
+    for judge in judges:
+        present |= judge.dimensions_in_tags()
+        if not present.issuperset(needed):
+            present |= judge.dimensions_in_outputs()
+        if present.issuperset(needed):
+            return
+    name = next(name for name in needed if name not in present)
+    hint = " These are what the jobs' tags and their failed quanta give."
+    raise _lacking(runs, f"dimension {name!r}", sorted(present), hint)
+
+
+def _check_names(runs: Collection[Run], selection: Selection) -> None:
+    if selection.labels:
+        _check_labels(runs, selection.labels)
+    if selection.jobs:
+        _check_jobs(runs, selection.jobs)
+
+
+def _by_state_and_name(run: Run, selection: Selection) -> Matches:
+    jobs = list(run.jobs)
+    if selection.states:
+        jobs = [job for job in jobs if job.state in selection.states]
+    if selection.labels:
+        jobs = [job for job in jobs if job.node.label in selection.labels]
+    if selection.jobs:
+        named = {job.node.name for job in _find_jobs(run, selection.jobs).values()}
+        jobs = [job for job in jobs if job.node.name in named]
+    return Matches(run, jobs)
 
 
 @in_bulk()
@@ -276,25 +310,11 @@ def select_in_runs(runs: Sequence[Run], selection: Selection) -> list[Matches]:
     condition = DataIdCondition(*selection.where)
     if not runs:
         return []
-    if selection.labels:
-        _check_labels(runs, selection.labels)
-    named = _named_jobs(runs, selection.jobs) if selection.jobs else None
-
-    results = []
-    for index, run in enumerate(runs):
-        jobs = list(run.jobs)
-        if selection.states:
-            jobs = [job for job in jobs if job.state in selection.states]
-        if selection.labels:
-            jobs = [job for job in jobs if job.node.label in selection.labels]
-        if named is not None:
-            jobs = [job for job in jobs if job.node.name in named[index]]
-        results.append(Matches(run, jobs))
-
+    _check_names(runs, selection)
+    results = [_by_state_and_name(run, selection) for run in runs]
     if selection.causes:
-        # Every output is read. In a sample, a cause would have only some of its jobs.
-        diagnoses = diagnose_runs(runs, max_outputs=sys.maxsize)
-        _check_causes(diagnoses, selection.causes)
+        diagnoses = _diagnose(runs, None)
+        _check_causes(runs, diagnoses.items(), selection.causes)
         results = [_of_causes(each, diagnoses[each.run], selection.causes) for each in results]
     # Only failed quanta give some dimensions, so a run without the selected jobs may well lack them.
     if not selection.where or not any(each.jobs for each in results):
@@ -303,6 +323,31 @@ def select_in_runs(runs: Sequence[Run], selection: Selection) -> list[Matches]:
     judges = [_Judge(run, condition) for run in runs]
     _check_dimensions(runs, judges, condition.dimensions)
     return [judge.narrow(result) for judge, result in zip(judges, results, strict=True)]
+
+
+def check_selection(runs: Collection[Run], selection: Selection, session: Session) -> None:
+    """Raise as `select_in_runs` does, for runs that need not fit into memory together.
+
+    This keeps no run. It may go through them several times, each time only as far as it must.
+    """
+    condition = DataIdCondition(*selection.where)
+    _check_names(runs, selection)
+    if selection.causes:
+        diagnoses = (item for run in runs for item in _diagnose([run], session).items())
+        _check_causes(runs, diagnoses, selection.causes)
+    if selection.where and any(_by_state_and_name(run, selection).jobs for run in runs):
+        _check_dimensions(runs, (_Judge(run, condition) for run in runs), condition.dimensions)
+
+
+@in_bulk()
+def select_checked(run: Run, selection: Selection, session: Session) -> Matches:
+    """Return one run's part of what `select_in_runs` gives, once `check_selection` has passed."""
+    matches = _by_state_and_name(run, selection)
+    if selection.causes and matches.jobs:
+        matches = _of_causes(matches, _diagnose([run], session)[run], selection.causes)
+    if selection.where and matches.jobs:
+        matches = _Judge(run, DataIdCondition(*selection.where)).narrow(matches)
+    return matches
 
 
 def select(run: Run, selection: Selection) -> list[Job]:

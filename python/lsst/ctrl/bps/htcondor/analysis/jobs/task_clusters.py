@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator
 
 from ...errors import BadInputError
 from ...rundir.dagman.dagfile import submit_paths
@@ -38,17 +38,21 @@ def clusters_of_task(run: Run, task: str) -> list[str]:
     return run.in_order(found)
 
 
-def unknown_label_error(runs: Sequence[Run], label: str) -> BadInputError:
+def unknown_label_error(runs: Collection[Run], label: str) -> BadInputError:
     """Return the error for a label that none of some runs has. It names the cluster, if that is a task."""
-    clusters = list(dict.fromkeys(cluster for run in runs for cluster in clusters_of_task(run, label)))
+    clusters, present, is_task = dict[str, None](), dict[str, None](), False
+    for run in runs:
+        clusters |= dict.fromkeys(clusters_of_task(run, label))
+        present |= dict.fromkeys(run.jobs_by_label())
+        is_task |= label in unpack_counts(run.attrs.get("bps_run_quanta", ""))
     if clusters:
         options = printable(" or ".join(f"--label {cluster}" for cluster in clusters))
         return BadInputError(
             f"The task {label!r} runs inside the cluster {' or '.join(map(repr, clusters))},"
             f" and has no jobs of its own. Give {options}."
         )
-    labels = printable(", ".join(dict.fromkeys(each for run in runs for each in run.jobs_by_label())))
-    if any(label in unpack_counts(run.attrs.get("bps_run_quanta", "")) for run in runs):
+    labels = printable(", ".join(present))
+    if is_task:
         return BadInputError(
             f"The task {label!r} runs inside a cluster, and the run directory does not say which."
             f" The labels are: {labels}."

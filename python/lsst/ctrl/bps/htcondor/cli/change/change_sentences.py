@@ -13,19 +13,16 @@ from ...rundir.layout import quantum_graph_files
 from ...rundir.run import Job, Run
 from ...shell_words import shell_word
 from ..units import jobs
+from .summary import Part, by_label, of_jobs
 
 _MOST_NAMED = 3
-_MOST_LABELS = 5
 
 
 def which(some: Sequence[Job]) -> str:
     """Return a few jobs by name, as "2 jobs (a, b)", and many by label, as "30 jobs (28 isr, 2 coadd)"."""
     if len(some) <= _MOST_NAMED:
         return f"{jobs(len(some))} ({', '.join(job.node.name for job in some)})"
-    labels = Counter(job.node.label for job in some)
-    counts = [f"{count:,} {label}" for label, count in labels.most_common(_MOST_LABELS)]
-    more = ", and others" if len(labels) > _MOST_LABELS else ""
-    return f"{jobs(len(some))} ({', '.join(counts)}{more})"
+    return by_label(Counter(job.node.label for job in some))
 
 
 def about_dependants(dependants: Dependants, will: str, when: str = "") -> Iterator[str]:
@@ -34,6 +31,24 @@ def about_dependants(dependants: Dependants, will: str, when: str = "") -> Itera
         yield f"Of the pruned dependants, {which(dependants.to_run)} {will} run{when}."
     if dependants.still_pruned:
         yield f"{jobs(dependants.still_pruned)} {will} stay pruned, for want of other jobs as well."
+
+
+def parts_about_dependants(dependants: Dependants, will: str, when: str = "") -> Iterator[Part]:
+    """Yield what `about_dependants` says, for a summary."""
+    yield of_jobs(dependants.to_run, f"{will} run as pruned dependants{when}.")
+    if dependants.still_pruned:
+        yield Part(
+            f"{will} stay pruned, for want of other jobs as well.", Counter({"": dependants.still_pruned})
+        )
+
+
+def parts_about_holds(run: Run) -> Iterator[Part]:
+    """Yield what `about_holds` says, for a summary."""
+    hold = run.status.hold
+    if hold and hold.is_pause:
+        yield Part("The run stays paused, until you resume it.")
+    elif run.state is WmsStates.HELD and hold:
+        yield Part("DAGMan stays held, so nothing is submitted until it is released.")
 
 
 def about_partial_results(run: Run, skipped: Sequence[Job], dependants: Sequence[Job]) -> str:

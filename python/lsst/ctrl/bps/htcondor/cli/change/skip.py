@@ -9,13 +9,15 @@ import click
 from ...analysis.jobs.selection import Selection
 from ...control import skip as skipping
 from ...control.job_choice import Effect, by_state
+from ...control.transaction import Transaction
 from ...manage.report.run_messages import restart_command
-from ...text import printable
-from ..options import about_a_run, dry_run_flag
 from ..selection_options import selecting
 from . import change_sentences
 from .change_sentences import which
-from .earlier_changes import run_to_change
+from .runner import Request, changes_runs
+from .summary import Outcome, Part, of_jobs
+
+_NEEDS_RESTART = "The run has stopped, and goes on only after bps restart."
 
 
 def _sentences(effect: Effect, run_dependants: bool, dry_run: bool) -> Iterator[str]:
@@ -43,16 +45,41 @@ def _sentences(effect: Effect, run_dependants: bool, dry_run: bool) -> Iterator[
         yield f"To go on, run: {restart_command(effect.run)}"
 
 
-@about_a_run
+def _parts(effect: Effect, run_dependants: bool, will: str) -> Iterator[Part]:
+    yield of_jobs(effect.succeeded_first, f"succeeded before the skip took effect, and so {will} count.")
+    if not effect.jobs:
+        return
+    dependants = "not wait for them." if run_dependants else "not run, unless you add --run-dependants."
+    yield of_jobs(
+        effect.jobs,
+        f"{will} stay FAILED, and no restart {will} run them. Their dependants {will} {dependants}",
+    )
+    yield of_jobs(
+        (job for job in effect.jobs if job.is_in_queue and effect.is_live), f"{will} leave the queue."
+    )
+    others = (job for job in effect.passed_over if not job.node.is_final)
+    yield of_jobs(others, f"{will} be left alone. To skip such jobs too, select them with --job or --state.")
+    if run_dependants:
+        when = "" if effect.is_live else ", at a restart"
+        yield from change_sentences.parts_about_dependants(effect.dependants, will, when)
+        if effect.is_live:
+            yield from change_sentences.parts_about_holds(effect.run)
+        else:
+            yield Part(_NEEDS_RESTART)
+
+
+@changes_runs
 @selecting
 @click.option("--run-dependants", is_flag=True, help="Let the jobs that wait for them run all the same.")
-@dry_run_flag
-def skip(run: str, everywhere: bool, selection: Selection, run_dependants: bool, dry_run: bool) -> None:
+def skip(request: Request, selection: Selection, run_dependants: bool) -> None:
     """Give up on jobs, so that no restart runs them.
 
     Example: bps-htcondor skip 123.0 --where "exposure=102" --run-dependants
     """
-    with run_to_change(run, everywhere, dry_run) as transaction:
+
+    def change(transaction: Transaction) -> Outcome:
         effect = skipping.skip(transaction, selection, run_dependants)
-    for sentence in _sentences(effect, run_dependants, dry_run):
-        click.echo(printable(sentence))
+        sentences = _sentences(effect, run_dependants, request.is_dry_run)
+        return Outcome([*sentences], [*_parts(effect, run_dependants, request.will)])
+
+    request.change_each(change, selection)

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 
 import click
 
+from ...analysis.jobs.selection import Selection
 from ...control import tune as tuning
+from ...control.transaction import Transaction
 from ...conventions import FINAL_LABEL
 from ...rundir.journal.changes import LARGEST_SETTING
 from ...shell_words import shell_word
-from ...text import printable
-from ..options import about_a_run, dry_run_flag
 from ..units import jobs
-from .earlier_changes import run_to_change
+from .runner import Request, changes_runs
+from .summary import Outcome, Part
 
 _POSITIVE = click.IntRange(1, LARGEST_SETTING)
 
@@ -26,10 +28,21 @@ _NEW_VALUES = {
 }
 
 
-def _what_changes(label: str, settings: Mapping[str, int], effect: tuning.Effect, will: str) -> Iterator[str]:
+_NOT_HELD_BACK = (
+    "The jobs that are queued already could not be held back, and may all start. The negotiator did"
+    " not give its CONCURRENCY_LIMIT_DEFAULT, or the jobs set concurrency_limits_expr. DAGMan submits"
+    " no more until they are below the limit."
+)
+
+
+def _new_values(settings: Mapping[str, int]) -> Iterator[str]:
     for name in filter(settings.__contains__, _NEW_VALUES):
-        words = _NEW_VALUES[name].format(settings[name]).replace(" 1 CPUs", " 1 CPU")
-        yield f"{jobs(effect.unfinished)} of {printable(label)} {will} {words}."
+        yield _NEW_VALUES[name].format(settings[name]).replace(" 1 CPUs", " 1 CPU")
+
+
+def _what_changes(label: str, settings: Mapping[str, int], effect: tuning.Effect, will: str) -> Iterator[str]:
+    for words in _new_values(settings):
+        yield f"{jobs(effect.unfinished)} of {label} {will} {words}."
     memory, most = settings.get("memory"), settings.get("max_running")
     holds = "memory holds" if settings.keys() == {"memory"} else "holds"
     yield f"Submit files: {effect.files}; queued jobs: {effect.queued}; {holds} to release: {effect.held}."
@@ -40,16 +53,31 @@ def _what_changes(label: str, settings: Mapping[str, int], effect: tuning.Effect
     if effect.raised_limit:
         yield f"The limit of their memory ladder {will} rise from {effect.raised_limit} to {memory} MiB."
     if effect.spares_queued_jobs:
-        yield (
-            "The jobs that are queued already could not be held back, and may all start. The negotiator did"
-            " not give its CONCURRENCY_LIMIT_DEFAULT, or the jobs set concurrency_limits_expr. DAGMan submits"
-            " no more until they are below the limit."
-        )
+        yield _NOT_HELD_BACK
     elif most and effect.running and effect.queued > most:
         yield (
             f"The {jobs(effect.running)} already running {will} finish, and up to {most} of the"
             " queued ones may start beside them."
         )
+
+
+def _parts(label: str, settings: Mapping[str, int], effect: tuning.Effect, will: str) -> Iterator[Part]:
+    for words in _new_values(settings):
+        yield Part(
+            f"{will} {words}{' in each run' if words.startswith('run ') else ''}.",
+            Counter({label: effect.unfinished}),
+        )
+    if effect.held:
+        is_paused = effect.run.status.hold and effect.run.status.hold.is_pause
+        yield Part(
+            f"{will} be released{', when you resume' if is_paused else ''}.", Counter({label: effect.held})
+        )
+    if effect.raised_limit:
+        yield Part(f"The limit of the memory ladder {will} rise to {settings['memory']} MiB.")
+    if effect.spares_queued_jobs:
+        yield Part(_NOT_HELD_BACK)
+    if not effect.is_live:
+        yield Part(f"The run is not under way. Its jobs {will} get the new values at a retry or a restart.")
 
 
 def _next_step(label: str, effect: tuning.Effect) -> str:
@@ -60,7 +88,7 @@ def _next_step(label: str, effect: tuning.Effect) -> str:
     return f"To go on, run: bps restart --id {root}"
 
 
-@about_a_run
+@changes_runs
 @click.option("--label", required=True, help="The task or cluster.")
 @click.option("--memory", type=_POSITIVE, metavar="MIB", help="Its new request of memory.")
 @click.option("--cpus", type=_POSITIVE, metavar="N", help="Its new request of CPUs.")
@@ -72,8 +100,7 @@ def _next_step(label: str, effect: tuning.Effect) -> str:
     help="Its new priority. Higher goes first.",
 )
 @click.option("--max-running", type=_POSITIVE, metavar="N", help="How many of its jobs may run at once.")
-@dry_run_flag
-def tune(run: str, everywhere: bool, label: str, dry_run: bool, **options: int | None) -> None:
+def tune(request: Request, label: str, **options: int | None) -> None:
     """Change the requests, priority or limit of a label's unfinished jobs.
 
     Example: bps-htcondor tune 123.0 --label makeWarp --memory 16384
@@ -81,9 +108,11 @@ def tune(run: str, everywhere: bool, label: str, dry_run: bool, **options: int |
     settings = {name: value for name, value in options.items() if value is not None}
     if not settings:
         raise click.UsageError("Say what to change: --memory, --cpus, --disk, --priority or --max-running.")
-    with run_to_change(run, everywhere, dry_run) as transaction:
+
+    def change(transaction: Transaction) -> Outcome:
         effect = tuning.tune(transaction, label, settings)
-    for line in _what_changes(label, settings, effect, "would" if dry_run else "will"):
-        click.echo(line)
-    if not dry_run:
-        click.echo(_next_step(label, effect))
+        sentences = [*_what_changes(label, settings, effect, request.will)]
+        sentences += [] if request.is_dry_run else [_next_step(label, effect)]
+        return Outcome(sentences, [*_parts(label, settings, effect, request.will)])
+
+    request.change_each(change, Selection(labels=(label,)))

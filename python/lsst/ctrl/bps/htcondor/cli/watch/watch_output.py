@@ -79,10 +79,10 @@ def _view_of_labels(run: Progress) -> _View:
     return _View(title, table, run.notes, lines)
 
 
-def _view_of_runs(runs: Sequence[Progress], has_bars: bool) -> _View:
+def _view_of_runs(runs: Sequence[Progress], doubts: Sequence[str], has_bars: bool) -> _View:
     names = distinct_names({run.root: run.name for run in runs})
     words = {run.root: _job_counts(run.totals) + _time_left(run) if run.state else "" for run in runs}
-    lines: dict[Hashable, str] = {}
+    lines: dict[Hashable, str] = {doubt: f"! {doubt}" for doubt in doubts}
     for run in runs:
         name = names[run.root]
         key = name, run.attempt_id, run.state, frozenset(run.totals.items()), run.notes
@@ -101,17 +101,22 @@ def _view_of_runs(runs: Sequence[Progress], has_bars: bool) -> _View:
 
     states = Counter(run.state_name.lower() for run in runs)
     listed = ", ".join(f"{count:,} {state}" for state, count in states.most_common())
-    notes = [f"{names[run.root]}: {note}" for run in runs for note in run.notes]
+    notes = [*doubts, *(f"{names[run.root]}: {note}" for run in runs for note in run.notes)]
     return _View(f"{counted(len(runs), 'run')}: {listed or 'none could be read'}", table, notes, lines)
 
 
-def show(found: FoundRuns, looks: Iterable[Sequence[Progress]]) -> None:
-    """After each look at the runs, redraw a terminal, or print what has changed to any other output."""
+def show(found: FoundRuns, looks: Iterable[tuple[Sequence[Progress], Sequence[str]]]) -> None:
+    """After each look at the runs, redraw a terminal, or print what has changed to any other output.
+
+    A look also has what the last search for further runs could not ask.
+    """
     console = Console()
     search_notes = [*found.notes, *(each.message for each in found.unreadable)]
     views = (
-        _view_of_labels(runs[0]) if found.is_single else _view_of_runs(runs, console.width >= _WIDTH_FOR_BARS)
-        for runs in looks
+        _view_of_labels(runs[0])
+        if found.is_single
+        else _view_of_runs(runs, doubts, console.width >= _WIDTH_FOR_BARS)
+        for runs, doubts in looks
     )
     if console.is_terminal:
         with Live(console=console, auto_refresh=False) as live:

@@ -143,8 +143,9 @@ def _of_id(session: Session, wanted: ids.JobId, everywhere: bool) -> Scope:
 
 
 def find_scope(session: Session, given: object, everywhere: bool) -> Scope:
-    """Return a whole run for the run's id or path. For any other id, return that job and its nodes."""
+    """Return a whole run for the run's id, path or name. For any other id, return that job and its nodes."""
     wanted = ids.parse(given)
-    if isinstance(wanted, Path):
-        return _of_path(session, wanted)
-    return _of_id(session, wanted, everywhere)
+    if isinstance(wanted, ids.JobId):
+        return _of_id(session, wanted, everywhere)
+    run = run_lookup.resolve(session, given, everywhere)
+    return _of_path(session, run) if isinstance(run, Path) else _of_run(session, run)

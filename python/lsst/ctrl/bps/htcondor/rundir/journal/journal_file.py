@@ -27,6 +27,8 @@ class EntryKind(enum.StrEnum):
     RETRY = "retry"
     RETRY_RUNNING = "retry_running"
     SKIP = "skip"
+    PAUSE = "pause"
+    RESUME = "resume"
     LEARN = "learn"
     SHUT_OUT = "shut_out"
     RESCUE = "rescue"

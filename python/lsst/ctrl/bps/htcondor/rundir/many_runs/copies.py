@@ -77,15 +77,28 @@ class _History:
         return len(self.log), _size_of_node_logs(layout), is_original, -copied
 
 
-def leave_out_copies(roots: Sequence[Path]) -> tuple[list[Path], list[str]]:
-    """Return the run directories without those whose work is all in another, and notes that name them."""
+def _histories(roots: Iterable[Path]) -> list[_History]:
     histories = []
     for root in roots:
         try:
             histories.append(_History.read(find_layout(root)))
         except (PluginError, OSError):
             continue  # The caller will meet the same error, and can report it.
+    return histories
 
+
+def distinct_from(roots: Sequence[Path], known: Sequence[Path]) -> list[Path]:
+    """Return some run directories without the copies of each other, and of those that are known."""
+    others = _histories(known) if roots else []
+    copies = {
+        each.layout.root for each in _histories(roots) if any(other.holds_all_of(each) for other in others)
+    }
+    return leave_out_copies([root for root in roots if root not in copies])[0]
+
+
+def leave_out_copies(roots: Sequence[Path]) -> tuple[list[Path], list[str]]:
+    """Return the run directories without those whose work is all in another, and notes that name them."""
+    histories = _histories(roots)
     uses = Counter(mark for each in histories for mark in (each.origin, each.global_id) if mark)
     related = [each for each in histories if uses[each.origin] > 1 or uses[each.global_id] > 1]
     kept: list[_History] = []
