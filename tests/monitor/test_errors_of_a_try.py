@@ -302,6 +302,21 @@ def test_each_error_goes_to_the_first_rule_of_the_user_that_matches(judge):
     assert judge(output, "é %41", "Is it running") == ({2}, "ending_tasks.OperationalError: Is it running?")
 
 
+@pytest.mark.parametrize(
+    ("output", "rules"),
+    [
+        ("cat: a.fits: Stale file handle\n", {0}),
+        ("the server is busy\ncleaning up\n", {1}),
+        ("the server is busy\n" + "working\n" * 10, set()),
+        ("the server is busy\nError: no such band\n", set()),
+        ("WARNING: the server is busy\n", set()),
+        (died("KeyError: 7") + "the server is busy\n", set()),
+    ],
+)
+def test_last_words_need_not_sound_like_an_error(judge, output, rules):
+    assert judge(output, "^the server is busy")[0] == rules
+
+
 def test_a_bad_pattern_matches_nothing(judge, monkeypatch, recwarn):
     monkeypatch.setattr(failed_try, "_SECONDS_FOR_PATTERN", 0.05)
     output = quantum("Bad: " + "a" * 60) * 50 + SUMMARY

@@ -307,6 +307,10 @@ class _Output:
         # After a bug, a further error comes from cleaning up.
         if last and is_final and (index is None or self._is_summed_up or class_of(last.text) in MISTAKES):
             return last.error()
+        # A rule may know a line that does not sound like an error, such as "cat: a: Stale file handle".
+        for line in reversed(later[index or 0 :][-_MOST_LAST_WORDS:]):
+            if self._kind_of([line.strip()]) is not None:
+                return [line.strip()]
         return [] if index is None else [later[index].strip()]
 
     def errors(self) -> "dict[int | None, list[str]]":
