@@ -1,4 +1,4 @@
-"""Record a small run that retry, skip, tune and learning have all changed.
+"""Record a small run that retry, skip, tune, learning and recovery have all changed.
 
     python tests/record_changed_run.py tests/data/formatN_changed
 
@@ -17,7 +17,11 @@ from lsst.ctrl.bps.htcondor.sandbox.daemons import find_daemons
 from lsst.ctrl.bps.htcondor.sandbox.ordinary_user import become_ordinary_user
 from lsst.ctrl.bps.htcondor.sandbox.pool import PrivatePool
 
-SETTINGS = {"learnMemoryInterval": 1, "pipetask": {"sized": {"learnMemory": True}}}
+RECOVERS = {"autoRecover": True, "retryWait": 1, "stallTimeout": 5}
+SETTINGS = {
+    "learnMemoryInterval": 1,
+    "pipetask": {"sized": {"learnMemory": True}, "broken": RECOVERS, "recovered": RECOVERS},
+}
 
 
 def build(directory):
@@ -26,6 +30,9 @@ def build(directory):
     add("isr_0", f"test -e {directory}/cured", tags={"visit": 0})
     add("isr_1", "true", tags={"visit": 1})
     scenario.workflow.add_special_job_ordering({"order": {"labels": "isr", "dimensions": "visit"}})
+    waits = f"mkdir {directory}/waited && echo cat: Stale file handle && exit 1"
+    hangs = f"mkdir {directory}/hung && sleep 600"
+    add("recovered", f"exec 2>/dev/null; {waits}; {hangs}; true", **LADDER)
     add("hopeless", "exit 3")
     add("spared", "true", after=["hopeless"])
     add("broken", "printenv MENDED")
@@ -41,7 +48,7 @@ def change(scenario):
         return states.items() <= scenario.states().items()
 
     run = scenario.path
-    until(lambda: has_come_to(isr_0="FAILED", isr_1="SUCCEEDED", hopeless="FAILED"))
+    until(lambda: has_come_to(isr_0="FAILED", isr_1="SUCCEEDED", hopeless="FAILED", recovered="SUCCEEDED"))
     until(lambda: (run / "journal.jsonl").exists())  # The run has learned.
     (scenario.directory / "cured").touch()
     operate("retry", run, "--job", "isr_0")

@@ -40,6 +40,14 @@ def test_it_is_read(tmp_path, name):
     }
 
 
+def test_the_holds_of_recovery_are_read(tmp_path):
+    jobs = {job.node.name: job for job in open_run(recorded("format6_changed", tmp_path)).jobs}
+    waited, hung, _ = tries = jobs["recovered"].tries
+    assert [each.outcome.name for each in tries] == ["PASSING_FAULT", "HUNG", "SUCCEEDED"]
+    assert (waited.hold.error, waited.hold.wait_seconds, hung.request) == ("cat: Stale file handle", 1, 128)
+    assert (jobs["broken"].exit.code, jobs["broken"].hold, jobs["broken"].removal) == (1, None, None)
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_a_restart_keeps_every_change(pool, tmp_path, name, monkeypatch):
     run = recorded(name, tmp_path)
@@ -48,7 +56,11 @@ def test_a_restart_keeps_every_change(pool, tmp_path, name, monkeypatch):
     assert finish(run) == "FAILED"
     assert unsuccessful(run) == {"hopeless": "FAILED"}
     jobs = listed(run)
-    assert {name for name, job in jobs.items() if job["tries"] > 1} == {"isr_0", "broken", "finalJob"}
+    assert {name for name, job in jobs.items() if job["tries"] > 1} - {"recovered"} == {
+        "isr_0",
+        "broken",
+        "finalJob",
+    }
     assert jobs["tuned"]["memory_mib"] == 200
     # Without the monitor's peaks, the supervisor takes a lowered request back as soon as it has started.
     has_monitor = (run / "helpers/bps_monitor.py").exists()
