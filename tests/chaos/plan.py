@@ -154,9 +154,9 @@ def make_jobs(random, width, gate_count):
         *gates,
         # It meets an outage three times and then fails once, so it has no retry to spare for its waits.
         Job("patient_0", "patient", retries=2),
-        # Their first tries hang.
+        # Their first tries hang. A short seed has too few gates for the second.
         Job("stall_0", "hanging"),
-        Job("stall_1", "hanging", (gates[len(gates) // 2].name,), has_post=True),
+        *(Job("stall_1", "hanging", (gate.name,), has_post=True) for gate in gates[3:4]),
         *_lasting_groups(),
         *_non_blocking_groups(random),
         *_blocking_groups(random),
