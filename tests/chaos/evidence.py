@@ -160,7 +160,8 @@ def read_logs(run_directory):
         if re.search(r"\.(nodes|\d+)\.log$", path.name):
             _read_log(path, logged)
     for path in run_directory.rglob("*.dagman.out"):
-        logged.cut_off.update(re.findall(r"(?m)Failed to submit job (\S+): $", path.read_text()))
+        no_reason = r"(?m)ULOG_SUBMIT_FAILURE for HTCondor Node (\S+) \S+ \{[^}]*\} $"
+        logged.cut_off.update(re.findall(no_reason, path.read_text()))
     return logged
 
 

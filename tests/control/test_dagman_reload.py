@@ -316,8 +316,8 @@ def test_a_job_is_submitted_again_if_the_schedd_died_as_it_took_that_job(own_poo
     def count(words):
         return output.read_text().count(words)
 
-    # About three kills in four come while DAGMan waits for the answer. An older DAGMan then tries again.
-    while not count("Failed to submit job") and (before := count("assigned HTCondor ID")) < 130:
+    # Most kills come while DAGMan waits for an answer. An older DAGMan then tries again.
+    while not count("submit failed after") and (before := count("assigned HTCondor ID")) < 130:
         schedd, starts = own_pool.pid("schedd"), count("STARTING UP")
         assert poll(lambda n=before: count("assigned HTCondor ID") > n, seconds=PATIENCE, pause=0.01)
         os.kill(schedd, signal.SIGKILL)

@@ -61,3 +61,16 @@ def test_no_prefix_hides_a_reason(tmp_path, first, later):
     failure = dagman_output.SubmitFailure("isr", "Name a project (any)", gave_up=True)
     assert dagman_output.submit_failures(path, 0, set()) == {"isr": failure}
     assert dagman_output.fatal_error(path) == ERROR
+
+
+@pytest.mark.parametrize("line", ["Failed to submit job isr: ", "ERROR: on Line 48 of submit file: "])
+def test_a_submission_during_which_the_schedd_died_has_no_reason(tmp_path, line):
+    path = output(
+        tmp_path,
+        "Submitting HTCondor Node isr job(s)...",
+        "condor_write() failed: send() 29 bytes to local schedd returned -1",
+        line,
+        "Event: ULOG_SUBMIT_FAILURE for HTCondor Node isr (-1.-1.-1) {12/31/26 17:20:09} ",
+        "Node submit failed after 1 try.",
+    )
+    assert dagman_output.submit_failures(path, 0, set())["isr"].reason == ""

@@ -44,7 +44,7 @@ _COMPLAINT = re.compile(r"ERROR|[Ss]ubmit error|[Ff]ailed to|could not")
 # Lines that only say that it failed, and not why.
 _NO_REASON = re.compile(
     r"submit attempt failed|Failed to run condor_submit|Failed to commit job|failed for node"
-    r"|^Event: |^Submitting"
+    r"|^Event: |^Submitting|^ERROR: on Line \d{1,9} of submit file: ?$"
 )
 _PREAMBLE = re.compile(
     r"From submit: (?:Submitting job\(s\)\.?)?|Failed to submit job \S+: (?:[A-Z]+:\d+:)?|Submit:-?\d+:"
