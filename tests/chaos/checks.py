@@ -227,7 +227,7 @@ def check_waits(jobs, ending):
 def check_told(jobs, ending):
     """The owner was told once that the attempt had ended, and in which state."""
     states = [line.value for line in lines_of(ending.attempt, "ended", "told")]
-    if states != [ending.run_state]:
+    if ending.sends_notices and states != [ending.run_state]:
         yield Fault("told", "the run", f"it is {ending.run_state}, and the notices of its end say {states}")
 
 

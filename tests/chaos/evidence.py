@@ -215,6 +215,8 @@ class Ending:
     dagman_died: bool = False
     """Whether DAGMan `died_of_late_success`."""
 
+    sends_notices: bool = True
+
     @property
     def attempt(self):
         """The part of the record that belongs to this attempt."""

@@ -298,7 +298,8 @@ class ChaosRun:
         self.false_starts, self.cut_off = logged.false_starts, logged.cut_off
         self.twins = find_twins(self.record.lines(), logged)
         record = without_twins(self.record.lines(), self.twins)
-        fail_on(find_faults(self.jobs, Ending(record, logged, run.state.name, job_states, dagman_died)))
+        ending = Ending(record, logged, run.state.name, job_states, dagman_died, not self.is_short)
+        fail_on(find_faults(self.jobs, ending))
         return dict(job_states)
 
     def steps(self):
@@ -339,11 +340,12 @@ class ChaosRun:
             releaseExpr=f"HoldReasonCode == {COULD_NOT_START}",
             learnMemory=True,
             learnMemoryInterval=3,
-            autoRecover=not self.is_short,  # Reviews would make the short seed much dearer.
+            # Reviews and notices would make the short seed much dearer.
+            autoRecover=not self.is_short,
+            notifyCommand="" if self.is_short else [str(plan.SCRIPT), str(self.directory), "told"],
             retryWait=1,
             retryPatience=480,  # No wait is then longer than 30 s.
             stallTimeout=60,
-            notifyCommand=[str(plan.SCRIPT), str(self.directory), "told"],
             pipetask={
                 "isr": {"learnMemory": False},  # Learning would spare its jobs the ladder.
                 "patient": {"autoRecover": True},
