@@ -116,6 +116,13 @@ def test_which_machine_is_sick(text, sick):
     assert (found and found.machine) == sick
 
 
+def test_labels_of_one_job_each_add_up_to_evidence():
+    jobs = jobs_of("A-B+ " * 5)
+    for job in jobs:
+        job.node.label = job.node.name
+    assert Blame(jobs, []).sick_machine(NOW).machine == "A"
+
+
 def test_the_evidence():
     found = Blame(jobs_of("A+ A-B+ B+ A-B+ A- A-B+ B+ B- B-"), []).sick_machine(NOW)
     assert found is None  # Four of four against two of seven may be chance.

@@ -191,8 +191,9 @@ class Blame:
             return None
 
         since, labels = min(each.start for _, each in failures), {job.node.label for job, _ in failures}
+        # The labels count as one. Apart, each of many small ones would prove too little.
         lately = (
-            (job.node.label, [each for each in job.tries if each.start >= since or each.machine != machine])
+            ("", [each for each in job.tries if each.start >= since or each.machine != machine])
             for job in self._jobs
             if job.node.label in labels and job.tries and (job.tries[-1].end or now) >= since
         )
