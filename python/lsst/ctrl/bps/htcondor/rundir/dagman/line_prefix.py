@@ -47,4 +47,5 @@ def prefix_pattern(path: Path) -> re.Pattern[str]:
     """Return the pattern for the start of a file's lines. Its one group is the time."""
     times = [_USUAL_EXAMPLE, *(_ADDITION.split(prefix)[0] for prefix in unusual_prefixes(path))]
     longest_first = sorted(times, key=len, reverse=True)
-    return re.compile(f"^({'|'.join(map(_like, longest_first))}){_ADDITIONS}", re.MULTILINE)
+    # HTCondor 23.9 ends some errors with a tab and no line break, so the next line begins with that.
+    return re.compile(f"^\t?({'|'.join(map(_like, longest_first))}){_ADDITIONS}", re.MULTILINE)
