@@ -56,6 +56,16 @@ def test_only_the_machines_own_hold_makes_a_job_climb_from_its_slot(slot, ending
     assert (schedd.start() if outcome == "idle" else outcome) == expected
 
 
+@pytest.mark.parametrize(("retries", "outcome"), [(1, "idle"), (0, "left")])
+def test_no_hold_is_ended_while_its_shadow_lives(retries, outcome):
+    schedd = Schedd(RetryPolicy(retries, (), Ladder(2.0, 4096, "memoryLimit")), 128)
+    schedd.start()
+    schedd.ad["RemoteHost"] = "slot1@node"
+    assert schedd.end("signal", 9) == "held"
+    del schedd.ad["RemoteHost"]
+    assert schedd.look() == outcome
+
+
 def test_tuning_goes_on_from_the_new_base_and_raises_the_limit():
     schedd = Schedd(RetryPolicy(9, (), Ladder(2.0, 1000, "memoryLimit")), 128)
     requests = []

@@ -155,6 +155,9 @@ def test_a_stopped_job_leaves_its_output(pool, scenario):
     )
     subprocess.run(["condor_vacate_job", "-fast", "-const", scenario.constraint("evicted")], check=True)
     until(lambda: scenario.states()["evicted"] == "PENDING")
+    # A cancel holds a job and then removes it, which on a busy machine can leave it no time for last words.
+    subprocess.run(["condor_rm", "-const", scenario.constraint("cancelled")], check=True)
+    until(lambda: not scenario.queue("cancelled"))
     for job in service.list_submitted_jobs(str(scenario.path)):
         service.cancel(job)
     assert finish(scenario.path) == "DELETED"

@@ -27,7 +27,7 @@ from .run_lookup import schedd_for_a_quick_look
 
 HOLD_ATTRIBUTES = (
     *("ClusterId", "ProcId", "JobStatus", "NumHolds", "PeriodicRelease", "PeriodicRemove"),
-    *(IS_WAITING, conventions.PAUSED),
+    *(IS_WAITING, conventions.PAUSED, conventions.RETRYABLE, "RemoteHost"),
 )
 """What `find_obstacles` needs of a job's ad, with the expressions evaluated."""
 
@@ -44,7 +44,7 @@ def find_obstacles(schedd: Schedd, held: list[Ad]) -> dict[str, Obstacle]:
             continue
         if ad.get(conventions.PAUSED) is True:
             obstacles[job_id(ad)] = Obstacle.PAUSED
-        elif ad.get(IS_WAITING) is True:
+        elif ad.get(IS_WAITING) is True or (ad.get(conventions.RETRYABLE) is True and "RemoteHost" in ad):
             continue
         elif ad.get("PeriodicRelease") is not True:
             obstacles[job_id(ad)] = Obstacle.POLICY_REPLACED

@@ -62,6 +62,14 @@ def is_held_by_pool() -> str:
     return " && ".join([_IS_HELD, *not_by_person])
 
 
+def has_left_machine() -> str:
+    """Return whether the shadow of a held job has exited, which is when the schedd forgets its machine.
+
+    A hold that is ended sooner may go unlogged, or be applied once more, to the next try.
+    """
+    return "RemoteHost is undefined || time() - EnteredCurrentStatus > 600"
+
+
 def is_paused() -> str:
     """Return whether ``bps-htcondor pause`` holds the job. It is false after a plain ``condor_hold``."""
     return f'{_IS_HELD} && regexp("^{conventions.PAUSE_REASON}", HoldReason) =?= true'

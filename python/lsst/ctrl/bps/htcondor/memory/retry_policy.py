@@ -140,9 +140,9 @@ def _has_failed_for_good(policy: RetryPolicy) -> str:
     return f"{recovery.has_failed_plainly()} && {_has_final_exit(policy)}"
 
 
-def _is_due(policy: RetryPolicy) -> str | None:
-    """Return whether it is time to end a job's hold, or `None` if it always is."""
-    return f"!{recovery.IS_WAITING}" if policy.recovery else None
+def _is_due(policy: RetryPolicy) -> str:
+    """Return whether it is time to end a job's hold."""
+    return all_of(holds.has_left_machine(), f"!{recovery.IS_WAITING}" if policy.recovery else None)
 
 
 def _should_release(policy: RetryPolicy) -> str:
@@ -159,7 +159,8 @@ def _is_held_without_hope(policy: RetryPolicy) -> str:
     """
     out_of_retries = f"{conventions.RETRYABLE} && !{_MAY_RETRY}"
     out_of_time = f"!{conventions.RETRYABLE} && {holds.is_held_with_code(conventions.WALLTIME_HOLD)}"
-    return all_of(holds.is_held_by_pool(), f"{out_of_retries} || {out_of_time}", _is_due(policy))
+    is_hopeless = f"{out_of_retries} || {out_of_time}"
+    return all_of(holds.is_held_by_pool(), is_hopeless, _is_due(policy))
 
 
 def _was_released_without_hope(policy: RetryPolicy) -> str:
