@@ -70,6 +70,11 @@ class RunStatus:
         return not self.is_over and self.state is not WmsStates.UNREADY
 
     @property
+    def is_paused(self) -> bool:
+        """Whether ``bps-htcondor pause`` has held DAGMan."""
+        return self.hold is not None and self.hold.is_pause
+
+    @property
     def warnings(self) -> list[str]:
         """What a user should know about how sure this is."""
         if self.state is WmsStates.UNREADY:
