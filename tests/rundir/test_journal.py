@@ -1,7 +1,9 @@
 """The journal: which changes are in force, and what becomes of lines that cannot be used."""
 
+import getpass
 import json
 import resource
+import time
 
 import pytest
 from support import operate, recorded, service
@@ -31,6 +33,21 @@ def test_a_change_is_in_force_from_its_beginning_unless_it_is_taken_back(tmp_pat
     journal = read_journal(tmp_path)
     assert (journal.skips, journal.unfinished) == (skips, retry if is_unfinished else None)
     assert journal.ever_bypassed == {"a", "b"}
+
+
+def test_a_skip_keeps_its_note_until_another_replaces_it_or_the_job_is_retried(tmp_path):
+    before = time.time()
+    for change in (
+        Skip(("a", "b", "c"), False, "DM-1"),
+        Skip(("a", "d"), True),
+        Skip(("b",), False, "DM-2"),
+        Retry(("c",)),
+    ):
+        record_change(tmp_path, change)
+    notes = read_journal(tmp_path).skip_notes
+    assert {name: note.text for name, note in notes.items()} == {"a": "DM-1", "b": "DM-2", "d": ""}
+    assert notes["a"].user == getpass.getuser()
+    assert before - 1 <= notes["a"].time.timestamp() <= time.time()
 
 
 def test_tunes_add_up(tmp_path):

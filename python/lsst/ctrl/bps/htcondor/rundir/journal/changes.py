@@ -8,6 +8,7 @@ and 3 have only the first line.
 from __future__ import annotations
 
 import dataclasses
+import datetime
 import functools
 from collections.abc import Mapping
 from pathlib import Path
@@ -36,6 +37,30 @@ class Skip:
 
     jobs: tuple[str, ...]
     run_dependants: bool
+    note: str = ""
+    user: str = dataclasses.field(default="", compare=False)
+    """This and the time are those of its line in the journal, once it has been read from there."""
+
+    time: datetime.datetime | None = dataclasses.field(default=None, compare=False)
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class SkipNote:
+    """Why jobs were skipped, by whom and when.
+
+    Attributes
+    ----------
+    text : `str`
+        What was given to ``skip --note``, or "".
+    user : `str`
+        The account that ran the command.
+    time : `datetime.datetime` or `None`
+        When it did. This is `None`, and the user is "", only if the journal was edited by hand.
+    """
+
+    text: str
+    user: str
+    time: datetime.datetime | None
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -83,6 +108,19 @@ class Journal:
                     skips.pop(name, None)
         return skips
 
+    @functools.cached_property
+    def skip_notes(self) -> dict[str, SkipNote]:
+        """The note of each job that is skipped. A later skip without a text leaves the note as it is."""
+        notes: dict[str, SkipNote] = {}
+        for change in self.changes:
+            if isinstance(change, Skip):
+                names = [name for name in change.jobs if change.note or name not in notes]
+                notes |= dict.fromkeys(names, SkipNote(change.note, change.user, change.time))
+            elif isinstance(change, Retry):
+                for name in change.jobs:
+                    notes.pop(name, None)
+        return notes
+
     @property
     def ever_bypassed(self) -> set[str]:
         """The names of the jobs whose dependants were let run, even by a skip that was undone since."""
@@ -113,9 +151,11 @@ def record_change(root: Path, change: Change) -> None:
     if isinstance(change, Tune):
         kind = EntryKind.TUNE
         fields = {"label": change.label, **change.settings, "earlier_tries": change.earlier_tries}
+    elif isinstance(change, Skip):
+        kind = EntryKind.SKIP
+        fields = {"jobs": change.jobs, "run_dependants": change.run_dependants, "note": change.note}
     else:
-        kind = EntryKind.SKIP if isinstance(change, Skip) else EntryKind.RETRY
-        fields = dataclasses.asdict(change)
+        kind, fields = EntryKind.RETRY, dataclasses.asdict(change)
     append_entry(root, kind, {**fields, "begun": True})
 
 
@@ -140,6 +180,12 @@ def _parse_tune(entry: dict[str, Any]) -> Tune:
     return Tune(_checked(entry["label"], str), settings, counts, counts_only_kills="earlier_kills" in entry)
 
 
+def _parse_skip(entry: dict[str, Any], jobs: tuple[str, ...]) -> Skip:
+    time = datetime.datetime.fromisoformat(entry["time"]) if "time" in entry else None
+    note, user = (_checked(entry.get(key, ""), str) for key in ("note", "user"))
+    return Skip(jobs, _checked(entry["run_dependants"], bool), note, user, time)
+
+
 def _parse(entry: dict[str, Any]) -> tuple[Change | EntryKind, bool]:
     """Return a line's change, or else how it ends one, and whether it only begins the change."""
     kind, is_begun = EntryKind(entry["change"]), "begun" in entry
@@ -149,7 +195,7 @@ def _parse(entry: dict[str, Any]) -> tuple[Change | EntryKind, bool]:
         return kind, False
     jobs = tuple(_checked(name, str) for name in _checked(entry["jobs"], list))
     if kind is EntryKind.SKIP:
-        return Skip(jobs, _checked(entry["run_dependants"], bool)), is_begun
+        return _parse_skip(entry, jobs), is_begun
     return Retry(jobs, _checked(entry.get("attempt", ""), str)), is_begun
 
 
