@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,9 @@ import click
 from ..analysis.opening import OpenedRuns, open_runs
 from ..rundir.run import Run
 from .terminal import print_notes
+from .units import counted
+
+_MOST_NAMED = 3
 
 
 def about_runs(function: Callable[..., None]) -> click.Command:
@@ -71,6 +74,39 @@ def distinct_names(names: Mapping[Path, str]) -> dict[Path, str]:
 def names_of(runs: Iterable[Run]) -> dict[Path, str]:
     """Return `distinct_names` for some runs."""
     return distinct_names({run.path: run.name for run in runs})
+
+
+def some_runs(names: Sequence[str]) -> str:
+    """Return words such as "5 runs (a, b, and 3 more)"."""
+    shown = names if len(names) <= _MOST_NAMED else [*names[:2], f"and {len(names) - 2:,} more"]
+    return f"{counted(len(names), 'run')} ({', '.join(shown)})"
+
+
+def _gist(message: str) -> str:
+    """Return a message without the words that differ between runs: paths, numbers and most names of jobs."""
+    return " ".join(
+        word for word in message.split() if not any(each.isdigit() or each in "/_" for each in word)
+    )
+
+
+def grouped_messages(messages: Iterable[tuple[str, str]]) -> Iterator[str]:
+    """Given names of runs with messages, yield words such as "2 runs (a, b): Message." for each kind."""
+    kinds: dict[str, dict[str, str]] = {}
+    for name, message in messages:
+        kinds.setdefault(_gist(message), {}).setdefault(name, message)
+    for by_name in kinds.values():
+        name, message = next(iter(by_name.items()))
+        example = ":" if len(set(by_name.values())) == 1 else f". In {name}:"
+        yield f"{some_runs(list(by_name))}{example} {' '.join(message.splitlines())}"
+
+
+def fewer_notes(notes: Iterable[str]) -> Iterator[str]:
+    """Yield the first of each kind of note, with the number of the others."""
+    kinds: dict[str, list[str]] = {}
+    for note in notes:
+        kinds.setdefault(_gist(note), []).append(note)
+    for first, *others in kinds.values():
+        yield f"{first} (And {len(others):,} more like this.)" if others else first
 
 
 def runs_as_json(opened: OpenedRuns, by_run: Mapping[Run, dict[str, Any]]) -> dict[str, Any]:
