@@ -1,5 +1,6 @@
 """Reports by path on recorded runs, whole and damaged. No daemon is there."""
 
+import dataclasses
 import json
 import os
 import random
@@ -7,6 +8,10 @@ import re
 
 import pytest
 from support import DATA, recorded, report, service, states
+
+from lsst.ctrl.bps.htcondor.rundir.journal.journal_file import EntryKind, append_entry
+from lsst.ctrl.bps.htcondor.rundir.journal.shut_outs import ShutOut
+from lsst.ctrl.bps.htcondor.rundir.reader import RunReader
 
 RUNS = sorted(path.name for path in (DATA / "peer").iterdir())
 
@@ -141,3 +146,17 @@ def test_a_dagman_that_a_crashed_schedd_ran_again_has_its_last_end(tmp_path):
     del events[3]  # The second submission.
     log.write_text("...\n".join(events))
     assert service.get_status(str(run))[0].name == "SUCCEEDED"
+
+
+def test_a_run_has_the_machines_that_were_shut_out(tmp_path):
+    run = recorded("restartable/format6", tmp_path)
+    shut_outs = tuple(ShutOut(machine, 1, 2, 9, 8, 7, 0, 5, "isr_0") for machine in ("node2", "node1"))
+    for each in shut_outs:
+        append_entry(run, EntryKind.SHUT_OUT, dataclasses.asdict(each))
+    assert RunReader(run).read().shut_outs == shut_outs
+
+    (run / "journal.jsonl").unlink()
+    (run / "journal.jsonl").mkdir()
+    unread = RunReader(run).read()
+    assert unread.shut_outs == ()
+    assert ["The changes to the run are not shown" in warning for warning in unread.warnings] == [True]

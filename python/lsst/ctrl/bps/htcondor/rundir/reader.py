@@ -22,6 +22,7 @@ from .file_cache import FileCache
 from .journal.changes import Journal, read_journal
 from .journal.journal_file import JOURNAL
 from .journal.rescues import Rescues, read_rescues
+from .journal.shut_outs import ShutOut, read_shut_outs
 from .layout import Layout, find_layout
 from .run import Dag, Job, Run
 from .states.dag_reading import DagReading
@@ -65,7 +66,7 @@ def _state_of_sub_dag(job: Job, outer: DagFile, outer_state: WmsStates) -> WmsSt
     return job.state
 
 
-def _was_skipped(group: Job, inner: Dag) -> bool:
+def _had_no_inputs(group: Job, inner: Dag) -> bool:
     """Say whether a group's DAGMan ran only to find that the group's inputs were never made."""
     if group.state is not FAILED:
         return False
@@ -86,18 +87,22 @@ class _Reading:
         self._lost_jobs: list[str] = []
         self._has_torn_log = False
         self._unfinished_posts = 0
+        self._journal = Journal()
         self._rescues = Rescues()
-        self._journal = self._read_journal()
+        self._shut_outs: tuple[ShutOut, ...] = ()
 
-    def _read_journal(self) -> Journal:
+    def _read_journal(self) -> None:
         root = self._layout.root
         try:
-            journal, self._rescues = read_journal(root), read_rescues(root)
+            journal = read_journal(root)
+            self._rescues = read_rescues(root)
+            self._shut_outs = read_shut_outs(root).entries
             # Its command may just now have finished.
             is_cut_short = journal.unfinished and not is_locked(root) and read_journal(root) == journal
         except OSError as error:
             self._warnings.append(f"The changes to the run are not shown, such as its skips: {error}")
-            return Journal()
+            return
+        self._journal = journal
         if count := journal.unreadable_lines:
             self._warnings.append(f"{count} lines of {root / JOURNAL} cannot be read, and are ignored.")
         if is_cut_short:
@@ -105,10 +110,10 @@ class _Reading:
                 f"A {type(journal.unfinished).__name__.lower()} command was cut short, and its change is not"
                 " finished. Repeat that command. Any other that changes the run also deals with it first."
             )
-        return journal
 
     def run(self) -> Run:
         """Return the run."""
+        self._read_journal()
         layout, status, start = self._layout, self._status, time.monotonic()
         top = self._read_dag(layout.dag, status.state, outer=()) or Dag(DagFile(layout.dag))
         recorded = status.info.ad if status.info else {}
@@ -128,6 +133,7 @@ class _Reading:
             supervisor=supervisor,
             journal=self._journal,
             rescues=self._rescues,
+            shut_outs=self._shut_outs,
         )
         warnings = describe_damage(self._damage) if status.state is not WmsStates.UNREADY else status.warnings
         if not self._damage and status.state is not SUCCEEDED:  # A full disk need not leave a trace.
@@ -186,7 +192,7 @@ class _Reading:
             dag = self._read_dag(job.node.path, _state_of_sub_dag(job, file, state), (*outer, path.resolve()))
             if dag:
                 inner[job.node.node] = dag
-                if _was_skipped(job, dag):
+                if _had_no_inputs(job, dag):
                     job.state = WmsStates.PRUNED
         dagman = read_dagman_job(path) if state in (PENDING, RUNNING) else None
         if dagman and is_at_work(path, dagman) and not (output := self._layout.output(path)).exists():

@@ -15,10 +15,11 @@ from .dagman.dagfile import DagFile, Node, NodeKey, summary_counts
 from .dagman.dagman_crashes import Crashes
 from .dagman.dagman_output import SubmitFailure
 from .events.event_times import LogZones
-from .events.events import Exit, Hold, Removal, job_id
+from .events.events import Exit, Hold, Removal
 from .events.job_records import IN_QUEUE, JobRecord, Try
 from .journal.changes import Journal
 from .journal.rescues import Rescues
+from .journal.shut_outs import ShutOut
 from .layout import Layout
 from .output_files import newest_output, outputs_of_tries
 from .states.run_status import RunStatus
@@ -80,7 +81,7 @@ class Job:
     @property
     def id(self) -> str:
         """Its id, as ``cluster.proc``, or "" if it was never submitted."""
-        return job_id(self.record.key) if self.record else ""
+        return self.record.id if self.record else ""
 
     @property
     def exit(self) -> Exit | None:
@@ -211,6 +212,8 @@ class Run:
 
     journal: Journal = dataclasses.field(default_factory=Journal)
     rescues: Rescues = dataclasses.field(default_factory=Rescues)
+    shut_outs: tuple[ShutOut, ...] = ()
+    """Each time that its supervisor has shut a machine out, oldest first."""
 
     def __repr__(self) -> str:
         return f"<Run {self.name!r} in {self.path}: {self.state.name}, {len(self.jobs)} jobs>"
