@@ -1,5 +1,7 @@
 """Giving up on jobs, in live and in stopped runs."""
 
+import dataclasses
+import getpass
 import math
 import re
 
@@ -7,13 +9,15 @@ import classad2
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from made_up_run import MadeUpRun
 from run_changes import groups_in_queue, ordering, reach, starts, warnings
-from support import command, finish, operate, report, service, until
+from support import DATA, command, finish, operate, recorded, report, service, until
 
 from lsst.ctrl.bps.htcondor import BadInputError
 from lsst.ctrl.bps.htcondor.lookup import lost_jobs
 from lsst.ctrl.bps.htcondor.lookup.constraints import among_clusters
 from lsst.ctrl.bps.htcondor.pool.schedd import Schedd
+from lsst.ctrl.bps.htcondor.rundir.journal.changes import read_journal
 
 
 def refusal_to_restart(scenario):
@@ -30,6 +34,59 @@ def refusal_to_restart(scenario):
 def test_only_the_chosen_clusters_are_removed(clusters, cluster):
     condition = classad2.ExprTree(among_clusters(sorted(clusters)))
     assert condition.eval(classad2.ClassAd({"ClusterId": cluster})) is (cluster in clusters)
+
+
+def skips(path):
+    """Return, for each skipped job, whether its dependants run, and its note."""
+    journal = read_journal(path)
+    assert journal.unfinished is None
+    return {name: (journal.skips[name], note.text) for name, note in journal.skip_notes.items()}
+
+
+@pytest.fixture
+def ended(tmp_path):
+    run = MadeUpRun(tmp_path)
+    for name in ("isr_0", "isr_1", "isr_2"):
+        run.job(name, "OSError: stale").start().end(1)
+    run.waiting("coadd_0", after=["isr_0"])
+    run.write()
+    return tmp_path
+
+
+def test_a_note_for_skipped_jobs_changes_nothing_else(ended):
+    operate("skip", ended, "--job", "isr_0", "--run-dependants")
+    operate("skip", ended, "--job", "isr_1", "--note", "DM-1")
+    assert skips(ended) == {"isr_0": (True, ""), "isr_1": (False, "DM-1")}
+
+    words = ("skip", ended, "--label", "isr", "--note", " DM-2:\n see db://me:secret@host ")
+    assert "2 jobs (isr_0, isr_1) would stay skipped as before" in operate(*words, "--dry-run")
+    assert len(skips(ended)) == 2
+    assert "1 job (isr_1) will lose an earlier note." in operate(*words)
+    note = "DM-2: see db://me:***@host"
+    assert skips(ended) == {"isr_0": (True, note), "isr_1": (False, note), "isr_2": (False, note)}
+
+    operate("skip", ended, "--job", "isr_1", "--run-dependants", "--note", "DM-3")
+    operate("skip", ended, "--job", "isr_0")
+    assert skips(ended) == {"isr_0": (False, note), "isr_1": (True, "DM-3"), "isr_2": (False, note)}
+
+
+@pytest.mark.parametrize(("note", "message"), [("", "is empty"), (" \n", "is empty"), ("x" * 501, "has 501")])
+def test_a_note_that_is_empty_or_huge_is_refused(ended, note, message):
+    [line] = operate("skip", ended, "--label", "isr", "--note", note, code=1).splitlines()
+    assert f"The note {message}" in line
+    assert skips(ended) == {}
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in DATA.glob("restartable/*")))
+def test_an_ended_run_of_any_format_takes_a_note_and_reports_as_before(tmp_path, name):
+    run = recorded(f"restartable/{name}", tmp_path)
+    before = report(run)
+    operate("skip", run, "--job", "isr_0", "--note", "DM-1")
+    note = read_journal(run).skip_notes["isr_0"]
+    assert (note.text, note.user) == ("DM-1", getpass.getuser())
+    after = report(run)
+    assert str(after.specific_info) == str(before.specific_info)
+    assert dataclasses.replace(after, specific_info=before.specific_info) == before
 
 
 def test_a_live_run_skips_jobs_in_any_state(pool, scenario):
@@ -60,6 +117,8 @@ def test_a_live_run_skips_jobs_in_any_state(pool, scenario):
     reach(scenario, after_failed="SUCCEEDED", after_held="SUCCEEDED", work_running="RUNNING")
     operate("skip", scenario.path, "--job", "work_running", "--job", "work_waiting", "--run-dependants")
     reach(scenario, after_running="SUCCEEDED", work_waiting="FAILED", after_waiting="UNREADY")
+    operate("skip", scenario.path, "--job", "work_waiting", "--job", "hopeless", "--note", "DM-1")
+    assert skips(scenario.path).items() >= {("work_waiting", (True, "DM-1")), ("hopeless", (False, "DM-1"))}
     assert not scenario.starts("after_waiting")  # It still waits for what the skipped job waited for.
 
     assert "--job work_" in operate("retry", scenario.path, "--label", "work", code=1)

@@ -46,6 +46,9 @@ class Effect:
     succeeded_first: tuple[Job, ...] = ()
     """The running jobs that a skip came too late for."""
 
+    only_noted: tuple[Job, ...] = ()
+    """The jobs that were skipped already, and get nothing but a note. They are not in `jobs`."""
+
 
 def refuse_empty(selection: Selection) -> None:
     """Raise for a selection that would match every job, because it asks for nothing."""

@@ -13,8 +13,9 @@ from ..analysis.jobs.selection import Selection
 from ..edits.dependants import dependants_of_change
 from ..edits.final_script import add_transfer
 from ..errors import BadInputError
-from ..rundir.journal.changes import Skip
+from ..rundir.journal.changes import Skip, record_change, record_end
 from ..rundir.run import Job, Run
+from ..text import mask_passwords
 from .job_choice import (
     Effect,
     NothingToChange,
@@ -27,6 +28,20 @@ from .job_choice import (
 from .transaction import Transaction
 
 _HAS_FAILED = (WmsStates.FAILED, WmsStates.DELETED)
+_LONGEST_NOTE = 500
+
+
+def checked_note(text: str) -> str:
+    """Return a note as one line without passwords, or raise if it is empty or too long."""
+    note = " ".join(text.split())
+    if not note:
+        raise BadInputError("The note is empty. Give the reason, such as a ticket, or leave out --note.")
+    if len(note) > _LONGEST_NOTE:
+        raise BadInputError(
+            f"The note has {len(note):,} characters, and may have {_LONGEST_NOTE}. Put the details into a"
+            " ticket, and name that."
+        )
+    return mask_passwords(note)
 
 
 def _in_live_trouble(transaction: Transaction, selection: Selection, matched: list[Job]) -> set[str]:
@@ -67,33 +82,51 @@ def _to_skip(selection: Selection, matched: list[Job], doing_badly: set[str]) ->
 
 def _needs_dagman(run: Run, jobs: list[Job], run_dependants: bool) -> bool:
     """Say whether a live DAGMan has to learn of a skip. It needs no telling that a job has failed or gone."""
-    was_bypassed = any(
-        run.journal.skips.get(job.node.name) for job in jobs
-    )  # Its dependants must wait again.
-    return (
-        run_dependants or was_bypassed or not all(job.is_in_queue or job.state in _HAS_FAILED for job in jobs)
-    )
+    must_wait_again = any(run.journal.skips.get(job.node.name) for job in jobs)
+    has_unsubmitted = not all(job.is_in_queue or job.state in _HAS_FAILED for job in jobs)
+    return run_dependants or must_wait_again or has_unsubmitted
 
 
-def skip(transaction: Transaction, selection: Selection, run_dependants: bool) -> Effect:
-    """Give up on the selected jobs of a run, so that no restart runs them."""
+def _lacks_only_the_note(run: Run, job: Job, run_dependants: bool) -> bool:
+    """Say whether an earlier skip has done all else to a job that this one asks for."""
+    if not job.node.is_skipped or job.is_in_queue:
+        return False
+    return run.journal.skips[job.node.name] or not run_dependants
+
+
+def _record_note(run: Run, jobs: list[Job], note: str) -> None:
+    """Give skipped jobs a note. Their dependants go on as they were, so DAGMan need not be told."""
+    for run_dependants in (False, True):
+        if alike := [job for job in jobs if run.journal.skips[job.node.name] is run_dependants]:
+            record_change(run.path, Skip(names_of(alike), run_dependants, note))
+            record_end(run.path)
+
+
+def skip(transaction: Transaction, selection: Selection, run_dependants: bool, note: str = "") -> Effect:
+    """Give up on the selected jobs of a run, so that no restart runs them. ``note`` is a `checked_note`."""
     matched = matching_jobs(transaction, selection)
     doing_badly = _in_live_trouble(transaction, selection, matched)
     jobs = _to_skip(selection, matched, doing_badly)
-    if transaction.schedd is None or _needs_dagman(transaction.run, jobs, run_dependants):
+    only_noted = [job for job in jobs if note and _lacks_only_the_note(transaction.run, job, run_dependants)]
+    jobs = without(jobs, only_noted)
+    if transaction.schedd is None or (jobs and _needs_dagman(transaction.run, jobs, run_dependants)):
         transaction.stop_around(jobs)
-        jobs = _to_skip(selection, transaction.run.jobs_named(names_of(jobs)), doing_badly)
+        again = transaction.run.jobs_named(names_of([*jobs, *only_noted]))
+        jobs = without(_to_skip(selection, again, doing_badly), only_noted)
 
-    run, change = transaction.run, Skip(names_of(jobs), run_dependants)
+    run, change = transaction.run, Skip(names_of(jobs), run_dependants, note)
     with transaction.session.off_the_clock():
         dependants = dependants_of_change(run, run.journal.with_change(change))
-    others = [job for job in without(matched, jobs) if job.state is not WmsStates.SUCCEEDED]
-    effect = Effect(run, transaction.schedd is not None, jobs, dependants, others)
+    others = [job for job in without(matched, [*jobs, *only_noted]) if job.state is not WmsStates.SUCCEEDED]
+    is_live = transaction.schedd is not None
+    effect = Effect(run, is_live, jobs, dependants, others, only_noted=tuple(only_noted))
     if transaction.is_dry_run:
         return effect
     if run_dependants:
         add_transfer(run.path)  # This does no harm if the rest fails.
-    transaction.make(change)
+    if jobs:
+        transaction.make(change)
+    _record_note(run, only_noted, note)
 
     removed = transaction.run.jobs_named(names_of([job for job in jobs if job.is_in_queue]))
     succeeded = [job for job in removed if job.record and job.record.state is WmsStates.SUCCEEDED]

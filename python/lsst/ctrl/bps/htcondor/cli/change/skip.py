@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import click
 
@@ -11,6 +11,7 @@ from ...control import skip as skipping
 from ...control.job_choice import Effect, by_state
 from ...control.transaction import Transaction
 from ...manage.report.run_messages import restart_command
+from ...rundir.run import Job
 from ..selection_options import selecting
 from . import change_sentences
 from .change_sentences import which
@@ -45,6 +46,16 @@ def _sentences(effect: Effect, run_dependants: bool, dry_run: bool) -> Iterator[
         yield f"To go on, run: {restart_command(effect.run)}"
 
 
+def _about_note(effect: Effect, note: str, will: str) -> Iterator[tuple[Sequence[Job], str]]:
+    yield effect.only_noted, f"{will} stay skipped as before, with the note."
+    earlier = effect.run.journal.skip_notes
+    jobs = [job for job in (*effect.jobs, *effect.only_noted) if note and job.node.name in earlier]
+    yield (
+        [job for job in jobs if earlier[job.node.name].text not in ("", note)],
+        f"{will} lose an earlier note.",
+    )
+
+
 def _parts(effect: Effect, run_dependants: bool, will: str) -> Iterator[Part]:
     yield of_jobs(effect.succeeded_first, f"succeeded before the skip took effect, and so {will} count.")
     if not effect.jobs:
@@ -71,15 +82,21 @@ def _parts(effect: Effect, run_dependants: bool, will: str) -> Iterator[Part]:
 @changes_runs
 @selecting
 @click.option("--run-dependants", is_flag=True, help="Let the jobs that wait for them run all the same.")
-def skip(request: Request, selection: Selection, run_dependants: bool) -> None:
+@click.option("--note", metavar="TEXT", help="Why, such as a ticket. It is kept with your name and the time.")
+def skip(request: Request, selection: Selection, run_dependants: bool, note: str | None) -> None:
     """Give up on jobs, so that no restart runs them.
 
-    Example: bps-htcondor skip 123.0 --where "exposure=102" --run-dependants
+    Example: bps-htcondor skip 123.0 --where "exposure=102" --run-dependants --note DM-1234
     """
+    text = "" if note is None else skipping.checked_note(note)
 
     def change(transaction: Transaction) -> Outcome:
-        effect = skipping.skip(transaction, selection, run_dependants)
+        effect = skipping.skip(transaction, selection, run_dependants, text)
         sentences = _sentences(effect, run_dependants, request.is_dry_run)
-        return Outcome([*sentences], [*_parts(effect, run_dependants, request.will)])
+        noted = [each for each in _about_note(effect, text, request.will) if each[0]]
+        return Outcome(
+            [*sentences, *(f"{which(jobs)} {words}" for jobs, words in noted)],
+            [*_parts(effect, run_dependants, request.will), *(of_jobs(*each) for each in noted)],
+        )
 
     request.change_each(change, selection)
