@@ -128,6 +128,7 @@ def test_both_streams_are_searched(tmp_path, output, errors, message):
     [
         ("output = $(JOB).$(Cluster).out\nerror = HERE/a.err\n", ["jobs/isr/isr_0.2.out", "a.err"]),
         ("output = $(JOB).txt\nerror = $(output)\n", ["jobs/isr/isr_0.txt"]),
+        ("Output = $(JOB)\\\n.txt\nerror = $(output)\n", ["jobs/isr/isr_0.txt"]),  # A continued line.
         ("output = /dev/null\nerror = ../$(ClusterId).$(Process).log\n", ["jobs/2.0.log"]),
         (
             "output = o.$(JOB).$$(NumJobStarts)\nerror = e.$(JOB).$$([NumJobStarts ?: 0])\n",

@@ -3,7 +3,7 @@
 A try prints to ``<node>.<cluster>.<starts>.out``, where ``<starts>`` counts the
 earlier starts. With ``overwriteJobFiles``, and in older runs, all tries share
 ``<node>.<cluster>.out``. If standard error is kept apart, it has the same name
-with the ending ``.err``. Until a try ends by itself, its file is the monitor's
+with the suffix ``.err``. Until a try ends by itself, its file is the monitor's
 copy, which may lack the last lines. ``output`` and ``error`` in ``profile.condor``
 replace those names.
 
@@ -26,12 +26,12 @@ from ..errors import BadInputError
 from .dagman.dagfile import Node
 from .events.events import JobKey, cluster_of
 from .events.job_records import Try
-from .submitfile import read_commands
+from .submitfile import predefined_macros, read_lower_case_commands
 
 OUTPUT, ERROR = ".out", ".err"
 
 COMMANDS = {OUTPUT: "output", ERROR: "error"}
-"""The submit command that names each stream's file. A stream goes by the usual ending of that name."""
+"""The submit command that names each stream's file. A stream goes by the usual suffix of that name."""
 
 Files = dict[str, str]
 """Those files of one try that exist, by stream. Standard error is there only if it is kept apart."""
@@ -53,15 +53,16 @@ _STREAM_COMMANDS = {
 
 
 def streamed_endings(commands: Mapping[str, str]) -> set[str]:
-    """Return the endings of the files to which HTCondor streams, given a job's submit commands."""
+    """Return the streams that HTCondor sends as they are written, given a job's submit commands."""
     # An expression or a macro may well be true.
     is_set = {key.lower(): text and is_true(text, default=True) for key, text in commands.items()}
-    return {ending for ending, names in _STREAM_COMMANDS.items() if any(map(is_set.get, names))}
+    return {stream for stream, names in _STREAM_COMMANDS.items() if any(map(is_set.get, names))}
 
 
 @functools.lru_cache(maxsize=256)
 def _commands_in(path: Path, changed: int) -> Mapping[str, str]:
-    return {key.lower(): text.strip() for key, text in read_commands(path).items()}
+    """Return a file's commands. The time at which it was ``changed`` only keeps the cache fresh."""
+    return read_lower_case_commands(path)
 
 
 def _commands(node: Node) -> Mapping[str, str]:
@@ -77,6 +78,11 @@ def keeps_errors_apart(commands: Mapping[str, str]) -> bool:
     return commands.get("error", "") not in ("", os.devnull, commands.get("output"), "$(output)")
 
 
+def _streams(commands: Mapping[str, str]) -> tuple[str, ...]:
+    """Return the streams of a job that have a file of their own."""
+    return (OUTPUT, ERROR) if keeps_errors_apart(commands) else (OUTPUT,)
+
+
 def written_in_place(node: Node) -> dict[str, bool]:
     """Say, for each stream of a job that has a file, whether that file grows while the job runs.
 
@@ -87,8 +93,7 @@ def written_in_place(node: Node) -> dict[str, bool]:
         return {OUTPUT: False}
     is_carried = carries_files(commands, default=False)
     streamed = streamed_endings(commands)
-    endings = (OUTPUT, ERROR) if keeps_errors_apart(commands) else (OUTPUT,)
-    return {ending: ending in streamed or not is_carried for ending in endings}
+    return {stream: stream in streamed or not is_carried for stream in _streams(commands)}
 
 
 def file_stem(node: Node, key: JobKey) -> str:
@@ -96,24 +101,20 @@ def file_stem(node: Node, key: JobKey) -> str:
     return f"{node.output_directory}/{node.node}.{cluster_of(key)}"
 
 
-def _usual_name(stem: str, ending: str, starts: int | None) -> str:
-    return stem + ending if starts is None else f"{stem}.{starts}{ending}"
+def _usual_name(stem: str, stream: str, starts: int | None) -> str:
+    return stem + stream if starts is None else f"{stem}.{starts}{stream}"
 
 
 def _own_name(node: Node, key: JobKey, commands: Mapping[str, str], command: str) -> _Name:
     """Return the name that a command gives, unless it is no file of this job alone, or cannot be known."""
-    cluster = str(cluster_of(key))
-    given = {"job": node.node, "node_name": node.node, "cluster": cluster, "clusterid": cluster}
-    macros = {**given, "process": "0", "procid": "0", "retry": "0", **commands}
+    macros = {**predefined_macros(node, key), **commands}
     unknown: list[str] = []
+    expand = functools.partial(
+        unquoting.expand, macros=macros, directory=node.directory, on_unknown=unknown.append
+    )
     try:
-        directory, name = (
-            unquoting.expand(text, macros, node.directory, unknown.append)
-            for text in (
-                commands.get("initialdir") or commands.get("initial_dir", ""),
-                commands.get(command, ""),
-            )
-        )
+        directory = expand(commands.get("initialdir") or commands.get("initial_dir", ""))
+        name = expand(commands.get(command, ""))
     except BadInputError:
         return lambda starts: None
     is_shared = command in commands.get(conventions.SHARED_OUTPUT_MACRO, "").split()
@@ -128,9 +129,8 @@ def _names(node: Node, key: JobKey) -> dict[str, _Name]:
     commands = _commands(node)
     written = [commands[command] for command in COMMANDS.values() if command in commands]
     if all(map(_USUAL_NAME.fullmatch, written)) and commands.keys().isdisjoint(("initialdir", "initial_dir")):
-        return {ending: functools.partial(_usual_name, file_stem(node, key), ending) for ending in COMMANDS}
-    endings = (OUTPUT, ERROR) if keeps_errors_apart(commands) else (OUTPUT,)
-    return {ending: _own_name(node, key, commands, COMMANDS[ending]) for ending in endings}
+        return {stream: functools.partial(_usual_name, file_stem(node, key), stream) for stream in COMMANDS}
+    return {stream: _own_name(node, key, commands, COMMANDS[stream]) for stream in _streams(commands)}
 
 
 def expected_output(node: Node, tries: Sequence[Try]) -> str | None:
@@ -152,7 +152,7 @@ def _numbers_of_files(tries: Sequence[Try]) -> Iterator[int]:
         yield number
 
 
-def _file_of_each_try(node: Node, ending: str, name: _Name, tries: Sequence[Try]) -> list[str | None]:
+def _file_of_each_try(node: Node, stream: str, name: _Name, tries: Sequence[Try]) -> list[str | None]:
     """Return one stream's file for each try of one HTCondor job, or `None` for a try that has left none."""
     paths = [_if_file(name(starts)) for starts in range(len(tries))]
     numbered = {starts: path for starts, path in enumerate(paths) if path}
@@ -160,7 +160,7 @@ def _file_of_each_try(node: Node, ending: str, name: _Name, tries: Sequence[Try]
 
     if not numbered:
         is_copied = any(each.measurement and each.measurement.has_copied for each in tries)
-        is_last_writer = not exited or tries[-1].exit or is_copied or written_in_place(node).get(ending)
+        is_last_writer = not exited or tries[-1].exit or is_copied or written_in_place(node).get(stream)
         paths[-1 if is_last_writer else exited[-1]] = _if_file(name(None))
         return paths
     # A schedd that is restarted can forget a start, and later numbers are then too low.
@@ -178,18 +178,18 @@ def _file_of_each_try(node: Node, ending: str, name: _Name, tries: Sequence[Try]
 def outputs_of_tries(node: Node, tries: Sequence[Try]) -> list[Files]:
     """Return the files of each try of one HTCondor job."""
     found: list[Files] = [{} for _ in tries]
-    for ending, name in _names(node, tries[0].job).items():
-        for files, path in zip(found, _file_of_each_try(node, ending, name, tries), strict=True):
+    for stream, name in _names(node, tries[0].job).items():
+        for files, path in zip(found, _file_of_each_try(node, stream, name, tries), strict=True):
             if path:
-                files[ending] = path
+                files[stream] = path
     return found
 
 
 def newest_output(node: Node, key: JobKey) -> Files:
     """Return the last files of an HTCondor job whose tries are not known."""
     files = {}
-    for ending, name in _names(node, key).items():
+    for stream, name in _names(node, key).items():
         numbered = list(itertools.takewhile(_if_file, map(name, itertools.count())))
         if path := numbered[-1] if numbered else _if_file(name(None)):
-            files[ending] = path
+            files[stream] = path
     return files

@@ -10,6 +10,7 @@ from pathlib import Path
 from ..files import open_text, read_text, write_text
 from ..summaries import unpack_counts
 from .dagman.dagfile import Node, NodeKey
+from .events.events import JobKey, cluster_of
 
 _COMMAND = re.compile(r"^([\w.+]+)[ \t]*=[ \t]*(.*)$", re.MULTILINE)
 _VARIABLE = re.compile(r'[ \t]*+([\w.+]++)[ \t]*+=[ \t]*+"((?:[^"\\]++|\\.)*+)"')
@@ -17,11 +18,21 @@ _ESCAPE = re.compile(r'\\([\\"])')
 
 
 def read_commands(path: Path) -> dict[str, str]:
-    """Return a submit file's commands, unexpanded; none if it is missing."""
+    """Return a submit file's commands, spelled as they are written; none if it is missing.
+
+    That suits the commands that this plugin writes and edits. For any that a user
+    may have written, take `read_lower_case_commands`.
+    """
     try:
         return dict(_COMMAND.findall(read_text(path)))
     except OSError:
         return {}
+
+
+def read_lower_case_commands(path: Path) -> dict[str, str]:
+    """Return a submit file's commands, unexpanded and with their names in lower case, or raise `OSError`."""
+    text = read_text(path).replace("\\\n", "")  # A backslash continues a line.
+    return {name.lower(): value.rstrip(" \t\r") for name, value in _COMMAND.findall(text)}
 
 
 def parse_variables(text: str) -> Iterator[tuple[str, str]]:
@@ -49,7 +60,7 @@ def read_commands_of_jobs(dag: Path, paths: Mapping[str, Path]) -> Iterator[tupl
                     for each in lines.values():
                         each.append(rest)
 
-    in_file = functools.lru_cache(_lower_case_commands)
+    in_file = functools.lru_cache(read_lower_case_commands)
     for node, path in paths.items():
         commands = dict(in_file(path))
         defaults: dict[str, str] = {}
@@ -61,28 +72,40 @@ def read_commands_of_jobs(dag: Path, paths: Mapping[str, Path]) -> Iterator[tupl
         yield node, defaults | commands
 
 
-def _lower_case_commands(path: Path) -> dict[str, str]:
-    text = read_text(path).replace("\\\n", "")  # A backslash continues a line.
-    return {name.lower(): value.rstrip(" \t\r") for name, value in _COMMAND.findall(text)}
-
-
 def read_job_commands(path: Path, dag: Path, node: str) -> dict[str, str]:
     """Return the commands of one job, as `read_commands_of_jobs` does."""
     return dict(read_commands_of_jobs(dag, {node: path}))[node]
 
 
+def read_commands_of_nodes(nodes: Iterable[Node]) -> Iterator[tuple[Node, dict[str, str]]]:
+    """Yield nodes of any DAGs with their commands, as `read_commands_of_jobs` does for each DAG."""
+    by_dag: dict[str, dict[str, Node]] = {}
+    for node in nodes:
+        by_dag.setdefault(node.dag, {})[node.node] = node
+    for dag, by_name in by_dag.items():
+        paths = {name: node.path for name, node in by_name.items()}
+        for name, commands in read_commands_of_jobs(Path(dag), paths):
+            yield by_name[name], commands
+
+
+def predefined_macros(node: Node, key: JobKey | None) -> dict[str, str]:
+    """Return the macros that DAGMan and HTCondor define for a node, given its job if it has had one."""
+    macros = {"job": node.node, "node_name": node.node, "process": "0", "procid": "0", "retry": "0"}
+    if key is not None:
+        macros["cluster"] = macros["clusterid"] = str(cluster_of(key))
+    return macros
+
+
+def quanta_by_task(commands: Mapping[str, str]) -> dict[str, int]:
+    """Return how many quanta of each task a job has, given its commands with their names in lower case."""
+    packed = commands.get("my.bps_job_quanta") or commands.get("+bps_job_quanta", "")
+    return unpack_counts(packed.strip('"'))
+
+
 def count_quanta(nodes: Iterable[Node]) -> dict[NodeKey, int]:
     """Return how many quanta some jobs have. One whose submit file is missing is left out."""
-    by_dag: dict[str, dict[str, Path]] = {}
-    for node in nodes:
-        if node.path.exists():
-            by_dag.setdefault(node.dag, {})[node.node] = node.path
-    counts = {}
-    for dag, paths in by_dag.items():
-        for name, commands in read_commands_of_jobs(Path(dag), paths):
-            packed = commands.get("my.bps_job_quanta") or commands.get("+bps_job_quanta", "")
-            counts[dag, name] = sum(unpack_counts(packed.strip('"')).values())
-    return counts
+    found = read_commands_of_nodes(node for node in nodes if node.path.exists())
+    return {node.key: sum(quanta_by_task(commands).values()) for node, commands in found}
 
 
 def with_commands(text: str, commands: Mapping[str, str]) -> str:

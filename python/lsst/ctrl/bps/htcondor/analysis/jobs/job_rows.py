@@ -10,6 +10,7 @@ from frozendict import frozendict
 
 from ...garbage_collection import in_bulk
 from ...rundir.data_ids import read_tags
+from ...rundir.events.events import Exit
 from ...rundir.run import Job
 from ..opening import Runs, as_runs
 from ..output.job_errors import JobErrors, error_of, in_parallel, read_job_errors
@@ -47,11 +48,18 @@ def job_rows(matches: Matches) -> list[JobRow]:
     return rows
 
 
+def exit_fields(ending: Exit | None) -> dict[str, int | None]:
+    """Return how a try ended, as the keys ``exit_code`` and ``signal``."""
+    return {
+        "exit_code": ending.code if ending and not ending.by_signal else None,
+        "signal": ending.code if ending and ending.by_signal else None,
+    }
+
+
 def row_fields(row: JobRow) -> dict[str, Any]:
     """Return what CSV, JSON and `JobSummary` have in common."""
     job = row.job
     last = job.tries[-1] if job.tries else None
-    ending = job.exit or (job.hold.exit if job.hold else None)
     return {
         "name": job.node.name,
         "label": job.node.label,
@@ -62,8 +70,7 @@ def row_fields(row: JobRow) -> dict[str, Any]:
         "memory_mib": last.memory if last else None,
         "peak_memory_mib": last.peak if last else None,
         "sampled_memory_mib": last.sampled_memory if last else None,
-        "exit_code": ending.code if ending and not ending.by_signal else None,
-        "signal": ending.code if ending and ending.by_signal else None,
+        **exit_fields(job.exit),
         "reason": row.reason or None,
         "exception": row.errors.error or None,
         "log": row.log,

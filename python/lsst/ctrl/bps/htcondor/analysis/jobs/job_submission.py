@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+from pathlib import Path
 
 import classad2
 
@@ -12,7 +13,7 @@ from ... import conventions
 from ...dag import launch_commands, quoting, unquoting
 from ...errors import BadInputError
 from ...rundir.run import Job, Run
-from ...rundir.submitfile import read_job_commands
+from ...rundir.submitfile import predefined_macros, read_job_commands
 from ...text import printable
 
 _SIZE = re.compile(r"([0-9]{1,18})(?: ?([KMGT])B?)?", re.IGNORECASE)
@@ -45,24 +46,13 @@ class Submission:
 
     def __init__(self, run: Run, job: Job) -> None:
         self._node = job.node
-        self.dag = next(dag.file.path for dag in run.top.walk() if any(each is job for each in dag.jobs))
         try:
-            commands = read_job_commands(job.node.path, self.dag, job.node.node)
+            commands = read_job_commands(job.node.path, Path(job.node.dag), job.node.node)
         except OSError as error:
             raise BadInputError(printable(f"Cannot read {error.filename}: {error.strerror}.")) from None
         if conventions.RUN_DIR_MACRO in commands:  # The run may have moved since it was last submitted.
             commands[conventions.RUN_DIR_MACRO] = quoting.inside_word(str(run.path))
-
-        given = {
-            "job": job.node.node,
-            "node_name": job.node.node,
-            "process": "0",
-            "procid": "0",
-            "retry": "0",
-        }
-        if job.record:
-            given |= dict.fromkeys(("cluster", "clusterid"), str(job.record.cluster))
-        self._commands = given | commands
+        self._commands = predefined_macros(job.node, job.record.key if job.record else None) | commands
         self.earlier_starts = max(0, len(job.record.tries) - 1) if job.record else 0
         self.unknown_macros: list[str] = []
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Collection, Iterator
 
 from ...errors import BadInputError
 from ...rundir.dagman.dagfile import submit_paths
 from ...rundir.run import Run
 from ...rundir.saved_config import read_clusters
-from ...rundir.submitfile import read_commands
+from ...rundir.submitfile import quanta_by_task, read_lower_case_commands
 from ...summaries import summary_label, unpack_counts
 from ...text import printable
 
@@ -20,10 +21,9 @@ def _by_submit_files(run: Run, task: str) -> Iterator[str]:
     """Yield the labels whose first jobs count quanta of a task."""
     for label, jobs in run.jobs_by_label().items():
         for path in submit_paths(job.node for job in jobs[:_FILES_PER_LABEL]):
-            commands = read_commands(path)
-            quanta = commands.get("My.bps_job_quanta") or commands.get("+bps_job_quanta", "")
-            if task in unpack_counts(quanta.strip('"')):
-                yield label
+            with contextlib.suppress(OSError):  # The run's configuration may still tell.
+                if task in quanta_by_task(read_lower_case_commands(path)):
+                    yield label
 
 
 def clusters_of_task(run: Run, task: str) -> list[str]:

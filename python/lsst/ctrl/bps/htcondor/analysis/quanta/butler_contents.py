@@ -41,7 +41,7 @@ from .run_quanta import RunGraph, Values
 PATIENCE = 60.0
 """How many seconds the Butler gets for each answer."""
 
-Parents = Mapping[uuid.UUID, Sequence[uuid.UUID]]
+ParentsByQuantum = Mapping[uuid.UUID, Sequence[uuid.UUID]]
 
 _SAMPLE = 1000
 _FILES_PER_LOOK = 1000
@@ -94,7 +94,7 @@ def repository_of(run: Run, graph: RunGraph) -> str:
 class _Inquiry:
     """The questions about one run. Each method yields after every answer, so that a deadline can be kept."""
 
-    def __init__(self, graph: RunGraph, repository: str, to_look_for: Parents) -> None:
+    def __init__(self, graph: RunGraph, repository: str, to_look_for: ParentsByQuantum) -> None:
         self.contents = Contents()
         self._graph, self._repository, self._to_look_for = graph, repository, to_look_for
         self._absent: dict[uuid.UUID, list[str]] = {}
@@ -246,7 +246,7 @@ def with_deadline(steps: Iterator[None], repository: str, patience: float) -> No
         ) from last
 
 
-def ask_butler(graph: RunGraph, repository: str, to_look_for: Parents, patience: float) -> Contents:
+def ask_butler(graph: RunGraph, repository: str, to_look_for: ParentsByQuantum, patience: float) -> Contents:
     """Return what a Butler has of a graph, or raise `UnreachableError`.
 
     ``to_look_for`` has the quanta to look for in the datastore if the registry lacks

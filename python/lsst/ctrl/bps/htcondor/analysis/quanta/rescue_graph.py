@@ -36,7 +36,7 @@ from .run_quanta import INPUTS_CHOSEN_AT
 _NEW_RUN = "For that, submit a new run: 'bps-htcondor jobs RUN --format query' gives the data that is left."
 
 
-def _said(error: Exception) -> str:
+def _error_text(error: Exception) -> str:
     return mask_passwords(f"{type(error).__name__}: {' '.join(str(error).split())}").rstrip(".")
 
 
@@ -50,8 +50,8 @@ def _configured_pipeline(old: PipelineGraph, overrides: Sequence[ConfigOverride]
             config.loadFromString(task.get_config_str())
         except Exception as error:  # This runs the task's own code.
             raise BadInputError(
-                f"Cannot load the task {label} as the run had it. {_said(error)}. Set up your shell as you"
-                " did for bps submit."
+                f"Cannot load the task {label} as the run had it. {_error_text(error)}. Set up your shell"
+                " as you did for bps submit."
             ) from error
         changes = ConfigOverrides()
         for each in overrides:
@@ -63,7 +63,9 @@ def _configured_pipeline(old: PipelineGraph, overrides: Sequence[ConfigOverride]
             changes.applyTo(config)
             pipeline.add_task(label, task_class, config)
         except Exception as error:
-            raise BadInputError(f"Cannot change the configuration of {label}. {_said(error)}.") from error
+            raise BadInputError(
+                f"Cannot change the configuration of {label}. {_error_text(error)}."
+            ) from error
     return pipeline
 
 
@@ -198,6 +200,6 @@ def build_rescue_graph(
     except PluginError:
         raise
     except Exception as error:  # The Butler, the builder and the tasks' connections each have their own.
-        raise PluginError(f"Cannot build the quantum graph of the rescue. {_said(error)}.") from error
+        raise PluginError(f"Cannot build the quantum graph of the rescue. {_error_text(error)}.") from error
     _check_is_exact(old, new)
     return new

@@ -16,7 +16,7 @@ from lsst.pipe.base.quantum_graph import PredictedQuantumGraphComponents
 from ...dag import unquoting
 from ...errors import PluginError
 from ...rundir.run import Job, Run
-from ...rundir.submitfile import read_commands_of_jobs
+from ...rundir.submitfile import read_commands_of_nodes
 from ..causes.findings import FailedQuantum
 from ..causes.pruning import Pruning
 from ..jobs.selection import Matches, names_all_failures, runs_quanta
@@ -74,9 +74,9 @@ class RunGraph:
 
     def makes(self, dataset_type: str) -> bool:
         """Say whether any quantum is to write a type of dataset."""
-        task = (
-            self.pipeline.producer_of(dataset_type) if dataset_type in self.pipeline.dataset_types else None
-        )
+        if dataset_type not in self.pipeline.dataset_types:
+            return False
+        task = self.pipeline.producer_of(dataset_type)
         return task is not None and bool(self.ids.get(task.label))
 
     def parents(self) -> dict[uuid.UUID, list[uuid.UUID]]:
@@ -88,11 +88,9 @@ class RunGraph:
 
     def id_of(self, failure: FailedQuantum) -> uuid.UUID | None:
         """Return the id of a quantum that an output names, or `None` if the graph has no such quantum."""
+        printed = dict(failure.data_id.items())
         try:
-            printed, required = (
-                dict(failure.data_id.items()),
-                self.pipeline.tasks[failure.task].dimensions.required,
-            )
+            required = self.pipeline.tasks[failure.task].dimensions.required
             return self.ids[failure.task][tuple(printed[name] for name in required)]
         except KeyError:
             return None
@@ -109,17 +107,12 @@ def quanta_of_jobs(run: Run, quanta: Iterable[uuid.UUID], jobs: Iterable[Job]) -
     names = {job.node.name for job in jobs}
     known = {str(quantum): quantum for quantum in quanta}
     found = {}
-    for dag in run.top.walk():
-        nodes = {job.node.node: job.node for job in dag.jobs if job.node.name in names}
-        if not nodes:
-            continue
-        try:
-            for key, commands in read_commands_of_jobs(dag.file.path, {k: n.path for k, n in nodes.items()}):
-                node = nodes[key]
-                words = unquoting.expand("$(arguments)", commands, node.directory, lambda macro: None)
-                found[node.name] = {known[each] for each in _QUANTUM_ID.findall(words) if each in known}
-        except OSError as error:
-            raise PluginError(f"Cannot read {error.filename}: {error.strerror}.") from None
+    try:
+        for node, commands in read_commands_of_nodes(job.node for job in run.jobs if job.node.name in names):
+            words = unquoting.expand("$(arguments)", commands, node.directory, lambda macro: None)
+            found[node.name] = {known[each] for each in _QUANTUM_ID.findall(words) if each in known}
+    except OSError as error:
+        raise PluginError(f"Cannot read {error.filename}: {error.strerror}.") from None
     return found
 
 

@@ -30,8 +30,8 @@ _CSV_COLUMNS = (
     *("run", "name", "label", "id", "state", "data_id", "tries", "machine", "memory_mib", "peak_memory_mib"),
     *("sampled_memory_mib", "exit_code", "signal", "reason", "exception", "failed_quanta", "log"),
 )
-# A spreadsheet takes a cell that starts with one of these for a formula. Some do so for the wide forms too.
 _NOT_BYTES = re.compile("[^\udc80-\udcff]+")
+# A spreadsheet takes a cell that starts with one of these for a formula. Some do so for the wide forms too.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\uff1d", "\uff0b", "\uff0d", "\uff20")
 
 
@@ -75,7 +75,7 @@ def as_csv(rows_by_run: Rows) -> Iterator[str]:
             yield piece.getvalue()
 
 
-def trouble_of(row: JobRow) -> str:
+def _trouble_of(row: JobRow) -> str:
     """Return the one line that best says what went wrong with a job, or "" if nothing did."""
     job = row.job
     # The output of a job that was held or killed need not show why.
@@ -89,7 +89,7 @@ def trouble_of(row: JobRow) -> str:
 
 
 def _exception_cell(row: JobRow) -> str:
-    text = printable(trouble_of(row))
+    text = printable(_trouble_of(row))
     others = len(row.errors.quanta) - 1
     more = f" (+{others})" if others > 0 else ""
     room = _WIDEST_EXCEPTION - len(more)

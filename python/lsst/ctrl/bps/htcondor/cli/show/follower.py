@@ -17,6 +17,7 @@ from ...rundir.reader import RunReader
 from ...rundir.run import Job, Run
 from .log_output import files_of_try, read_pieces, schedd_of
 
+_LAST_STATES = (*ENDED, WmsStates.PRUNED)
 _POLL_SECONDS = 1.0
 _SCHEDD_CHECK_SECONDS = 60.0
 # Just as a job starts or ends, condor_tail fails for a moment.
@@ -24,7 +25,7 @@ _FAILURES_IN_A_ROW = 3
 _SECONDS_AFTER_FAILURES = 30.0
 
 
-class _Stream:
+class _StreamReader:
     """Gives each byte of one output file of a try once, whether it comes from the worker or from the file."""
 
     def __init__(self, is_error: bool) -> None:
@@ -32,7 +33,7 @@ class _Stream:
         self._tail: JobTail | None = None
         self._tail_position = 0
         self._failures = 0
-        self._next_attempt = 0.0
+        self._next_tail_time = 0.0
         self._size = 0
         self._digest = hashlib.sha256()
 
@@ -61,14 +62,14 @@ class _Stream:
 
     def from_worker(self, run: Run, job: Job, end: float) -> Iterator[bytes | str]:
         """Yield what the try writes, until a time at the latest."""
-        if self._tail is None and time.monotonic() >= self._next_attempt:
+        if self._tail is None and time.monotonic() >= self._next_tail_time:
             try:
                 self._tail = JobTail(schedd_of(run), job.id, self._is_error)
                 self._tail_position = self._failures = 0
             except PluginError as error:
                 self._failures += 1
                 if self._failures >= _FAILURES_IN_A_ROW:
-                    self._next_attempt = time.monotonic() + _SECONDS_AFTER_FAILURES
+                    self._next_tail_time = time.monotonic() + _SECONDS_AFTER_FAILURES
                 if self._failures == _FAILURES_IN_A_ROW:
                     yield f"The output is on the worker, and is shown when this try has ended. {error}"
         if self._tail:
@@ -101,35 +102,35 @@ class Follower:
     """
 
     def __init__(self, run: Run, job: Job) -> None:
-        self._reader = RunReader(run.path, with_tries=True)
+        self._run_reader = RunReader(run.path, with_tries=True)
         self._run, self._job = run, job
         self._is_in_place = written_in_place(job.node)
         self._index = max(0, len(job.tries) - 1)
-        self._streams: dict[str, _Stream] = {}
+        self._readers: dict[str, _StreamReader] = {}
         self._schedd_checked = time.monotonic()
 
     def _read_again(self) -> None:
-        run = self._reader.read()
+        run = self._run_reader.read()
         if time.monotonic() - self._schedd_checked > _SCHEDD_CHECK_SECONDS:
             run = find_lost_jobs(run)
             self._schedd_checked = time.monotonic()
-        job = next((job for job in run.jobs if job.node.name == self._job.node.name), None)
+        job = next((job for job in run.jobs if job.node.key == self._job.node.key), None)
         if job is None:
             raise PluginError(f"The job {self._job.node.name!r} is no longer in {run.path}.")
         self._run, self._job = run, job
 
     def _is_over(self) -> bool:
         run, job = self._run, self._job
-        has_ended = job.state in (*ENDED, WmsStates.PRUNED) or job.node.name in run.lost_jobs
+        has_ended = job.state in _LAST_STATES or job.node.name in run.lost_jobs
         return has_ended or run.is_dagman_gone or not run.status.is_live
 
     def _end_of_try(self) -> Iterator[bytes | str]:
         files = files_of_try(self._job, self._index)
         is_lost = False
-        for ending, stream in self._streams.items():
-            stream.close()
-            if ending in files and stream.is_start_of(files[ending]):
-                yield from stream.rest_in(files[ending])
+        for stream, reader in self._readers.items():
+            reader.close()
+            if stream in files and reader.is_start_of(files[stream]):
+                yield from reader.rest_in(files[stream])
             else:
                 is_lost = True
         if is_lost:  # It never came back, or the next try has replaced it.
@@ -138,32 +139,31 @@ class Follower:
     def _while_running(self, end: float) -> Iterator[bytes | str]:
         files = files_of_try(self._job, self._index)
         on_worker = []
-        for ending, stream in self._streams.items():
-            if not self._is_in_place[ending]:
-                on_worker.append(stream)
-            elif ending in files:
-                yield from stream.rest_in(files[ending])
+        for stream, reader in self._readers.items():
+            if not self._is_in_place[stream]:
+                on_worker.append(reader)
+            elif stream in files:
+                yield from reader.rest_in(files[stream])
         seconds = (end - time.monotonic()) / max(1, len(on_worker))
-        for stream in on_worker:
-            yield from stream.from_worker(self._run, self._job, time.monotonic() + seconds)
+        for reader in on_worker:
+            yield from reader.from_worker(self._run, self._job, time.monotonic() + seconds)
 
     def _new_output(self, end: float) -> Iterator[bytes | str]:
         """Yield the rest of each try that has ended, and then what a running one writes until a time."""
         job = self._job
         while self._index < len(job.tries):
             this = job.tries[self._index]
-            if not self._streams:
-                yield (
-                    f"Try {self._index + 1}, on {this.machine}:"
-                    if this.machine
-                    else f"Try {self._index + 1}:"
-                )
-                self._streams = {ending: _Stream(is_error=ending == ERROR) for ending in self._is_in_place}
+            if not self._readers:
+                where = f", on {this.machine}" if this.machine else ""
+                yield f"Try {self._index + 1}{where}:"
+                self._readers = {
+                    stream: _StreamReader(is_error=stream == ERROR) for stream in self._is_in_place
+                }
             if this is job.tries[-1] and this.outcome is Outcome.RUNNING and not self._is_over():
                 yield from self._while_running(end)
                 return
             yield from self._end_of_try()
-            self._streams = {}
+            self._readers = {}
             self._index += 1
 
     def follow(self) -> Generator[bytes | str, None, None]:
@@ -175,7 +175,7 @@ class Follower:
                 end = time.monotonic() + seconds
                 yield from self._new_output(end)
                 state, hold = self._job.state, self._job.hold
-                if state in (*ENDED, WmsStates.PRUNED):
+                if state in _LAST_STATES:
                     yield f"The job is {state.name}."
                     return
                 if self._is_over():
@@ -191,5 +191,5 @@ class Follower:
                 # A large run takes long to read, and that must not keep a core busy.
                 seconds = max(_POLL_SECONDS, 5 * (time.monotonic() - start))
         finally:
-            for stream in self._streams.values():
-                stream.close()
+            for reader in self._readers.values():
+                reader.close()

@@ -29,7 +29,7 @@ def output_of_each_try(job: Job) -> list[Files]:
     # With a name of the user's, a restart may have overwritten an earlier attempt's file.
     writers = {path: index for index, files in enumerate(found) for path in files.values()}
     return [
-        {ending: path for ending, path in files.items() if writers[path] == index}
+        {stream: path for stream, path in files.items() if writers[path] == index}
         for index, files in enumerate(found)
     ]
 
@@ -95,9 +95,9 @@ def _no_output_error(job: Job, index: int) -> PluginError:
     return PluginError(printable(f"There is no output of try {index + 1} of {job.node.name!r}. {why}{hint}"))
 
 
-def _output_on_worker(run: Run, job: Job, ending: str) -> bytes:
+def _output_on_worker(run: Run, job: Job, stream: str) -> bytes:
     try:
-        return output_so_far(schedd_of(run), job.id, is_error=ending == ERROR)
+        return output_so_far(schedd_of(run), job.id, is_error=stream == ERROR)
     except PluginError as error:
         raise type(error)(
             f"The job is running, so its output is on its worker until it ends. {error.message}"
@@ -122,8 +122,8 @@ def output_of_try(run: Run, job: Job, number: int | None) -> Iterator[bytes | st
     if not is_running and job.tries[index].exit is None and not all(is_in_place.values()):
         yield f"Try {index + 1} did not end by itself, so the end of its output may be missing."
 
-    for ending in (OUTPUT, ERROR):
-        if is_running and not is_in_place.get(ending, True):
-            yield _output_on_worker(run, job, ending)
-        elif ending in files:
-            yield from read_pieces(files[ending])
+    for stream in (OUTPUT, ERROR):
+        if is_running and not is_in_place.get(stream, True):
+            yield _output_on_worker(run, job, stream)
+        elif stream in files:
+            yield from read_pieces(files[stream])

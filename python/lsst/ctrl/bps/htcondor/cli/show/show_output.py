@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ...analysis.jobs.job_rows import JobRow
+from ...analysis.jobs.job_rows import JobRow, exit_fields
 from ...analysis.jobs.job_submission import Submission
 from ...analysis.output.hang_stacks import read_stacks
 from ...dag.unquoting import VARIABLE_MARK
@@ -52,7 +52,7 @@ _MOST_QUANTA = 20
 
 
 def _try_as_json(each: Try, files: Files) -> dict[str, Any]:
-    ending = each.exit or (each.hold.exit if each.hold else None)
+    ending = each.exit
     if ending is None and each.measurement:  # It was told to stop, and the pool did not log how it did.
         ending = each.measurement.exit
     has_ended = each.outcome is not Outcome.RUNNING
@@ -66,8 +66,7 @@ def _try_as_json(each: Try, files: Files) -> dict[str, Any]:
         "memory_mib": each.memory,
         "peak_memory_mib": each.peak,
         "sampled_memory_mib": each.sampled_memory,
-        "exit_code": ending.code if ending and not ending.by_signal else None,
-        "signal": ending.code if ending and ending.by_signal else None,
+        **exit_fields(ending),
         "reason": each.hold.reason if each.hold and not each.hold.is_for_review else None,
         "error": (each.measurement and each.measurement.error) or None,
         "stack": read_stacks(list(files.values())) if each.outcome is Outcome.HUNG else None,
@@ -84,7 +83,7 @@ def _files(job: Job, submission: Submission | None) -> dict[str, Any]:
     inputs = submission.inputs() if submission else []
     return {
         "submit_file": _if_exists(str(job.node.path)),
-        "dag_file": str(submission.dag) if submission else None,
+        "dag_file": job.node.dag if submission else None,
         "event_log": _if_exists(f"{file_stem(job.node, job.record.key)}.log") if job.record else None,
         "pre_output": _if_exists(f"{job.node.directory}/{job.node.node}.pre.out"),
         "post_output": _if_exists(f"{job.node.directory}/{job.node.node}.post.out"),
