@@ -40,7 +40,7 @@ class Layout:
     @property
     def dagman_log(self) -> Path:
         """The event log of the DAGMan jobs of all attempts."""
-        return Path(f"{self.dag}.dagman.log")
+        return dagman_log_of(self.dag)
 
     @property
     def info(self) -> Path:
@@ -77,6 +77,11 @@ class Layout:
         """Return the directories of earlier attempts, oldest first."""
         found = (path for path in self.root.glob("backups/[0-9]*") if path.name.isdecimal())
         return sorted((path for path in found if path != self.unfinished_backup), key=lambda p: int(p.name))
+
+
+def dagman_log_of(dag: Path) -> Path:
+    """Return the event log of a DAG's own DAGMan jobs."""
+    return Path(f"{dag}.dagman.log")
 
 
 def attempt_file(dag: Path, suffix: str) -> Path:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-import os
 import time
 from pathlib import Path
 
 from ..events.event_log import EventLog
 from ..events.events import Exit
 from ..events.job_records import PENDING, RUNNING, JobRecord, Outcome
-from ..layout import Layout, size_of
+from ..layout import Layout, dagman_log_of, size_of
 from . import dagman_output
 
 # A schedd that has room starts a DAGMan within a few seconds.
@@ -35,13 +34,12 @@ class Crashes:
 
 def read_dagman_job(dag: Path) -> JobRecord | None:
     """Return the events of a DAG's newest DAGMan job, with its tries."""
-    log = EventLog(Path(f"{dag}.dagman.log"), with_tries=True, last_end_counts=True).update()
-    return next(reversed(log.jobs.by_key.values()), None)
+    return EventLog(dagman_log_of(dag), with_tries=True, last_end_counts=True).update().jobs.newest
 
 
 def _seconds_since_event(dag: Path) -> float:
     try:
-        return time.time() - os.path.getmtime(f"{dag}.dagman.log")
+        return time.time() - dagman_log_of(dag).stat().st_mtime
     except OSError:
         return 0.0
 

@@ -70,7 +70,7 @@ _LINE = re.compile(
     rb"|(?P<lowered>Note:  (?P<changed>DAGMAN_[A-Z_]+) has been changed to (?P<to>\d{1,10}) )"
     rb"|(?P<in_force>\tMaximum (?P<title>[A-Za-z ]+)-+: (?P<most>\d{1,10}))"
     rb'|(?P<argument>argv\[\d+\] == "(?P<word>[-\w]{1,10})")'
-    rb"|(?P<life>\*\*(?:\*\*)? condor_[^\n]{1,200}(?:STARTING UP|EXITING WITH))"
+    rb"|(?P<start_or_exit>\*\*(?:\*\*)? condor_[^\n]{1,200}(?:STARTING UP|EXITING WITH))"
     rb")"
 )
 _IDLE_COUNT = b"Number of idle job procs: "
@@ -279,7 +279,7 @@ class _Scan:
             self._values[limit] = int(line["word"])
         self._last_word = line["word"]
 
-    def _life(self, line: re.Match[bytes]) -> None:
+    def _start_or_exit(self, line: re.Match[bytes]) -> None:
         """Take the first or the last line of one DAGMan process."""
         if line[0].endswith(b"UP"):
             self.forget_open_spells()

@@ -124,10 +124,9 @@ def _resources(text: bytes) -> Resources:
 def _last_heading(text: bytes, start: int) -> int | None:
     """Return where the last heading in a text begins, at or after ``start``."""
     found = None
-    for ending in _END_OF_HEADING.finditer(
-        text, start
-    ):  # This is ten times as quick as looking for a heading.
-        begins = text.rfind(b"(", max(start, ending.start() - 40), ending.start()) - len(b"000 ")
+    # This is ten times as quick as looking for a heading.
+    for end in _END_OF_HEADING.finditer(text, start):
+        begins = text.rfind(b"(", max(start, end.start() - 40), end.start()) - len(b"000 ")
         if begins >= start and _HEADING.match(text, begins):
             found = begins
     return found
@@ -188,7 +187,7 @@ class EventParser:
             b"013 (": self._released,
             b"016 (": self._post_ended,
             b"024 (": self._interrupted,  # The connection to the machine was lost for good.
-            b"034 (": self._skipped,
+            b"034 (": self._pre_skipped,
         }
 
     def read(self, stream: BinaryIO) -> Iterator[list[Event]]:
@@ -247,9 +246,8 @@ class EventParser:
             except ValueError:
                 self.strange += 1
                 event = events.Unreadable(job)
-            if self.torn > torn_before and isinstance(
-                event, events.Ended | events.Removed | events.PostEnded
-            ):
+            is_end = isinstance(event, events.Ended | events.Removed | events.PostEnded)
+            if is_end and self.torn > torn_before:
                 self.glued_ends.add(job)
             result.append(event)
         return result
@@ -345,8 +343,8 @@ class EventParser:
             raise ValueError("The event does not say whose script ended, or how.")
         return events.PostEnded(job, node, ending, self._time(text))
 
-    def _skipped(self, job: JobKey, text: bytes) -> Event:
+    def _pre_skipped(self, job: JobKey, text: bytes) -> Event:
         node = _node(text)
         if not node:
             raise ValueError("The event names no node.")
-        return events.Skipped(job, node)
+        return events.PreSkipped(job, node)

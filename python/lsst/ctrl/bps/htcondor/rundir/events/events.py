@@ -386,8 +386,8 @@ class PostEnded:
 
 
 @dataclasses.dataclass(slots=True)
-class Skipped:
-    """The PRE script of a node told DAGMan to skip it."""
+class PreSkipped:
+    """The PRE script of a node told DAGMan to skip it. This has nothing to do with ``bps-htcondor skip``."""
 
     job: JobKey
     node: str
@@ -412,6 +412,6 @@ Event = (
     | Released
     | Removed
     | PostEnded
-    | Skipped
+    | PreSkipped
     | Unreadable
 )

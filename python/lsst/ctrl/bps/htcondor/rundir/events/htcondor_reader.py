@@ -97,7 +97,7 @@ def _convert(event: Any, clock: Clock | None) -> Event | None:
     if kind == "POST_SCRIPT_TERMINATED":
         return events.PostEnded(job, _node(event), ending, time) if ending else events.Unreadable(job)
     if kind == "PRESKIP":
-        return events.Skipped(job, _node(event))
+        return events.PreSkipped(job, _node(event))
     return None
 
 

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ..dagman.dagfile import Kind, Node
+from ..layout import dagman_log_of
 from .event_log import EventLog
 from .event_times import LogZones
 from .job_records import SUCCEEDED, JobRecord
@@ -49,13 +50,12 @@ def from_job_logs(
     found = {}
     for node in nodes:
         if node.kind is Kind.SUBDAG:
-            path = Path(f"{node.path}.dagman.log")
+            path = dagman_log_of(node.path)
         elif cluster := newest_in(node.output_directory).get(node.node):
             path = Path(node.output_directory, f"{node.node}.{cluster}.log")
         else:
             continue
-        log = EventLog(path, with_tries=with_tries, zones=zones).update()
-        record = next(reversed(log.jobs.by_key.values()), None)
+        record = EventLog(path, with_tries=with_tries, zones=zones).update().jobs.newest
         if record is None:
             continue
         # Of an earlier attempt only a success still counts, and not that of the final job.

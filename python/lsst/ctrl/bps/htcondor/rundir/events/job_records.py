@@ -250,6 +250,12 @@ def _end_try(
     return current
 
 
+def _release_try(last: Try, release: Release) -> None:
+    """Note what has ended the hold that a job's last try ended in, if that is still open."""
+    if last.hold and last.release is None:
+        last.release = release
+
+
 def _count_unmeasured(record: JobRecord, ending: Exit) -> None:
     """Note that a try has ended by itself. The log may say that in two events."""
     record.unmeasured += record.awaits_measurement and not ending.is_sigkill  # That takes the monitor too.
@@ -291,6 +297,11 @@ class Fold:
 
         self.by_node: dict[str, JobRecord] = {}
         """The newest job of each DAG node."""
+
+    @property
+    def newest(self) -> JobRecord | None:
+        """The job that was submitted last."""
+        return next(reversed(self.by_key.values()), None)
 
     def add(self, batch: Iterable[Event]) -> None:
         """Apply events to the records."""
@@ -344,10 +355,11 @@ class Fold:
         if record.setback and record.setback.code in conventions.TRANSFER_HOLDS:
             record.setback = None
         if self._with_tries:
-            if record.tries and record.tries[-1].end is None:  # A schedd that dies logs no eviction.
-                _end_try(record, event.time, Outcome.INTERRUPTED)
-            if record.tries and record.tries[-1].hold and record.tries[-1].release is None:
-                record.tries[-1].release = Release("")  # It may also die before it has logged a release.
+            if record.tries:
+                # A schedd that dies logs no eviction. It may also die before it has logged a release.
+                if record.tries[-1].end is None:
+                    _end_try(record, event.time, Outcome.INTERRUPTED)
+                _release_try(record.tries[-1], Release(""))
             queued = record.waiting_since or event.time
             started = Try(event.job, queued, event.time, event.machine, event.slot_memory)
             started.cpus, started.slot_disk = event.slot_cpus or 1, event.slot_disk
@@ -417,8 +429,8 @@ class Fold:
             last.request = event.hold.request or last.request
 
     def _released(self, record: JobRecord, event: events.Released) -> None:
-        if record.tries and record.tries[-1].hold and record.tries[-1].release is None:
-            record.tries[-1].release = event.release
+        if record.tries:
+            _release_try(record.tries[-1], event.release)
         if record.holds and record.holds[-1].end is None:
             ended = dataclasses.replace(record.holds[-1], end=event.time, release=event.release)
             record.holds = (*record.holds[:-1], ended)
@@ -431,20 +443,26 @@ class Fold:
             record.exit = record.hold = None
 
     def _removed(self, record: JobRecord, event: events.Removed) -> None:
-        measured = record.tries[-1].measurement if record.tries and not record.hold else None
-        is_unexplained = measured and measured.exit.is_sigkill and not record.tries[-1].hold
-        if is_unexplained and event.removal.remover is events.Remover.OWN_POLICY:
-            # On a busy machine, our rule can remove a job before the hold for its kill has been logged.
-            hold = Hold(*conventions.SIGNAL_HOLD, "Job died of signal 9.")
-            self._held(record, events.Held(event.job, hold, event.time))
         record.removal = event.removal
-        if record.setback and not record.hold and event.removal.remover is events.Remover.OWN_POLICY:
-            record.hold = record.setback
-            record.exit = record.hold.exit
-        if record.hold and record.hold.is_for_review and event.removal.remover is events.Remover.OWN_POLICY:
-            record.hold = record.removal = None  # It has failed for its exit, as it would have at once.
+        if event.removal.remover is events.Remover.OWN_POLICY:
+            self._explain_own_removal(record, event)
         record.state = FAILED if event.removal.is_by_policy else DELETED
         _end_try(record, event.time, Outcome.INTERRUPTED)
+
+    def _explain_own_removal(self, record: JobRecord, event: events.Removed) -> None:
+        """Leave in a record what the job's own rule has removed it for."""
+        last = record.tries[-1] if record.tries else None
+        was_killed = last and last.measurement and last.measurement.exit.is_sigkill and not last.hold
+        if was_killed and not record.hold:
+            # The rules of older runs, up to some of format 6, do not wait for the job's shadow to exit.
+            # On a busy machine they can remove a job before the hold for its kill has been logged.
+            hold = Hold(*conventions.SIGNAL_HOLD, "Job died of signal 9.")
+            self._held(record, events.Held(event.job, hold, event.time))
+        if record.setback and not record.hold:
+            record.hold = record.setback
+            record.exit = record.hold.exit
+        if record.hold and record.hold.is_for_review:
+            record.hold = record.removal = None  # It has failed for its exit, as it would have at once.
 
     def _post_ended(self, event: events.PostEnded) -> None:
         record = self.by_node.get(event.node)
@@ -458,7 +476,7 @@ class Fold:
         # A copy, because an earlier reader may hold the record of a job that has ended.
         self.by_node[event.node] = dataclasses.replace(record, post_exit=event.exit, post_ended=event.time)
 
-    def _skipped(self, event: events.Skipped) -> None:
+    def _pre_skipped(self, event: events.PreSkipped) -> None:
         self.by_node[event.node] = JobRecord(event.job, state=WmsStates.PRUNED)
 
     def _unreadable(self, record: JobRecord, event: events.Unreadable) -> None:
@@ -470,7 +488,7 @@ _RULES: dict[type, Callable[[Fold, Any], None]] = {
     events.Started: Fold._started,
     events.Remark: lambda fold, event: None,
     events.PostEnded: Fold._post_ended,
-    events.Skipped: Fold._skipped,
+    events.PreSkipped: Fold._pre_skipped,
 }
 # These events mean nothing for a job that has ended.
 _RULES_FOR_QUEUED_JOBS: dict[type, Callable[[Fold, JobRecord, Any], None]] = {

@@ -183,7 +183,7 @@ def _in_queue(node: Node, record: JobRecord, evidence: Evidence) -> Job:
 def _own_policy_ends_hold(node: Node, hold: Hold, evidence: Evidence) -> bool:
     """Say whether a job's submit file, ours or the published plugin's, releases it from a hold.
 
-    A site can overrule the file. `manage.held_jobs` asks the schedd about that.
+    A site can overrule the file. ``lookup/held_jobs.py`` asks the schedd about that.
     """
     if not hold.moves_ladder and not hold.is_for_recovery and hold.code != conventions.OUTPUT_HOLD:
         return False

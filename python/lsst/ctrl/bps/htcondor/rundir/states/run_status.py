@@ -155,11 +155,10 @@ def read_status(layout: Layout) -> RunStatus:
 def _read_status(layout: Layout) -> RunStatus:
     log = EventLog(layout.dagman_log, last_end_counts=True).update()
     info = read_info(layout.info)
-    records = list(log.jobs.by_key.values())
-    attempt_ids = tuple(record.id for record in records)
+    attempt_ids = tuple(record.id for record in log.jobs.by_key.values())
     log_damage = log.damage
 
-    newest = records[-1] if records else None
+    newest = log.jobs.newest
     if info and info.id not in attempt_ids:
         newest = None
         log_damage = log_damage or Damage.CUT_OFF

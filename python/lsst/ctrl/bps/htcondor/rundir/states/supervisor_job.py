@@ -12,7 +12,7 @@ from ...conventions import SUPERVISOR_DIRECTORY, SUPERVISOR_NODE
 from ..dagman.dagfile import Kind, Node
 from ..events.events import Remover
 from ..events.job_logs import from_job_logs
-from ..events.job_records import DELETED, HELD, PENDING, RUNNING, SUCCEEDED
+from ..events.job_records import DELETED, FAILED, HELD, PENDING, RUNNING, SUCCEEDED
 from ..events.log_zones import find_zones
 from ..layout import Layout
 from ..run import Job, Run
@@ -67,9 +67,8 @@ def _fault_at_work(run: Run, job: Job, duties: list[DutyName]) -> SupervisorFaul
         return None
     age = now - job.record.tries[-1].start if job.record and job.record.tries else 0.0
     if heartbeat is None or now - heartbeat.time > age:  # That one is an earlier supervisor's.
-        return (
-            SupervisorFault(Fault.HANGS, duties, seconds=age) if age > _SECONDS_TO_FIRST_HEARTBEAT else None
-        )
+        is_overdue = age > _SECONDS_TO_FIRST_HEARTBEAT
+        return SupervisorFault(Fault.HANGS, duties, seconds=age) if is_overdue else None
     if now > heartbeat.next_by:
         return SupervisorFault(Fault.HANGS, duties, seconds=now - heartbeat.time)
     if faults := heartbeat.faults:
@@ -84,7 +83,8 @@ def supervisor_fault(run: Run) -> SupervisorFault | None:
         return None
     duties = read_duties(run.path)
     refusals = [each.reason for each in run.top.submit_failures if each.node == job.node.node]
-    if (refusal := next(iter(refusals), read_refusal(run.path))) is not None:
+    refusal = refusals[0] if refusals else read_refusal(run.path)
+    if refusal is not None:
         return SupervisorFault(Fault.NOT_SUBMITTED, duties, refusal)
     # It ends by itself, and then succeeds, only if the run is over.
     if job.record is None or job.state is SUCCEEDED:
@@ -92,7 +92,7 @@ def supervisor_fault(run: Run) -> SupervisorFault | None:
     if job.removal:
         is_with_run = job.removal.remover is Remover.RUN or run.state is DELETED
         return None if is_with_run else SupervisorFault(Fault.REMOVED, duties, job.removal.reason)
-    if job.state is WmsStates.FAILED:
+    if job.state is FAILED:
         return SupervisorFault(Fault.DIED, duties)
     if not run.status.is_live or run.is_dagman_gone:
         return None
