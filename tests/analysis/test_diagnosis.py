@@ -196,8 +196,9 @@ def test_skipped_jobs_keep_their_cause_or_get_their_own(made):
     operate("skip", made.path, "--job", "isr_1", "--job", "coadd")
     causes = json.loads(operate("why", made.path, "--json"))["causes"]
     assert [(cause["kind"], cause["count"], cause["skipped"]) for cause in causes] == [
-        ("exit", 2, 1),
+        ("exit", 1, 0),
         ("skipped", 1, 1),
+        ("exit", 1, 1),
     ]
     assert "Skipped  1 job" in operate("why", made.path)
     operate(*commands["skip"])

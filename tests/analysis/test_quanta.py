@@ -62,7 +62,7 @@ def test_the_counts_see_inside_clustered_jobs(failed):
     assert result["complete"] is False
     assert result["tasks"]["isr"] == {
         **{"total": 4, "succeeded": 2, "failed": 1, "blocked": 0, "no_work": 1, "not_run": 0, "unknown": 0},
-        **{"in_butler": 3, "partial": 0, "missing": 1},
+        **{"in_butler": 3, "partial": 0, "missing": 1, "skipped": 0},
     }
     assert [
         (short_name(each["task"], each["data_id"]), each["job"]) for each in result["missing_quanta"][:2]
@@ -84,7 +84,7 @@ def test_a_notebook_gets_records_for_a_run_or_a_directory(failed):
     assert record.pop("data_id")["exposure"] == 101
     assert record == {
         **{"task": "isr", "state": "failed", "in_butler": False, "is_partial": False},
-        **{"run": "failed", "job": "step1_1"},
+        **{"run": "failed", "job": "step1_1", "is_skipped": False},
     }
     jobs = {each.name: (each.state, each.failed_quanta) for each in analysis.list_jobs(failed.parent)}
     assert (len(jobs), jobs["step1_1"], jobs["summarize_101"]) == (5, ("FAILED", 1), ("PRUNED", 0))

@@ -12,6 +12,7 @@ Examples
 """
 
 from ..learning.model import MemoryModel
+from ..rundir.journal.changes import SkipNote
 from ..rundir.run import Run
 from .causes.bad_machines import BadMachine
 from .causes.diagnosis import Cause, CauseJob, Diagnosis, diagnose
@@ -40,6 +41,7 @@ __all__ = [
     "QuantumState",
     "QuantumSummary",
     "Run",
+    "SkipNote",
     "Spread",
     "cost",
     "diagnose",

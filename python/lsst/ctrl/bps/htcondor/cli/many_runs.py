@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -13,10 +14,12 @@ import click
 
 from ..analysis.opening import OpenedRuns, open_runs
 from ..rundir.run import Run
+from ..shell_words import shell_word
 from .terminal import print_notes
 from .units import counted
 
-_MOST_NAMED = 3
+MOST_NAMED = 3
+"""If more runs than this have something in common, they share one line."""
 
 
 def about_runs(function: Callable[..., None]) -> click.Command:
@@ -60,6 +63,19 @@ def opening(function: Callable[..., None]) -> Callable[..., None]:
     return with_runs
 
 
+def words_for_runs() -> str:
+    """Return how the running command was given its runs, for the commands that it advises.
+
+    It is "" if that took so many words that they would hide the rest of a command.
+    """
+    given = click.get_current_context().params
+    if len(given["runs"]) > MOST_NAMED:
+        return ""
+    words = [os.path.abspath(each) if os.path.isdir(each) else each for each in given["runs"]]
+    words += [] if given["campaign"] is None else ["--campaign", given["campaign"]]
+    return " ".join(map(shell_word, [*words, *(["--global"] if given["everywhere"] else [])]))
+
+
 def distinct_names(names: Mapping[Path, str]) -> dict[Path, str]:
     """Return the name of each run directory's run, or enough of its path if another run has that name."""
     uses = Counter(names.values())
@@ -78,7 +94,7 @@ def names_of(runs: Iterable[Run]) -> dict[Path, str]:
 
 def some_runs(names: Sequence[str]) -> str:
     """Return words such as "5 runs (a, b, and 3 more)"."""
-    shown = names if len(names) <= _MOST_NAMED else [*names[:2], f"and {len(names) - 2:,} more"]
+    shown = names if len(names) <= MOST_NAMED else [*names[:2], f"and {len(names) - 2:,} more"]
     return f"{counted(len(names), 'run')} ({', '.join(shown)})"
 
 
@@ -98,6 +114,17 @@ def grouped_messages(messages: Iterable[tuple[str, str]]) -> Iterator[str]:
         name, message = next(iter(by_name.items()))
         example = ":" if len(set(by_name.values())) == 1 else f". In {name}:"
         yield f"{some_runs(list(by_name))}{example} {' '.join(message.splitlines())}"
+
+
+def notes_of_runs(notes: Mapping[str, Iterable[str]]) -> Iterator[str]:
+    """Yield each note after the name that is its key. A kind of note that many runs have is given once."""
+    kinds: dict[str, list[tuple[str, str]]] = {}
+    for name, texts in notes.items():
+        for text in texts:
+            kinds.setdefault(_gist(text), []).append((name, text))
+    for alike in kinds.values():
+        is_common = len(dict(alike)) > MOST_NAMED
+        yield from grouped_messages(alike) if is_common else (f"{name}: {text}" for name, text in alike)
 
 
 def fewer_notes(notes: Iterable[str]) -> Iterator[str]:
@@ -123,5 +150,5 @@ def runs_as_json(opened: OpenedRuns, by_run: Mapping[Run, dict[str, Any]]) -> di
 def print_notes_by_run(opened: OpenedRuns, notes: Mapping[Run, Iterable[str]]) -> None:
     """Print the notes of each run on standard error, with its name unless just one run was given."""
     names = names_of(notes)
-    for run, texts in notes.items():
-        print_notes(text if opened.is_single else f"{names[run.path]}: {text}" for text in texts)
+    by_name = {names[run.path]: texts for run, texts in notes.items()}
+    print_notes(itertools.chain(*by_name.values()) if opened.is_single else notes_of_runs(by_name))

@@ -14,6 +14,9 @@ json_flag = click.option(
 global_flag = click.option(
     "--global", "everywhere", is_flag=True, help="Look for an id or a name on all schedds."
 )
+allow_skipped_flag = click.option(
+    "--allow-skipped", is_flag=True, help="Exit with 0 also if all that is lacking was skipped."
+)
 dry_run_flag = click.option("--dry-run", is_flag=True, help="Only say what would change.")
 timeout_option = click.option(
     "--timeout",

@@ -20,6 +20,7 @@ from ...lookup.idle_jobs import explain_idle
 from ...lookup.slot_matching import IdleVerdict
 from ...pool.session import Session
 from ...rundir.data_ids import read_data_ids
+from ...rundir.journal.changes import SkipNote
 from ...rundir.run import Job, Run, Step
 from ..jobs.dealt_with import is_dealt_with
 from . import findings
@@ -125,13 +126,16 @@ class Cause:
     number : `int`
         Six digits by which commands name the cause. They follow from what went
         wrong and from nothing else, so they are the same at any time and in any
-        run. If two causes of a run have one number, the diagnosis has a warning.
+        run. If only some of its jobs are dealt with, a cause is listed twice. If two
+        different causes of a run have one number, the diagnosis has a warning.
     overlap : `int`
         How many of ``count`` have another cause as well, and count there too.
     skipped : `int`
         How many of ``jobs`` were given up on with ``bps-htcondor skip``.
     is_dealt_with : `bool`
-        Whether all of ``jobs`` need no more attention, because the run was rescued.
+        Whether ``jobs`` need no more attention, because they were skipped or the run was rescued.
+    skip_notes : `~collections.abc.Mapping` [`SkipNote`, `int`]
+        Why ``jobs`` were skipped, each note with its number of them.
     """
 
     kind: CauseKind
@@ -157,6 +161,7 @@ class Cause:
     overlap: int
     skipped: int
     is_dealt_with: bool
+    skip_notes: Mapping[SkipNote, int]
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -168,10 +173,10 @@ class Diagnosis:
     counts : `~collections.abc.Mapping` [`lsst.ctrl.bps.WmsStates`, `int`]
         The number of jobs in each state that any job is in.
     causes : `tuple` [`Cause`, ...]
-        The causes, the largest first. Each job that failed, was removed, is
-        held, is idle, is suspended or is in an unknown state has one. A job whose
-        quanta failed in different ways has one for each way. A job that is
-        slow, keeps failing or keeps being evicted has one too, though it has not failed.
+        The causes, the largest first, and those that are dealt with last. Each job
+        that failed, was removed, is held, is idle, is suspended or is in an unknown state
+        has one. A job whose quanta failed in different ways has one for each way. A job that
+        is slow, keeps failing or keeps being evicted has one too, though it has not failed.
     bad_machines : `tuple` [`BadMachine`, ...]
         The machines on which failures cluster.
     warnings : `tuple` [`str`, ...]
@@ -231,13 +236,17 @@ def _add_live_trouble(groups: JobGroups, live: LiveTrouble, max_outputs: int) ->
             group.overlap = max(group.overlap, sum(causes[job.node.key] > 1 for job in group.jobs))
 
 
-def _grouped(run: Run, verdicts: Mapping[str, IdleVerdict], live: LiveTrouble, max_outputs: int) -> JobGroups:
-    """Return the jobs that are in any trouble or are waiting, by finding."""
+def _grouped(
+    run: Run, verdicts: Mapping[str, IdleVerdict], live: LiveTrouble, max_outputs: int
+) -> tuple[JobGroups, JobGroups]:
+    """Return the jobs that are in any trouble or are waiting, by finding, and then those dealt with."""
     classifier = Classifier(run)
-    alike: dict[tuple[Finding, str], list[Job]] = {}
+    troubled: dict[tuple[Finding, str], list[Job]] = {}
+    dealt_with: dict[tuple[Finding, str], list[Job]] = {}
     waiting: dict[tuple[Finding, str], list[Job]] = {}
     for job in run.jobs:
         if job.state in _TROUBLED:
+            alike = dealt_with if is_dealt_with(run, job) else troubled
             alike.setdefault((classifier.classify(job), job.node.label), []).append(job)
         elif job.state is WmsStates.PENDING:
             finding = classify_idle(job, verdicts.get(job.id))
@@ -246,11 +255,11 @@ def _grouped(run: Run, verdicts: Mapping[str, IdleVerdict], live: LiveTrouble, m
         elif job.state is WmsStates.RUNNING and job.record and job.record.is_suspended:
             waiting.setdefault((findings.Suspended(), job.node.label), []).append(job)
 
-    groups = _by_finding(alike, max_outputs)
+    groups = _by_finding(troubled, max_outputs)
     for (finding, _), jobs in waiting.items():
         groups.add(finding, jobs)
     _add_live_trouble(groups, live, max_outputs)
-    return groups
+    return groups, _by_finding(dealt_with, max_outputs - sum(map(len, troubled.values())))
 
 
 def _memory_tried(jobs: list[Job]) -> dict[str, tuple[int, ...]]:
@@ -308,6 +317,7 @@ def _cause(run: Run, whole: Finding, group: JobGroup, pruning: Pruning, data_ids
     is_about_memory = finding.kind is CauseKind.MEMORY or looks_like_memory
     exceeded = finding.exceeded if isinstance(finding, findings.OnHold) else None
     lacking = "memory" if is_about_memory else exceeded
+    skip_notes = Counter(run.journal.skip_notes[job.node.name] for job in jobs if job.node.is_skipped)
     return Cause(
         kind=whole.kind,
         count=group.labels.total(),
@@ -326,8 +336,9 @@ def _cause(run: Run, whole: Finding, group: JobGroup, pruning: Pruning, data_ids
         larger_requests=frozendict(larger_requests(run, jobs, lacking) if lacking else {}),
         number=number_of(whole),
         overlap=group.overlap,
-        skipped=sum(job.node.is_skipped for job in jobs),
+        skipped=skip_notes.total(),
         is_dealt_with=all(is_dealt_with(run, job) for job in jobs),
+        skip_notes=frozendict(skip_notes.most_common()),
     )
 
 
@@ -396,8 +407,9 @@ def diagnose_runs(
             except PluginError as error:
                 warnings.append(f"The pool could not be asked why jobs are idle. {error.message}")
         ask_schedd = functools.partial(_ask, run, unreachable) if ask_pool else None
-        groups = _grouped(run, verdicts, find_live_trouble(run, ask_schedd, session), max_outputs)
-        largest_first = sorted(groups.by_finding.items(), key=lambda item: -item[1].labels.total())
+        both = _grouped(run, verdicts, find_live_trouble(run, ask_schedd, session), max_outputs)
+        largest_first = [item for groups in both for item in groups.largest_first()]
+        warnings += [warning for groups in both for warning in groups.warnings]
         data_ids = read_data_ids(run, [job for _, group in largest_first for job in group.jobs])
         pruning = Pruning(run)
         causes = tuple(_cause(run, finding, group, pruning, data_ids) for finding, group in largest_first)
@@ -405,8 +417,8 @@ def diagnose_runs(
             counts=frozendict(counts),
             causes=causes,
             bad_machines=bad_machines(run),
-            warnings=(*warnings, *groups.warnings, *warnings_about_numbers(causes), *run.warnings),
+            warnings=(*warnings, *warnings_about_numbers(causes), *run.warnings),
             overruled_ladders=tuple(overruled_ladders(run).most_common()),
-            jobs_with_several_causes=groups.with_several,
+            jobs_with_several_causes=sum(groups.with_several for groups in both),
         )
     return diagnoses

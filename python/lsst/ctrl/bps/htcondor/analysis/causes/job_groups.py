@@ -78,6 +78,10 @@ class JobGroups:
         self.by_finding[finding].jobs += jobs
         self.by_finding[finding].labels[jobs[0].node.label] += len(jobs)
 
+    def largest_first(self) -> list[tuple[Finding, JobGroup]]:
+        """Return the findings with their jobs, from the most jobs to the fewest."""
+        return sorted(self.by_finding.items(), key=lambda item: -item[1].labels.total())
+
     def add_by_output(self, alike: Sequence[tuple[Finding, list[Job]]], limit: int) -> None:
         """Add jobs under the findings that their outputs show.
 

@@ -12,12 +12,12 @@ from .findings import Finding, QuantumRaised
 
 
 class SharedCause:
-    """One cause, in all of the runs that have it.
+    """One cause, in all of the runs that have it. Its jobs that are dealt with make another.
 
     Attributes
     ----------
     by_run : `dict` [`Run`, `Cause`]
-        The cause as it is in each run, the largest first, and those that are dealt with last.
+        The cause as it is in each run, the largest first.
     run, largest : `Run`, `Cause`
         The first of those.
     labels : `~collections.Counter` [`str`]
@@ -25,7 +25,7 @@ class SharedCause:
     """
 
     def __init__(self, by_run: Mapping[Run, Cause]) -> None:
-        self.by_run = dict(sorted(by_run.items(), key=lambda item: (item[1].is_dealt_with, -item[1].count)))
+        self.by_run = dict(sorted(by_run.items(), key=lambda item: -item[1].count))
         self.run, self.largest = next(iter(self.by_run.items()))
         self.labels: Counter[str] = Counter()
         for cause in self.by_run.values():
@@ -35,12 +35,12 @@ class SharedCause:
 
 
 def shared_causes(diagnoses: Mapping[Run, Diagnosis]) -> list[SharedCause]:
-    """Return each cause of some runs once, the largest first, and those that are dealt with last."""
+    """Return the causes of some runs, the largest first, and those that are dealt with last."""
     # Two different causes may have one number, so it is the findings that are compared.
-    by_finding: dict[Finding, dict[Run, Cause]] = {}
+    by_finding: dict[tuple[Finding, bool], dict[Run, Cause]] = {}
     for run, diagnosis in diagnoses.items():
         for cause in diagnosis.causes:
-            by_finding.setdefault(cause.finding, {})[run] = cause
+            by_finding.setdefault((cause.finding, cause.is_dealt_with), {})[run] = cause
     return sorted(
         map(SharedCause, by_finding.values()), key=lambda cause: (cause.largest.is_dealt_with, -cause.count)
     )

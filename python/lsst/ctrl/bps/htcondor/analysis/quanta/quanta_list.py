@@ -19,6 +19,7 @@ from ...rundir.graph_file import graph_file, read_components, repository_name
 from ...rundir.layout import quantum_graph_files
 from ...rundir.run import Job, Run
 from ..causes.pruning import Pruning
+from ..jobs.dealt_with import given_up_jobs
 from ..jobs.selection import names_all_failures, runs_quanta
 from ..opening import Runs, as_runs, open_run
 from ..output.job_errors import read_job_errors
@@ -30,6 +31,7 @@ from .quantum_states import (
     QuantumState,
     decide_states,
     has_exited_well,
+    lost_to_skips,
     may_have_begun,
     presumed_state,
 )
@@ -60,6 +62,9 @@ class QuantumSummary:
         The name of the run that this result is from.
     job : `str` or `None`
         The name of its job in that run, if a job's arguments name it.
+    is_skipped : `bool`
+        Whether it is missing for no other reason than ``bps-htcondor skip``. It is then
+        unfinished in a job that was given up on or waits for one, or partial and in the Butler.
     """
 
     task: str
@@ -69,6 +74,7 @@ class QuantumSummary:
     is_partial: bool
     run: str
     job: str | None
+    is_skipped: bool
 
 
 def is_missing(quantum: QuantumSummary) -> bool | None:
@@ -146,7 +152,7 @@ def _facts(
     bypassed = {name for name, runs_dependants in run.journal.skips.items() if runs_dependants}
     failed = [job for job in run.jobs if job.state is WmsStates.FAILED and job.node.name not in bypassed]
     behind = Pruning(run, (WmsStates.PRUNED, WmsStates.UNREADY)).jobs_behind(failed) if failed else []
-    blocked = {job.node.name for job in behind}
+    blocked, given_up = {job.node.name for job in behind}, given_up_jobs(run)
     for each in jobs:
         name = each.job.node.name
         presumed = presumed_state(
@@ -160,7 +166,8 @@ def _facts(
         # That outranks the log of an earlier try.
         proven = QuantumState.SUCCEEDED if has_exited_well(each.job) else None
         is_bypassed = name in bypassed or (each.job.state is WmsStates.SUCCEEDED and not proven)
-        facts.update((quantum, Facts(name, presumed, proven, is_bypassed)) for quantum in each.quanta)
+        for quantum in each.quanta:
+            facts[quantum] = Facts(name, presumed, proven, is_bypassed, name in given_up)
 
     for quantum in failures:
         facts[quantum].proven = facts[quantum].proven or QuantumState.FAILED
@@ -201,7 +208,7 @@ def read_run_quanta(run: Run, patience: float = PATIENCE, away: dict[str, str] |
     # A final job may leave the chain alone on purpose. One that has not ended may not have come to it.
     if contents and (contents.place_in_chain is not None or is_registered or not graph.header.output):
         whole = contents.registered - contents.incomplete
-    name = run.name
+    name, skipped = run.name, lost_to_skips(facts, parents, states, partial)
     quanta_by_id = {
         quantum: QuantumSummary(
             task,
@@ -211,6 +218,7 @@ def read_run_quanta(run: Run, patience: float = PATIENCE, away: dict[str, str] |
             quantum in partial,
             name,
             facts[quantum].job or None,
+            quantum in skipped and (quantum in whole or quantum not in partial),
         )
         for quantum, task in graph.tasks.items()
     }

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import dataclasses
 import enum
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence, Set
 from typing import TypeVar
 
 from lsst.ctrl.bps import WmsStates
@@ -99,6 +99,9 @@ class Facts:
     is_bypassed: bool = False
     """Whether its job was skipped with ``--run-dependants``, or failed and was passed by a POST command."""
 
+    is_given_up: bool = False
+    """Whether its job was skipped, or is pruned only because of jobs that were."""
+
 
 def decide_states(
     facts: Mapping[_Id, Facts], parents: Mapping[_Id, Sequence[_Id]]
@@ -125,3 +128,21 @@ def decide_states(
         if lacks_input and states[quantum] in FINISHED:
             partial.add(quantum)
     return states, partial
+
+
+def lost_to_skips(
+    facts: Mapping[_Id, Facts],
+    parents: Mapping[_Id, Sequence[_Id]],
+    states: Mapping[_Id, QuantumState],
+    partial: Set[_Id],
+) -> set[_Id]:
+    """Return the quanta that are unfinished or partial for no other reason than that jobs were skipped."""
+    lost: set[_Id] = set()
+    for quantum, own in facts.items():
+        if quantum in partial:
+            lacking = (each for each in parents[quantum] if each in partial or states[each] not in FINISHED)
+            if lost.issuperset(lacking):
+                lost.add(quantum)
+        elif own.is_given_up and states[quantum] not in FINISHED:
+            lost.add(quantum)
+    return lost

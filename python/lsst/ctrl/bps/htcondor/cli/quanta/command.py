@@ -7,7 +7,7 @@ import click
 from ...analysis.opening import open_runs
 from ...analysis.quanta.quanta_list import is_missing, read_quanta
 from ..many_runs import about_runs
-from ..options import json_flag, timeout_option
+from ..options import allow_skipped_flag, json_flag, timeout_option
 from ..terminal import print_json
 from . import quanta_output
 
@@ -17,6 +17,7 @@ _UNKNOWN_EXIT = 3
 
 @about_runs
 @click.option("--missing", "lists_missing", is_flag=True, help="Also list each quantum that is missing.")
+@allow_skipped_flag
 @json_flag
 @timeout_option
 def quanta(
@@ -24,6 +25,7 @@ def quanta(
     campaign: str | None,
     everywhere: bool,
     lists_missing: bool,
+    allow_skipped: bool,
     as_json: bool,
     timeout: float,
 ) -> None:
@@ -34,7 +36,7 @@ def quanta(
     opened = open_runs(runs, campaign=campaign, is_global=everywhere)
     found = read_quanta(opened.runs, timeout)
     found.unread += [each.message for each in opened.unreadable]
-    verdicts = set(map(is_missing, found.quanta))
+    verdicts = {is_missing(each) and not (allow_skipped and each.is_skipped) for each in found.quanta}
     verdicts.add(bool(found.late_inputs))
     is_complete = False if True in verdicts else None if None in verdicts or found.unread else True
     notes = [*opened.notes, *quanta_output.notes(found, opened.runs)]

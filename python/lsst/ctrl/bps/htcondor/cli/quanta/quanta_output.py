@@ -27,7 +27,8 @@ from ..terminal import print_notes, print_table
 
 Counts = dict[str, int | None]
 
-_RARE_COLUMNS = ("unknown", "partial")
+_MOST_STEPS = 5
+_RARE_COLUMNS = ("unknown", "partial", "skipped")
 
 
 def number_of_quanta(count: int) -> str:
@@ -55,6 +56,7 @@ def _counts(quanta: Sequence[QuantumSummary]) -> Counts:
         "in_butler": _how_many(each.in_butler for each in quanta),
         "partial": sum(each.is_partial for each in quanta),
         "missing": _how_many(map(is_missing, quanta)),
+        "skipped": sum(each.is_skipped for each in quanta),
     }
 
 
@@ -98,7 +100,9 @@ def notes(found: AllQuanta, given: Collection[Run]) -> Iterator[str]:
 
 
 def _next_steps(found: AllQuanta) -> Iterator[str]:
-    with_missing = {each.run for each in found.quanta if is_missing(each)}
+    missing = list(filter(is_missing, found.quanta))
+    # What was skipped on purpose is advised on only if nothing else is missing.
+    with_missing = {each.run for each in missing if not each.is_skipped} or {each.run for each in missing}
     for each in found.by_run:
         run = each.run
         if run.name not in with_missing or run.state is WmsStates.UNREADY:
@@ -121,23 +125,29 @@ def _next_steps(found: AllQuanta) -> Iterator[str]:
 
 
 def _verdict(totals: Counts, is_complete: bool | None) -> str:
+    total, skipped = totals["total"] or 0, totals["skipped"]
+    if is_complete and skipped:
+        return f"All that is missing was skipped: {skipped:,} of {number_of_quanta(total)}."
     if is_complete:
-        return f"Nothing is missing: the Butler has the results of {number_of_quanta(totals['total'] or 0)}."
+        return f"Nothing is missing: the Butler has the results of {number_of_quanta(total)}."
     if is_complete is None:
         return "It is unknown whether anything is missing."
     if totals["missing"] is None:
         return "Some quanta are missing, and of others that is unknown."
     if not totals["missing"]:
         return "The Butler has all quanta of these runs, but one of them ran on the gaps of another."
-    sentence = f"Missing: {totals['missing']:,} of {number_of_quanta(totals['total'] or 0)}."
+    sentence = f"Missing: {totals['missing']:,} of {number_of_quanta(total)}."
     if totals["partial"]:
         sentence += f" That includes {totals['partial']:,} partial, which were made without a skipped input."
+    if skipped == totals["missing"]:
+        sentence += " All of them are missing because of skips, which --allow-skipped accepts."
     return sentence
 
 
 def _missing_line(quantum: QuantumSummary) -> str:
     values = ", ".join(f"{dimension}={value!r}" for dimension, value in quantum.data_id.items())
-    return printable(f"{quantum.task} ({values}): {why_missing(quantum)}")
+    because = ", and skipped" if quantum.is_skipped and not quantum.is_partial else ""
+    return printable(f"{quantum.task} ({values}): {why_missing(quantum)}{because}")
 
 
 def show(found: AllQuanta, is_complete: bool | None, texts: Iterable[str], lists_missing: bool) -> None:
@@ -155,7 +165,10 @@ def show(found: AllQuanta, is_complete: bool | None, texts: Iterable[str], lists
         click.echo()
     if lists_missing and (lines := list(map(_missing_line, filter(is_missing, found.quanta)))):
         click.echo("\n".join(lines) + "\n")
-    for line in (_verdict(totals, is_complete), *_next_steps(found)):
+    steps = [] if is_complete else list(_next_steps(found))
+    if others := len(steps[_MOST_STEPS:]):
+        steps[_MOST_STEPS:] = [f"Further runs that need such a step: {others:,}."]
+    for line in (_verdict(totals, is_complete), *steps):
         click.echo(printable(line))
 
 
@@ -185,6 +198,7 @@ def as_json(
                 "data_id": dict(each.data_id),
                 "state": each.state.value,
                 "partial": each.is_partial,
+                "skipped": each.is_skipped,
                 "run": each.run,
                 "job": each.job,
             }

@@ -14,6 +14,7 @@ from lsst.ctrl.bps import WmsStates
 from ...errors import PluginError
 from ...lookup.run_search import FoundRuns, LaterRuns, find_runs
 from ..many_runs import about_runs
+from ..options import allow_skipped_flag
 from . import watch_output
 from .run_follower import Progress, RunFollower
 
@@ -22,9 +23,9 @@ _SECONDS_BETWEEN_SEARCHES = 60.0
 _WORST_FIRST = (WmsStates.FAILED, WmsStates.DELETED, WmsStates.UNKNOWN, WmsStates.UNREADY)
 
 
-def _follow(found: FoundRuns, later: LaterRuns, interval: float, linger: float) -> int:
+def _follow(found: FoundRuns, later: LaterRuns, interval: float, linger: float, allow_skipped: bool) -> int:
     """Show the progress of runs until all have ended, and return the exit code."""
-    followers = [RunFollower(root) for root in found.roots]
+    followers = [RunFollower(root, allow_skipped) for root in found.roots]
 
     def looks() -> Iterator[tuple[list[Progress], list[str]]]:
         searched_at = monotonic()
@@ -34,7 +35,9 @@ def _follow(found: FoundRuns, later: LaterRuns, interval: float, linger: float) 
                 raise PluginError(*runs[0].notes)
             have_ended = all(follower.has_ended(linger) for follower in followers)
             if have_ended or monotonic() - searched_at >= _SECONDS_BETWEEN_SEARCHES:
-                new = list(map(RunFollower, later.find(found, [run.root for run in runs])))
+                new = [
+                    RunFollower(root, allow_skipped) for root in later.find(found, [run.root for run in runs])
+                ]
                 searched_at = monotonic()
                 followers.extend(new)
                 runs += [follower.look() for follower in new]
@@ -47,7 +50,7 @@ def _follow(found: FoundRuns, later: LaterRuns, interval: float, linger: float) 
     watch_output.show(found, looks())
     # A rescue that is watched too stands for its run.
     roots = {each.progress.root for each in followers}
-    states = {each.progress.state for each in followers if each.progress.rescue not in roots}
+    states = {each.result for each in followers if each.progress.rescue not in roots}
     if found.unreadable or later.doubts or None in states:
         return _UNREADABLE_EXIT
     return int(next((state for state in _WORST_FIRST if state in states), WmsStates.SUCCEEDED).value)
@@ -64,8 +67,14 @@ def _follow(found: FoundRuns, later: LaterRuns, interval: float, linger: float) 
 @click.option(
     "--linger", type=click.FloatRange(0), default=0, help="Seconds to wait for a restart after a failure."
 )
+@allow_skipped_flag
 def watch(
-    runs: tuple[str, ...], campaign: str | None, everywhere: bool, interval: float, linger: float
+    runs: tuple[str, ...],
+    campaign: str | None,
+    everywhere: bool,
+    interval: float,
+    linger: float,
+    allow_skipped: bool,
 ) -> None:
     """Follow runs until they end, and exit as 'bps status' would for the worst.
 
@@ -73,7 +82,7 @@ def watch(
     """
     try:
         later = LaterRuns(runs, campaign, everywhere)
-        code = _follow(find_runs(runs, campaign, everywhere), later, interval, linger)
+        code = _follow(find_runs(runs, campaign, everywhere), later, interval, linger, allow_skipped)
     except PluginError as error:
         error.show()
         is_about_one_run = len(runs) == 1 and campaign is None

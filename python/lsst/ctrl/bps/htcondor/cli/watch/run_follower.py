@@ -10,7 +10,7 @@ from pathlib import Path
 
 from lsst.ctrl.bps import WmsStates
 
-from ...analysis.jobs.dealt_with import is_all_dealt_with
+from ...analysis.jobs.dealt_with import has_only_skipped_failures, is_all_dealt_with
 from ...errors import PluginError
 from ...lookup.held_jobs import confirm_releases
 from ...lookup.lost_jobs import QUIET_SECONDS, find_lost_jobs
@@ -18,8 +18,9 @@ from ...lookup.run_search import failure
 from ...manage.report.idle_messages import describe_idle_final_job, idle_final_job
 from ...manage.report.run_messages import describe_idle_dagmans, describe_standstill
 from ...manage.report.supervisor_messages import describe_supervisor
+from ...rundir.journal.journal_file import JOURNAL
 from ...rundir.journal.rescues import read_rescues
-from ...rundir.layout import find_layout
+from ...rundir.layout import find_layout, size_of
 from ...rundir.reader import RunReader
 from ...rundir.run import Run
 from ...rundir.states.run_status import read_status
@@ -91,6 +92,7 @@ class Progress:
     notes: tuple[str, ...] = ()
     seconds_left: float | None = None
     is_dealt_with: bool = False
+    has_only_skipped_failures: bool = False
     rescue: Path | None = None
 
     @property
@@ -101,9 +103,11 @@ class Progress:
 
 
 class RunFollower:
-    """Follows one run. Of a run that has ended it keeps only the progress, and looks only for a restart."""
+    """Follows one run. Of a run that has ended it keeps only the progress, and looks only for a change."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, allows_skipped: bool) -> None:
+        self._allows_skipped = allows_skipped
+        self._journal_size = 0
         self.progress = Progress(root, root.name)
         self._reader = RunReader(root)
         self._checks = _ScheddChecks()
@@ -134,6 +138,7 @@ class RunFollower:
             notes,
             seconds,
             is_all_dealt_with(run),
+            has_only_skipped_failures(run),
             run.rescues.rescue,
         )
 
@@ -147,19 +152,27 @@ class RunFollower:
         """Read what is new, and return how far the run has got."""
         last = self.progress
         try:
-            status = read_status(find_layout(last.root))
+            status, journal_size = read_status(find_layout(last.root)), size_of(last.root / JOURNAL)
             if (
                 not self._is_over
                 or (status.id, status.state) != (last.attempt_id, last.state)
+                or journal_size != self._journal_size
                 or self._is_newly_rescued()
             ):
+                self._journal_size = journal_size
                 self._take(self._checks.apply(self._reader.read(status)))
         except (PluginError, OSError) as error:
             self.progress = Progress(last.root, last.name, notes=(failure(last.root, error).message,))
             self._is_over = self._is_live = False
         return self.progress
 
+    @property
+    def result(self) -> WmsStates | None:
+        """The state that counts for the exit code."""
+        is_allowed = self._allows_skipped and self.progress.has_only_skipped_failures
+        return WmsStates.SUCCEEDED if is_allowed else self.progress.state
+
     def has_ended(self, linger: float) -> bool:
-        """Say whether the run has succeeded, or has stopped and had ``linger`` seconds to be restarted."""
+        """Say whether the run counts as a success, or has had ``linger`` seconds to be restarted."""
         has_waited = not self._is_live and time.monotonic() - self._last_seen_live >= linger
-        return has_waited or self.progress.state is WmsStates.SUCCEEDED
+        return has_waited or self.result is WmsStates.SUCCEEDED

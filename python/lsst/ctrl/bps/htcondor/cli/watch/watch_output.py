@@ -15,7 +15,7 @@ from rich.table import Column, Table
 from lsst.ctrl.bps import WmsStates
 
 from ...lookup.run_search import FoundRuns
-from ..many_runs import distinct_names
+from ..many_runs import distinct_names, notes_of_runs
 from ..terminal import plain, warning_lines
 from ..units import counted, duration
 from .run_follower import Progress
@@ -90,8 +90,8 @@ def _view_of_runs(runs: Sequence[Progress], doubts: Sequence[str], has_bars: boo
         lines |= {(name, note): f"! {name}: {note}" for note in run.notes}
 
     table = Table.grid(Column(overflow="fold"), Column(no_wrap=True), padding=(0, 2))
-    # Runs that succeeded come last, in case not all rows fit.
-    for run in sorted(runs, key=lambda run: run.state is WmsStates.SUCCEEDED):
+    # Runs that need no attention come last, in case not all rows fit.
+    for run in sorted(runs, key=lambda run: run.state is WmsStates.SUCCEEDED or run.is_dealt_with):
         total, done = max(1, run.totals.total()), run.totals[WmsStates.SUCCEEDED]
         bars = (
             [ProgressBar(total, done, 12, complete_style="blue", finished_style="green")] if has_bars else []
@@ -101,7 +101,7 @@ def _view_of_runs(runs: Sequence[Progress], doubts: Sequence[str], has_bars: boo
 
     states = Counter(run.state_name.lower() for run in runs)
     listed = ", ".join(f"{count:,} {state}" for state, count in states.most_common())
-    notes = [*doubts, *(f"{names[run.root]}: {note}" for run in runs for note in run.notes)]
+    notes = [*doubts, *notes_of_runs({names[run.root]: run.notes for run in runs})]
     return _View(f"{counted(len(runs), 'run')}: {listed or 'none could be read'}", table, notes, lines)
 
 
@@ -122,7 +122,7 @@ def show(found: FoundRuns, looks: Iterable[tuple[Sequence[Progress], Sequence[st
         with Live(console=console, auto_refresh=False) as live:
             for view in views:
                 notes = warning_lines([*search_notes, *view.notes])
-                live.update(Group(plain(view.title, "bold"), view.table, *notes), refresh=True)
+                live.update(Group(plain(view.title, "bold"), *notes, view.table), refresh=True)
         return
 
     for note in search_notes:

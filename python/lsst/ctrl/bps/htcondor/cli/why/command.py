@@ -7,7 +7,7 @@ from rich.console import Console
 from ...analysis.causes.diagnosis import diagnose_runs
 from ...analysis.causes.shared_causes import shared_causes
 from ...analysis.opening import OpenedRuns
-from ..many_runs import about_runs, opening, runs_as_json
+from ..many_runs import about_runs, opening, runs_as_json, words_for_runs
 from ..options import json_flag
 from ..terminal import print_json
 from . import why_output
@@ -30,4 +30,4 @@ def why(opened: OpenedRuns, as_json: bool) -> None:
             result["causes"] = list(map(why_output.shared_cause_as_json, shared_causes(diagnoses)))
         print_json(result)
     elif opened.runs:  # Without any, "no job has failed" would be a guess.
-        why_output.show(Console(), diagnoses, opened.is_single)
+        why_output.show(Console(), diagnoses, opened.is_single, words_for_runs())

@@ -11,14 +11,6 @@ from ...rundir.layout import quantum_graph_files
 from ...shell_words import shell_word
 
 
-def dealt_with_advice(run: Run) -> str:
-    """Return the next step for a cause whose jobs are all dealt with."""
-    return (
-        "Nothing, as the run was rescued. To check the result, run: bps-htcondor quanta"
-        f" {shell_word(run.path)}"
-    )
-
-
 def _change_for(cause: Cause) -> tuple[str, str] | None:
     """Return a fix that a retry cannot apply, and the option of ``rescue`` that does."""
     finding = cause.finding

@@ -11,6 +11,7 @@ from ...analysis import BadMachine, CauseKind, Diagnosis, Run
 from ...analysis.causes.diagnosis import warnings_about_numbers
 from ...analysis.causes.ladder_checks import LadderFault
 from ...analysis.causes.shared_causes import errors_across_tasks, shared_causes
+from ...analysis.jobs.dealt_with import jobs_left
 from ...analysis.jobs.partial_results import made_without
 from ...manage.report import run_messages
 from ...manage.report.supervisor_messages import describe_supervisor
@@ -53,10 +54,9 @@ def _dagman_notes(run: Run) -> Iterator[str]:
     yield from run_messages.describe_dagman_failures(run)
     yield from run_messages.describe_idle_dagmans(run)
 
-    hold = run.status.hold
-    if hold and hold.is_pause:
+    if run.status.is_paused:
         yield f"The run is paused. To go on, run: bps-htcondor resume {shell_word(run.path)}"
-    elif hold:
+    elif hold := run.status.hold:
         yield f"DAGMan itself is held, so nothing is submitted: {run_messages.shortened(hold.reason)}"
 
 
@@ -111,6 +111,16 @@ def _partial_results_notes(run: Run) -> Iterator[str]:
         yield about_partial_results(run, skipped, dependants)
 
 
+def _restart_notes(run: Run, diagnosis: Diagnosis) -> Iterator[str]:
+    """Yield that a stopped run has work left, if no cause shows that because all are dealt with."""
+    is_quiet = diagnosis.causes and all(cause.is_dealt_with for cause in diagnosis.causes)
+    if is_quiet and run.status.is_over and (left := jobs_left(run)):
+        yield (
+            f"The failures are dealt with, but the run has still to run {jobs(len(left))}. To go on, run:"
+            f" {run_messages.restart_command(run)}"
+        )
+
+
 def _machine_note(machine: BadMachine) -> str:
     return (
         f"Failures cluster on {machine.name}: {machine.failures:,} of its {machine.jobs:,} jobs failed there,"
@@ -141,7 +151,7 @@ def _machine_notes(run: Run, diagnosis: Diagnosis) -> Iterator[str]:
         yield f"Failures also cluster on: {', '.join(others)}."
 
 
-def _notes_across_causes(diagnoses: Collection[Diagnosis], only_run: Run | None) -> Iterator[str]:
+def _notes_across_causes(diagnoses: Collection[Diagnosis], runs: str) -> Iterator[str]:
     """Yield which errors several tasks raised, and how many jobs have several causes."""
     for error in errors_across_tasks(diagnoses)[:_MOST_OF_A_KIND]:
         size = f"at least {jobs(error.jobs)}" if error.is_estimate else jobs(error.jobs)
@@ -150,8 +160,8 @@ def _notes_across_causes(diagnoses: Collection[Diagnosis], only_run: Run | None)
             f"{len(error.numbers)} tasks raised the same error in {size}, so look first at what they share,"
             f" such as a database or a file system: {error.message.rstrip('.')}. The causes are {causes}."
         )
-        if only_run:
-            note += f" When it is fixed, run: {retry_command(only_run, list(error.numbers.values()))}"
+        if runs:
+            note += f" When it is fixed, run: {retry_command(runs, list(error.numbers.values()))}"
         yield printable(note)
     if several := sum(each.jobs_with_several_causes for each in diagnoses):
         is_estimate = any(cause.is_estimate for each in diagnoses for cause in each.causes)
@@ -162,10 +172,10 @@ def _notes_across_causes(diagnoses: Collection[Diagnosis], only_run: Run | None)
         )
 
 
-def shared_notes(diagnoses: Mapping[Run, Diagnosis]) -> list[str]:
-    """Return the sentences about several runs taken together."""
+def shared_notes(diagnoses: Mapping[Run, Diagnosis], runs: str = "") -> list[str]:
+    """Return the sentences about several runs taken together. Any command in them has the words ``runs``."""
     about_numbers = warnings_about_numbers(cause.largest for cause in shared_causes(diagnoses))
-    return [*_notes_across_causes(diagnoses.values(), None), *about_numbers]
+    return [*_notes_across_causes(diagnoses.values(), runs), *about_numbers]
 
 
 def own_notes(run: Run, diagnosis: Diagnosis) -> list[str]:
@@ -175,6 +185,7 @@ def own_notes(run: Run, diagnosis: Diagnosis) -> list[str]:
     notes += run_messages.describe_rescues(run)
     if not run.rescues.rescue:
         notes += (*_final_job_notes(run, diagnosis), *_partial_results_notes(run))
+        notes += _restart_notes(run, diagnosis)
     notes += describe_supervisor(run)
     notes += run_messages.describe_unmeasured_tries(run)
     for (label, fault), count in diagnosis.overruled_ladders[:_MOST_OF_A_KIND]:
@@ -187,4 +198,4 @@ def own_notes(run: Run, diagnosis: Diagnosis) -> list[str]:
 
 def run_notes(run: Run, diagnosis: Diagnosis) -> list[str]:
     """Return the sentences about what is wrong with a run, apart from its causes."""
-    return [*own_notes(run, diagnosis), *_notes_across_causes([diagnosis], run)]
+    return [*own_notes(run, diagnosis), *_notes_across_causes([diagnosis], shell_word(run.path))]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -11,12 +12,14 @@ from rich.text import Text
 
 from lsst.ctrl.bps import WmsStates
 
-from ...analysis import Cause, CauseJob, CauseKind, Diagnosis, Run
+from ...analysis import Cause, CauseJob, CauseKind, Diagnosis, Run, SkipNote
 from ...analysis.causes.findings import FailedQuantum, QuantumDied, QuantumRaised, behind
 from ...analysis.causes.shared_causes import SharedCause, error_in, shared_causes
-from ..many_runs import names_of
+from ...analysis.jobs.dealt_with import is_all_dealt_with
+from ...shell_words import shell_word
+from ..many_runs import MOST_NAMED, names_of, notes_of_runs, some_runs
 from ..terminal import plain, warning_lines
-from ..units import duration, jobs
+from ..units import clock_time, duration, jobs
 from .cause_sentences import describe
 from .run_notes import own_notes, run_notes, shared_notes
 
@@ -45,10 +48,11 @@ def size_of(cause: Cause | SharedCause) -> str:
 
 
 def causes_to_show(diagnoses: Mapping[Run, Diagnosis]) -> tuple[list[SharedCause], str]:
-    """Return the causes that there is room for, the largest first, and any sentence that is to follow them.
+    """Return the causes that there is room for, in order, and any sentence that is to follow them.
 
     An outage makes a cause of every task that it hits. Those must not crowd out
-    all others, so each error has a place before any has a second one.
+    all others, so each error has a place before any has a second one. A cause
+    that is dealt with takes no other's place.
     """
     causes = shared_causes(diagnoses)
     if not causes and any(run.warnings and run.status.id for run in diagnoses):
@@ -58,7 +62,9 @@ def causes_to_show(diagnoses: Mapping[Run, Diagnosis]) -> tuple[list[SharedCause
     firsts: dict[object, SharedCause] = {}
     for cause in causes:
         firsts.setdefault(error_in(cause.largest.finding) or cause, cause)
-    by_priority = list(dict.fromkeys([*firsts.values(), *causes]))
+    by_priority = sorted(
+        dict.fromkeys([*firsts.values(), *causes]), key=lambda each: each.largest.is_dealt_with
+    )
     shown, others = sorted(by_priority[:_MOST_CAUSES], key=causes.index), by_priority[_MOST_CAUSES:]
     total = sum(cause.count for cause in others)
     return shown, f"{len(others)} other causes have {jobs(total)}. 'bps-htcondor why --json' lists all."
@@ -97,8 +103,45 @@ def _quanta_rows(causes: Sequence[Cause]) -> Iterator[Row]:
     return _headed("Quanta" if have_failed else "Running", texts)
 
 
-def rows_about(shared: SharedCause) -> Iterator[Row]:
-    """Yield the lines about a cause. The examples and the advice are for the run that has most of it."""
+def _skip_texts(causes: Iterable[Cause]) -> Iterator[str]:
+    """Yield a line for each note. One command leaves a note in each run, and only their times differ."""
+    counts, notes = Counter[tuple[str, str]](), dict[tuple[str, str], SkipNote]()
+    for cause in causes:
+        for note, count in cause.skip_notes.items():
+            counts[note.text, note.user] += count
+            notes.setdefault((note.text, note.user), note)
+    for key, count in counts.most_common(_EXAMPLES):
+        note = notes[key]
+        who = f", by {note.user} on {clock_time(note.time.timestamp())}" if note.time else ""
+        yield f"{jobs(count)}{who}: {note.text or 'no note'}"
+    if others := counts.most_common()[_EXAMPLES:]:
+        yield f"and {jobs(sum(count for _, count in others))} with other notes, which --json lists"
+
+
+def _output_rows(cause: Cause) -> Iterator[Row]:
+    if cause.output_file and cause.last_lines:
+        yield Row("Output", str(cause.output_file))
+        if cause.error_file:
+            yield Row("", str(cause.error_file))
+        yield from (Row("", f"| {line}", is_quoted=True) for line in cause.last_lines)
+    elif behind(cause.finding).kind in (CauseKind.EXIT, CauseKind.SIGNAL):
+        yield Row("Output", "It is missing or empty, or you may not read it.")
+
+
+def _advice_rows(shared: SharedCause, runs: str) -> Iterator[Row]:
+    is_in_several = len(shared.by_run) > 1
+    steps = describe(shared.run, shared.largest, runs if is_in_several else "").advice.split("\n")
+    yield from _headed("Next", steps)
+    # Any cause has one step that names a run, which is to look at a job or to bring one back.
+    if is_in_several and sum(f"{shell_word(shared.run.path)} " in f"{step} " for step in steps) > 1:
+        yield Row("", "Where a command names one run, do the same for the others. The cause's number stays.")
+
+
+def rows_about(shared: SharedCause, runs: str = "") -> Iterator[Row]:
+    """Yield the lines about a cause. The examples are from the run that has most of it.
+
+    ``runs`` are the words that name all runs on a command line. Without them, the advice is for that run too.
+    """
     cause, causes = shared.largest, list(shared.by_run.values())
     yield Row("Labels", ", ".join(f"{label} {count:,}" for label, count in shared.labels.most_common()))
     yield from _headed("Such as", map(_job_text, cause.jobs[:_EXAMPLES]))
@@ -108,40 +151,57 @@ def rows_about(shared: SharedCause) -> Iterator[Row]:
             yield Row("Memory", f"{label} tried {', '.join(map(str, tried))} MiB")
     if overlap := sum(each.overlap for each in causes):
         yield Row("Overlap", f"{jobs(overlap)} with another cause as well")
-    if skipped := sum(each.skipped for each in causes):
-        yield Row("Skipped", f"{jobs(skipped)}, which no restart runs")
-    if not cause.is_dealt_with and (dealt_with := sum(each.count for each in causes if each.is_dealt_with)):
-        yield Row("Done", f"{jobs(dealt_with)} in other runs, which are dealt with")
+    yield from _headed("Skipped", _skip_texts(causes))
     if pruned := sum(each.pruned for each in causes):
         yield Row("Pruned", jobs(pruned))
-    if cause.output_file and cause.last_lines:
-        yield Row("Output", str(cause.output_file))
-        if cause.error_file:
-            yield Row("", str(cause.error_file))
-        yield from (Row("", f"| {line}", is_quoted=True) for line in cause.last_lines)
-    elif behind(cause.finding).kind in (CauseKind.EXIT, CauseKind.SIGNAL):
-        yield Row("Output", "It is missing or empty, or you may not read it.")
-    yield from _headed("Next", describe(shared.run, cause).advice.split("\n"))
-    if sum(not each.is_dealt_with for each in causes) > 1:
-        yield Row("", "Do the same for the other runs. The cause has the same number in each.")
+    if not cause.is_dealt_with:
+        yield from _output_rows(cause)
+    yield from _advice_rows(shared, runs)
 
 
-def show(console: Console, diagnoses: Mapping[Run, Diagnosis], is_single: bool) -> None:
-    """Print a line and the notes for each run, and then each cause once."""
-    lines = []
+def _run_rows(cause: SharedCause) -> Iterator[Row]:
+    items = list(cause.by_run.items())
+    shown, others = (items, []) if len(items) <= MOST_NAMED else (items[:2], items[2:])
+    yield from _headed("Runs", (f"{run.path}: {size_of(own)}" for run, own in shown))
+    if others:
+        yield Row("", f"and {len(others):,} more runs: {size_of(SharedCause(dict(others)))}")
+
+
+def _titles(diagnoses: Mapping[Run, Diagnosis]) -> Iterator[str]:
+    """Yield a line for each run, or for each state that many runs are in."""
     names = names_of(diagnoses)
-    for run, own in diagnoses.items():
-        lines.append(plain(f"{names[run.path]} is {run.state.name}: {tally(own.counts)}", "bold"))
-        lines += warning_lines(run_notes(run, own) if is_single else own_notes(run, own))
-    if not is_single and (notes := shared_notes(diagnoses)):
-        lines += [Text(), *warning_lines(notes)]
+    by_state: dict[str, list[Run]] = {}
+    for run in diagnoses:
+        by_state.setdefault(run.state.name + " and dealt with" * is_all_dealt_with(run), []).append(run)
+    for state, runs in by_state.items():
+        if len(runs) <= MOST_NAMED:
+            yield from (f"{names[run.path]} is {state}: {tally(diagnoses[run].counts)}" for run in runs)
+        else:
+            counts = sum((Counter(diagnoses[run].counts) for run in runs), Counter[WmsStates]())
+            yield f"{some_runs([names[run.path] for run in runs])} are {state}: {tally(counts)}"
+
+
+def show(console: Console, diagnoses: Mapping[Run, Diagnosis], is_single: bool, runs: str) -> None:
+    """Print the runs' states and notes, and then the causes. ``runs`` is as for `rows_about`."""
+    lines = [plain(title, "bold") for title in _titles(diagnoses)]
+    if is_single:
+        lines += warning_lines(note for run, own in diagnoses.items() for note in run_notes(run, own))
+    else:
+        names = names_of(diagnoses)
+        by_name = {names[run.path]: own_notes(run, own) for run, own in diagnoses.items()}
+        lines += warning_lines((*notes_of_runs(by_name), *shared_notes(diagnoses, runs)))
     causes, last_sentence = causes_to_show(diagnoses)
+    first_dealt_with = next((cause for cause in causes if cause.largest.is_dealt_with), None)
     for cause in causes:
+        if cause is first_dealt_with:
+            lines += [
+                Text(),
+                plain("The failures below are dealt with, and need no more attention.", "green"),
+            ]
         summary = describe(cause.run, cause.largest).summary
         style = "bold" if cause.largest.is_dealt_with else "bold red"
         lines += [Text(), plain(f"Cause {cause.largest.number}, {size_of(cause)}: {summary}", style)]
-        sizes = [] if is_single else [f"{run.path}: {size_of(own)}" for run, own in cause.by_run.items()]
-        for row in (*_headed("Runs", sizes), *rows_about(cause)):
+        for row in (*(() if is_single else _run_rows(cause)), *rows_about(cause, runs)):
             lines.append(plain(f"  {row.heading:<9}", "dim") + plain(row.text))
     if last_sentence:
         lines += [Text(), plain(last_sentence)] if causes else [plain(last_sentence)]
@@ -193,6 +253,15 @@ def _cause_as_json(run: Run, cause: Cause) -> dict[str, Any]:
         "exit_code": cause.exit_code,
         "overlap": cause.overlap,
         "skipped": cause.skipped,
+        "skip_notes": [
+            {
+                "text": note.text,
+                "user": note.user,
+                "time": note.time and note.time.isoformat(),
+                "count": count,
+            }
+            for note, count in cause.skip_notes.items()
+        ],
         "quantum_count": _count_quanta(cause),
         "examples": list(map(_job_as_json, cause.jobs[:_EXAMPLES])),
         "output_file": str(cause.output_file) if cause.output_file else None,
