@@ -61,7 +61,7 @@ def test_awkward_logs(tmp_path, content):
     operate("html", run, "-o", tmp_path / "page.html")
     page = (tmp_path / "page.html").read_text()
     assert not re.search(r"<script|https?:|src=|href=", page)
-    assert page.count("<svg") == 2
+    assert page.count("<svg") == 3
 
 
 @pytest.mark.parametrize(("name", "code"), [("peer/restarted", 0), ("peer/groups", 19), ("nothing", 10)])

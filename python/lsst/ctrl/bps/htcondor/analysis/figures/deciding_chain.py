@@ -16,6 +16,7 @@ from lsst.ctrl.bps import WmsStates
 from ...conventions import READY_PREFIX
 from ...rundir.dagman.dagfile import Kind
 from ...rundir.dagman.parents import Parents
+from ...rundir.events.event_log import EventLog
 from ...rundir.events.job_records import DELETED, ENDED, SUCCEEDED, JobRecord, TimeOnHold
 from ...rundir.run import Dag, Job, Run
 from .label_usage import lacks_log
@@ -74,6 +75,14 @@ def records_of(job: Job) -> list[JobRecord]:
     newest = filter(None, (*job.earlier_records, record))
     found = {(each.submitted, each.id): each for last in newest for each in last.with_earlier()}
     return [found[key] for key in sorted(found) if key[0]]
+
+
+def attempts_of(run: Run) -> list[JobRecord]:
+    """Return the DAGMan job of each attempt."""
+    log = EventLog(run.layout.dagman_log, with_tries=True, last_end_counts=True, zones=run.zones).update()
+    records = [record for record in log.jobs.by_key.values() if record.submitted]
+    # The run may have been restarted since it was read.
+    return [record for record in records if record.id in run.status.attempt_ids]
 
 
 def _lateness(timed: TimedNode) -> tuple[float, float, float]:

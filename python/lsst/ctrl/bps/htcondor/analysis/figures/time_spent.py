@@ -21,12 +21,20 @@ from ...garbage_collection import in_bulk
 from ...memory.recovery import REVIEW_SECONDS
 from ...rundir.dagman.dagfile import PAYLOAD_KINDS, Kind
 from ...rundir.dagman.dagman_cycles import Cycles, Limit, Throttle, read_cycles
-from ...rundir.events.event_log import EventLog
 from ...rundir.events.events import Removal, Remover
 from ...rundir.events.job_records import DELETED, FAILED, PENDING, JobRecord, Outcome, TimeOnHold, Try
 from ...rundir.layout import attempt_file
 from ...rundir.run import Dag, Job, Run
-from .deciding_chain import ChainSearch, DagHistory, TimedNode, end_of, end_of_hold, last_event, records_of
+from .deciding_chain import (
+    ChainSearch,
+    DagHistory,
+    TimedNode,
+    attempts_of,
+    end_of,
+    end_of_hold,
+    last_event,
+    records_of,
+)
 from .throttles import ON_SUBMITTING, DagLimits
 
 # A limit is named if it cost both this many seconds and this share of the run.
@@ -343,14 +351,6 @@ class _RunWalk:
         return self._logs[path]
 
 
-def _attempts(run: Run) -> list[JobRecord]:
-    """Return the DAGMan job of each attempt."""
-    log = EventLog(run.layout.dagman_log, with_tries=True, last_end_counts=True, zones=run.zones).update()
-    records = [record for record in log.jobs.by_key.values() if record.submitted]
-    # The run may have been restarted since it was read.
-    return [record for record in records if record.id in run.status.attempt_ids]
-
-
 def _end_of_run(run: Run, last: JobRecord, is_live: bool) -> float:
     if run.status.is_over and end_of(last) < math.inf:
         return end_of(last)
@@ -362,7 +362,7 @@ def _end_of_run(run: Run, last: JobRecord, is_live: bool) -> float:
 @in_bulk()
 def time_spent(run: Run) -> TimeSpent:
     """Return where a run's time went. The chain is empty if the run was never submitted."""
-    attempts = _attempts(run)
+    attempts = attempts_of(run)
     has_dagman_log = bool(attempts)
     if not has_dagman_log:
         first = min((record.submitted for record in _all_records(run)), default=None)

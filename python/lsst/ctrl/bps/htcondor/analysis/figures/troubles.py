@@ -6,9 +6,11 @@ import dataclasses
 import enum
 import functools
 import itertools
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from ...garbage_collection import in_bulk
 from ...monitor.interface import KNOWS_OUTAGES
@@ -20,6 +22,9 @@ from ...rundir.submitfile import read_commands
 from ..output.message_signature import signature_of
 from .cost import Hours, hours_of
 from .deciding_chain import end_of, end_of_hold, records_of, time_of_reading
+
+_QUIET_SECONDS = 1800
+"""An outage is over once no job has met its error, or waited because of it, for this long."""
 
 
 class TroubleKind(enum.StrEnum):
@@ -67,6 +72,21 @@ class Trouble:
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
+class Outage:
+    """One stretch of time in which jobs met the error of a `Trouble`. That may have come and gone again."""
+
+    error: str
+    first: float
+    last: float
+    """When the first and the last of its tries ended."""
+
+    runs: Sequence[Run]
+    jobs: int
+    waiting: int
+    """How many of the jobs are still held because of it."""
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
 class Troubles:
     """What recovery dealt with in some runs."""
 
@@ -76,35 +96,75 @@ class Troubles:
     cost: Hours
     """Of all their tries. A try may belong to several troubles, and counts once here."""
 
+    outages: Sequence[Outage]
+
 
 _Key = tuple[TroubleKind, str]
+
+
+class _Hit(NamedTuple):
+    """A try that belongs to a trouble."""
+
+    run: Run
+    job: Job
+    failed: Try
+    seconds_held: float
+
+    @property
+    def time(self) -> float:
+        """When the try ended."""
+        return self.failed.end or 0.0
 
 
 @dataclasses.dataclass(slots=True)
 class _Tally:
     """A `Trouble` while it is being added up."""
 
-    tries: list[Try] = dataclasses.field(default_factory=list)
+    hits: list[_Hit] = dataclasses.field(default_factory=list)
     labels: Counter[str] = dataclasses.field(default_factory=Counter)
     fates: Counter[Fate] = dataclasses.field(default_factory=Counter)
     waits: list[float] = dataclasses.field(default_factory=list)
 
     def result(self, kind: TroubleKind, subject: str) -> Trouble:
         """Return the sum."""
-        first = min(self.tries, key=lambda each: each.end or 0.0)
+        first = min(self.hits, key=lambda hit: hit.time)
         if kind is TroubleKind.OUTAGE:  # The signature is not fit to be read.
-            subject = _error(first)
+            subject = _error(first.failed)
         return Trouble(
             kind,
             subject,
-            first=first.end or 0.0,
-            last=max(each.end or 0.0 for each in self.tries),
+            first=first.time,
+            last=max(hit.time for hit in self.hits),
             labels=dict(self.labels.most_common()),
             fates={fate: self.fates[fate] for fate in Fate},
             waited=sum(self.waits),
             longest_wait=max(self.waits),
-            cost=hours_of(self.tries),
+            cost=hours_of(hit.failed for hit in self.hits),
         )
+
+    def outages(self) -> Iterator[Outage]:
+        """Yield each stretch of time in which the tries ended."""
+        stretches: list[list[_Hit]] = []
+        held_until = -math.inf
+        for hit in sorted(self.hits, key=lambda hit: hit.time):
+            if hit.time > held_until + _QUIET_SECONDS:
+                stretches.append([])
+            stretches[-1].append(hit)
+            held_until = max(held_until, hit.time + hit.seconds_held)
+        for hits in stretches:
+            yield Outage(
+                _error(hits[0].failed),
+                hits[0].time,
+                hits[-1].time,
+                runs=list(dict.fromkeys(hit.run for hit in hits)),
+                jobs=len({(hit.run, hit.job.node.key) for hit in hits}),
+                waiting=sum(map(_is_waiting, hits)),
+            )
+
+
+def _is_waiting(hit: _Hit) -> bool:
+    job, hold = hit.job, hit.failed.hold
+    return hit.run.status.is_live and job.is_in_queue and hold is not None and job.hold is hold
 
 
 def _error(each: Try) -> str:
@@ -124,7 +184,7 @@ def _seconds_held(record: JobRecord, after: Try, now: float | None) -> float:
     if held is None:
         return 0.0
     end = min(end_of_hold(record, held), end_of(record))
-    return max(0.0, (end if end < float("inf") else now or 0.0) - held.start)
+    return max(0.0, (end if end < math.inf else now or 0.0) - held.start)
 
 
 class _Search:
@@ -166,7 +226,7 @@ class _Search:
         if following and following.machine != failed.machine and self._was_reviewed(job, failed):
             yield TroubleKind.SENT_ELSEWHERE, ""
 
-    def add(self, job: Job, now: float | None) -> None:
+    def add(self, run: Run, job: Job, now: float | None) -> None:
         """Take a job. ``now`` is `None` unless its run is live."""
         fates: dict[_Key, Fate] = {}
         waits: dict[_Key, float] = defaultdict(float)
@@ -179,8 +239,9 @@ class _Search:
                 keys = list(self._keys(job, each, following, outages))
                 self.tries += [each] if keys else []
                 for key in keys:
-                    self.tallies[key].tries.append(each)
-                    waits[key] += _seconds_held(record, each, now if record is job.record else None)
+                    seconds_held = _seconds_held(record, each, now if record is job.record else None)
+                    self.tallies[key].hits.append(_Hit(run, job, each, seconds_held))
+                    waits[key] += seconds_held
                     fates[key] = _fate(record, following is None, bool(now) and record is job.record)
         for key, fate in fates.items():
             tally = self.tallies[key]
@@ -199,7 +260,8 @@ def troubles(*runs: Run) -> Troubles:
             record = job.record
             went_well = record and record.state is SUCCEEDED and len(job.tries) == 1 and not record.holds
             if not went_well or job.earlier_records:
-                search.add(job, now)
+                search.add(run, job, now)
     found = [tally.result(*key) for key, tally in search.tallies.items()]
     found.sort(key=lambda each: (list(TroubleKind).index(each.kind), -sum(each.labels.values()), each.first))
-    return Troubles(found, hours_of(search.tries))
+    of_outages = (tally for (kind, _), tally in search.tallies.items() if kind is TroubleKind.OUTAGE)
+    return Troubles(found, hours_of(search.tries), [each for tally in of_outages for each in tally.outages()])

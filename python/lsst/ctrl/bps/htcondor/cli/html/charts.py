@@ -6,14 +6,23 @@ import dataclasses
 import datetime
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from ...analysis import LabelUsage
+from ...analysis.figures.course import Course, Stage
 from ...learning.results import LearningResults
-from ...rundir.events.job_records import FAILURES, Outcome
 from ...rundir.run import Job, Run
 from ..stats.stats_output import more_mark
 
 _BINS = 200
+_ROOM_FOR_A_NUMBER = 6
+"""The per cent of a chart's width within which marks share a label."""
+
+_PANELS = (
+    {Stage.WAITING: "Waiting in the queue", Stage.RUNNING: "Running"},
+    {Stage.DEALT_WITH: "Failed and dealt with", Stage.FAILED: "Failed"},
+    {Stage.SUCCEEDED: "Succeeded"},
+)
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -39,6 +48,13 @@ class Line:
         return " ".join(points)
 
 
+class Mark(NamedTuple):
+    """A moment that gets a line across a chart, and a number above it."""
+
+    time: float
+    title: str
+
+
 @dataclasses.dataclass(frozen=True, slots=True)
 class Chart:
     """Lines that run from one time to another. Those of one panel share a scale."""
@@ -47,6 +63,43 @@ class Chart:
     last: float
     panels: Sequence[Sequence[Line]]
     unit: str = ""
+    marks: Sequence[Mark] = ()
+    """In order of time. They are numbered from 1."""
+
+    bands: Sequence[tuple[float, float]] = ()
+    """The stretches of time that are shaded as outages."""
+
+    since: float | None = None
+    """From when the chart is shaded as new."""
+
+    def position(self, moment: float) -> float:
+        """Return how far from the left a moment is drawn, in per cent, to the nearest bin."""
+        share = (moment - self.first) / max(1.0, self.last - self.first)
+        return round(min(1, max(0, share)) * _BINS) * 100 / _BINS
+
+    def mark_lines(self) -> dict[float, str]:
+        """Return the position of each mark's line, with the title of the last mark that it stands for."""
+        return {self.position(each.time): each.title for each in self.marks}
+
+    def mark_labels(self) -> list[tuple[float, str]]:
+        """Return the positions and the numbers of the marks. Those that are close share a label."""
+        groups: list[tuple[float, list[int]]] = []
+        for number, mark in enumerate(self.marks, 1):
+            if not groups or self.position(mark.time) >= groups[-1][0] + _ROOM_FOR_A_NUMBER:
+                groups.append((self.position(mark.time), []))
+            groups[-1][1].append(number)
+        return [(left, f"{first}-{more[-1]}" if more else str(first)) for left, (first, *more) in groups]
+
+    def band_areas(self) -> list[tuple[float, float]]:
+        """Return the left edge and the width of each band. Those that touch are one."""
+        areas: list[tuple[float, float]] = []
+        for start, end in sorted(self.bands):
+            left, right = self.position(start), self.position(end) + 100 / _BINS
+            if areas and left <= areas[-1][1]:
+                left, right_before = areas.pop()
+                right = max(right, right_before)
+            areas.append((left, right))
+        return [(left, right - left) for left, right in areas]
 
     def moments(self) -> Iterable[datetime.datetime]:
         """Return the local times to write below the chart."""
@@ -58,44 +111,39 @@ def top_of(lines: Iterable[Line]) -> float:
     return max(1, *(max(line.values) for line in lines))
 
 
-def jobs_over_time(run: Run) -> Chart | None:
-    """Return a chart of the running jobs, above one of the tries that have ended, if any job has started."""
-    tries = [each for job in run.jobs for each in job.tries]
-    if not tries:
-        return None
-    first = min(min(each.queued, each.start) for each in tries)
-    last = max(max(each.end or 0, each.start) for each in tries)
-    span = max(1.0, last - first)
-
-    def bin_of(moment: float) -> int:
-        return int((moment - first) / span * _BINS)
-
-    # The last two lists hold the change of a count in each bin.
-    changes: dict[float, int] = {}
-    succeeded, failed = [0] * (_BINS + 1), [0] * (_BINS + 1)
-    good = Outcome.SUCCEEDED
-    for each in tries:
-        changes[each.start] = changes.get(each.start, 0) + 1
-        if each.end is not None:
-            end = max(each.start, each.end)  # The clock may have been set back.
-            changes[end] = changes.get(end, 0) - 1
-            succeeded[bin_of(end)] += each.outcome is good
-            failed[bin_of(end)] += each.outcome in FAILURES
-
-    # A bin shows the most jobs that ran at once, so that jobs shorter than a bin are seen too.
-    running: list[int] = []
+def _most_in_each_bin(changes: Mapping[float, int], first: float, span: float) -> list[int]:
+    """Return the highest count in each bin, so that short jobs are seen too, and then the last count."""
+    values: list[int] = []
     count = 0
     for moment in sorted(changes):
-        running += [count] * (bin_of(moment) + 1 - len(running))
+        place = min(_BINS - 1, int((moment - first) / span * _BINS))
+        values += [count] * (place + 1 - len(values))
         count += changes[moment]
-        running[-1] = max(running[-1], count)
-    running += [count] * (_BINS + 1 - len(running))
+        values[-1] = max(values[-1], count)
+    return values + [count] * (_BINS + 1 - len(values))
 
-    ended = [
-        Line("succeeded", "Succeeded so far", list(itertools.accumulate(succeeded))),
-        Line("failed", "Failed tries", list(itertools.accumulate(failed))),
-    ]
-    return Chart(first, first + span, [[Line("running", "Running", running)], ended])
+
+def jobs_over_time(
+    course: Course, marks: Sequence[Mark], bands: Sequence[tuple[float, float]], since: float | None
+) -> Chart | None:
+    """Return a chart of the jobs in each stage, if any job has been submitted."""
+    moments = [limit(changes) for changes in course.changes.values() if changes for limit in (min, max)]
+    if not moments:
+        return None
+    moments += [each.time for each in marks]
+    first = min(moments)
+    span = max(1.0, max(*moments, course.read_at) - first)
+    panels = []
+    for captions in _PANELS:
+        counts = {stage: _most_in_each_bin(course.changes[stage], first, span) for stage in captions}
+        panels.append(
+            [
+                Line(stage, f"{captions[stage]} ({values[-1]:,} now)", values)
+                for stage, values in counts.items()
+                if any(values) or stage is not Stage.DEALT_WITH
+            ]
+        )
+    return Chart(first, first + span, panels, marks=marks, bands=bands, since=since)
 
 
 def _requests_chart(configured: int, jobs: list[Job]) -> Chart | None:

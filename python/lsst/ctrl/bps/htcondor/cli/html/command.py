@@ -13,6 +13,7 @@ from ...files import write_text
 from ...standard_streams import print_data
 from ...text import printable
 from ..many_runs import about_runs, opening
+from .since_option import since_option
 
 
 def _is_standard_output(path: Path) -> bool:
@@ -38,15 +39,16 @@ def _write(path: Path, text: str) -> None:
     type=click.Path(dir_okay=False, readable=False, writable=True, path_type=Path),
     help="The file to write.",
 )
+@since_option
 @opening
-def html(opened: OpenedRuns, output: Path) -> None:
+def html(opened: OpenedRuns, output: Path, since: float | None) -> None:
     """Write one self-contained page about a run, or about several.
 
     Example: bps-htcondor html 123.0 -o run.html
     """
     from .page import render  # No other command needs Jinja2, so none waits for its import.
 
-    text = render(opened)
+    text = render(opened, since)
     if _is_standard_output(output):
         print_data(text)
     else:

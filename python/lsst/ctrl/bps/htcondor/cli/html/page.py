@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jinja2
@@ -18,19 +18,33 @@ from lsst.ctrl.bps import WmsStates
 
 from ...analysis import Diagnosis, Run, cost, usage
 from ...analysis.causes.diagnosis import diagnose_runs
+from ...analysis.figures.actions import RunActions, actions_on
 from ...analysis.figures.label_usage import merged_usage
 from ...analysis.figures.time_spent import TimeSpent, time_spent
-from ...analysis.figures.troubles import troubles
-from ...analysis.jobs.dealt_with import is_all_dealt_with
+from ...analysis.figures.troubles import Troubles, troubles
+from ...analysis.jobs.dealt_with import is_all_dealt_with, is_dealt_with
 from ...analysis.opening import OpenedRuns
 from ...learning.results import learning_results
 from ...text import printable
-from ..many_runs import names_of
+from ..many_runs import grouped_messages, names_of
 from ..stats import cost_output, learning_output, recovery_output, stats_output, time_output
 from ..units import counted
 from ..why import run_notes, why_output
 from ..why.cause_sentences import describe
-from . import charts
+from . import charts, history
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class _Summary:
+    """What a run's page and the overview both show: the one of a run, and the other of all."""
+
+    diagnoses: Mapping[Run, Diagnosis]
+    jobs: Counter[WmsStates]
+    dealt_with: Counter[WmsStates]
+    """Those of the jobs that are dealt with."""
+
+    troubles: Troubles
+    history: history.History
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -44,26 +58,40 @@ class _RunPage:
 
     diagnosis: Diagnosis
     spent: TimeSpent
+    is_dealt_with: bool
+    summary: _Summary
+
+    @property
+    def is_done(self) -> bool:
+        """Whether the run has ended, and nothing in it needs a person."""
+        return self.run.state is WmsStates.SUCCEEDED or (self.is_dealt_with and self.run.status.is_over)
 
 
-def _overview(opened: OpenedRuns, pages: Mapping[Run, _RunPage]) -> dict[str, Any]:
-    """Return the variables of ``page_overview.html``."""
-    campaigns = {run.attrs.get("bps_campaign") for run in pages}
-    campaign = campaigns.pop() if len(campaigns) == 1 else None
+def _summary(
+    diagnoses: Mapping[Run, Diagnosis], actions: Mapping[Run, RunActions], since: float | None
+) -> _Summary:
     jobs = Counter({WmsStates.SUCCEEDED: 0, WmsStates.FAILED: 0})  # These two come first.
-    for page in pages.values():
-        jobs.update(page.diagnosis.counts)
-    begun = [page for page in pages.values() if page.spent.chain]
+    for diagnosis in diagnoses.values():
+        jobs.update(diagnosis.counts)
+    dealt_with = Counter(job.state for run in diagnoses for job in run.jobs if is_dealt_with(run, job))
+    found = troubles(*diagnoses)
+    past = history.history(diagnoses, {run: actions[run] for run in diagnoses}, found.outages, since)
+    return _Summary(diagnoses, +jobs, dealt_with, found, past)
+
+
+def _overview(opened: OpenedRuns, pages: Sequence[_RunPage]) -> dict[str, Any]:
+    """Return the variables that only ``page_overview.html`` has."""
+    campaigns = {run.attrs.get("bps_campaign") for run in opened.runs}
+    campaign = campaigns.pop() if len(campaigns) == 1 else None
+    begun = [page for page in pages if page.spent.chain]
+    throttles = [(page.name, text) for page in begun for text in time_output.throttle_sentences(page.spent)]
     return {
         "title": f"Campaign {campaign}" if campaign else "Overview of runs",
         "missing": [*(each.message for each in opened.unreadable), *opened.notes],
-        "run_counts": dict(Counter(run.state for run in pages).most_common()),
-        "job_counts": +jobs,
+        "run_counts": dict(Counter(run.state for run in opened.runs).most_common()),
         "begun": begun,
         "spent_by_all": TimeSpent(tuple(link for page in begun for link in page.spent.chain)),
-        "throttles": [
-            f"{page.name}: {text}" for page in begun for text in time_output.throttle_sentences(page.spent)
-        ],
+        "throttles": list(grouped_messages(throttles)),
         "labels": merged_usage(opened.runs),
     }
 
@@ -86,6 +114,7 @@ def _template() -> jinja2.Template:
     for module in (
         charts,
         cost_output,
+        history,
         learning_output,
         recovery_output,
         run_notes,
@@ -97,28 +126,37 @@ def _template() -> jinja2.Template:
     environment.globals.update(
         counted=counted,
         describe=describe,
-        is_all_dealt_with=is_all_dealt_with,
         learning_results=learning_results,
         cost=cost,
-        troubles=troubles,
         usage=usage,
     )
     return environment.get_template("page.html")
 
 
-def render(opened: OpenedRuns) -> str:
-    """Return the page of one run, or an overview of several with the page of each behind it."""
+def render(opened: OpenedRuns, since: float | None) -> str:
+    """Return the page of one run, or an overview of several with the page of each behind it.
+
+    Given ``since``, in seconds since 1970, each of them begins with what is new.
+    """
     diagnoses = diagnose_runs(opened.runs)
+    actions = {run: actions_on(run) for run in opened.runs}
     names = names_of(opened.runs)
     pages = {
-        run: _RunPage(run, names[run.path], f"run-{number}", diagnoses[run], time_spent(run))
+        run.path: _RunPage(
+            run,
+            name=names[run.path],
+            anchor=f"run-{number}",
+            diagnosis=diagnoses[run],
+            spent=time_spent(run),
+            is_dealt_with=is_all_dealt_with(run),
+            summary=_summary({run: diagnoses[run]}, actions, since),
+        )
         for number, run in enumerate(opened.runs, 1)
     }
+    variables: dict[str, Any]
     if opened.is_single:
         variables = {"title": f"{opened.runs[0].name}: {opened.runs[0].state.name}"}
     else:
-        variables = _overview(opened, pages)
-    now = time.strftime("%Y-%m-%d %H:%M %Z")
-    return _template().render(
-        variables, is_single=opened.is_single, pages=pages, diagnoses=diagnoses, now=now
-    )
+        variables = _overview(opened, list(pages.values())) | {"summary": _summary(diagnoses, actions, since)}
+    now = history.full_time(time.time())
+    return _template().render(variables, is_single=opened.is_single, pages=pages, since=since, now=now)
