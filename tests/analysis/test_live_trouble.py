@@ -3,6 +3,8 @@
 import dataclasses
 import json
 import math
+import random
+import statistics
 
 import pytest
 from made_up_run import MadeUpRun
@@ -37,13 +39,14 @@ def tries(letters):
     ("seconds", "outlasting", "size", "limit"),
     [
         ([10], 1, 1, math.inf),
-        ([10] * 5, 1, 1, 120),
+        ([1] * 5, 1, 1, 120),
         ([0] * 2, 1, 1, 190),
-        ([100] * 5, 1, 1, 1000),
-        ([100] * 1000, 1, 1, 403),
-        ([100] * 5, 1, 20, 20_000),  # It has more quanta,
-        ([100] * 5, 1, 0.1, 1000),  # or fewer, which need not make it quicker.
-        ([100] * 5, 2, 1, 3000),  # Two may be a slower kind of job,
+        ([100] * 4, 1, 1, 8500),  # A few jobs may all be of a quick kind,
+        ([100] * 100, 1, 1, 1700),
+        ([100] * 3000, 1, 1, 401),  # and many hardly are.
+        ([100] * 25, 1, 10, 34_000),  # It has more quanta,
+        ([100] * 25, 1, 0.1, 3400),  # or fewer, which need not make it quicker.
+        ([100] * 25, 2, 1, 4760),  # Two are more likely a slower kind of job,
         ([100] * 5, 500, 1, 43_200),  # and even many are named in the end.
         ([10_000] * 5, 500, 1, 100_000),
         ([10, 30, 90, 290, 990], 1, 1, 99_000),  # The times vary widely.
@@ -53,6 +56,47 @@ def tries(letters):
 )
 def test_when_a_try_is_slow(seconds, outlasting, size, limit):
     assert live_rules.slow_after(UsualTimes.of(seconds), outlasting, size) == pytest.approx(limit)
+
+
+def two_kinds(share, ratio):
+    return lambda rng: rng.lognormvariate(0, 0.2) * (ratio if rng.random() < share else 1)
+
+
+SHAPES = {
+    "narrow": lambda rng: rng.lognormvariate(0, 0.3),
+    "wide": lambda rng: rng.lognormvariate(0, 1),
+    "very wide": lambda rng: rng.lognormvariate(0, 2),
+    "heavy tail": lambda rng: rng.paretovariate(1.5),
+    "30 % take 50 times as long": two_kinds(0.3, 50),
+    "10 % take 10 times as long": two_kinds(0.1, 10),
+}
+
+
+def labels(shape, size, usual):
+    """Return the sorted times of the jobs of many labels."""
+    rng = random.Random(0)
+    return [sorted(usual * SHAPES[shape](rng) for _ in range(size)) for _ in range(400)]
+
+
+@pytest.mark.parametrize("size", [5, 10, 20, 100])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_healthy_labels_seldom_raise_an_alarm(shape, size):
+    def has_alarm(seconds):
+        """Look just before each job ends. They start together, so only the quicker ones have ended."""
+        return any(
+            seconds[ended] > live_rules.slow_after(UsualTimes.of(seconds[:ended]), size - ended)
+            for ended in range(1, size)
+        )
+
+    assert statistics.mean(map(has_alarm, labels(shape, size, usual=300))) < 0.05
+
+
+@pytest.mark.parametrize(
+    ("size", "usual", "minutes"), [(5, 2, 3), (10, 3, 3), (20, 5, 3.5), (20, 300, 200), (100, 300, 90)]
+)
+def test_a_hung_job_is_named_in_time(size, usual, minutes):
+    limits = [live_rules.slow_after(UsualTimes.of(each), 1) for each in labels("narrow", size, usual)]
+    assert statistics.median(limits) < 60 * minutes
 
 
 @pytest.mark.parametrize(
@@ -99,7 +143,7 @@ def causes(made, exit_code=None):
 
 def add_quick_jobs(made, label):
     for index in range(5):
-        made.job(f"{label}_{index}").start().end(after=10)
+        made.job(f"{label}_{index}").start().end(after=5)
 
 
 def test_a_slow_job_is_judged_by_its_quanta_and_its_time_at_work(made):

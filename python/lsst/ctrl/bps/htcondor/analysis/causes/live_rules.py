@@ -71,9 +71,12 @@ def slow_after(usual: UsualTimes, outlasting: int, size: float = 1.0) -> float:
     """
     if usual.count < _FEWEST_SUCCESSES:
         return math.inf
-    alone = max(usual.longest, _SECONDS_TO_START) * max(1.0, size) * usual.spread * (4 + 30 / usual.count)
-    doubt = 1 + 10 * (outlasting - 1) ** 2 / usual.count
-    return max(LEAST_SLOW_SECONDS, alone, min(alone * doubt, _LONGEST_DOUBT_SECONDS))
+    size = max(1.0, size)
+    same_kind = max(usual.longest, _SECONDS_TO_START) * size * usual.spread * (4 + 30 / usual.count)
+    # Quick jobs end first. So the fewer have ended, and the more run on, the likelier is a slower kind.
+    slower_kind = max(same_kind, usual.median * size * 170 / math.sqrt(usual.count))
+    slower_kind *= 1 + 10 * (outlasting - 1) ** 2 / usual.count
+    return max(LEAST_SLOW_SECONDS, same_kind, min(slower_kind, _LONGEST_DOUBT_SECONDS))
 
 
 def repeated_failures(tries: Sequence[Try]) -> list[int]:
