@@ -199,6 +199,10 @@ class Remover(enum.Enum):
     """A rule of the pool, such as ``SYSTEM_PERIODIC_REMOVE``."""
 
 
+POLICIES = (Remover.OWN_POLICY, Remover.SITE_POLICY)
+"""The removers that are rules."""
+
+
 @dataclasses.dataclass(frozen=True, slots=True)
 class Removal:
     """Why a job was removed."""
@@ -222,7 +226,7 @@ class Removal:
     @property
     def is_by_policy(self) -> bool:
         """Whether a rule removed the job, which makes it a failure and not a cancel."""
-        return self.remover in (Remover.OWN_POLICY, Remover.SITE_POLICY)
+        return self.remover in POLICIES
 
 
 @dataclasses.dataclass(frozen=True, slots=True)

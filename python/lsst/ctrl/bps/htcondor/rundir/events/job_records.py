@@ -444,9 +444,10 @@ class Fold:
 
     def _removed(self, record: JobRecord, event: events.Removed) -> None:
         record.removal = event.removal
-        if event.removal.remover is events.Remover.OWN_POLICY:
+        remover = event.removal.remover
+        if remover is events.Remover.OWN_POLICY:
             self._explain_own_removal(record, event)
-        record.state = FAILED if event.removal.is_by_policy else DELETED
+        record.state = FAILED if remover in events.POLICIES else DELETED
         _end_try(record, event.time, Outcome.INTERRUPTED)
 
     def _explain_own_removal(self, record: JobRecord, event: events.Removed) -> None:
