@@ -55,8 +55,8 @@ def kinds(path):
 def test_a_label_that_only_some_runs_have(campaign):
     assert operate("skip", campaign, "--label", "isr", "--dry-run").splitlines() == [
         "4 runs: 2 would be changed, 2 with nothing to do.",
-        "  3 jobs (3 isr) in 2 runs would stay FAILED, and no restart would run them. Their dependants would"
-        " not run, unless you add --run-dependants.",
+        "  3 jobs (3 isr) in 2 runs would stay FAILED, and no restart would run them.",
+        "  Their dependants would not run. To let them, add --run-dependants.",
         "Nothing to do in 1 run (c): No job matches the selection.",
         "Nothing to do in 1 run (d): None of the jobs that match has failed or is held.",
     ]
@@ -175,15 +175,18 @@ def test_the_summary_grows_with_the_outcomes_and_not_with_the_runs():
     outcomes = {}
     for number in range(50):
         parts = [
-            Part("will run again.", Counter(isr=2)),
-            Part("will stay held.", Counter()),
-            Part("Restarted."),
+            Part("Restarted.", detail=f"Its id is {number}."),
+            Part("{jobs} {were} held.", Counter({"{a}": number == 49}), is_shown=number == 49),
+            Part("{jobs} {will} run again.", Counter(isr=2)),
+            Part("{jobs} {will} stay skipped.", Counter(), is_shown=False),
+            Part(detail="Submit files: 1."),
         ]
         outcomes[f"r{number}"] = Outcome(parts=parts, warnings=[f"/runs/r{number}/x.log is cut off."])
-        refusal = Part(f"isr_{number} is still being removed." if number else "The run is\njust ending.")
-        outcomes[f"e{number}"] = Outcome(parts=[refusal], fate=Fate.ERROR)
+        refusal = f"isr_{number} is still being removed." if number else "The run is\njust ending."
+        outcomes[f"e{number}"] = Outcome(fate=Fate.ERROR, reason=refusal)
     assert [*summary(outcomes, is_dry_run=False), *problems(outcomes)] == [
         "100 runs: 50 changed, 50 with an error.",
+        "  1 job (1 {a}) in 1 run was held.",
         "  100 jobs (100 isr) in 50 runs will run again.",
         "  In 50 runs (r0, r1, and 48 more): Restarted.",
         "! In 50 runs (r0, r1, and 48 more). In r0: /runs/r0/x.log is cut off.",
@@ -222,7 +225,7 @@ def test_a_campaign_is_paused_resumed_and_retried(pool, tmp_path, monkeypatch):
         patch.setattr(Guard, "once", lambda *words: calls.append(words[2]) or once(*words))
         patch.setattr(guard, "WorkerProcess", lambda: workers.append(1) or worker())
         said = operate("pause", *ids)
-    assert "3 jobs (3 keeper) in 3 runs will go on running." in said
+    assert "Paused, with 3 jobs (3 keeper) in 3 runs still running." in said
     assert (calls.count("act"), calls.count("query") < 9, len(workers)) == (1, True, 2)
     assert "The run is paused already." in operate("pause", *campaign)
     assert "3 would be changed" in operate("resume", *campaign, "--dry-run")
@@ -238,7 +241,7 @@ def test_a_campaign_is_paused_resumed_and_retried(pool, tmp_path, monkeypatch):
 
     assert "4 runs: 2 changed, 2 with nothing to do." in operate("resume", *campaign)
     said = operate("retry", *campaign, "--running", "--label", "keeper")
-    assert "3 jobs (3 keeper) in 3 runs will start again, after a kill." in said
+    assert "3 jobs (3 keeper) in 3 runs were killed, and will start again." in said
     for run in live:
         run.release("keeper")
     assert [finish(run.path) for run in runs] == ["SUCCEEDED"] * 4

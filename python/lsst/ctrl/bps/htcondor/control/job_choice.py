@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter
+from collections.abc import Iterable
 
 from lsst.ctrl.bps import WmsStates
 
@@ -89,7 +90,7 @@ def names_of(jobs: list[Job]) -> tuple[str, ...]:
     return tuple(job.node.name for job in jobs)
 
 
-def without(jobs: list[Job], others: list[Job]) -> list[Job]:
+def without(jobs: Iterable[Job], others: Iterable[Job]) -> list[Job]:
     """Return those of some jobs that are not among others, which may be from another reading."""
     keys = {job.node.key for job in others}
     return [job for job in jobs if job.node.key not in keys]
@@ -105,6 +106,6 @@ def _state_word(job: Job) -> str:
     return "paused" if is_paused else job.state.name.lower()
 
 
-def by_state(jobs: list[Job]) -> str:
+def by_state(jobs: Iterable[Job]) -> str:
     """Return the numbers of some jobs in each state, such as "2 running, 1 held"."""
     return ", ".join(f"{count:,} {word}" for word, count in Counter(map(_state_word, jobs)).most_common())

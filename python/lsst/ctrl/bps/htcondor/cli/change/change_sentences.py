@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from lsst.ctrl.bps import WmsStates
 
+from ...control.job_choice import by_state
 from ...edits.dependants import Dependants
 from ...manage.report.run_messages import shortened
 from ...rundir.layout import quantum_graph_files
 from ...rundir.run import Job, Run
 from ...shell_words import shell_word
 from ..units import jobs
-from .summary import Part, by_label, of_jobs
+from .summary import Part, by_label
 
 _MOST_NAMED = 3
 
@@ -25,30 +27,22 @@ def which(some: Sequence[Job]) -> str:
     return by_label(Counter(job.node.label for job in some))
 
 
-def about_dependants(dependants: Dependants, will: str, when: str = "") -> Iterator[str]:
+def of_jobs(some: Sequence[Job], words: str) -> Part:
+    """Return the part that says what becomes of some jobs. It is shown only if there are any."""
+    return Part(words, Counter(job.node.label for job in some), which(some), is_shown=bool(some))
+
+
+def of_states(some: Sequence[Job], words: str) -> Part:
+    """Do as `of_jobs` does, but for a single run count the jobs by state, as "2 running, 1 held"."""
+    return dataclasses.replace(of_jobs(some, words), which=by_state(some))
+
+
+def about_dependants(dependants: Dependants, when: str = "") -> Iterator[Part]:
     """Yield what becomes of the pruned jobs behind those that were selected."""
-    if dependants.to_run:
-        yield f"Of the pruned dependants, {which(dependants.to_run)} {will} run{when}."
-    if dependants.still_pruned:
-        yield f"{jobs(dependants.still_pruned)} {will} stay pruned, for want of other jobs as well."
-
-
-def parts_about_dependants(dependants: Dependants, will: str, when: str = "") -> Iterator[Part]:
-    """Yield what `about_dependants` says, for a summary."""
-    yield of_jobs(dependants.to_run, f"{will} run as pruned dependants{when}.")
-    if dependants.still_pruned:
-        yield Part(
-            f"{will} stay pruned, for want of other jobs as well.", Counter({"": dependants.still_pruned})
-        )
-
-
-def parts_about_holds(run: Run) -> Iterator[Part]:
-    """Yield what `about_holds` says, for a summary."""
-    hold = run.status.hold
-    if hold and hold.is_pause:
-        yield Part("The run stays paused, until you resume it.")
-    elif run.state is WmsStates.HELD and hold:
-        yield Part("DAGMan stays held, so nothing is submitted until it is released.")
+    yield of_jobs(dependants.to_run, "Of the pruned dependants, {jobs} {will} run" + f"{when}.")
+    if count := dependants.still_pruned:
+        words = "{jobs} {will} stay pruned, for want of other jobs as well."
+        yield Part(words, Counter({"": count}), jobs(count))
 
 
 def about_partial_results(run: Run, skipped: Sequence[Job], dependants: Sequence[Job]) -> str:
@@ -63,10 +57,11 @@ def about_partial_results(run: Run, skipped: Sequence[Job], dependants: Sequence
     )
 
 
-def about_holds(run: Run) -> Iterator[str]:
+def about_holds(run: Run) -> Iterator[Part]:
     """Yield why nothing happens yet, if the run is paused or someone has held its DAGMan."""
-    hold = run.status.hold
-    if hold and hold.is_pause:
-        yield f"The run stays paused. To go on, run: bps-htcondor resume {shell_word(run.path)}"
-    elif run.state is WmsStates.HELD and hold:
-        yield f"DAGMan stays held, so nothing is submitted until it is released: {shortened(hold.reason)}"
+    if run.status.is_paused:
+        command = f"bps-htcondor resume {shell_word(run.path)}"
+        yield Part("The run stays paused.", detail=f"To go on, run: {command}")
+    elif run.state is WmsStates.HELD and run.status.hold:
+        reason = f"The reason of the hold is: {shortened(run.status.hold.reason)}"
+        yield Part("DAGMan stays held, so nothing is submitted until it is released.", detail=reason)

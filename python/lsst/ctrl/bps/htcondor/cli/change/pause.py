@@ -16,10 +16,6 @@ from .summary import Fate, Outcome, Part
 _ABOUT_RETRIES = "With autoRecover or retryRules, a retry may have to wait until you resume."
 
 
-def _nothing_to_do(reason: str, sentences: Sequence[str] = ()) -> Outcome:
-    return Outcome(sentences, [Part(reason)], Fate.NOTHING_TO_DO)
-
-
 def _change(
     request: Request,
     change: Callable[[Sequence[Transaction]], pausing.Results],
@@ -29,7 +25,7 @@ def _change(
         results: dict[Path, Outcome | PluginError] = {}
         for root, result in change(transactions).items():
             if isinstance(result, pausing.NotUnderWay) and transactions[0].is_one_of_many:
-                results[root] = _nothing_to_do("The run is not under way.")
+                results[root] = Outcome(fate=Fate.NOTHING_TO_DO, reason="The run is not under way.")
             else:
                 results[root] = result if isinstance(result, PluginError) else describe(request, result)
         return results
@@ -39,27 +35,22 @@ def _change(
 
 def _paused(request: Request, effect: pausing.Effect) -> Outcome:
     start = (
-        "Paused" if not request.is_dry_run else "Would be paused" if effect.is_changed else "Already paused"
+        "Already paused" if not effect.is_changed else "Would be paused" if request.is_dry_run else "Paused"
     )
-    sentences = [f"{start}, with {jobs(effect.running.total())} still running. {_ABOUT_RETRIES}"]
+    words = start + ", with {jobs} still running. " + _ABOUT_RETRIES
+    parts = [Part(words, effect.running, jobs(effect.running.total()))]
     if not request.is_dry_run and request.runs:
-        sentences.append(f"To go on, run: bps-htcondor resume {shell_word(request.runs[0])}")
+        parts.append(Part(detail=f"To go on, run: bps-htcondor resume {shell_word(request.runs[0])}"))
     if not effect.is_changed:
-        return _nothing_to_do("The run is paused already.", sentences)
-    return Outcome(
-        sentences,
-        [
-            Part(f"{request.will} go on running. {_ABOUT_RETRIES}", effect.running),
-            Part(f"The run {'would be' if request.is_dry_run else 'is'} paused, until you resume it."),
-        ],
-    )
+        return Outcome(parts, Fate.NOTHING_TO_DO, "The run is paused already.")
+    return Outcome(parts)
 
 
 def _resumed(request: Request, effect: pausing.Effect) -> Outcome:
     if not effect.is_changed:
-        return _nothing_to_do("The run was not paused.", ["The run was not paused."])
-    sentence = "Would be resumed." if request.is_dry_run else "Resumed."
-    return Outcome([sentence], [Part(sentence)])
+        reason = "The run was not paused."
+        return Outcome([Part(reason)], Fate.NOTHING_TO_DO, reason)
+    return Outcome([Part("Would be resumed." if request.is_dry_run else "Resumed.")])
 
 
 @changes_runs

@@ -20,10 +20,10 @@ from ...lookup.run_names import name_of_run
 from ...lookup.run_search import FoundRuns, Unreadable, failure, find_runs
 from ...pool.session import Session
 from ...text import printable
-from ..many_runs import about_runs, distinct_names
+from ..many_runs import about_runs, distinct_names, fewer_notes
 from ..options import dry_run_flag
 from ..terminal import print_notes
-from .summary import Fate, Outcome, Part, fewer_notes, problems, summary
+from .summary import Fate, Outcome, problems, sentences, summary
 
 _LOG = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ ChangeTogether = Callable[[Sequence[Transaction]], Mapping[Path, Outcome | Plugi
 """Locks and changes some runs, and returns what has become of each."""
 
 _NOT_REACHED = Outcome(
-    parts=[Part("The command was interrupted, and changed nothing there.")], fate=Fate.NOT_REACHED
+    fate=Fate.NOT_REACHED, reason="The command was interrupted, and changed nothing there."
 )
 _WAS_LEFT_HELD = "An earlier command was cut short, and had left DAGMan held. It is released now."
 
@@ -58,7 +58,7 @@ def _print_outcome(transaction: Transaction, result: Outcome | PluginError) -> N
     _say(_about_earlier_change(transaction))
     if isinstance(result, Outcome):
         _say(result.warnings, err=True)
-        _say(result.sentences)
+        _say(sentences(result, transaction.is_dry_run))
     elif isinstance(result, NothingToChange) and (transaction.finished or _was_left_held(transaction)):
         _say([_WAS_LEFT_HELD] if _was_left_held(transaction) else [])
         _say([f"This command found no more to do. {result.message}"])
@@ -67,17 +67,17 @@ def _print_outcome(transaction: Transaction, result: Outcome | PluginError) -> N
 
 
 def _error(message: str) -> Outcome:
-    return Outcome(parts=[Part(message)], fate=Fate.ERROR)
+    return Outcome(fate=Fate.ERROR, reason=message)
 
 
 def _for_summary(transaction: Transaction, result: Outcome | PluginError) -> Outcome:
     warnings = [*_about_earlier_change(transaction), *transaction.warnings]
     if isinstance(result, NothingToChange):
         warnings += [_WAS_LEFT_HELD] if _was_left_held(transaction) else []
-        result = Outcome(parts=[Part(result.reason)], fate=Fate.NOTHING_TO_DO)
+        result = Outcome(fate=Fate.NOTHING_TO_DO, reason=result.reason)
     elif isinstance(result, PluginError):
         result = _error(result.message)
-    return dataclasses.replace(result, sentences=(), warnings=(*warnings, *result.warnings))
+    return dataclasses.replace(result, warnings=(*warnings, *result.warnings))
 
 
 def _names(roots: Iterable[Path]) -> dict[Path, str]:
@@ -95,7 +95,7 @@ def _leave_alone_runs_of_others(found: FoundRuns) -> dict[Path, Outcome]:
     owners = {root: many_runs.other_owner(root) for root in found.roots if root not in found.one_by_one}
     words = "The run belongs to {}. To change another user's run, give its id or its own directory."
     return {
-        root: Outcome(parts=[Part(words.format(owner))], fate=Fate.NOT_YOURS)
+        root: Outcome(fate=Fate.NOT_YOURS, reason=words.format(owner))
         for root, owner in owners.items()
         if owner
     }
@@ -113,11 +113,6 @@ class Request:
     campaign: str | None
     everywhere: bool
     is_dry_run: bool
-
-    @property
-    def will(self) -> str:
-        """The verb for what the change leads to."""
-        return "would" if self.is_dry_run else "will"
 
     def change_each(self, change: Callable[[Transaction], Outcome], selection: Selection) -> None:
         """Lock and change each run by itself, once the selection has been checked against all."""

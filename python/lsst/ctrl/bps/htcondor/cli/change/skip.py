@@ -2,81 +2,50 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import click
 
 from ...analysis.jobs.selection import Selection
 from ...control import skip as skipping
-from ...control.job_choice import Effect, by_state
+from ...control.job_choice import Effect
 from ...control.transaction import Transaction
 from ...manage.report.run_messages import restart_command
-from ...rundir.run import Job
 from ..selection_options import selecting
-from . import change_sentences
-from .change_sentences import which
+from .change_sentences import about_dependants, about_holds, of_jobs, of_states
 from .runner import Request, changes_runs
-from .summary import Outcome, Part, of_jobs
-
-_NEEDS_RESTART = "The run has stopped, and goes on only after bps restart."
+from .summary import Outcome, Part
 
 
-def _sentences(effect: Effect, run_dependants: bool, dry_run: bool) -> Iterator[str]:
-    will = "would" if dry_run else "will"
-    is_live = effect.is_live
-    if effect.succeeded_first:
-        yield f"{which(effect.succeeded_first)} succeeded before the skip took effect, and so will count."
-    if not effect.jobs:
-        return
-    their, them = ("Its", "it") if len(effect.jobs) == 1 else ("Their", "them")
-    yield f"{which(effect.jobs)} {will} stay FAILED, and no restart {will} run {them}."
-    if removed := [job for job in effect.jobs if job.is_in_queue and is_live]:
-        yield f"{'To be removed' if dry_run else 'Removed'} from the queue: {by_state(removed)}."
-    if others := [job for job in effect.passed_over if not job.node.is_final]:
-        yield f"Left alone: {by_state(others)}. To skip such jobs too, select them with --job or --state."
+def _about_jobs(effect: Effect, is_dry_run: bool) -> Iterator[Part]:
+    yield of_jobs(effect.succeeded_first, "{jobs} succeeded before the skip took effect, and so will count.")
+    yield of_jobs(effect.jobs, "{jobs} {will} stay FAILED, and no restart {will} run {them}.")
+    removed = [job for job in effect.jobs if job.is_in_queue and effect.is_live]
+    yield of_states(removed, ("To be removed" if is_dry_run else "Removed") + " from the queue: {jobs}.")
+    others = [job for job in effect.passed_over if not job.node.is_final]
+    yield of_states(others, "Left alone: {jobs}. To skip such jobs too, select them with --job or --state.")
 
+
+def _about_what_follows(effect: Effect, run_dependants: bool, is_dry_run: bool) -> Iterator[Part]:
     if not run_dependants:
-        yield f"{their} dependants {will} not run. To let them, add --run-dependants."
-        return
-    yield f"{their} dependants {will} not wait for {them}."
-    yield from change_sentences.about_dependants(effect.dependants, will, "" if is_live else " at a restart")
-    if is_live:
-        yield from change_sentences.about_holds(effect.run)
-    elif not dry_run:
-        yield f"To go on, run: {restart_command(effect.run)}"
-
-
-def _about_note(effect: Effect, note: str, will: str) -> Iterator[tuple[Sequence[Job], str]]:
-    yield effect.only_noted, f"{will} stay skipped as before, with the note."
-    earlier = effect.run.journal.skip_notes
-    jobs = [job for job in (*effect.jobs, *effect.only_noted) if note and job.node.name in earlier]
-    yield (
-        [job for job in jobs if earlier[job.node.name].text not in ("", note)],
-        f"{will} lose an earlier note.",
-    )
-
-
-def _parts(effect: Effect, run_dependants: bool, will: str) -> Iterator[Part]:
-    yield of_jobs(effect.succeeded_first, f"succeeded before the skip took effect, and so {will} count.")
-    if not effect.jobs:
-        return
-    dependants = "not wait for them." if run_dependants else "not run, unless you add --run-dependants."
-    yield of_jobs(
-        effect.jobs,
-        f"{will} stay FAILED, and no restart {will} run them. Their dependants {will} {dependants}",
-    )
-    yield of_jobs(
-        (job for job in effect.jobs if job.is_in_queue and effect.is_live), f"{will} leave the queue."
-    )
-    others = (job for job in effect.passed_over if not job.node.is_final)
-    yield of_jobs(others, f"{will} be left alone. To skip such jobs too, select them with --job or --state.")
-    if run_dependants:
-        when = "" if effect.is_live else ", at a restart"
-        yield from change_sentences.parts_about_dependants(effect.dependants, will, when)
+        yield of_jobs(effect.jobs, "{Their} dependants {will} not run. To let them, add --run-dependants.")
+        bypassed = [job for job in effect.jobs if effect.run.journal.skips.get(job.node.name)]
+        yield of_jobs(bypassed, "That {will} take back the earlier --run-dependants of {jobs}.")
+    elif effect.jobs:
+        yield of_jobs(effect.jobs, "{Their} dependants {will} not wait for {them}.")
+        yield from about_dependants(effect.dependants, "" if effect.is_live else " at a restart")
         if effect.is_live:
-            yield from change_sentences.parts_about_holds(effect.run)
+            yield from about_holds(effect.run)
         else:
-            yield Part(_NEEDS_RESTART)
+            next_step = "" if is_dry_run else f"To go on, run: {restart_command(effect.run)}"
+            yield Part("The run has stopped, and goes on only after bps restart.", detail=next_step)
+
+
+def _about_note(effect: Effect, note: str) -> Iterator[Part]:
+    yield of_jobs(effect.only_noted, "{jobs} {will} stay skipped as before, with the note.")
+    others = {name for name, each in effect.run.journal.skip_notes.items() if each.text not in ("", note)}
+    replaced = [job for job in (*effect.jobs, *effect.only_noted) if note and job.node.name in others]
+    yield of_jobs(replaced, "{jobs} {will} lose an earlier note.")
 
 
 @changes_runs
@@ -92,11 +61,7 @@ def skip(request: Request, selection: Selection, run_dependants: bool, note: str
 
     def change(transaction: Transaction) -> Outcome:
         effect = skipping.skip(transaction, selection, run_dependants, text)
-        sentences = _sentences(effect, run_dependants, request.is_dry_run)
-        noted = [each for each in _about_note(effect, text, request.will) if each[0]]
-        return Outcome(
-            [*sentences, *(f"{which(jobs)} {words}" for jobs, words in noted)],
-            [*_parts(effect, run_dependants, request.will), *(of_jobs(*each) for each in noted)],
-        )
+        what_follows = _about_what_follows(effect, run_dependants, request.is_dry_run)
+        return Outcome([*_about_jobs(effect, request.is_dry_run), *what_follows, *_about_note(effect, text)])
 
     request.change_each(change, selection)

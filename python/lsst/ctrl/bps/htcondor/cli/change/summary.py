@@ -1,40 +1,42 @@
-"""What a command has done to each run, and the summary, which has a line for each kind of outcome."""
+"""What a command has done to each run, in words: for that run alone, or in a summary of many."""
 
 from __future__ import annotations
 
 import dataclasses
 import enum
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
 
-from ...rundir.run import Job
+from ..many_runs import grouped_messages, some_runs
 from ..units import counted
 
-_MOST_NAMED = 3
 _MOST_LABELS = 5
 
 
-class Part(NamedTuple):
-    """One thing that a summary says of a run. All parts with the same words make one line."""
+@dataclasses.dataclass(frozen=True, slots=True)
+class Part:
+    """One thing that a command says of a run. In a summary, all parts with the same words make one line.
 
-    words: str
-    """With `labels`, what becomes of those jobs, such as "will run again.". Otherwise a whole sentence."""
+    So "{jobs} {will} run again." may become either of these::
+
+        1 job (isr_0) would run again.
+        52 jobs (52 isr) in 50 runs will run again.
+    """
+
+    words: str = ""
+    """A sentence, with any of the fields that `_filled_in` knows. It must have no text of the user's."""
 
     labels: Counter[str] | None = None
-    """The numbers of jobs by label, or else under "". If there are none, the part is left out."""
+    """The numbers of the jobs that it is about, by label or else under ""."""
 
+    which: str = ""
+    """What ``{jobs}`` stands for if this is the only run."""
 
-def of_jobs(jobs: Iterable[Job], words: str) -> Part:
-    """Return the part that says what becomes of some jobs."""
-    return Part(words, Counter(job.node.label for job in jobs))
+    detail: str = ""
+    """Text that follows only if this is the only run, such as a command with the run's path."""
 
-
-def by_label(labels: Counter[str]) -> str:
-    """Return numbers of jobs, as "30 jobs (28 isr, 2 coadd)"."""
-    counts = [f"{count:,} {label}" for label, count in labels.most_common(_MOST_LABELS) if label]
-    more = ", and others" if len(labels) > len(counts) else ""
-    return counted(labels.total(), "job") + (f" ({', '.join(counts)}{more})" if counts else "")
+    is_shown: bool = True
+    """False for a part that only keeps the place of its line in a summary."""
 
 
 class Fate(enum.Enum):
@@ -51,54 +53,60 @@ class Fate(enum.Enum):
 class Outcome:
     """What a command has done to one run, in words. It keeps nothing of the run in memory."""
 
-    sentences: Sequence[str] = ()
-    """What is printed if this is the only run."""
-
     parts: Sequence[Part] = ()
-    """What the summary says of it, if there are several."""
-
     fate: Fate = Fate.CHANGED
+    reason: str = ""
+    """Why the run was not changed. A summary has this in place of the parts."""
+
     warnings: Sequence[str] = ()
 
 
-def _runs(names: Sequence[str]) -> str:
-    """Return words such as "5 runs (a, b, and 3 more)"."""
-    shown = names if len(names) <= _MOST_NAMED else [*names[:2], f"and {len(names) - 2:,} more"]
-    return f"{counted(len(names), 'run')} ({', '.join(shown)})"
+def by_label(labels: Counter[str]) -> str:
+    """Return numbers of jobs, as "30 jobs (28 isr, 2 coadd)"."""
+    counts = [f"{count:,} {label}" for label, count in labels.most_common(_MOST_LABELS) if label]
+    more = ", and others" if len(labels) > len(counts) else ""
+    return counted(labels.total(), "job") + (f" ({', '.join(counts)}{more})" if counts else "")
 
 
-def _gist(message: str) -> str:
-    """Return a message without the words that differ between runs: paths, numbers and most names of jobs."""
-    return " ".join(
-        word for word in message.split() if not any(each.isdigit() or each in "/_" for each in word)
+def _filled_in(words: str, jobs: str, count: int, is_dry_run: bool) -> str:
+    return words.format(
+        jobs=jobs,
+        will="would" if is_dry_run else "will",
+        were="would be" if is_dry_run else "was" if count == 1 else "were",
+        them="it" if count == 1 else "them",
+        Their="Its" if count == 1 else "Their",
     )
 
 
-def _alike(messages: Iterable[tuple[str, str]]) -> Iterator[str]:
-    """Given names of runs with messages, yield words such as "2 runs (a, b): Message." for each kind."""
-    kinds: dict[str, dict[str, str]] = {}
-    for name, message in messages:
-        kinds.setdefault(_gist(message), {}).setdefault(name, message)
-    for by_name in kinds.values():
-        name, message = next(iter(by_name.items()))
-        example = ":" if len(set(by_name.values())) == 1 else f". In {name}:"
-        yield f"{_runs(list(by_name))}{example} {' '.join(message.splitlines())}"
+def sentences(outcome: Outcome, is_dry_run: bool) -> Iterator[str]:
+    """Yield what is said of a run that is the only one."""
+    for part in outcome.parts:
+        if part.is_shown:
+            count = part.labels.total() if part.labels else 0
+            words = _filled_in(part.words, part.which, count, is_dry_run)
+            yield " ".join(filter(None, [words, part.detail]))
 
 
-def _of_fate(outcomes: Mapping[str, Outcome], fate: Fate) -> list[tuple[str, Part]]:
-    return [(name, part) for name, each in outcomes.items() if each.fate is fate for part in each.parts]
-
-
-def _changes(parts: Sequence[tuple[str, Part]]) -> Iterator[str]:
-    by_words: dict[str, list[tuple[str, Part]]] = {}
+def _changes(outcomes: Mapping[str, Outcome], is_dry_run: bool) -> Iterator[str]:
+    """Yield a line for each kind of part. Those about jobs come before those about whole runs."""
+    changed = {name: each for name, each in outcomes.items() if each.fate is Fate.CHANGED}
+    parts = [(name, part) for name, each in changed.items() for part in each.parts if part.words]
+    by_words: dict[str, dict[str, Part]] = {}
     for name, part in sorted(parts, key=lambda each: each[1].labels is None):
-        if part.labels is None or part.labels:
-            by_words.setdefault(part.words, []).append((name, part))
-    for words, some in by_words.items():
-        if labels := sum((part.labels for _, part in some if part.labels), Counter[str]()):
-            yield f"  {by_label(labels)} in {counted(len(some), 'run')} {words}"
-        else:
-            yield f"  In {_runs([name for name, _ in some])}: {words}"
+        by_words.setdefault(part.words, {}).update({name: part} if part.is_shown else {})
+    for words, by_name in by_words.items():
+        counts = [part.labels for part in by_name.values() if part.labels is not None]
+        labels = sum(counts, Counter[str]())
+        where = f" in {counted(sum(map(bool, counts)), 'run')}" if labels else ""
+        line = _filled_in(words, by_label(labels) + where, labels.total(), is_dry_run)
+        if counts:
+            yield f"  {line}"
+        elif by_name:
+            yield f"  In {some_runs(list(by_name))}: {line}"
+
+
+def _reasons(outcomes: Mapping[str, Outcome], fate: Fate) -> Iterator[str]:
+    return grouped_messages((name, each.reason) for name, each in outcomes.items() if each.fate is fate)
 
 
 def summary(outcomes: Mapping[str, Outcome], is_dry_run: bool) -> Iterator[str]:
@@ -107,29 +115,18 @@ def summary(outcomes: Mapping[str, Outcome], is_dry_run: bool) -> Iterator[str]:
     words = {fate: fate.value for fate in Fate} | ({Fate.CHANGED: "would be changed"} if is_dry_run else {})
     counts = [f"{fates[fate]:,} {words[fate]}" for fate in Fate if fates[fate] or fate is Fate.CHANGED]
     yield f"{counted(len(outcomes), 'run')}: {', '.join(counts)}."
-    yield from _changes(_of_fate(outcomes, Fate.CHANGED))
+    yield from _changes(outcomes, is_dry_run)
     starts = {
         Fate.NOTHING_TO_DO: "Nothing to do in",
         Fate.NOT_YOURS: "Left alone",
         Fate.NOT_REACHED: "Did not reach",
     }
     for fate, start in starts.items():
-        for text in _alike((name, part.words) for name, part in _of_fate(outcomes, fate)):
-            yield f"{start} {text}"
+        yield from (f"{start} {text}" for text in _reasons(outcomes, fate))
 
 
 def problems(outcomes: Mapping[str, Outcome]) -> Iterator[str]:
     """Yield the warnings and the errors of some outcomes."""
-    for text in _alike((name, warning) for name, each in outcomes.items() for warning in each.warnings):
-        yield f"! In {text}"
-    for text in _alike((name, part.words) for name, part in _of_fate(outcomes, Fate.ERROR)):
-        yield f"Error in {text}"
-
-
-def fewer_notes(notes: Iterable[str]) -> Iterator[str]:
-    """Yield the first of each kind of note, with the number of the others."""
-    kinds: dict[str, list[str]] = {}
-    for note in notes:
-        kinds.setdefault(_gist(note), []).append(note)
-    for first, *others in kinds.values():
-        yield f"{first} (And {len(others):,} more like this.)" if others else first
+    warnings = ((name, warning) for name, each in outcomes.items() for warning in each.warnings)
+    yield from (f"! In {text}" for text in grouped_messages(warnings))
+    yield from (f"Error in {text}" for text in _reasons(outcomes, Fate.ERROR))

@@ -35,49 +35,33 @@ _NOT_HELD_BACK = (
 )
 
 
-def _new_values(settings: Mapping[str, int]) -> Iterator[str]:
+def _about_tune(
+    label: str, settings: Mapping[str, int], effect: tuning.Effect, is_one_of_many: bool
+) -> Iterator[Part]:
+    def of_label(count: int, words: str) -> Part:
+        return Part(words, Counter({label: count}), f"{jobs(count)} of {label}", is_shown=count > 0)
+
     for name in filter(settings.__contains__, _NEW_VALUES):
-        yield _NEW_VALUES[name].format(settings[name]).replace(" 1 CPUs", " 1 CPU")
-
-
-def _what_changes(label: str, settings: Mapping[str, int], effect: tuning.Effect, will: str) -> Iterator[str]:
-    for words in _new_values(settings):
-        yield f"{jobs(effect.unfinished)} of {label} {will} {words}."
-    memory, most = settings.get("memory"), settings.get("max_running")
+        value = _NEW_VALUES[name].format(settings[name]).replace(" 1 CPUs", " 1 CPU")
+        where = " in each run" if name == "max_running" and is_one_of_many else ""
+        yield of_label(effect.unfinished, "{jobs} {will} " + f"{value}{where}.")
     holds = "memory holds" if settings.keys() == {"memory"} else "holds"
-    yield f"Submit files: {effect.files}; queued jobs: {effect.queued}; {holds} to release: {effect.held}."
-    if effect.held and effect.run.status.hold and effect.run.status.hold.is_pause:
-        yield f"The run is paused, so those jobs {will} be released when it is resumed."
+    counts = f"Submit files: {effect.files}; queued jobs: {effect.queued}; {holds} to release: {effect.held}."
+    yield Part(detail=counts)
+    later = "The run is paused, so {jobs} {will} be released when it is resumed."
+    yield of_label(effect.held, later if effect.run.status.is_paused else "{jobs} {will} be released.")
     if "cpus" in settings and label == FINAL_LABEL:
-        yield f"Its butler aggregate-graph {will} start no more processes than that job has CPUs."
+        yield Part("Its butler aggregate-graph {will} start no more processes than that job has CPUs.")
     if effect.raised_limit:
-        yield f"The limit of their memory ladder {will} rise from {effect.raised_limit} to {memory} MiB."
-    if effect.spares_queued_jobs:
-        yield _NOT_HELD_BACK
-    elif most and effect.running and effect.queued > most:
-        yield (
-            f"The {jobs(effect.running)} already running {will} finish, and up to {most} of the"
-            " queued ones may start beside them."
-        )
-
-
-def _parts(label: str, settings: Mapping[str, int], effect: tuning.Effect, will: str) -> Iterator[Part]:
-    for words in _new_values(settings):
-        yield Part(
-            f"{will} {words}{' in each run' if words.startswith('run ') else ''}.",
-            Counter({label: effect.unfinished}),
-        )
-    if effect.held:
-        is_paused = effect.run.status.hold and effect.run.status.hold.is_pause
-        yield Part(
-            f"{will} be released{', when you resume' if is_paused else ''}.", Counter({label: effect.held})
-        )
-    if effect.raised_limit:
-        yield Part(f"The limit of the memory ladder {will} rise to {settings['memory']} MiB.")
+        rise = f"from {effect.raised_limit} to {settings['memory']} MiB."
+        yield Part("The limit of their memory ladder {will} rise " + rise)
     if effect.spares_queued_jobs:
         yield Part(_NOT_HELD_BACK)
-    if not effect.is_live:
-        yield Part(f"The run is not under way. Its jobs {will} get the new values at a retry or a restart.")
+    elif (most := settings.get("max_running")) and effect.queued > most:
+        others = f"up to {most} of the queued ones may start beside them."
+        yield of_label(effect.running, "The {jobs} already running {will} finish, and " + others)
+    if is_one_of_many and not effect.is_live:
+        yield Part("The run is not under way, so its jobs {will} get the new values at a retry or a restart.")
 
 
 def _next_step(label: str, effect: tuning.Effect) -> str:
@@ -111,8 +95,7 @@ def tune(request: Request, label: str, **options: int | None) -> None:
 
     def change(transaction: Transaction) -> Outcome:
         effect = tuning.tune(transaction, label, settings)
-        sentences = [*_what_changes(label, settings, effect, request.will)]
-        sentences += [] if request.is_dry_run else [_next_step(label, effect)]
-        return Outcome(sentences, [*_parts(label, settings, effect, request.will)])
+        next_step = Part(detail=_next_step(label, effect), is_shown=not request.is_dry_run)
+        return Outcome([*_about_tune(label, settings, effect, transaction.is_one_of_many), next_step])
 
     request.change_each(change, Selection(labels=(label,)))
