@@ -1,4 +1,4 @@
-"""Text files that a reader never sees half-written."""
+"""Reading files, and writing them so that a reader never sees one half-written."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import os
 import stat
 import uuid
 from collections.abc import Iterable, Iterator
+from importlib import resources
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
@@ -76,6 +77,11 @@ def read_text(path: Path) -> str:
     """Return a whole file."""
     with open_text(path) as stream:
         return stream.read()
+
+
+def read_packaged(name: str) -> str:
+    """Return a file that comes with this package, such as ``etc/node.sh``."""
+    return resources.files("lsst.ctrl.bps.htcondor").joinpath(name).read_text(encoding="utf-8")
 
 
 def read_part(path: Path, start: int, size: int) -> bytes:

@@ -16,10 +16,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Mapping
-from importlib import resources
 
 from .. import conventions
 from ..errors import BadInputError
+from ..files import read_packaged
 from . import unquoting
 
 # HTCondor sets these for DAGMan, from which the jobs inherit. They are not the shell's, a job has no use
@@ -64,7 +64,7 @@ def is_true(value: str, default: bool = False) -> bool:
 
 def script() -> str:
     """Return the launcher. Each run has a copy, so that the run outlives the package."""
-    return (resources.files("lsst.ctrl.bps.htcondor") / "monitor" / "launch.sh").read_text()
+    return read_packaged("monitor/launch.sh")
 
 
 def is_local(commands: Mapping[str, str]) -> bool:

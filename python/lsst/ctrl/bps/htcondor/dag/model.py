@@ -7,7 +7,8 @@ __all__ = ["HTCDag", "HTCJob"]
 import dataclasses
 from collections.abc import Collection, Iterator, Mapping
 
-from ..conventions import ENTRY_PREFIX
+from ..conventions import CHECK_PREFIX, ENTRY_PREFIX
+from .node_scripts import Mode, NodeScript
 
 
 @dataclasses.dataclass(slots=True, eq=False)
@@ -28,14 +29,11 @@ class Description:
 class NodeOptions:
     """What DAGMan, rather than the schedd, does for a node."""
 
-    pre: str = ""
-    """Arguments of the node script, run before the node."""
+    pre: NodeScript | str | None = None
+    """What runs before the node. Text is taken for the node script's arguments."""
 
-    post: str = ""
-    """Arguments of the node script, run after it."""
-
-    is_gate: bool = False
-    """Whether `pre` may ask to be run again later."""
+    post: NodeScript | None = None
+    """What runs after it."""
 
     priority: int | None = None
     category: str | None = None
@@ -107,7 +105,13 @@ class Noop:
 
 def entry_node(group_node: str) -> Noop:
     """Return the node that fails, inside a group, if the group's inputs were never made."""
-    return Noop(ENTRY_PREFIX + group_node, NodeOptions(pre=f"exists $JOB {group_node}.ready"))
+    return Noop(ENTRY_PREFIX + group_node, NodeOptions(pre=NodeScript(Mode.EXISTS, (f"{group_node}.ready",))))
+
+
+def check_node(group_node: str, directory: str) -> Noop:
+    """Return the node that fails in the place of a non-blocking group, whose DAG is in ``directory``."""
+    status_file = f"{directory}/{group_node}.status.txt"
+    return Noop(CHECK_PREFIX + group_node, NodeOptions(pre=NodeScript(Mode.CHECK, (status_file,))))
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -154,8 +158,8 @@ class HTCDag:
     final: HTCJob | None = None
     """The job that runs last, whatever became of the others."""
 
-    service: HTCJob | None = None
-    """The job that runs beside the others for as long as the DAG does."""
+    provisioning: HTCJob | None = None
+    """The job that asks for glideins. It is a SERVICE node, so it runs for as long as the DAG does."""
 
     supervisor: HTCJob | None = None
     """The job that is submitted beside DAGMan. It is no node, and is not among `all_jobs`."""
@@ -166,7 +170,7 @@ class HTCDag:
     @property
     def services(self) -> list[HTCJob]:
         """The provisioning job and the supervisor, if it has them."""
-        return [job for job in (self.service, self.supervisor) if job is not None]
+        return [job for job in (self.provisioning, self.supervisor) if job is not None]
 
     def walk(self) -> Iterator[HTCDag]:
         """Go through this DAG and those inside it.
@@ -192,8 +196,8 @@ class HTCDag:
         yield from self.jobs
         if self.final is not None:
             yield self.final
-        if self.service is not None:
-            yield self.service
+        if self.provisioning is not None:
+            yield self.provisioning
 
     def all_jobs(self) -> Iterator[HTCJob]:
         """Go through every job of the workflow.
@@ -217,12 +221,12 @@ class RunPlan:
     """DAGMan's settings."""
 
     scripts: dict[str, str] = dataclasses.field(default_factory=dict)
-    """Executable files to write, by path."""
+    """Files to write with the mode of a program, by path. Some are the data of other scripts."""
 
     private_files: dict[str, str] = dataclasses.field(default_factory=dict)
     """Files to write that only the user may read, by path."""
 
-    values: set[str] = dataclasses.field(default_factory=set)
+    variable_names: set[str] = dataclasses.field(default_factory=set)
     """The names of the shell's variables that commands refer to as ``<ENV:name>``."""
 
     values_file: str = ""
@@ -234,11 +238,11 @@ class RunPlan:
     directories: set[str] = dataclasses.field(default_factory=set)
     """Directories that jobs' output files go to."""
 
-    seed_files: dict[str, str] = dataclasses.field(default_factory=dict)
+    files_if_missing: dict[str, str] = dataclasses.field(default_factory=dict)
     """Files elsewhere to write, unless they exist."""
 
-    per_job_files: bool = False
+    has_per_job_files: bool = False
     """Whether each job gets a whole submit file of its own."""
 
-    dot: bool = False
+    has_dot_file: bool = False
     """Whether the graph is also written in dot format."""

@@ -9,6 +9,7 @@ from .. import conventions
 from . import names, quoting
 from .edges import Edge
 from .model import NO_OPTIONS, HTCDag, HTCJob, NodeOptions, Noop, SubDag
+from .node_scripts import Mode, NodeScript
 
 Placement = Callable[[HTCJob], tuple[str, Iterable[tuple[str, str]]]]
 """Gives a job's submit file, as seen from its directory, and its VARS."""
@@ -86,7 +87,7 @@ def _summary_macro_lines(dag: HTCDag) -> Iterator[str]:
         yield f"VARS ALL_NODES {variables_text(macros)}\n"
 
 
-def script_text(directory: str, arguments: str) -> str:
+def script_text(directory: str, arguments: NodeScript | str) -> str:
     """Return the command that runs the node script in a node's directory."""
     return f"/bin/sh {way_up(directory)}{conventions.NODE_SCRIPT} {arguments}"
 
@@ -94,7 +95,8 @@ def script_text(directory: str, arguments: str) -> str:
 def _option_lines(node: str, directory: str, options: NodeOptions) -> Iterator[str]:
     """Yield the lines for a node's scripts, priority, category and abort."""
     if options.pre:
-        when = f"DEFER {conventions.DEFERRED_EXIT} {_GATE_POLL_SECONDS} PRE" if options.is_gate else "PRE"
+        is_gate = isinstance(options.pre, NodeScript) and options.pre.mode is Mode.GATE
+        when = f"DEFER {conventions.DEFERRED_EXIT} {_GATE_POLL_SECONDS} PRE" if is_gate else "PRE"
         yield f"SCRIPT {when} {node} {script_text(directory, options.pre)}\n"
     if options.post:
         yield f"SCRIPT POST {node} {script_text(directory, options.post)}\n"
@@ -212,8 +214,8 @@ def dag_lines(dag: HTCDag, config: Mapping[str, str], place: Placement) -> Itera
         yield from noop_lines(noop, dag.directory)
     if dag.final is not None:
         yield from _job_lines("FINAL", [dag.final], up, place)
-    if dag.service is not None:
-        yield from _job_lines("SERVICE", [dag.service], up, place)
+    if dag.provisioning is not None:
+        yield from _job_lines("SERVICE", [dag.provisioning], up, place)
     yield from _summary_macro_lines(dag)
 
     for parent, children in dag.children.items():

@@ -5,11 +5,10 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Iterable
-from importlib import resources
 from pathlib import Path
 
 from .. import conventions
-from ..files import PRIVATE, replacing, write_bytes, write_text, write_variables
+from ..files import PRIVATE, read_packaged, replacing, write_bytes, write_text, write_variables
 from ..garbage_collection import in_bulk
 from . import quoting, syntax
 from .model import Description, HTCDag, HTCJob, RunPlan
@@ -84,7 +83,7 @@ def write_node_script(root: Path) -> None:
     """Copy the node script into a run, so that the run outlives the package."""
     path = root / conventions.NODE_SCRIPT
     path.parent.mkdir(exist_ok=True)
-    write_text(path, (resources.files("lsst.ctrl.bps.htcondor") / "etc" / "node.sh").read_text())
+    write_text(path, read_packaged("etc/node.sh"))
 
 
 def _write_values(path: Path, names: Iterable[str]) -> None:
@@ -102,15 +101,15 @@ def _write_what_jobs_need(plan: RunPlan, root: Path) -> None:
         (root / name).chmod(0o755)
     for name, text in plan.private_files.items():
         write_bytes(root / name, text.encode(), PRIVATE)
-    if plan.values:
-        _write_values(root / plan.values_file, plan.values)
+    if plan.variable_names:
+        _write_values(root / plan.values_file, plan.variable_names)
     for name, target in plan.links.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         with contextlib.suppress(FileExistsError):
             (root / name).symlink_to(target)
     for directory in plan.directories:
         os.makedirs(directory, exist_ok=True)
-    for name, text in plan.seed_files.items():
+    for name, text in plan.files_if_missing.items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         if not os.path.lexists(name):
             write_text(Path(name), text)
@@ -136,14 +135,14 @@ def write_run(plan: RunPlan, root: Path) -> None:
         root / conventions.DAGMAN_CONFIG, syntax.setting_lines(conventions.TEXT_EVENTS | plan.config)
     )
     _write_lines(root / f"{top.name}{conventions.DATA_IDS_SUFFIX}", syntax.data_id_lines(top.all_jobs()))
-    if plan.dot:
+    if plan.has_dot_file:
         _write_lines(root / f"{top.name}.dot", syntax.dot_lines(top))
 
     summaries = _attribute_commands(top, conventions.SUMMARY_ATTRIBUTES)
     _write_lines(root / _summaries_file(top), syntax.setting_lines(summaries))
 
     submit_files = _SubmitFiles(plan, root)
-    place = submit_files.place_separately if plan.per_job_files else submit_files.place_shared
+    place = submit_files.place_separately if plan.has_per_job_files else submit_files.place_shared
     if top.supervisor:
         submit_files.place_separately(top.supervisor)
     for dag in top.walk():

@@ -7,11 +7,11 @@ import re
 import socket
 import subprocess
 import sys
-from importlib.resources import files
 from pathlib import Path
 from typing import Self
 
 from ..errors import PluginError
+from ..files import read_packaged
 from ..polling import poll
 from . import process_keeper
 from .daemons import Daemons, find_daemons
@@ -123,7 +123,7 @@ class PrivatePool:
             f"LIBEXEC = {self._daemons.libexec}\n"
             f"LOCAL_DIR = {self.directory}\n"
             f"COLLECTOR_HOST = 127.0.0.1:{free_port()}\n"
-            f"{files('lsst.ctrl.bps.htcondor').joinpath('etc/pool.conf').read_text()}\n"
+            f"{read_packaged('etc/pool.conf')}\n"
             f"{self._extra_config}\n"
         )
         (self.directory / "condor_config").write_text(config)

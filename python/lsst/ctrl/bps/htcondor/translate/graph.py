@@ -32,7 +32,8 @@ from .. import conventions
 from ..conventions import ABORTED_EXIT, CHECK_PREFIX, LAZY_NODE, PLUMBING_PREFIX, READY_PREFIX
 from ..dag import names
 from ..dag.joins import add_join_nodes
-from ..dag.model import HTCDag, HTCJob, NodeOptions, Noop, SubDag, entry_node
+from ..dag.model import HTCDag, HTCJob, NodeOptions, Noop, SubDag, check_node, entry_node
+from ..dag.node_scripts import Mode, NodeScript
 from ..errors import BadInputError
 from .jobs import JobTranslator
 
@@ -56,7 +57,8 @@ def _pass_abort_outwards(inner: HTCDag) -> NodeOptions:
     """Make an abort in a group end the DAG around it too.
 
     The group's DAG exits with a code of ours. The result is the options with
-    which the outer DAG aborts on that code, and exits with the user's.
+    which the outer DAG aborts on that code, and exits with the user's. If
+    the group's jobs name different codes, that is the last job's.
     """
     outer_options = NodeOptions()
     for job in inner.jobs:
@@ -105,14 +107,14 @@ def _add_group(dag: HTCDag, workflow: Any, group: Any, translator: JobTranslator
     add_nodes(inner, group, translator)
     options = _pass_abort_outwards(inner)
 
-    stem = f"{inner.directory}/{node}"
     if not group.blocking:
-        options = dataclasses.replace(options, post="record $JOB $RETURN $DAG_STATUS")
-        dag.noops.append(Noop(CHECK_PREFIX + node, NodeOptions(pre=f"check $JOB {stem}.status.txt")))
+        options = dataclasses.replace(options, post=NodeScript(Mode.RECORD))
+        dag.noops.append(check_node(node, inner.directory))
     if _needs_gate(workflow, group):
-        gate = f"gate $JOB $DAG_STATUS ../../{dag.name}.node_status {READY_PREFIX}{node}"
-        options = dataclasses.replace(options, pre=gate, is_gate=True)
-        dag.noops.append(Noop(READY_PREFIX + node, NodeOptions(pre=f"touch $JOB {stem}.ready")))
+        gate = NodeScript(Mode.GATE, (f"../../{dag.name}.node_status", READY_PREFIX + node))
+        options = dataclasses.replace(options, pre=gate)
+        mark_as_ready = NodeScript(Mode.TOUCH, (f"{inner.directory}/{node}.ready",))
+        dag.noops.append(Noop(READY_PREFIX + node, NodeOptions(pre=mark_as_ready)))
         _add_entry_node(inner, node)
     dag.subdags.append(SubDag(node, f"{inner.name}.dag", inner, options))
 
@@ -144,7 +146,7 @@ def _add_payload_dag(dag: HTCDag, workflow: Any, lazy_job: HTCJob) -> None:
             f" {conventions.CONTROL_SUFFIX!r}."
         )
     file = names.file_name(payload_name(workflow.name)) + ".dag"
-    dag.subdags.append(SubDag(LAZY_NODE, file, None, NodeOptions(pre=f"exists $JOB {file}")))
+    dag.subdags.append(SubDag(LAZY_NODE, file, None, NodeOptions(pre=NodeScript(Mode.EXISTS, (file,)))))
     dag.children[LAZY_NODE] = dag.children[lazy_job.node]
     dag.children[lazy_job.node] = [LAZY_NODE]
 
@@ -193,8 +195,8 @@ def add_nodes(dag: HTCDag, workflow: Any, translator: JobTranslator) -> None:
     add_join_nodes(dag)
 
 
-def final_job(workflow: Any, translator: JobTranslator) -> HTCJob | None:
-    """Return the final job, made so that its success hides no failure."""
+def final_job(workflow: Any, translator: JobTranslator, has_service_node: bool) -> HTCJob | None:
+    """Return the final job, made so that its success hides no failure, other than that of a service node."""
     final = workflow.get_final()
     if final is None:
         return None
@@ -202,7 +204,8 @@ def final_job(workflow: Any, translator: JobTranslator) -> HTCJob | None:
         raise BadInputError("DAGMan's final node is one job, not a workflow. Join its commands in a script.")
     job = translator.translate(final, workflow)
     # The final node's result is the run's, so its POST script also looks at how the DAG did.
-    user_command = job.options.post.removeprefix("post $JOB $RETURN")
+    mode = Mode.FINAL_WITH_SERVICE if has_service_node else Mode.FINAL
+    user_command = job.options.post.words if job.options.post else ()
     # DAGMan allows no priority, category or abort here, as the node runs alone and last.
-    job.options = NodeOptions(pre=job.options.pre, post=f"final $JOB $DAG_STATUS $RETURN{user_command}")
+    job.options = NodeOptions(pre=job.options.pre, post=NodeScript(mode, user_command))
     return job

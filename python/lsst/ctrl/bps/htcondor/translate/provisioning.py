@@ -90,7 +90,7 @@ def _in_base_60(number: int) -> str:
     return f"{minutes}:{seconds:02}"
 
 
-def _seed_files(lookup: Lookup) -> dict[str, str]:
+def _script_config(lookup: Lookup) -> dict[str, str]:
     """Return the configuration of allocateNodes.py by its path, unless the user wants none."""
     # The default text needs these two, which cron and containers may not set.
     user = os.environ.get("USER") or getpass.getuser()
@@ -133,22 +133,32 @@ class Provisioning:
 
         # Once it is told to stop, the script waits a while and then asks for glideins a last time.
         self._seconds_to_stop = (counts["provisioningShutdownAllowanceSeconds"] or 0) + _LAST_CALL_SECONDS
-        self._seed_files = _seed_files(lookup)
+        self._script_config = _script_config(lookup)
 
-    def add_job(self, context: Context) -> None:
+    def add_to_plan(self, context: Context) -> None:
+        """Add the service node, unless the run's control DAG has it, and keep it from failing the run."""
+        # A SERVICE node leaves DAGMan with a count of idle jobs other than 0, if its job is idle or held at
+        # the end or, in HTCondor 23.9, if DAGMan has read its log again. DAGMan then warns of that count,
+        # and by default it takes the warning for a fatal error. The payload of a batch submission needs the
+        # setting too, because its configuration file replaces that of the control DAG.
+        context.plan.config.setdefault("DAGMAN_USE_STRICT", "0")
+        if not context.has_control_dag:
+            self._add_job(context)
+
+    def _add_job(self, context: Context) -> None:
         """Add the service node, its script and the script's configuration."""
         top, plan = f"$({TOP_MACRO})", context.plan
         program = {"executable": top + PROVISIONING_SCRIPT, "getenv": "true"}
         ending = {"want_graceful_removal": "true", "job_max_vacate_time": str(self._seconds_to_stop)}
-        plan.dag.service = service_job(context, PROVISIONING_NODE, program, ending)
+        plan.dag.provisioning = service_job(context, PROVISIONING_NODE, program, ending)
         plan.dag.attrs["bps_provisioning_job"] = PROVISIONING_NODE
         plan.scripts[PROVISIONING_SCRIPT] = self._script
-        plan.seed_files |= self._seed_files
+        plan.files_if_missing |= self._script_config
 
         # A site that forbids "getenv = true" forbids it for this job too. The
         # rest of the profile is meant for jobs that run on the workers.
         profile = Lookup(context.config, "provisioning").merged("profile", "condor")
-        commands = plan.dag.service.description.commands
+        commands = plan.dag.provisioning.description.commands
         commands["getenv"] = condor_profile.profile_commands(profile).get("getenv", "true")
         if context.environment_file and launch_commands.is_true(commands["getenv"] or "true"):
             commands |= launch_commands.launched(commands, top) or {}

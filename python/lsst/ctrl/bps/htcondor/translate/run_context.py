@@ -52,8 +52,8 @@ class Context:
             HTCDag(names.file_name(workflow.name)),
             config=dagman_config(lookup, self.warn),
             values_file=f"{self.submit_directory}/{conventions.VALUES_FILE}",
-            per_job_files=lookup.flag("perJobSubmitFiles"),
-            dot=lookup.flag("saveHTCdot"),
+            has_per_job_files=lookup.flag("perJobSubmitFiles"),
+            has_dot_file=lookup.flag("saveHTCdot"),
         )
 
         self.environment_file = lookup.flag("environmentFile", default=True)

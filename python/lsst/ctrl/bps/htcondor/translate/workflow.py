@@ -19,7 +19,7 @@ from ..garbage_collection import in_bulk
 from ..memory.learning_plan import LearningPlan
 from ..monitor.packing import packed_monitor
 from ..summaries import pack_counts, summary_label
-from . import accounting, graph, learning, recovery, service_nodes, supervisor
+from . import accounting, graph, learning, recovery, supervisor
 from .jobs import JobTranslator
 from .provisioning import Provisioning
 from .run_context import Context, LargestSlot
@@ -57,15 +57,14 @@ def _run_attributes(dag: HTCDag, workflow: Any, translator: JobTranslator) -> di
     return attrs
 
 
-def _add_services(context: Context, learning_plan: LearningPlan, provisioning: Provisioning | None) -> None:
-    """Add the supervisor and the provisioning job, if the run needs them and has no control DAG."""
-    if not context.has_control_dag:
-        supervisor.add_supervisor(context, learning_plan)
-        if provisioning:
-            provisioning.add_job(context)
-    # The payload of a batch submission replaces the control DAG's configuration file with its own.
-    if provisioning:
-        service_nodes.keep_from_failing_run(context.plan)
+def _add_launcher(context: Context) -> None:
+    """Add the launcher's script, if a job or the supervisor needs it."""
+    plan = context.plan
+    has_monitor = conventions.MONITOR in plan.scripts
+    if context.environment_file or plan.variable_names or has_monitor or plan.dag.supervisor:
+        plan.scripts[conventions.LAUNCHER] = launch_commands.script()
+        if not context.environment_file:
+            plan.scripts[conventions.WITH_GETENV] = ""
 
 
 @in_bulk()
@@ -113,7 +112,8 @@ def plan_run(
 
     translator = JobTranslator(context)
     graph.add_nodes(dag, workflow, translator)
-    dag.final = graph.final_job(workflow, translator)
+    has_service_node = provisioning is not None and not context.has_control_dag
+    dag.final = graph.final_job(workflow, translator, has_service_node)
     if not translator.job_counts:
         raise BadInputError(f"The workflow {workflow.name!r} has no jobs, so there is nothing to submit.")
 
@@ -124,15 +124,17 @@ def plan_run(
         condor_profile.check_attribute("the run's attributes", name, value)
     for inner in dag.walk():
         inner.attrs = dict(dag.attrs)
-    if any(kind.is_monitored for kind in translator.kinds.values()):
+
+    kinds = list(translator.kinds.values())
+    if any(kind.is_monitored for kind in kinds):
         plan.scripts[conventions.MONITOR] = packed_monitor()
-    recovery.add_to_plan(plan, [kind.policy for kind in translator.kinds.values()])
-    learning_plan = learning.plan_learning(context, translator.kinds.values())
-    # This comes late, as it adds an attribute that only the top DAG may have.
-    _add_services(context, learning_plan, provisioning)
-    if context.environment_file or plan.values or conventions.MONITOR in plan.scripts or dag.supervisor:
-        plan.scripts[conventions.LAUNCHER] = launch_commands.script()
-        if not context.environment_file:
-            plan.scripts[conventions.WITH_GETENV] = ""
-    accounting.account_for_run(context, [kind.description for kind in translator.kinds.values()])
+    recovery.add_to_plan(plan, [kind.policy for kind in kinds])
+    learning_plan = learning.plan_learning(context, kinds)
+    # The service jobs come late, as they add attributes that only the top DAG may have.
+    if not context.has_control_dag:
+        supervisor.add_supervisor(context, learning_plan)
+    if provisioning:
+        provisioning.add_to_plan(context)
+    _add_launcher(context)
+    accounting.account_for_run(context, [kind.description for kind in kinds])
     return plan, learning_plan if learning_plan.labels else None

@@ -16,6 +16,7 @@ from ... import conventions
 from ...conventions import RUN_DIR_MACRO
 from ...dag import launch_commands, quoting
 from ...dag.model import NodeOptions
+from ...dag.node_scripts import Mode, NodeScript
 from ...dag.quoting import Macro
 from ...errors import BadInputError
 from ..run_context import Context
@@ -131,19 +132,17 @@ class CommandLine:
 
     def with_scripts(self, options: NodeOptions) -> NodeOptions:
         """Return a node's options with the job's ``preCmdline`` and ``postCmdline``."""
-        pre = self._node_script_words("preCmdline", self._job.pre_cmdline)
-        post = self._node_script_words("postCmdline", self._job.post_cmdline)
-        return dataclasses.replace(
-            options, pre=f"pre $JOB {pre}" if pre else "", post=f"post $JOB $RETURN {post}" if post else ""
-        )
+        pre = self._node_script(Mode.PRE, "preCmdline", self._job.pre_cmdline)
+        post = self._node_script(Mode.POST, "postCmdline", self._job.post_cmdline)
+        return dataclasses.replace(options, pre=pre, post=post)
 
-    def _node_script_words(self, setting: str, line: object) -> str:
-        """Spell ``preCmdline`` or ``postCmdline`` as arguments of the node script."""
+    def _node_script(self, mode: Mode, setting: str, line: object) -> NodeScript | None:
+        """Return the call of the node script that runs ``preCmdline`` or ``postCmdline``, if that is set."""
         context = self._context
         expander = Expander(self._transfers.location_on_submit_machine, self._settings.lookup.get)
         words = expander.words(yaml_values.text(setting, line), self._job.cmdvals)
         if not words:
-            return ""
+            return None
         program = shell_variables.in_path(words[0])
         texts = [os.path.abspath(program) if "/" in program else program]
         arguments = list(map(shell_variables.in_argument, words[1:]))
@@ -163,7 +162,7 @@ class CommandLine:
             else:
                 spelled.append(quoting.script_path_in_run(relative))
         start_limits.check_script(setting, spelled, context.inherited_size)
-        return " ".join(spelled)
+        return NodeScript(mode, tuple(spelled))
 
     def _run_directly(self, path: str, transfer: bool) -> tuple[dict[str, str], list[list[Piece]]]:
         """Return the commands and the first arguments with which HTCondor starts the job's own program."""

@@ -54,5 +54,5 @@ def for_launcher(context: Context, piece: Piece) -> str | Macro:
     """Have a variable put in the values file, and return the text that the launcher replaces by it."""
     if not isinstance(piece, Variable):
         return piece
-    context.plan.values.add(piece.name)
+    context.plan.variable_names.add(piece.name)
     return f"<ENV:{piece.name}>"
