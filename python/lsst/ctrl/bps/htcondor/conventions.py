@@ -131,3 +131,6 @@ START_HOLDS = (6, 7, 8, 13, 14, 44)  # The program, its streams, inputs, directo
 SITE_HOLD = 26  # SYSTEM_PERIODIC_HOLD.
 WALLTIME_HOLD = 46
 SIGNAL_EXITS = range(129, 193)  # A signal, as a shell reports it.
+
+LONGEST_STRING = 128 * 1024 - 1
+"""The most bytes that Linux takes in one argument of a program, or in one variable with its name and "="."""

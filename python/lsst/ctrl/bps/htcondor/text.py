@@ -75,6 +75,11 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else "\ufffd" for char in plain)
 
 
+def printable_line(text: str) -> str:
+    """Return a message of any number of lines as one `printable` line, with single spaces."""
+    return printable(" ".join(text.split()))
+
+
 def without_ids(text: str) -> str:
     """Return what a message has in common with others like it: the words with no number, path or slot."""
     return " ".join(word for word in text.split() if not _HAS_ID(word))

@@ -17,7 +17,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from ..errors import PluginError
-from .environment import Dagman, is_too_long
+from .dagman_starter import Dagman
+from .environment import inheritable_variables
 from .faults import RefusedForNow
 from .session import PATIENCE, Session
 
@@ -76,7 +77,7 @@ def _dotted(version: _Version) -> str:
 
 def _version_of(program: str) -> _Version | None:
     """Return the version that a program gives, if it runs and gives one."""
-    variables = {name: value for name, value in os.environ.items() if not is_too_long(name, value)}
+    variables = inheritable_variables()
     variables["CONDOR_CONFIG"] = "ONLY_ENV"  # An old DAGMan may fail on a new site's configuration.
     # It would first open a log in the working directory, and give no version if it could not.
     variables |= {"_CONDOR_DAGMAN_LOG": os.devnull, "_CONDOR_MAX_DAGMAN_LOG": "0"}
@@ -133,15 +134,16 @@ def choose_dagman(session: Session, root: Path, settings: Mapping[str, str]) -> 
 
     unfit: list[str] = []
     failures: list[str] = []
-    schedd = f"{session.local()} is HTCondor {_dotted(schedd_version)}"
+    about_schedd = f"schedd {session.local().name} is HTCondor {_dotted(schedd_version)}"
     for program in _programs(session, failures):
         with session.off_the_clock():
             version = _version_of(program)
         is_first = first is not None and not unfit
         # One that gives no version may be a site's wrapper. If it is broken, "why" quotes its own words.
-        if is_first if version is None else version >= oldest:
+        is_fit = is_first if version is None else version >= oldest
+        if is_fit:
             if unfit:
-                _LOG.info("The run uses %s, because %s, and %s.", program, schedd, unfit[0])
+                _LOG.info("The run uses %s, because the %s, and %s.", program, about_schedd, unfit[0])
             return Dagman(program) if is_first else _with_own_tools(session, program, root, settings)
         unfit.append(f"{program} is {_dotted(version)}" if version else f"{program} gives no version")
 
@@ -149,6 +151,6 @@ def choose_dagman(session: Session, root: Path, settings: Mapping[str, str]) -> 
         problem = f"There is no {_DAGMAN} on PATH, or where HTCondor's configuration has its programs."
     else:
         needed = f"a DAGMan of {_dotted(oldest)} or later" if oldest else "a DAGMan that runs"
-        problem = f"T{schedd[1:]}, which needs {needed}, but {', and '.join(unfit)}."
+        problem = f"The {about_schedd}, which needs {needed}, but {', and '.join(unfit)}."
     way_out = f"Add the directory of the site's own {_DAGMAN} to the end of PATH."
     raise RefusedForNow(" ".join(["Nothing was submitted.", problem, *failures, way_out]))

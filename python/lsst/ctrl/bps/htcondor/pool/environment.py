@@ -10,22 +10,17 @@ shell into the DAGMan job, and from DAGMan into each job that it submits.
 
 from __future__ import annotations
 
-import dataclasses
 import fnmatch
 import logging
 import os
 import re
-import shlex
-import shutil
-import sys
-from collections.abc import Iterable, Mapping
-from importlib import resources
+from collections.abc import Mapping
 from pathlib import Path
 
 from .. import conventions
-from ..errors import BadInputError
 from ..files import read_text, write_bytes, write_variables
 from ..text import printable
+from .dagman_starter import Dagman, write_starter
 
 _LOG = logging.getLogger(__name__)
 
@@ -34,10 +29,6 @@ GETENV_SETTING = "DAGMAN_MANAGER_JOB_APPEND_GETENV"
 
 _INSERT_SETTING = "DAGMAN_INSERT_SUB_FILE"
 _DAGMAN_COMMANDS = "helpers/dagman_commands.txt"
-# HTCondor's tools know a DAGMan job by the name of its executable.
-_DAGMAN_STARTER = "helpers/condor_dagman"
-_WITH_SUPERVISOR = "helpers/with_supervisor.sh"
-_TOOLS_FOR_SUPERVISOR = ("condor_q", "condor_submit", "condor_rm")
 
 # What HTCondor gives to DAGMan beside any list in DAGMAN_MANAGER_JOB_APPEND_GETENV.
 _ALWAYS_GIVEN_TO_DAGMAN = (
@@ -45,26 +36,18 @@ _ALWAYS_GIVEN_TO_DAGMAN = (
     " ASAN_OPTIONS, LSAN_OPTIONS"
 )
 
-# Linux starts no program if one "NAME=value", with the zero byte that ends it, is longer than this.
-_MOST_BYTES = 128 * 1024
 
-
-@dataclasses.dataclass(frozen=True, slots=True)
-class Dagman:
-    """The DAGMan for a run, which ``dagman_choice.py`` chooses."""
-
-    program: str
-
-    variables: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    """What it needs in place of the shell's variables, in order to run the tools of its own release."""
-
-
-def is_too_long(name: str, value: str) -> bool:
+def _is_too_long(name: str, value: str) -> bool:
     """Say whether a variable would keep any program from starting."""
-    return len(os.fsencode(f"{name}={value}\0")) > _MOST_BYTES
+    return len(os.fsencode(f"{name}={value}")) > conventions.LONGEST_STRING
 
 
-def obstacles() -> dict[str, str]:
+def inheritable_variables() -> dict[str, str]:
+    """Return the variables of this process, without those that would keep a child from starting."""
+    return {name: value for name, value in os.environ.items() if not _is_too_long(name, value)}
+
+
+def lost_by_getenv() -> dict[str, str]:
     """Return the names of the shell's variables that ``getenv`` cannot carry, each with the reason."""
     reasons = {}
     for name, value in os.environ.items():
@@ -75,7 +58,7 @@ def obstacles() -> dict[str, str]:
         # HTCondor would put one of the machine's attributes there, or hold the job if there is none.
         elif "$$(" in entry:
             reasons[name] = "contains '$$('"
-        elif is_too_long(name, value):
+        elif _is_too_long(name, value):
             reasons[name] = "is longer than 128 KiB"
     return reasons
 
@@ -99,7 +82,7 @@ def _write_file(root: Path, getenv: str) -> tuple[list[str], list[str]]:
     for name, value in os.environ.items():
         if not is_selected(name, getenv) and not is_selected(name, _ALWAYS_GIVEN_TO_DAGMAN):
             continue
-        if name and not is_too_long(name, value) and not is_selected(name, conventions.LEFT_TO_HTCONDOR):
+        if name and not _is_too_long(name, value) and not is_selected(name, conventions.LEFT_TO_HTCONDOR):
             in_file.append(name)
         else:
             others.append(name)
@@ -114,66 +97,6 @@ def write_file_if_missing(root: Path, settings: Mapping[str, str]) -> None:
     """
     if (root / conventions.LAUNCHER).exists() and not (root / conventions.ENVIRONMENT_FILE).exists():
         _write_file(root, settings.get(GETENV_SETTING, "TRUE"))
-
-
-_BEFORE_RECOVERY = "lsst.ctrl.bps.htcondor.supervisor.before_recovery"
-_DAGMAN_STARTER_TEXT = """#!/bin/sh
-dag=${{_CONDOR_DAGMAN_LOG%.dagman.out}}
-# The script that brings the supervisor along calls this one again, with a word that says so.
-if [ "$1" = supervised ]; then
-    shift
-elif grep -q '^SET_JOB_ATTR {supervisor_attribute}=' -- "$dag"; then
-    exec {with_supervisor} "$dag" {tools} {starter} supervised "$@"
-fi
-# A schedd that dies just as DAGMan ends starts it again, and it would then run all of its jobs again.
-if [ ! -e "$dag.lock" ] && [ "$dag.dagman.out" -nt "$dag.condor.sub" ]; then
-    status=$(tail -n 1 -- "$dag.dagman.out" | sed -n 's/.* EXITING WITH STATUS //p')
-    case $status in '' | 3 | 4) ;; *) exit "$status" ;; esac
-fi
-# A DAGMan that takes up its work again would not know of the failures that are in no event log.
-# And it would never end if it had begun the final job.
-if [ -e "$dag.lock" ] && [ "$dag.dagman.out" -nt "$dag" ] &&
-    grep -a -e 'submit failed after' -e 'PRE Script of .* failed' -e 'Starting final node' \\
-        -- "$dag.dagman.out" | grep -qv ' wms_'
-then
-    {before_recovery} "$dag"
-fi
-exec {dagman} "$@"
-"""
-
-
-def _write_dagman_starter(root: Path, dagman: Dagman, withheld: Iterable[str]) -> Path:
-    """Write the script that starts DAGMan with the file's variables, but for those ``withheld``."""
-    command = [dagman.program]
-    if "PATH" in dagman.variables:  # The file has the shell's own, for the jobs.
-        command[:0] = ["/usr/bin/env", f"PATH={dagman.variables['PATH']}"]
-    launcher = [
-        *conventions.LAUNCHER_SHELL,
-        str(root / conventions.LAUNCHER),
-        str(root / conventions.ENVIRONMENT_FILE),
-        "=".join(["", *withheld, ""]),
-    ]
-    path = root / _DAGMAN_STARTER
-    with_supervisor = resources.files("lsst.ctrl.bps.htcondor") / "etc" / os.path.basename(_WITH_SUPERVISOR)
-    write_bytes(root / _WITH_SUPERVISOR, with_supervisor.read_bytes())
-    # DAGMan's own release has them, unless it is a site's wrapper.
-    search_path = os.pathsep.join([os.path.dirname(dagman.program), *os.get_exec_path()])
-    tools = [shutil.which(name, path=search_path) or name for name in _TOOLS_FOR_SUPERVISOR]
-    script = _DAGMAN_STARTER_TEXT.format(
-        supervisor_attribute=conventions.SUPERVISOR_ATTRIBUTE,
-        with_supervisor=shlex.join([*conventions.LAUNCHER_SHELL, str(root / _WITH_SUPERVISOR), str(root)]),
-        tools=shlex.join(tools),
-        starter=shlex.quote(str(path)),
-        before_recovery=shlex.join([*launcher, sys.executable, "-P", "-m", _BEFORE_RECOVERY, str(root)]),
-        dagman=shlex.join([*launcher, *command]),
-    )
-    write_bytes(path, os.fsencode(script), 0o700)
-    if not os.access(path, os.X_OK):
-        raise BadInputError(
-            f"Nothing was submitted. The file system of {root} lets no program run, so DAGMan cannot get your"
-            " shell's variables in private. Move the directory to another, and run bps restart on it."
-        )
-    return path
 
 
 def set_up_for_submission(
@@ -199,14 +122,14 @@ def set_up_for_submission(
     """
     settings = dict(settings)
     getenv = settings[GETENV_SETTING]
-    lost = obstacles()
+    lost = lost_by_getenv()
     if (root / conventions.LAUNCHER).exists():
         in_file, others = _write_file(root, getenv)
         # A job with a getenv of its own still takes DAGMan's variables, and some would keep it from starting.
         withheld = [name for name in in_file if name in lost]
         if not (root / conventions.WITH_GETENV).exists():
             lost = {name: reason for name, reason in lost.items() if name not in withheld}
-        executable = str(_write_dagman_starter(root, dagman, withheld)).replace("$", "$(DOLLAR)")
+        executable = str(write_starter(root, dagman, withheld)).replace("$", "$(DOLLAR)")
         in_ad = [
             "CONDOR_CONFIG",
             "_CONDOR_*",

@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 
 from ..errors import BadInputError, DeniedError, PluginError, meaning_of_refusal_code
-from ..text import mask_passwords, printable
+from ..text import mask_passwords, printable_line
 
 
 class Transient(Exception):
@@ -49,9 +49,9 @@ _BAD_DESCRIPTION = re.compile(r"Failed to create (job|a cluster) ad")
 _DAEMON_FAULTS = ("HTCondorException", "NotListed", "RuntimeError")
 
 
-def _one_line(text: str) -> str:
+def _masked_line(text: str) -> str:
     """Return text as a line that is safe to print."""
-    return printable(mask_passwords(" ".join(text.split())))
+    return printable_line(mask_passwords(text))
 
 
 def _reason_of_refusal(text: str) -> str | None:
@@ -81,22 +81,22 @@ def classify(daemon: str, kind: str, text: str, printed: str = "") -> Exception:
         A `Transient` if the call should be repeated, and otherwise a `PluginError`.
     """
     if kind == CannotWrite.__name__:
-        return CannotWrite(_one_line(text))
+        return CannotWrite(_masked_line(text))
     if kind == "NoCredential":
         # A URL in this text is one for the user to visit, so nothing in it is masked.
-        said = printable(" ".join(f"{text} {mask_passwords(printed)}".split()))
+        said = printable_line(f"{text} {mask_passwords(printed)}")
         return RefusedForNow(
             "Nothing was submitted, because your credentials could not be stored for the run. Get or renew"
             f" those that your site uses, such as a Kerberos ticket or a token. HTCondor said: {said}"
         )
 
     # This comes next, because a site's reason may contain any of the words that we look for below.
-    if reason := _reason_of_refusal(_one_line(text)):
+    if reason := _reason_of_refusal(_masked_line(text)):
         if _NO_ROOM.match(reason):
             return QueueFull(reason)
         return DeniedError(f"The submission was refused by {daemon}: {reason}")
 
-    text = _one_line(f"{text} {printed}")
+    text = _masked_line(f"{text} {printed}")
     if kind not in _DAEMON_FAULTS or _BAD_DESCRIPTION.search(text):
         return BadInputError(f"HTCondor rejected the request to {daemon}: {text or kind}")
     if _NOT_PERMITTED.search(text):

@@ -130,7 +130,7 @@ class Guard:
             self._keep_open = tuple(each for each in self._keep_open if each != descriptor)
 
     @contextlib.contextmanager
-    def unless_silent(self, daemon: str, end: float) -> Iterator[None]:
+    def _unless_silent(self, daemon: str, end: float) -> Iterator[None]:
         """Run a block that calls a daemon until ``end``, unless an earlier guard gave that about as long."""
         seconds = end - time.monotonic()
         seconds_before, message = self._silent_at_start.get(daemon, (0.0, ""))
@@ -147,8 +147,10 @@ class Guard:
     def off_the_clock(self) -> Iterator[None]:
         """Stop the deadline's clock during slow work on files, which is no daemon's fault."""
         start = time.monotonic()
-        yield
-        self._end += time.monotonic() - start
+        try:
+            yield
+        finally:  # After a failure, there may be a DAGMan to release.
+            self._end += time.monotonic() - start
 
     def remaining(self) -> float:
         """Return the seconds left until the deadline."""
@@ -250,7 +252,7 @@ class Guard:
         timer.daemon = True
         timer.start()
         try:
-            with self.unless_silent(daemon, end):
+            with self._unless_silent(daemon, end):
                 try:
                     return repeat(try_once)
                 except Transient as last_fault:
@@ -258,6 +260,15 @@ class Guard:
                     raise _out_of_time(daemon, time.monotonic() - start, fault) from None
         finally:
             timer.cancel()
+
+    def without_retries(self, daemon: str, action: Callable[[float], _T], patience: float) -> _T:
+        """Do as `retrying` does, but raise `UnreachableError` at the first failure, and give no warning."""
+        end = min(self._end, time.monotonic() + patience)
+        with self._unless_silent(daemon, end):
+            try:
+                return action(end)
+            except Transient as fault:
+                raise UnreachableError(f"Could not reach {daemon}: {fault}.") from None
 
     def call(self, daemon: str, call: str, patience: float = math.inf, **arguments: Any) -> Any:
         """Make a call that is safe to repeat. See `once` and `retrying` for the parameters."""

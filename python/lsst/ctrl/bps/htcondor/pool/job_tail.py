@@ -12,7 +12,7 @@ import shutil
 import subprocess
 
 from ..errors import PluginError, UnreachableError
-from ..text import printable
+from ..text import printable_line
 from .guard import deadline_seconds
 
 # condor_tail starts this far from the end. With the most that it takes, it starts at the beginning.
@@ -38,7 +38,7 @@ def _fetch(command: list[str], seconds: float) -> bytes:
     except OSError as error:
         raise PluginError(f"condor_tail cannot be started: {error.strerror}.") from None
     if result.returncode != 0:
-        complaint = printable(" ".join(result.stderr.decode(errors="replace").split())).rstrip(".")
+        complaint = printable_line(result.stderr.decode(errors="replace")).rstrip(".")
         raise PluginError(f"condor_tail failed: {complaint or 'it gave no reason'}.")
     return result.stdout
 

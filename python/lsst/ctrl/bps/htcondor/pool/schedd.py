@@ -5,13 +5,11 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-import time
 from collections.abc import Sequence
 from typing import Any
 
 from .. import expressions
-from ..errors import PluginError, UnreachableError
-from .faults import Transient
+from ..errors import PluginError
 from .guard import Guard
 
 Ad = dict[str, Any]
@@ -67,16 +65,8 @@ class Schedd:
         return f"the schedd {self.name}"
 
     def _call(self, call: str, **arguments: Any) -> Any:
-        if self.tries_again:
-            return self.guard.retrying(
-                str(self), functools.partial(self.call_once, call, **arguments), self.patience
-            )
-        end = time.monotonic() + min(self.patience, self.guard.remaining())
-        with self.guard.unless_silent(str(self), end):
-            try:
-                return self.call_once(call, end, **arguments)
-            except Transient as fault:
-                raise UnreachableError(f"Could not reach {self}: {fault}.") from None
+        guarded = self.guard.retrying if self.tries_again else self.guard.without_retries
+        return guarded(str(self), functools.partial(self.call_once, call, **arguments), self.patience)
 
     def call_once(self, call: str, end: float, **arguments: Any) -> Any:
         """Make a call that is not safe to repeat blindly. See `Guard.once`."""

@@ -14,8 +14,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ..errors import PluginError, UnreachableError
-from ..text import printable
-from . import environment
+from ..text import printable_line
+from .dagman_starter import Dagman
+from .environment import lost_by_getenv
 from .faults import QueueFull, Transient
 from .schedd import Ad, Schedd, left_before
 
@@ -86,11 +87,11 @@ class _Submission:
                 return found
             raise
         for remark in remarks:
-            _LOG.warning("A warning from %s: %s", self._schedd, printable(" ".join(remark.split())))
+            _LOG.warning("A warning from %s: %s", self._schedd, printable_line(remark))
         return dict(sent)
 
 
-def submit_dag(schedd: Schedd, dag: Path, dagman: environment.Dagman, settings: Mapping[str, str]) -> Ad:
+def submit_dag(schedd: Schedd, dag: Path, dagman: Dagman, settings: Mapping[str, str]) -> Ad:
     """Submit a DAG exactly once, with the variables of this process.
 
     Parameters
@@ -99,7 +100,7 @@ def submit_dag(schedd: Schedd, dag: Path, dagman: environment.Dagman, settings: 
         The schedd to submit to.
     dag : `pathlib.Path`
         The DAG file.
-    dagman : `environment.Dagman`
+    dagman : `Dagman`
         The DAGMan to run it.
     settings : `~collections.abc.Mapping` [`str`, `str`]
         The result of `environment.set_up_for_submission`.
@@ -127,7 +128,7 @@ def submit_dag(schedd: Schedd, dag: Path, dagman: environment.Dagman, settings: 
         "dagman": dagman.program,
         "variables": dict(dagman.variables),
         "settings": settings,
-        "left_out": list(environment.obstacles()),
+        "left_out": list(lost_by_getenv()),
     }
     submission = _Submission(schedd, request)
     ad = schedd.guard.retrying(str(schedd), submission.send)

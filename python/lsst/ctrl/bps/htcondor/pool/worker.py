@@ -218,10 +218,12 @@ def limit_idle_jobs(schedd: classad2.ClassAd, dagman: int, most: int) -> None:
 
     An older DAGMan takes that from its job's ad. A newer one must be told, which only newer bindings can do.
     """
-    client = getattr(htcondor2, "DAGMan", None)
-    answer = client(dagman).throttle(max_idle=most) if hasattr(client, "throttle") and client else ""
-    if isinstance(answer, str):  # An error.
-        edit(schedd, f"ClusterId == {dagman}", "DAGMan_MaxIdle", str(most))
+    client: Any = getattr(htcondor2, "DAGMan", None)
+    if hasattr(client, "throttle"):
+        answer = client(dagman).throttle(max_idle=most)
+        if not isinstance(answer, str):  # Text is an error's message.
+            return
+    edit(schedd, f"ClusterId == {dagman}", "DAGMan_MaxIdle", str(most))
 
 
 def ping(schedd: classad2.ClassAd) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import multiprocessing
-import os
 import subprocess
 import sys
 import tempfile
@@ -16,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import PluginError, UnreachableError
-from .environment import is_too_long
+from .environment import inheritable_variables
 from .faults import Transient, classify
 
 WAIT_SLICE = 0.2
@@ -36,7 +35,7 @@ class WorkerProcess:
                 stdin=its_end.fileno(),
                 stdout=self._printed,
                 stderr=self._printed,
-                env={name: value for name, value in os.environ.items() if not is_too_long(name, value)},
+                env=inheritable_variables(),
             )
 
     def ask(

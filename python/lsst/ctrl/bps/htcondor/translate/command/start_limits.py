@@ -8,13 +8,11 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Sequence
 
+from ...conventions import LONGEST_STRING
 from ...dag import names
 from ...errors import BadInputError
 from .placeholders import EARLIER_STARTS, Piece, Variable
 from .shell_mode import JOB_NAME
-
-LONGEST_STRING = 128 * 1024 - 1
-"""The most bytes in one argument, or in one variable with its name and "="."""
 
 # Linux allows all of them together a quarter of the stack's limit, and never more than 6 MiB.
 # HTCondor starts a job with no limit on its stack.
