@@ -141,10 +141,10 @@ def test_a_request_is_raised_only_to_a_size_that_has_started(run):
     [
         (1000, SiteRules(release_limit=5), (1024, Reason.MEASURED)),
         (1000, SiteRules(release_limit=4), (4096, Reason.RELEASE_LIMIT)),
-        (1000, SiteRules(punishes_less=True), (4096, Reason.SITE_RULE)),
-        (1000, SiteRules(punishes_more=True), (1024, Reason.MEASURED)),
-        (8000, SiteRules(punishes_more=True), (4096, Reason.SITE_RULE)),
-        (8000, SiteRules(release_limit=1, punishes_less=True), (8192, Reason.MEASURED)),
+        (1000, SiteRules(rules_out_lowering=True), (4096, Reason.SITE_RULE)),
+        (1000, SiteRules(rules_out_raising=True), (1024, Reason.MEASURED)),
+        (8000, SiteRules(rules_out_raising=True), (4096, Reason.SITE_RULE)),
+        (8000, SiteRules(release_limit=1, rules_out_lowering=True), (8192, Reason.MEASURED)),
     ],
 )
 def test_a_sites_rules_are_respected_and_put_on_record_once(wanted, site, expected):

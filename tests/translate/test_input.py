@@ -27,6 +27,7 @@ SHELL = {"bpsMakeCommand": False, "lsstVersion": "w"}
         ({"request_cpus": [1]}, "requestCpus"),
         ({"request_disk": "1G"}, "requestDisk"),
         ({"request_walltime": "soon"}, "requestWalltime"),
+        ({"request_walltime": "600000:00:00"}, "requestWalltime"),
         ({"memory_multiplier": -2}, "memoryMultiplier"),
         ({"number_of_retries": -1}, "numberOfRetries"),
         ({"retry_unless_exit": [1, "x"]}, "retryUnlessExit"),

@@ -39,8 +39,8 @@ def is_plain(text: str) -> bool:
     return _PLAIN.fullmatch(text) is not None
 
 
-def one_line(text: str) -> str:
-    """Return the text, if a line of a submit file can hold it."""
+def checked_line(text: str) -> str:
+    """Return the text, or refuse it if no line of a submit file can hold it."""
     if _LINE_BREAK.search(text):
         raise BadInputError(
             f"{text!r} has a line break, which HTCondor cannot pass on. Write it on one line."
@@ -57,12 +57,12 @@ def literal(text: str) -> str:
             f"HTCondor cannot take {text!r}, because it ends in a backslash, or begins or ends with"
             " white space. Rename it."
         )
-    return one_line(text).replace("$", "$(DOLLAR)")
+    return checked_line(text).replace("$", "$(DOLLAR)")
 
 
 def inside_word(text: str) -> str:
     """Spell text that stands between the single quotes of an argument."""
-    text = one_line(text).replace("'", "''").replace('"', '""')
+    text = checked_line(text).replace("'", "''").replace('"', '""')
     # A lone "$" goes outside the quotes. The quote that then follows it keeps it from starting a macro.
     between_double_dollars = [piece.replace("$", "'$'") for piece in text.split("$$")]
     return "$$(DOLLARDOLLAR)".join(between_double_dollars)
@@ -103,7 +103,7 @@ def attribute(value: object) -> str:
     """Spell a job attribute: a number, a truth value, or else text."""
     if isinstance(value, bool | int | float):
         return str(value).lower()
-    text = one_line("" if value is None else str(value))
+    text = checked_line("" if value is None else str(value))
     if _HARD_DOLLAR.search(text) or text.endswith("\\"):
         # No single string can carry this, so the job's ad puts it together from pieces.
         between_dollars = [expressions.string(piece) for piece in text.split("$")]
@@ -119,7 +119,7 @@ def variable(value: str) -> str:
 def _with_octal_escapes(text: str) -> str:
     """Replace each byte that is not plain by an escape that ``printf %b`` undoes."""
     escaped = []
-    for byte in one_line(text).encode(errors="surrogateescape"):
+    for byte in checked_line(text).encode(errors="surrogateescape"):
         character = chr(byte)
         escaped.append(character if is_plain(character) else f"\\0{byte:03o}")
     return "".join(escaped)

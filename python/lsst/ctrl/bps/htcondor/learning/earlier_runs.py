@@ -18,10 +18,10 @@ from ..rundir.run import Job, Run
 from .evidence import MONITOR_MIB, MemoryEvidence, as_if_largest, evidence_for_next_run, speak_for_all
 from .model import ENOUGH_JOBS, MemoryModel
 
-WIDE_MARGIN = 2.0
+_WIDE_MARGIN = 2.0
 """The factor above the highest need, for a label whose jobs are too few to show how much they vary."""
 
-_TELLING = (Outcome.SUCCEEDED, Outcome.OUT_OF_MEMORY)
+_OUTCOMES_THAT_TEACH = (Outcome.SUCCEEDED, Outcome.OUT_OF_MEMORY)
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -73,7 +73,7 @@ def read_earlier_runs(directories: Iterable[str | os.PathLike[str]]) -> EarlierR
         runs[run.path] = run
         plans[run.path] = plan.labels if plan else {}
         warnings += [f"learnMemoryFrom: {warning}" for warning in run.warnings]
-        if not any(each.outcome in _TELLING for job in run.jobs for each in job.tries):
+        if not any(each.outcome in _OUTCOMES_THAT_TEACH for job in run.jobs for each in job.tries):
             warnings.append(
                 f"learnMemoryFrom: nothing is learned from {directory}."
                 " None of its jobs succeeded or was killed for memory."
@@ -110,7 +110,7 @@ def request_from_few_jobs(
     if not evidence.observations:
         return request
     highest = max(evidence.observations, key=lambda each: (each.memory, each.killed))
-    with_margin = min(math.ceil(highest.memory * WIDE_MARGIN), limit)
+    with_margin = min(math.ceil(highest.memory * _WIDE_MARGIN), limit)
     if request <= highest.memory:
         return with_margin
     # A kill gives no upper bound, and a few jobs cannot speak for others that were not measured.

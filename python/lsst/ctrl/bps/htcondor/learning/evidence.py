@@ -87,7 +87,7 @@ def is_unmeasured(job: Job) -> bool:
     return bool(job.tries) and job.tries[-1].outcome is _SUCCEEDED and job.tries[-1].peak is None
 
 
-def observation_of(one_try: Try) -> Observation | None:
+def _observation_of(one_try: Try) -> Observation | None:
     """Return what a try says by itself, or `None` if it says nothing.
 
     `evidence_of` is stricter, because it also sees the job's other tries.
@@ -139,7 +139,7 @@ def _trusted_part(job: Job) -> TrustedJob:
     trusted = TrustedJob(job, [], [])
     killed_at = 0
     for each in job.tries:
-        observation = observation_of(each)
+        observation = _observation_of(each)
         # A kill outranks a lower peak, because a pool may count more against a job than the monitor does.
         if observation is None or observation.memory <= killed_at:
             continue

@@ -62,7 +62,7 @@ class _Risk:
             chance *= (1 + distance / self._sum_of_gaps) ** -self._gaps
         return chance
 
-    def of_a_record(self, size: float) -> float:
+    def above_all_seen(self, size: float) -> float:
         """Return the chance of a need above both a size and every need seen."""
         return self.above(max(size, self.sizes[-1]))
 
@@ -108,7 +108,7 @@ def least_waste_request(
     def cost(first: float) -> float:
         # A job that is unlike all that we have seen may be the one that the user's request was meant for.
         # Charging that request for it keeps us careful at first, and counts for less with every job seen.
-        return _cost_on_ladder(first, risk, multiplier, limit) + risk.of_a_record(first) * given
+        return _cost_on_ladder(first, risk, multiplier, limit) + risk.above_all_seen(first) * given
 
     candidates = [risk.sizes[-rank] for rank in _RANKS_TO_TRY if rank <= len(needs)]
     candidates += [risk.sizes[-1] * margin for margin in _MARGINS_TO_TRY]

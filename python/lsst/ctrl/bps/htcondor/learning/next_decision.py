@@ -141,7 +141,7 @@ def _lowered(plan: LearningLabel, findings: Findings, site: SiteRules) -> tuple[
     size = rounded_up(findings.need)
     if not plan.may_lower or rounded_up(findings.wanted) > _WORTH_LOWERING * plan.request:
         return plan.request, None
-    if site.punishes_less:
+    if site.rules_out_lowering:
         return plan.request, Reason.SITE_RULE
     # A job is released only while it has been held fewer times than the limit. A trial adds one hold.
     if site.release_limit is not None and plan.retries + 1 >= site.release_limit:
@@ -151,7 +151,7 @@ def _lowered(plan: LearningLabel, findings: Findings, site: SiteRules) -> tuple[
 
 def _raised(plan: LearningLabel, findings: Findings, site: SiteRules) -> tuple[int, Reason | None]:
     """Return the request for a label that needs more than the user asks for, and the bound that set it."""
-    if site.punishes_more:
+    if site.rules_out_raising:
         return plan.request, Reason.SITE_RULE
     largest = max(findings.known_to_fit, plan.request)
     if findings.need > largest:

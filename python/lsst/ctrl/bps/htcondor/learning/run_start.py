@@ -19,6 +19,7 @@ from ..pool.session import Session
 from .earlier_runs import EarlierRuns, read_earlier_runs, starting_request
 from .evidence import MemoryEvidence, speak_for_all
 from .learn_entries import Decision, Reason, append_decision
+from .model import USUAL_MULTIPLIER
 from .next_decision import MOST_TRIES, decide, examine
 from .site_rules import SiteRules, read_site_rules
 
@@ -71,7 +72,7 @@ def _rung_that_was_needed(plan: LearningLabel, evidence: MemoryEvidence) -> int:
     need = max([evidence.sampled_need, *(each.memory + each.killed for each in evidence.observations)])
     rung = float(plan.request)
     while rung < min(need, plan.limit):
-        rung *= max(plan.multiplier or 2.0, 1.01)
+        rung *= max(plan.multiplier or USUAL_MULTIPLIER, 1.01)
     return min(int(rung), plan.limit)
 
 

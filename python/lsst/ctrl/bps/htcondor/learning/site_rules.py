@@ -16,10 +16,10 @@ class SiteRules:
     release_limit: int | None = None
     """``SYSTEM_MAX_RELEASES``."""
 
-    punishes_less: bool = False
+    rules_out_lowering: bool = False
     """Whether a rule refuses or removes jobs by their memory, or may freeze their first request."""
 
-    punishes_more: bool = False
+    rules_out_raising: bool = False
     """Whether a rule refuses jobs by their memory."""
 
 
@@ -36,6 +36,6 @@ def read_site_rules(schedd: Schedd) -> SiteRules:
     removes = _is_about_memory(schedd, "SYSTEM_PERIODIC_REMOVE")
     return SiteRules(
         release_limit=schedd.release_limit(),
-        punishes_less=refuses or removes or _is_about_memory(schedd, "JOB_TRANSFORM"),
-        punishes_more=refuses,
+        rules_out_lowering=refuses or removes or _is_about_memory(schedd, "JOB_TRANSFORM"),
+        rules_out_raising=refuses,
     )

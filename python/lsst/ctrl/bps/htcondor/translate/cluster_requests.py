@@ -155,7 +155,7 @@ class ClusterRequests:
     def __init__(self, config: BpsConfig) -> None:
         self.has_text = any(
             path[-1] in _SETTINGS.values() and isinstance(value, str)
-            for path, value in yaml_values.leaves(yaml_values.mapping("The configuration", config))
+            for path, value in yaml_values.leaves(config.toDict())
         )
         """Whether any request is given as text. If not, no job needs correcting."""
         self._lookup = functools.cache(functools.partial(Lookup, config))

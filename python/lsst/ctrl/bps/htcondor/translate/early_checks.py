@@ -6,6 +6,7 @@ from collections.abc import Collection
 
 from lsst.ctrl.bps import BpsConfig
 
+from ..conventions import FINAL_LABEL
 from ..errors import BadInputError
 from . import cluster_requests, learning
 from .provisioning import Provisioning
@@ -75,7 +76,7 @@ def _check_all(config: BpsConfig) -> None:
         Provisioning(config, _ignore_warning)
 
     # Other labels are not known yet, and a reference may have a value for each that exists.
-    _check_label(config, "finalJob")
+    _check_label(config, FINAL_LABEL)
     clusters = _clusters(config)
     clustered_tasks = set().union(*clusters.values())
     tasks = yaml_values.mapping("pipetask", lookup.raw(".pipetask"))

@@ -73,17 +73,18 @@ class JobKind:
         job_fields.warn_of_unsupported(context, job, settings)
         self._options = job_fields.node_options(job, settings)
 
-        of_user = self._user_commands = job_fields.user_commands(context, job, settings)
-        self.is_monitored = monitoring.is_monitored(context, job.label, settings, of_user)
-        policy = resource_requests.retry_policy(context, job, settings, of_user)
-        policy = recovery.with_recovery(context, job, policy, settings, of_user, self.is_monitored)
-        self.policy = learning.with_learning(context, job, policy, settings, of_user)
-        of_user |= learning.requirements(self.policy, of_user)
-        of_user |= recovery.requirements(self.policy, of_user)
+        user_commands = self._user_commands = job_fields.user_commands(context, job, settings)
+        self.is_monitored = monitoring.is_monitored(context, job.label, settings, user_commands)
+        policy = resource_requests.retry_policy(context, job, settings, user_commands)
+        policy = recovery.with_recovery(context, job, policy, settings, user_commands, self.is_monitored)
+        self.policy = learning.with_learning(context, job, policy, settings, user_commands)
+        user_commands |= learning.requirements(self.policy, user_commands)
+        user_commands |= recovery.requirements(self.policy, user_commands)
 
-        # No job overrides these commands. `CommandLine` writes the user's others.
-        self._fixed = {
-            key: text for key, text in of_user.items() if key not in launch_commands.READ_BY_LAUNCHED
+        # The user's commands that are written as they are, and that no job overrides. `CommandLine`
+        # works the others into its own.
+        self._verbatim = {
+            key: text for key, text in user_commands.items() if key not in launch_commands.READ_BY_LAUNCHED
         }
 
         # The value of each {name} in the arguments, and a submit macro for each that is one plain word.
@@ -111,10 +112,10 @@ class JobKind:
         requests = resource_requests.request_commands(self._context, job, self.settings, self.policy.ladder)
         has_memory = resource_requests.MEMORY_BASE_COMMAND in requests
         commands |= job_fields.field_commands(job, self.settings)
-        commands |= job_fields.output_commands(commands | self._fixed, self.settings.overwrite_files)
+        commands |= job_fields.output_commands(commands | self._verbatim, self.settings.overwrite_files)
         commands |= command_line.submit_commands(job.cmdvals | references)
         if self.is_monitored:
-            commands |= monitoring.monitor_commands(commands | self._fixed)
+            commands |= monitoring.monitor_commands(commands | self._verbatim)
             commands |= recovery.monitor_commands(self.policy)
 
         # A job with a longer name or value gets a command line of its own, whose size is then checked.
@@ -126,9 +127,9 @@ class JobKind:
         commands |= requests
         commands["My.bps_job_quanta"] = job_fields.quanta_attribute(job)
         commands |= policy_overrides.remaining_policy_commands(
-            self._context, self.policy, has_memory, self._fixed
+            self._context, self.policy, has_memory, self._verbatim
         )
-        commands = condor_profile.without_replaced(commands, self._fixed) | self._fixed
+        commands = condor_profile.without_replaced(commands, self._verbatim) | self._verbatim
         return commands | commands_to_keep_semicolons(commands)
 
     def _command_line(self, job: GenericWorkflowJob, files: Files) -> CommandLine:
@@ -169,7 +170,7 @@ class JobKind:
             own_commands["My.bps_job_name"] = quoting.attribute(job.name)
 
         if own_commands:
-            for key, value in condor_profile.without_replaced(own_commands, self._fixed).items():
+            for key, value in condor_profile.without_replaced(own_commands, self._verbatim).items():
                 if value != self.description.commands.get(key):
                     overrides.append((key, value))
         return tuple(overrides)
@@ -218,7 +219,7 @@ class JobTranslator:
         """Translate a job of ``owner``, which is the workflow or a group."""
         files = (owner.get_job_inputs(job.name), owner.get_job_outputs(job.name))
         try:
-            job = self._mended(job, files)
+            job = self._corrected(job, files)
             translated = self._kind_of(job, files).translate(job, files)
         except BadInputError as error:
             raise BadInputError(
@@ -246,8 +247,8 @@ class JobTranslator:
                     topic=f"shared {command}",
                 )
 
-    def _mended(self, job: GenericWorkflowJob, files: Files) -> GenericWorkflowJob:
-        """Return the job, or a copy in which is put right what bps has done wrong or left undone."""
+    def _corrected(self, job: GenericWorkflowJob, files: Files) -> GenericWorkflowJob:
+        """Return the job, or a copy that corrects what bps has done wrong or left undone."""
         if self._cluster_requests.has_text:
             job = self._cluster_requests.corrected(job)
         if self._repositories.whole_paths:

@@ -47,7 +47,8 @@ def with_learning(
             topic="learning without a request",
         )
         return policy
-    if command := next(iter(commands_against_policy(policy, user_commands)), None):
+    if against := commands_against_policy(policy, user_commands):
+        command = against[0]
         context.warn(
             f"Jobs that have {command} in profile.condor or attrs, such as those of {label}, do not learn"
             " their memory. Learning is safe only with this plugin's own rules for retries.",
@@ -140,5 +141,4 @@ def plan_learning(context: Context, kinds: Iterable[JobKind]) -> LearningPlan:
 
 def read_interval(config: BpsConfig) -> int:
     """Return ``learnMemoryInterval``, in seconds."""
-    name = "learnMemoryInterval"
-    return yaml_values.integer(f"{name} (seconds)", Lookup(config).value(name), low=1) or _DEFAULT_INTERVAL
+    return Lookup(config).count("learnMemoryInterval", "seconds") or _DEFAULT_INTERVAL

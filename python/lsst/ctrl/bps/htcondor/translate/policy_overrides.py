@@ -12,9 +12,7 @@ from collections.abc import Mapping
 from ..conventions import MEMORY_BASE
 from ..memory.retry_policy import RetryPolicy, policy_commands
 from .run_context import Context
-from .settings.condor_profile import usual_spelling, without_replaced
-
-_COMBINED = ("periodic_release", "periodic_remove")
+from .settings.condor_profile import CONDITIONS, usual_spelling, without_replaced
 
 # Each of these follows words such as "The command max_retries in profile.condor".
 _EFFECTS = {
@@ -69,7 +67,7 @@ _EFFECT_ON_OUR_ATTRIBUTE = (
 def is_about_policy(key: str) -> bool:
     """Say whether a command or an attribute is HTCondor's own way to set a retry policy."""
     command = usual_spelling(key)
-    return command in _COMBINED or command in _EFFECTS
+    return command in CONDITIONS or command in _EFFECTS
 
 
 def commands_against_policy(policy: RetryPolicy, user_commands: Mapping[str, str]) -> list[str]:

@@ -65,7 +65,7 @@ class CommandLine:
         self._is_monitored = is_monitored
         self._context = context
         self._settings = settings
-        self._of_user = user_commands
+        self._user_commands = user_commands
         self._job = job
         self._transfers = Transfers(context, settings.use_shared, user_commands, files)
         self._expander = Expander(self._transfers.location_in_job, settings.lookup.get)
@@ -83,29 +83,33 @@ class CommandLine:
         The user's own commands for the program, its arguments, its variables
         and its inputs are among them, in place of ours.
         """
+        in_shell = self._settings.in_shell
         arguments = self._expander.words(yaml_values.text("arguments", self._job.arguments), job_values)
         variables = self._environment()
-        if not self._settings.in_shell:
+        if in_shell:
+            exports: dict[str, list[Piece]] = {}
+            if not self._settings.htcondor_sets_environment:  # The script sets them instead.
+                exports, variables = variables, {}
+            arguments = [["-c"], [*self._shell_script(arguments, exports)]]
+            path, transfer = "/bin/bash", False
+        else:
             if variables and not self._settings.htcondor_sets_environment:
                 self._context.warn(
                     "bpsUseHTCEnvironment: false needs bpsMakeCommand: false, so it is ignored."
                 )
             program, transfer = self._program()
             path = self._find_program(program, transfer)
-        else:
-            exports = {} if self._settings.htcondor_sets_environment else variables
-            arguments = [["-c"], [*self._script(arguments, exports)]]
-            path, transfer = "/bin/bash", False
-            variables = {} if exports else variables
 
-        if "transfer_executable" in self._of_user:
-            is_wanted = launch_commands.is_true(self._of_user["transfer_executable"])
+        if "transfer_executable" in self._user_commands:
+            is_wanted = launch_commands.is_true(self._user_commands["transfer_executable"])
             transfer = is_wanted and self._transfers.carries_files
-        arguments = [] if "arguments" in self._of_user else list(map(shell_variables.in_argument, arguments))
+        if "arguments" in self._user_commands:
+            arguments = []
+        arguments = list(map(shell_variables.in_argument, arguments))
         assignments = {
             name: shell_variables.in_environment(self._context, [f"{name}=", *value])
             for name, value in variables.items()
-            if "environment" not in self._of_user
+            if "environment" not in self._user_commands
         }
         has_values = _has_variables([*arguments, *assignments.values()])
         if self._inherits_from_file or has_values or self._is_monitored:
@@ -114,19 +118,10 @@ class CommandLine:
             commands, first_words = self._run_directly(path, transfer)
         arguments = first_words + arguments
         commands["arguments"] = self._spell_arguments(arguments)
-        in_shell = self._settings.in_shell
         self.longest_safe_value = start_limits.check_job(
             self._job.name, arguments, assignments, 0 if in_shell else self._context.inherited_size, in_shell
         )
-
-        if assignments or "environment" in self._of_user:
-            commands["environment"] = self._of_user.get(
-                "environment", self._spell_words(assignments.values())
-            )
-        if self._inherits_from_file:
-            commands["getenv"] = launch_commands.GETENV
-        elif not in_shell or "getenv" in self._of_user:
-            commands["getenv"] = self._of_user.get("getenv", "true")
+        commands |= self._environment_commands(assignments)
         # This comes last, because each <FILE:name> above may have added a file.
         return commands | self._transfers.submit_commands()
 
@@ -164,11 +159,27 @@ class CommandLine:
         start_limits.check_script(setting, spelled, context.inherited_size)
         return NodeScript(mode, tuple(spelled))
 
+    def _environment_commands(self, assignments: Mapping[str, list[Piece]]) -> dict[str, str]:
+        """Return the commands ``environment`` and ``getenv``, given each of the job's own ``NAME=value``."""
+        commands = {}
+        if "environment" in self._user_commands:
+            commands["environment"] = self._user_commands["environment"]
+        elif assignments:
+            commands["environment"] = self._spell_words(assignments.values())
+
+        if self._inherits_from_file:
+            commands["getenv"] = launch_commands.GETENV
+        elif "getenv" in self._user_commands:
+            commands["getenv"] = self._user_commands["getenv"]
+        elif not self._settings.in_shell:
+            commands["getenv"] = "true"
+        return commands
+
     def _run_directly(self, path: str, transfer: bool) -> tuple[dict[str, str], list[list[Piece]]]:
         """Return the commands and the first arguments with which HTCondor starts the job's own program."""
         first_words: list[list[Piece]] = []
-        if "executable" in self._of_user:
-            commands = {"executable": self._of_user["executable"]}
+        if "executable" in self._user_commands:
+            commands = {"executable": self._user_commands["executable"]}
         elif "/" not in path:
             # HTCondor does not search the worker's PATH, but env does.
             first_words, transfer = [[path]], False
@@ -187,7 +198,7 @@ class CommandLine:
     ) -> tuple[dict[str, str], list[list[Piece]]]:
         """Return the same for a job whose program the launcher runs."""
         context, transfers = self._context, self._transfers
-        if found := launch_commands.obstacle(self._of_user):
+        if found := launch_commands.obstacle(self._user_commands):
             key, way_out = found
             raise BadInputError(
                 f"With profile.condor.{key}, the job cannot get your shell's variables in private. {way_out}"
@@ -195,11 +206,11 @@ class CommandLine:
         commands = {"executable": conventions.LAUNCHER_SHELL[0], "transfer_executable": "false"}
 
         program: list[Piece]
-        if "executable" in self._of_user:  # It may have macros, which only HTCondor can expand.
-            commands[_EXECUTABLE_MACRO] = self._of_user["executable"]
+        if "executable" in self._user_commands:  # It may have macros, which only HTCondor can expand.
+            commands[_EXECUTABLE_MACRO] = self._user_commands["executable"]
             program = [_WHOLE_PATH]
             if transfer:
-                transfers.add_spelled_input(self._of_user["executable"])
+                transfers.add_spelled_input(self._user_commands["executable"])
                 program = ["./", Macro(f"$Fnx({_EXECUTABLE_MACRO})")]
         elif transfer and "/" in path:
             program = ["./" + transfers.add_input(path)]
@@ -212,8 +223,8 @@ class CommandLine:
             # They are carried even if the file system is shared, as the job may run under another account.
             return transfers.add_input(context.in_run(name))
 
-        if "environment" in self._of_user:
-            own = launch_commands.variable_names(self._of_user["environment"])
+        if "environment" in self._user_commands:
+            own = launch_commands.variable_names(self._user_commands["environment"])
         values_file = context.plan.values_file if has_values else None
         first_words = launch_commands.words(
             in_job, self._inherits_from_file, values_file, own, self._is_monitored
@@ -221,7 +232,9 @@ class CommandLine:
         words: list[list[Piece]] = [[word] for word in first_words]
         return commands, [*words, program]
 
-    def _script(self, arguments: list[list[Piece]], exports: Mapping[str, list[Piece]]) -> list[str | Macro]:
+    def _shell_script(
+        self, arguments: list[list[Piece]], exports: Mapping[str, list[Piece]]
+    ) -> list[str | Macro]:
         """Return the script with which bash runs the program in shell mode."""
         program, transfer = self._program()
         is_plain_path = len(program) == 1 and "/" in str(program[0])
@@ -266,7 +279,7 @@ class CommandLine:
             yaml_values.check_identifier("environment", name)
             # Text stays as it is, even if it is blank.
             text = value if isinstance(value, str) else yaml_values.text(f"environment.{name}", value)
-            variables[name] = self._expander.text(quoting.one_line(text))
+            variables[name] = self._expander.text(quoting.checked_line(text))
         return variables
 
     def _with_run_dir_macro(self, text: str) -> list[str | Macro]:
@@ -279,12 +292,12 @@ class CommandLine:
 
     def _spell_arguments(self, words: list[list[Piece]]) -> str:
         """Spell the value of the submit command ``arguments``, with the user's own at the end."""
-        of_user = self._of_user.get("arguments")
-        if of_user is None:
+        user_arguments = self._user_commands.get("arguments")
+        if user_arguments is None:
             return self._spell_words(words)
         if not words:
-            return of_user
-        return f'{self._spell_words(words)[:-1]} {launch_commands.as_further_words(of_user)}"'
+            return user_arguments
+        return f'{self._spell_words(words)[:-1]} {launch_commands.as_further_words(user_arguments)}"'
 
     def _spell_words(self, words: Iterable[Iterable[Piece]]) -> str:
         """Spell the value of the submit command ``arguments`` or ``environment``."""

@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Callable, Mapping
 
-from ...dag.quoting import Macro, one_line
+from ...dag.quoting import Macro, checked_line
 from ...errors import BadInputError
 
 # The placeholders in angle brackets. bps marks all that follows a bare "$" as
@@ -163,7 +163,7 @@ class Expander:
         if isinstance(value, Macro):
             return dollar + self._set_aside(value)
         text = "" if value is None else str(value).strip("\n")
-        return dollar + one_line(text)
+        return dollar + checked_line(text)
 
     def text(self, text: str) -> list[Piece]:
         """Return the pieces of a text that is one value, in which quotes are text."""
@@ -178,7 +178,7 @@ class Expander:
         ``{name}`` is put in before the line is cut, so it may be several
         words, as options often are.
         """
-        text = one_line(line.strip("\n"))
+        text = checked_line(line.strip("\n"))
         text = _IN_BRACES.sub(lambda match: self._replace_braces(match, job_values), text)
         text = _IN_ANGLES.sub(self._replace_angles, text)
         words = []

@@ -16,6 +16,9 @@ from ...dag import quoting
 from ...errors import BadInputError
 from . import yaml_values
 
+CONDITIONS = ("periodic_release", "periodic_remove")
+"""The commands for which the user's value and ours can both apply."""
+
 _COMMAND_NAME = re.compile(r"[A-Za-z_][\w.]*", re.ASCII)
 _SUBMIT_KEYWORDS = {"queue", "if", "elif", "else", "endif", "include", "use", "warning"}
 _OTHER_NAMES = {"stdout": "output", "stderr": "error"}
@@ -59,11 +62,11 @@ def usual_spelling(key: str) -> str:
     return _COMMAND_OF_SPELLING.get(lowered, lowered)
 
 
-def without_replaced(ours: Mapping[str, str], users: Mapping[str, str]) -> dict[str, str]:
+def without_replaced(ours: Mapping[str, str], user_commands: Mapping[str, str]) -> dict[str, str]:
     """Return those of our commands that the user's do not replace, in any spelling."""
-    if not users:
+    if not user_commands:
         return dict(ours)
-    replaced = {usual_spelling(key) for key in users}
+    replaced = {usual_spelling(key) for key in user_commands}
     return {key: value for key, value in ours.items() if usual_spelling(key) not in replaced}
 
 
@@ -112,8 +115,7 @@ def attribute_commands(section: str, attrs: Mapping[str, Any]) -> dict[str, str]
         check_attribute(section, name, written)
         key = f"My.{name}"
         value = _inside_quotes(written)
-        if usual_spelling(key) in ("periodic_release", "periodic_remove"):
-            # These are conditions, which would mean nothing as text.
+        if usual_spelling(key) in CONDITIONS:  # They would mean nothing as text.
             commands[key] = _command_text(f"{section}.{name}", key, value)
         else:
             commands[key] = quoting.attribute(value)

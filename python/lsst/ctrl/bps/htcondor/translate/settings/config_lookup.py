@@ -88,7 +88,7 @@ class Lookup:
     ) -> None:
         self._config = config
         self._label = label
-        self._top_level = yaml_values.mapping("The configuration", config)
+        self._top_level = config.toDict()
         self.variables: Mapping[str, str] = os.environ
         """The environment variables that are filled in."""
         # What bps calls "curvals": they tell its search which sections apply.
@@ -288,9 +288,9 @@ class Lookup:
         """Return a setting that is true or false."""
         return yaml_values.flag(key, self.value(key), default)
 
-    def count(self, key: str) -> int | None:
-        """Return a setting that is a whole number above 0, or `None`."""
-        return yaml_values.integer(key, self.value(key), low=1)
+    def count(self, key: str, unit: str = "") -> int | None:
+        """Return a setting that is a whole number above 0, or `None`. A refusal names its ``unit``."""
+        return yaml_values.integer(f"{key} ({unit})" if unit else key, self.value(key), low=1)
 
     def text(self, key: str, is_code: bool = False) -> str:
         """Return a setting that is text."""

@@ -16,7 +16,6 @@ from . import yaml_values
 from .config_lookup import Lookup
 
 _COMMAND = "notifyCommand"
-_STALLED_AFTER = "notifyStalledAfter"
 _DEFAULT_STALLED_AFTER = 3600
 
 _BARE_VARIABLE = re.compile(r"\$([A-Za-z_]\w*)")
@@ -53,7 +52,7 @@ def _filled(lookup: Lookup, word: str) -> str:
 def notify_settings(config: BpsConfig) -> NotifySettings | None:
     """Return how a run sends notices, or `None` if it sends none. A bad setting is refused."""
     lookup = Lookup(config)
-    stalled_after = yaml_values.integer(f"{_STALLED_AFTER} (seconds)", lookup.value(_STALLED_AFTER), low=1)
+    stalled_after = lookup.count("notifyStalledAfter", "seconds")
     written = lookup.raw(_COMMAND)
     words = [] if yaml_values.is_unset(written) else [_filled(lookup, word) for word in _words(written)]
     if not words:

@@ -189,7 +189,7 @@ def restore_written_text(config: BpsConfig, jobs_are_made: bool) -> None:
     if is_restored(Lookup(config)) or (file := _submit_yaml()) is None:
         return
     written = dict(_texts_in_file(file, ()))
-    leaves = yaml_values.leaves(yaml_values.mapping("The configuration", config))
+    leaves = yaml_values.leaves(config.toDict())
     values = {path: value for path, value in leaves if all(isinstance(key, str) for key in path)}
     used_by_us = _names_used_by(_is_ours, values)
     used_by_jobs = _names_used_by(_is_for_jobs, values)

@@ -112,10 +112,10 @@ def signed_integer(name: str, value: object) -> int | None:
 def seconds(name: str, value: object) -> int | None:
     """Return a time that is given in seconds, as minutes:seconds or as hours:minutes:seconds."""
     clock = _CLOCK_TIME.fullmatch(value) if isinstance(value, str) else None
-    if clock is None:
-        return integer(f"{name} (seconds)", value)
-    hours, minutes, rest = map(int, clock.groups() if clock[3] else ("0", clock[1], clock[2]))
-    return hours * 3600 + minutes * 60 + rest
+    if clock:
+        hours, minutes, rest = map(int, clock.groups() if clock[3] else ("0", clock[1], clock[2]))
+        value = hours * 3600 + minutes * 60 + rest
+    return integer(f"{name} (seconds)", value)
 
 
 def exit_code(name: str, value: object) -> int | None:
