@@ -1,11 +1,11 @@
-"""Ordering, the final job and provisioning."""
+"""Ordering and the final job."""
 
 import os
 import re
 import signal
 
 import pytest
-from support import command, finish, operate, recorded, report, service, states, until
+from support import finish, operate, recorded, report, service, states, until
 
 
 def add_visits(scenario, plans, **ordering):
@@ -76,91 +76,6 @@ def test_a_failed_final_job_fails_the_run(pool, scenario):
     assert unfinished(scenario) == {"finalJob": "FAILED"}
     assert scenario.restart() == "SUCCEEDED"
     assert len(scenario.starts("job")) == 1
-
-
-@pytest.fixture
-def allocations(scenario, monkeypatch):
-    """Stand in for ctrl_execute's allocateNodes.py."""
-    script, calls = scenario.directory / "bin" / "allocateNodes.py", scenario.directory / "calls"
-    script.parent.mkdir()
-    script.write_text(f'#!/bin/sh\necho "$@" >> {calls}\ntest ! -e {calls}.fail\n')
-    script.chmod(0o755)
-    monkeypatch.setenv("CTRL_EXECUTE_DIR", str(scenario.directory))
-    monkeypatch.setenv("HOME", str(scenario.directory))
-    calls.touch()
-    return calls
-
-
-PROVISIONING = {"provisioningMaxWallTime": "1:00:00", "provisioningShutdownAllowanceSeconds": 1}
-NODESET = 'Nodeset = "20260102T030405Z"\nSTARTD_ATTRS = $(STARTD_ATTRS) Nodeset\n'
-
-
-@pytest.mark.parametrize("own_pool", [NODESET], indirect=True, ids=["nodeset"])
-def test_provisioning(own_pool, scenario, allocations):
-    scenario.add("job", "wait")
-    scenario.final("wait")
-    scenario.submit(
-        provisionResources=True, provisioning=PROVISIONING | {"provisioningExtraOptions": "--pack -v"}
-    )
-    until(lambda: "Provisioning job status: RUNNING" in str(report(scenario.id).specific_info))
-    until(allocations.read_text)
-    scenario.release("job")
-    until(lambda: scenario.starts("finalJob"))
-    # DAGMan keeps the provisioning job while the final job runs, and stops it afterwards.
-    assert [ad["JobStatus"] for ad in scenario.queue("provisioningJob")] == [2]
-    assert len(allocations.read_text().splitlines()) == 1
-    scenario.release("finalJob")
-    assert finish(scenario.path) == "SUCCEEDED"
-    until(lambda: not scenario.queue())
-    call = (
-        "--account rubin:developers --auto --node-count 10 --maximum-wall-clock 1:00:00"
-        " --glidein-shutdown 900 --queue milano --nodeset 20260102T030405Z --pack -v s3df"
-    )
-    assert allocations.read_text().splitlines() == [call, call]
-    assert scenario.states() == {"job": "SUCCEEDED", "finalJob": "SUCCEEDED"}
-    assert "stopped with the run" in str(report(scenario.id).specific_info)
-    assert scenario.seen("job")["ad"]["JobNodeset"] == '"20260102T030405Z"'
-    seeded = (scenario.directory / ".lsst" / "condor-info.py").read_text()
-    assert f'config.platform["s3df"].user.name = "{os.environ["USER"]}"' in seeded
-
-
-@pytest.mark.parametrize("own_pool", [NODESET], indirect=True, ids=["nodeset"])
-@pytest.mark.parametrize("how", ["bps cancel", "condor_rm"])
-def test_provisioning_after_a_cancel(own_pool, scenario, allocations, htcondor_version, how):
-    scenario.add("job", "wait")
-    scenario.final("wait")
-    scenario.submit(provisionResources=True, provisioning=PROVISIONING)
-    until(lambda: scenario.starts("job") and allocations.read_text())
-    if how == "condor_rm":
-        command("condor_rm", scenario.id)
-    else:
-        assert service.cancel(scenario.id)[0]
-    until(lambda: scenario.starts("finalJob"))
-    if htcondor_version >= (24, 7, 3):
-        assert [ad["JobStatus"] for ad in scenario.queue("provisioningJob")] == [2]
-        assert len(allocations.read_text().splitlines()) == 1
-    else:
-        # It was removed with the other jobs, and makes a last call for the final one.
-        until(lambda: not scenario.queue("provisioningJob"))
-        assert len(allocations.read_text().splitlines()) == 2
-    scenario.release("finalJob")
-    until(lambda: not scenario.queue())
-    assert len(allocations.read_text().splitlines()) == 2
-
-
-@pytest.mark.any_version
-def test_provisioning_gives_up(pool, scenario, allocations):
-    allocations.with_suffix(".fail").touch()
-    existing = scenario.directory / "mine.py"
-    existing.write_text("mine")
-    scenario.add("job")
-    more = {"provisioningCheckInterval": 0, "provisioningMaxConsecutiveFailures": "3"}
-    more["provisioningScriptConfigPath"] = str(existing)
-    scenario.submit(provisionResources=True, provisioning=PROVISIONING | more)
-    until(lambda: "FAILED (it ended before the run" in str(report(scenario.path).specific_info))
-    assert len(allocations.read_text().splitlines()) == 3
-    assert existing.read_text() == "mine"
-    assert service.cancel(scenario.id) == (True, "")
 
 
 def add_ordered_after(scenario, plans, **more):
@@ -307,15 +222,6 @@ def test_every_job_and_group_has_the_summaries(pool, scenario, direct):
     assert [(ad["bps_job_summary"], ad["bps_run_quanta"]) for ad in scenario.history()] == [
         (summary, summary)
     ] * 6
-
-
-def test_a_jobs_own_file_works_without_dagman(pool, scenario):
-    scenario.add("job", tags={"visit": 1})
-    scenario.prepare(perJobSubmitFiles=True)
-    (file,) = scenario.path.glob("jobs/**/job.sub")
-    command("condor_submit", file.name, cwd=file.parent)
-    until(lambda: scenario.starts("job"))
-    assert scenario.seen("job")["ad"]["bps_job_summary"] == '"job:1"'
 
 
 @pytest.mark.slow

@@ -177,6 +177,7 @@ def test_a_job_file_can_be_submitted_by_hand(pool, scenario):
     command("condor_submit", "job_2.sub", cwd=scenario.path / "jobs" / "job")
     (seen,) = until(lambda: scenario.starts("job_2"))
     assert (seen["arguments"], seen["ad"]["RequestMemory"]) == (["two"], "200")
+    assert seen["ad"]["bps_job_summary"] == '"job:2"'
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from lsst.ctrl.bps.htcondor import BadInputError
 
 LONGEST = 128 * 1024 - 1
 WORD = "x" * 100_000 + " "
+WITHOUT_LAUNCHER = {"environmentFile": False, "monitorJobs": False}
 IN_SHELL = {"bpsMakeCommand": False, "payloadCommand": "{gwjobExports}{gwjobCommand} #{jobName}"}
 
 
@@ -55,9 +56,7 @@ def test_one_step_beyond_a_limit_is_refused(scenario, kind):
     assert not scenario.path.exists()
 
 
-@pytest.mark.parametrize(
-    "settings", [{}, {"environmentFile": True}, IN_SHELL], ids=["direct", "file", "shell"]
-)
+@pytest.mark.parametrize("settings", [WITHOUT_LAUNCHER, {}, IN_SHELL], ids=["direct", "launched", "shell"])
 def test_the_value_of_one_job_among_many(scenario, settings):
     for number, size in enumerate([5, 60_000, 66_000, 5]):
         add(scenario, f"job_{number}", "--ids={ids},{ids}", cmdvals={"ids": "1" * size})
@@ -80,6 +79,6 @@ def test_all_that_is_let_through_starts(pool, tmp_path):
         for kind, (fields, _) in edges(0).items():
             add(scenario, kind, **fields)
     add(direct, "shell", "x" * (LONGEST - len("/bin/true  #shell")))
-    direct.submit(pipetask={"shell": IN_SHELL})
-    launched.submit(environmentFile=True)
+    direct.submit(**WITHOUT_LAUNCHER, pipetask={"shell": IN_SHELL})
+    launched.submit()
     assert [finish(direct.path), finish(launched.path)] == ["SUCCEEDED"] * 2
