@@ -190,3 +190,21 @@ def test_which_runs_are_new(made, since, submitted, ended):
     run = open_run(made.write())
     found = news({run: diagnose(run)}, {run: actions_on(run)}, ZERO + since)
     assert (len(found.submitted), len(found.ended)) == (submitted, ended)
+
+
+@pytest.mark.parametrize(
+    ("story", "expected"),
+    [
+        (lambda job: job.start().end(1), {110: "failed", 200: "dealt_with"}),
+        (
+            lambda job: job.start().remove("via condor_rm (by user me)", after=90),
+            {100: "outside", 200: "dealt_with"},
+        ),
+        (lambda job: job.start().remove("Skipped (by user me)", after=192), {202: "dealt_with"}),
+    ],
+)
+def test_a_skip_deals_with_a_job_from_its_time_on(made, story, expected):
+    story(made.job("isr"))
+    made.journal(200, **SKIP)
+    made.journal(205, **DONE)
+    assert steps_of(open_run(made.write())) == {0: "waiting", 10: "running"} | expected

@@ -226,3 +226,23 @@ def test_what_is_dealt_with_is_apart_and_not_red(tmp_path):
     markup = markup_of(other.write().parent)
     assert re.findall(r'<article class="(\w+)"', markup) == ["failed", "dealt_with"]
     assert re.findall(r'"state (\w+)">FAILED', markup) == ["failed", "dealt_with"]
+
+
+def test_how_each_cause_has_grown(tmp_path):
+    run = MadeUpRun(tmp_path / "run")
+    run.job("isr_skipped").start().end(1)
+    run.journal(200, "skip", jobs=["isr_skipped"], run_dependants=False)
+    run.job("isr_later").start().end(1, after=900)
+    run.job("flat").start().end(2)
+    run.again("flat", 700).start().end(2)
+    run.job("bias").start().hold(1, 0, "via condor_hold (by user me)", after=900)
+    run.job("dark").start().wait("OSError: Stale file handle", 3600)
+    run.job("idle")
+    since = START + datetime.timedelta(seconds=500)
+    markup = markup_of(run.write(None), "--since", since.isoformat()).partition("The course of")[0]
+    assert sorted(re.findall(r'<dd><b class="state failed">(.*?)</b> (\w+)', markup)) == [
+        ("Grown by 1 job, from 1.", "Exited"),
+        ("In trouble again, with 1 job.", "Exited"),
+        ("New, with 1 job.", "Held"),
+    ]
+    assert "Outage that hit 1 job, 1 of them still waiting" in markup  # It began before, and is not over.

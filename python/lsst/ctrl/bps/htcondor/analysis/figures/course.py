@@ -6,13 +6,14 @@ import dataclasses
 import enum
 import itertools
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from ...garbage_collection import in_bulk
 from ...rundir.events.job_records import FAILED, SUCCEEDED, JobRecord
 from ...rundir.many_runs.copies import merge_branches
 from ...rundir.run import Job, Run
+from ...rundir.states.amended_states import NEVER_FAILED
 from ..jobs.dealt_with import is_dealt_with
 from .actions import Action, RunActions, Verb
 from .deciding_chain import end_of, last_event, records_of, time_of_reading
@@ -99,12 +100,13 @@ class JobSteps:
 
     def _last_failure(self, job: Job, end: float | None) -> Steps:
         """Return the steps of a job that stands failed, given the end of its job if that is what failed."""
-        times = (self._skips.get(job.node.name), self._rescue)
-        dealt_with = min(filter(None, times), default=None) if is_dealt_with(self._run, job) else None
-        if end is None:
-            end = self._skips.get(job.node.name)  # A skip fails a job that has not run.
+        skipped = self._skips.get(job.node.name)
+        if skipped and (end is None or job.failure is NEVER_FAILED):  # Only the skip has made it a failure.
+            end = max(end or 0.0, skipped)
         if end is None:
             return []
+        times = filter(None, (skipped, self._rescue)) if is_dealt_with(self._run, job) else ()
+        dealt_with = min(times, default=None)
         if dealt_with is None:
             return [(end, Stage.FAILED)]
         return [(end, Stage.FAILED), (max(end, dealt_with), Stage.DEALT_WITH)]
@@ -115,7 +117,6 @@ class JobSteps:
         records = records_of(job)
         end = None
         for record, following in itertools.zip_longest(records, records[1:]):
-            # The reader may have put a corrected copy in the place of the newest record.
             is_present = following is None and job.record is not None and job.record.key == record.key
             steps += _in_queue(record, is_present and job.is_in_queue)
             left = steps[-1][0]
@@ -130,24 +131,29 @@ class JobSteps:
         return steps
 
 
+def steps_of_all(actions: Mapping[Run, RunActions]) -> Iterator[tuple[Job, Steps]]:
+    """Yield each job of some runs with its steps. What a run shares with a copy of it counts once."""
+    by_path = {run.path: each.listed for run, each in actions.items()}
+    for run in merge_branches(actions):
+        steps = JobSteps(run, by_path[run.path])
+        yield from ((job, steps.of(job)) for job in run.jobs)
+
+
 @in_bulk()
 def course(actions: Mapping[Run, RunActions]) -> Course:
     """Return the course of some runs, given what was done to each."""
     changes: dict[Stage, dict[float, int]] = {stage: defaultdict(int) for stage in Stage}
-    last_stages: Counter[Stage] = Counter()
-    by_path = {run.path: each.listed for run, each in actions.items()}
-    runs = merge_branches(actions)
-    for run in runs:
-        steps = JobSteps(run, by_path[run.path])
-        for job in run.jobs:
-            latest, stage = 0.0, _OUTSIDE
-            for time, following in steps.of(job):
-                latest = max(time, latest)  # The clock may have been set back.
-                changes[stage][latest] -= 1
-                changes[following][latest] += 1
-                stage = following
-            last_stages[stage] += 1
-    ended = sum(job.state is SUCCEEDED or job.state is FAILED for run in runs for job in run.jobs)
-    timed = sum(last_stages[stage] for stage in (Stage.SUCCEEDED, Stage.FAILED, Stage.DEALT_WITH))
-    read_at = max((time_of_reading(run) for run in actions if run.status.is_live), default=0.0)
-    return Course(changes, read_at, ended - timed)
+    without_time = 0
+    for job, steps in steps_of_all(actions):
+        latest, stage = 0.0, _OUTSIDE
+        for time, following in steps:
+            latest = max(time, latest)  # The clock may have been set back.
+            changes[stage][latest] -= 1
+            changes[following][latest] += 1
+            stage = following
+        without_time += stage is _OUTSIDE and job.state in (SUCCEEDED, FAILED)
+    return Course(
+        changes,
+        max((time_of_reading(run) for run in actions if run.status.is_live), default=0.0),
+        without_time,
+    )

@@ -9,12 +9,12 @@ from collections.abc import Mapping
 from lsst.ctrl.bps import WmsStates
 
 from ...garbage_collection import in_bulk
-from ...rundir.many_runs.copies import merge_branches
 from ...rundir.run import Job, Run
 from ..causes.diagnosis import Cause, CauseKind, Diagnosis
+from ..causes.findings import Finding
 from ..causes.shared_causes import SharedCause, shared_causes
 from .actions import RunActions, Verb
-from .course import JobSteps, Stage, Steps
+from .course import JobSteps, Stage, Steps, steps_of_all
 from .deciding_chain import last_event
 
 # Waiting for one's turn is no news, and a pause is among the actions.
@@ -30,6 +30,9 @@ class CauseNews:
     jobs: int
     again: int
     """Those of them that had been in trouble before that time, though perhaps for another cause."""
+
+    earlier_jobs: int
+    """The cause's other jobs that had it before that time, whether or not they are dealt with."""
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -81,13 +84,18 @@ def _causes(
     diagnoses: Mapping[Run, Diagnosis], actions: Mapping[Run, RunActions], since: float
 ) -> list[CauseNews]:
     searches = {run: _Search(run, actions[run], since) for run in diagnoses}
-    found = []
+    gains = []
+    earlier: Counter[Finding] = Counter()  # The jobs that are dealt with make a cause with the same finding.
     for shared in shared_causes(diagnoses):
         if shared.largest.kind not in _NO_TROUBLE:
             by_run = [searches[run].gained(cause) for run, cause in shared.by_run.items()]
             gained, again = (round(sum(figures)) for figures in zip(*by_run, strict=True))
+            earlier[shared.largest.finding] += shared.count - gained
             if gained or shared.largest.kind is CauseKind.SLOW:
-                found.append(CauseNews(shared, gained, again))
+                gains.append((shared, gained, again))
+    found = [
+        CauseNews(cause, gained, again, earlier[cause.largest.finding]) for cause, gained, again in gains
+    ]
     return sorted(found, key=lambda each: (each.cause.largest.is_dealt_with, -each.jobs))
 
 
@@ -95,15 +103,12 @@ def _causes(
 def news(diagnoses: Mapping[Run, Diagnosis], actions: Mapping[Run, RunActions], since: float) -> News:
     """Return what has happened in some runs from a moment on, which is in seconds since 1970."""
     succeeded, failed = 0, Counter[Stage]()
-    by_path = {run.path: each.listed for run, each in actions.items()}
-    for run in merge_branches(actions):
-        job_steps = JobSteps(run, by_path[run.path])
-        for steps in filter(None, map(job_steps.of, run.jobs)):
-            last_time, last_stage = steps[-1]
-            if last_time >= since:
-                succeeded += last_stage is Stage.SUCCEEDED
-                if any(stage is Stage.FAILED and time >= since for time, stage in steps):
-                    failed[last_stage] += 1
+    for _, steps in steps_of_all(actions):
+        if steps and steps[-1][0] >= since:
+            _, last_stage = steps[-1]
+            succeeded += last_stage is Stage.SUCCEEDED
+            if any(stage is Stage.FAILED and time >= since for time, stage in steps):
+                failed[last_stage] += 1
     submissions = (each for own in actions.values() for each in own.listed if each.verb is Verb.SUBMIT)
     return News(
         submitted=[each.run for each in submissions if each.time >= since],

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import datetime
 import itertools
+import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -83,12 +84,17 @@ class Chart:
 
     def mark_labels(self) -> list[tuple[float, str]]:
         """Return the positions and the numbers of the marks. Those that are close share a label."""
-        groups: list[tuple[float, list[int]]] = []
+        groups: list[dict[int, float]] = []
         for number, mark in enumerate(self.marks, 1):
-            if not groups or self.position(mark.time) >= groups[-1][0] + _ROOM_FOR_A_NUMBER:
-                groups.append((self.position(mark.time), []))
-            groups[-1][1].append(number)
-        return [(left, f"{first}-{more[-1]}" if more else str(first)) for left, (first, *more) in groups]
+            position = self.position(mark.time)
+            if not groups or position >= min(groups[-1].values()) + _ROOM_FOR_A_NUMBER:
+                groups.append({})
+            groups[-1][number] = position
+        ends = [(group, sorted({min(group), max(group)})) for group in groups]
+        return [
+            (statistics.mean(group[n] for n in numbers), "-".join(map(str, numbers)))
+            for group, numbers in ends
+        ]
 
     def band_areas(self) -> list[tuple[float, float]]:
         """Return the left edge and the width of each band. Those that touch are one."""

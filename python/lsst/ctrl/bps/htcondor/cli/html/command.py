@@ -12,7 +12,7 @@ from ...errors import PluginError
 from ...files import write_text
 from ...standard_streams import print_data
 from ...text import printable
-from ..many_runs import about_runs, opening
+from ..many_runs import about_runs, opening, words_for_runs
 from .since_option import since_option
 
 
@@ -22,10 +22,8 @@ def _is_standard_output(path: Path) -> bool:
 
 def _write(path: Path, text: str) -> None:
     """Replace a file in one step, so that a failure leaves the old page. Write into a device or a pipe."""
-    is_open_file = os.path.realpath(path.parent).startswith(("/dev/fd", "/proc/")) or path == Path(
-        "/dev/stderr"
-    )
-    if is_open_file or (path.exists() and not path.is_file()):
+    is_open_file = os.path.realpath(path.parent).startswith(("/dev/fd", "/proc/"))
+    if is_open_file or path == Path("/dev/stderr") or (path.exists() and not path.is_file()):
         path.write_text(text, encoding="utf-8")
     else:
         write_text(Path(os.path.realpath(path)), text)
@@ -48,7 +46,7 @@ def html(opened: OpenedRuns, output: Path, since: float | None) -> None:
     """
     from .page import render  # No other command needs Jinja2, so none waits for its import.
 
-    text = render(opened, since)
+    text = render(opened, since, words_for_runs())
     if _is_standard_output(output):
         print_data(text)
     else:

@@ -91,7 +91,7 @@ def _command_row(number: int, command: Sequence[Action]) -> Row:
 
 
 def _outage_row(outage: Outage) -> Row:
-    waiting = f", of which {outage.waiting:,} still wait" if outage.waiting else ""
+    waiting = f", {outage.waiting:,} of them still waiting" if outage.waiting else ""
     what = f"Outage that hit {jobs(outage.jobs)}{waiting}: {outage.error}"
     return Row(outage.first, outage.last, None, "", what, outage.runs)
 
@@ -171,8 +171,9 @@ def growth(each: CauseNews) -> str:
     size = size_of(each.cause).lower()
     if not each.jobs:
         return f"Goes on, with {size}"
-    if each.jobs < each.cause.count:
-        return f"Grown by {each.jobs:,} to {size}"
+    if each.earlier_jobs:
+        about = "about " if each.cause.is_estimate else ""
+        return f"Grown by {about}{jobs(each.jobs)}, from {each.earlier_jobs:,}"
     if each.again == each.jobs:
         return f"In trouble again, with {size}"
     return f"New, with {size}" + (f", {each.again:,} of them in trouble before" if each.again else "")

@@ -26,7 +26,7 @@ from ...analysis.jobs.dealt_with import is_all_dealt_with, is_dealt_with
 from ...analysis.opening import OpenedRuns
 from ...learning.results import learning_results
 from ...text import printable
-from ..many_runs import grouped_messages, names_of
+from ..many_runs import names_of, notes_of_runs
 from ..stats import cost_output, learning_output, recovery_output, stats_output, time_output
 from ..units import counted
 from ..why import run_notes, why_output
@@ -57,6 +57,7 @@ class _RunPage:
     """Made of the run's position, so that no text of the user's is in an address."""
 
     diagnosis: Diagnosis
+    notes: Sequence[str]
     spent: TimeSpent
     is_dealt_with: bool
     summary: _Summary
@@ -84,14 +85,15 @@ def _overview(opened: OpenedRuns, pages: Sequence[_RunPage]) -> dict[str, Any]:
     campaigns = {run.attrs.get("bps_campaign") for run in opened.runs}
     campaign = campaigns.pop() if len(campaigns) == 1 else None
     begun = [page for page in pages if page.spent.chain]
-    throttles = [(page.name, text) for page in begun for text in time_output.throttle_sentences(page.spent)]
+    throttles = {page.name: time_output.throttle_sentences(page.spent) for page in begun}
     return {
         "title": f"Campaign {campaign}" if campaign else "Overview of runs",
         "missing": [*(each.message for each in opened.unreadable), *opened.notes],
+        "notes_of_runs": list(notes_of_runs({page.name: page.notes for page in pages})),
         "run_counts": dict(Counter(run.state for run in opened.runs).most_common()),
         "begun": begun,
         "spent_by_all": TimeSpent(tuple(link for page in begun for link in page.spent.chain)),
-        "throttles": list(grouped_messages(throttles)),
+        "throttles": list(notes_of_runs(throttles)),
         "labels": merged_usage(opened.runs),
     }
 
@@ -133,10 +135,11 @@ def _template() -> jinja2.Template:
     return environment.get_template("page.html")
 
 
-def render(opened: OpenedRuns, since: float | None) -> str:
+def render(opened: OpenedRuns, since: float | None, run_words: str) -> str:
     """Return the page of one run, or an overview of several with the page of each behind it.
 
     Given ``since``, in seconds since 1970, each of them begins with what is new.
+    ``run_words`` name all of the runs on a command line, for the overview's advice.
     """
     diagnoses = diagnose_runs(opened.runs)
     actions = {run: actions_on(run) for run in opened.runs}
@@ -147,6 +150,7 @@ def render(opened: OpenedRuns, since: float | None) -> str:
             name=names[run.path],
             anchor=f"run-{number}",
             diagnosis=diagnoses[run],
+            notes=run_notes.own_notes(run, diagnoses[run]),
             spent=time_spent(run),
             is_dealt_with=is_all_dealt_with(run),
             summary=_summary({run: diagnoses[run]}, actions, since),
@@ -157,6 +161,7 @@ def render(opened: OpenedRuns, since: float | None) -> str:
     if opened.is_single:
         variables = {"title": f"{opened.runs[0].name}: {opened.runs[0].state.name}"}
     else:
-        variables = _overview(opened, list(pages.values())) | {"summary": _summary(diagnoses, actions, since)}
+        variables = _overview(opened, list(pages.values()))
+        variables.update(summary=_summary(diagnoses, actions, since), run_words=run_words)
     now = history.full_time(time.time())
     return _template().render(variables, is_single=opened.is_single, pages=pages, since=since, now=now)
