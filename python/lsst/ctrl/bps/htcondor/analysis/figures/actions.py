@@ -18,7 +18,7 @@ from ...rundir.events.events import Remover
 from ...rundir.journal import changes
 from ...rundir.journal.journal_file import EntryKind, read_entries
 from ...rundir.run import Run
-from .deciding_chain import attempts_of, end_of
+from .job_times import attempts_of, end_of
 
 _LONGEST_GAP = 300
 """The most seconds that one command is taken to need from one run to the next."""

@@ -11,7 +11,7 @@ from ...garbage_collection import in_bulk
 from ...rundir.events.job_records import FAILURES, RUNNING, Outcome, Try
 from ...rundir.many_runs.copies import merge_branches
 from ...rundir.run import Job, Run
-from .deciding_chain import time_of_reading
+from .job_times import time_of_reading
 from .label_usage import lacks_log
 
 _DIGITS = 6
@@ -137,8 +137,10 @@ def hours_of(tries: Iterable[Try], now: float | None = None) -> Hours:
             core_seconds += cores * (end - each.start)
             mib_seconds += mib * (end - each.start)
             without_size += not (cores and mib)
-    figures = [round(each / 3600, _DIGITS) for each in (core_seconds, cpu_seconds, mib_seconds / 1024)]
-    return Hours(count, figures[0], figures[1], figures[2], without_cpu_time, without_size, without_end)
+    core_hours, cpu_hours, gib_hours = (
+        round(each / 3600, _DIGITS) for each in (core_seconds, cpu_seconds, mib_seconds / 1024)
+    )
+    return Hours(count, core_hours, cpu_hours, gib_hours, without_cpu_time, without_size, without_end)
 
 
 def _cost_of(jobs: list[Job], now: float | None) -> LabelCost:
@@ -179,7 +181,7 @@ def cost(*runs: Run) -> Cost:
     """
     labels: dict[str, LabelCost] = {}
     for run in merge_branches(runs):
-        now = time_of_reading(run) if run.status.is_live else None
+        now = time_of_reading(run)
         for label, jobs in run.jobs_by_label().items():
             labels[label] = labels.get(label, LabelCost()) + _cost_of(jobs, now)
     return Cost(frozendict(labels), sum(labels.values(), LabelCost()))

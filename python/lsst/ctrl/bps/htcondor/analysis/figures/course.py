@@ -16,7 +16,7 @@ from ...rundir.run import Job, Run
 from ...rundir.states.amended_states import NEVER_FAILED
 from ..jobs.dealt_with import is_dealt_with
 from .actions import Action, RunActions, Verb
-from .deciding_chain import end_of, last_event, records_of, time_of_reading
+from .job_times import end_of, last_event, records_of, time_of_reading
 
 
 class Stage(enum.StrEnum):
@@ -154,6 +154,6 @@ def course(actions: Mapping[Run, RunActions]) -> Course:
         without_time += stage is _OUTSIDE and job.state in (SUCCEEDED, FAILED)
     return Course(
         changes,
-        max((time_of_reading(run) for run in actions if run.status.is_live), default=0.0),
+        max(filter(None, map(time_of_reading, actions)), default=0.0),
         without_time,
     )

@@ -15,7 +15,7 @@ from ..causes.findings import Finding
 from ..causes.shared_causes import SharedCause, shared_causes
 from .actions import RunActions, Verb
 from .course import JobSteps, Stage, Steps, steps_of_all
-from .deciding_chain import last_event
+from .job_times import last_event
 
 # Waiting for one's turn is no news, and a pause is among the actions.
 _NO_TROUBLE = (CauseKind.IDLE, CauseKind.BUSY, CauseKind.PAUSED)

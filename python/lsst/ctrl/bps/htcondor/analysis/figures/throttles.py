@@ -17,7 +17,7 @@ from ...dag.names import throttle_name
 from ...files import open_text
 from ...rundir.dagman.dagman_cycles import Cycles, Limit, Throttle
 from ...rundir.run import Dag, Job
-from .deciding_chain import end_of, records_of
+from .job_times import end_of, records_of
 
 ON_SUBMITTING = (Limit.PER_INTERVAL, Limit.DELAY, Limit.IDLE, Limit.SUBMITTED, Limit.MAX_RUNNING)
 

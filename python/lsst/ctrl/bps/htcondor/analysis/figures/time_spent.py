@@ -25,16 +25,8 @@ from ...rundir.events.events import Removal, Remover
 from ...rundir.events.job_records import DELETED, FAILED, PENDING, JobRecord, Outcome, TimeOnHold, Try
 from ...rundir.layout import attempt_file
 from ...rundir.run import Dag, Job, Run
-from .deciding_chain import (
-    ChainSearch,
-    DagHistory,
-    TimedNode,
-    attempts_of,
-    end_of,
-    end_of_hold,
-    last_event,
-    records_of,
-)
+from .deciding_chain import ChainSearch, DagHistory, TimedNode
+from .job_times import attempts_of, end_of, end_of_hold, last_event, records_of
 from .throttles import ON_SUBMITTING, DagLimits
 
 # A limit is named if it cost both this many seconds and this share of the run.

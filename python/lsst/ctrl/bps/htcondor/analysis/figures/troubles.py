@@ -15,13 +15,13 @@ from typing import NamedTuple
 from ...garbage_collection import in_bulk
 from ...monitor.interface import KNOWS_OUTAGES
 from ...rundir.events.job_records import FAILED, FAILURES, IN_QUEUE, SUCCEEDED, JobRecord, Outcome, Try
-from ...rundir.journal.shut_outs import ShutOut, read_shut_outs
+from ...rundir.journal.shut_outs import ShutOut
 from ...rundir.many_runs.copies import merge_branches
 from ...rundir.run import Job, Run
 from ...rundir.submitfile import read_commands
 from ..output.message_signature import signature_of
 from .cost import Hours, hours_of
-from .deciding_chain import end_of, end_of_hold, records_of, time_of_reading
+from .job_times import end_of, end_of_hold, records_of, time_of_reading
 
 _QUIET_SECONDS = 1800
 """An outage is over once no job has met its error, or waited because of it, for this long."""
@@ -193,13 +193,9 @@ class _Search:
     def __init__(self, runs: Sequence[Run]) -> None:
         self.shut_outs: dict[str, list[ShutOut]] = defaultdict(list)
         for run in runs:
-            try:
-                for each in read_shut_outs(run.path).entries:
-                    self.shut_outs[each.machine].append(each)
-            except OSError:  # The run's warnings say that the journal cannot be read.
-                continue
+            for each in run.shut_outs:
+                self.shut_outs[each.machine].append(each)
         self.tallies: dict[_Key, _Tally] = defaultdict(_Tally)
-        self.tries: list[Try] = []
         self._recovers: Callable[[Path], bool] = functools.cache(
             lambda submit_file: f"My.{KNOWS_OUTAGES}" in read_commands(submit_file)
         )
@@ -236,9 +232,7 @@ class _Search:
             for each, following in itertools.zip_longest(tries, tries[1:]):
                 if each.outcome not in FAILURES and not each.met_fault:
                     continue
-                keys = list(self._keys(job, each, following, outages))
-                self.tries += [each] if keys else []
-                for key in keys:
+                for key in self._keys(job, each, following, outages):
                     seconds_held = _seconds_held(record, each, now if record is job.record else None)
                     self.tallies[key].hits.append(_Hit(run, job, each, seconds_held))
                     waits[key] += seconds_held
@@ -255,7 +249,7 @@ def troubles(*runs: Run) -> Troubles:
     """Return the outages, the hangs, the machines that were shut out and the tries that went elsewhere."""
     search = _Search(runs)
     for run in merge_branches(runs):
-        now = time_of_reading(run) if run.status.is_live else None
+        now = time_of_reading(run)
         for job in run.jobs:
             record = job.record
             went_well = record and record.state is SUCCEEDED and len(job.tries) == 1 and not record.holds
@@ -263,5 +257,8 @@ def troubles(*runs: Run) -> Troubles:
                 search.add(run, job, now)
     found = [tally.result(*key) for key, tally in search.tallies.items()]
     found.sort(key=lambda each: (list(TroubleKind).index(each.kind), -sum(each.labels.values()), each.first))
+    tries = {id(hit.failed): hit.failed for tally in search.tallies.values() for hit in tally.hits}
     of_outages = (tally for (kind, _), tally in search.tallies.items() if kind is TroubleKind.OUTAGE)
-    return Troubles(found, hours_of(search.tries), [each for tally in of_outages for each in tally.outages()])
+    return Troubles(
+        found, hours_of(tries.values()), [each for tally in of_outages for each in tally.outages()]
+    )

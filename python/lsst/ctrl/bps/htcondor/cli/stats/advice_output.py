@@ -75,7 +75,7 @@ def _cluster_labels(run: Run) -> set[str]:
     return {job.node.label for job in run.jobs} - {*tasks, "pipetaskInit"}
 
 
-def yaml_for(runs: Sequence[Run], method: Method) -> str:
+def as_yaml(runs: Sequence[Run], method: Method) -> str:
     """Return settings that a submit file can take in with ``includeConfigs``."""
     lines = ["# Memory requests in MiB. A label's request in the file that includes this one wins."]
     sections: dict[str, list[str]] = {}
@@ -108,6 +108,6 @@ def _label_as_json(advice: Advice | TooLittleData, method: Method) -> dict[str, 
     }
 
 
-def json_for(runs: Sequence[Run], method: Method) -> dict[str, dict[str, Any]]:
+def as_json(runs: Sequence[Run], method: Method) -> dict[str, dict[str, Any]]:
     """Return each label's advice, with the keys that the manual lists."""
     return {label: _label_as_json(advice, method) for label, advice in advise_runs(runs, method).items()}

@@ -34,7 +34,7 @@ def _as_json(opened: OpenedRuns, advice: Method | None) -> dict[str, Any]:
         result["labels"] = stats_output.labels_as_json(merged_usage(opened.runs))
         result |= _costs_as_json(*opened.runs)
     if advice:
-        result["advice"] = advice_output.json_for(opened.runs, advice)
+        result["advice"] = advice_output.as_json(opened.runs, advice)
     return result
 
 
@@ -43,7 +43,7 @@ def _show(opened: OpenedRuns, advice: Method | None) -> None:
     notes = stats_output.notes_on_logs if advice else stats_output.notes
     print_notes_by_run(opened, {run: notes(run) for run in opened.runs})
     if advice:
-        print_data(advice_output.yaml_for(opened.runs, advice) + "\n")
+        print_data(advice_output.as_yaml(opened.runs, advice) + "\n")
         return
     console, spent = Console(), {run: time_spent(run) for run in opened.runs}
     print_notes_by_run(opened, {run: spent[run].doubts for run in spent})

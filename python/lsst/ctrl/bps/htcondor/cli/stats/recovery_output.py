@@ -12,7 +12,7 @@ from ...analysis.figures.troubles import Fate, Trouble, TroubleKind, Troubles
 from ..terminal import plain
 from ..units import clock_time, jobs, tries
 from .cost_output import in_words
-from .time_output import clock
+from .time_output import exact_duration
 
 TITLE = "Recovery"
 
@@ -38,11 +38,11 @@ def _rows(trouble: Trouble) -> dict[str, str]:
     if others := labels[_MOST_LABELS:]:
         labels[_MOST_LABELS:] = [f"and {len(others):,} more"]
     fates = ", ".join(f"{count:,} {_FATES[fate]}" for fate, count in trouble.fates.items() if count)
+    waited, longest = (exact_duration(round(each)) for each in (trouble.waited, trouble.longest_wait))
     rows = {
         "When": " to ".join(dict.fromkeys(map(clock_time, (trouble.first, trouble.last)))),
         "Jobs": f"{jobs(sum(trouble.labels.values()))} ({', '.join(labels)}): {fates}",
-        "Waited": f"{clock(round(trouble.waited))} in all, and at most {clock(round(trouble.longest_wait))}"
-        " for one job",
+        "Waited": f"{waited} in all, and at most {longest} for one job",
         "Cost": f"{tries(trouble.cost.tries)}, with {in_words(trouble.cost)}",
     }
     if not trouble.waited:

@@ -14,6 +14,7 @@ from lsst.ctrl.bps import WmsStates
 from ...analysis import LabelUsage, Run, Spread
 from ...analysis.figures.label_usage import count_unmeasured, lacks_log
 from ...analysis.figures.time_spent import TimeSpent
+from ..many_runs import notes_of_runs
 from ..terminal import plain, print_table
 from ..units import AT_LEAST, AT_LEAST_LEGEND, duration, jobs, tries
 from . import learning_output, time_output
@@ -52,7 +53,7 @@ def notes(run: Run) -> list[str]:
     return texts
 
 
-def _three(spread: Spread | None, spell: Callable[[float], str]) -> str:
+def _spread_cell(spread: Spread | None, spell: Callable[[float], str]) -> str:
     if spread is None:
         return "-"
     return "/".join(map(spell, (spread.median, spread.p95, spread.max)))
@@ -65,9 +66,9 @@ def more_mark(usage: LabelUsage) -> str:
 
 def _peak_cell(usage: LabelUsage) -> str:
     if usage.peak_memory_mib:
-        return _three(usage.peak_memory_mib, "{:.0f}".format) + more_mark(usage)
+        return _spread_cell(usage.peak_memory_mib, "{:.0f}".format) + more_mark(usage)
     if usage.sampled_memory_mib:
-        samples = AT_LEAST + _three(usage.sampled_memory_mib, "{:.0f}".format)
+        samples = AT_LEAST + _spread_cell(usage.sampled_memory_mib, "{:.0f}".format)
         return samples + ("+" if usage.out_of_memory_jobs else "")
     return "killed" if usage.out_of_memory_jobs else "-"
 
@@ -84,9 +85,9 @@ def _cells(usage: LabelUsage) -> list[str]:
     return [
         f"{usage.jobs:,}",
         "?" if nothing_is_known else f"{usage.tries:,}",
-        _three(usage.queue_seconds, duration),
-        _three(usage.run_seconds, duration),
-        _three(usage.cpu_efficiency, lambda share: f"{100 * share:.0f}"),
+        _spread_cell(usage.queue_seconds, duration),
+        _spread_cell(usage.run_seconds, duration),
+        _spread_cell(usage.cpu_efficiency, lambda share: f"{100 * share:.0f}"),
         _peak_cell(usage),
         f"{usage.request_memory_mib.median:.0f}" if usage.request_memory_mib else "-",
         "?" if nothing_is_known else f"{usage.lost_core_hours:.2f}",
@@ -110,7 +111,7 @@ def _run_cells(run: Run, spent: TimeSpent) -> list[str]:
         run.state.name,
         f"{totals[WmsStates.SUCCEEDED]:,}/{totals.total():,}",
         f"{totals[WmsStates.FAILED]:,}",
-        time_output.clock(spent.seconds) if spent.chain else "-",
+        time_output.exact_duration(spent.seconds) if spent.chain else "-",
         *time_output.cells(spent.parts),
     ]
 
@@ -123,9 +124,8 @@ def show_runs(console: Console, runs: Sequence[tuple[str, Run, TimeSpent]]) -> N
     console.print(
         plain("The last five columns split the length, along the chain of jobs that decided it.", "dim")
     )
-    for name, _, spent in runs:
-        for sentence in time_output.throttle_sentences(spent):
-            console.print(plain(f"{name}: {sentence}", "yellow"), soft_wrap=True)
+    for note in notes_of_runs({name: time_output.throttle_sentences(spent) for name, _, spent in runs}):
+        console.print(plain(note, "yellow"), soft_wrap=True)
 
 
 def _usage_as_json(usage: LabelUsage) -> dict[str, Any]:

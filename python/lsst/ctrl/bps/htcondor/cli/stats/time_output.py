@@ -46,13 +46,13 @@ _WAYS_OUT = {
 }
 
 
-def clock(seconds: int) -> str:
+def exact_duration(seconds: int) -> str:
     """Return a time such as "26:03:05", for figures that a reader may want to add up."""
     return f"{seconds // 3600}:{seconds // 60 % 60:02d}:{seconds % 60:02d}"
 
 
 def _throttle_sentence(throttle: Throttle, seconds: int) -> str:
-    cost = f"kept the deciding jobs waiting for {clock(seconds)}"
+    cost = f"kept the deciding jobs waiting for {exact_duration(seconds)}"
     if throttle.limit is Limit.MAX_RUNNING:
         return (
             f"maxRunning = {throttle.value} for {throttle.label} {cost}."
@@ -78,14 +78,16 @@ def throttle_sentences(spent: TimeSpent) -> list[str]:
 def cells(parts: Mapping[Part, int]) -> list[str]:
     """Return the four main parts, and the sum of the others."""
     main = [parts[part] for part in _MAIN_PARTS]
-    return [clock(seconds) if seconds else "-" for seconds in (*main, sum(parts.values()) - sum(main))]
+    return [
+        exact_duration(seconds) if seconds else "-" for seconds in (*main, sum(parts.values()) - sum(main))
+    ]
 
 
 def shown_parts(spent: TimeSpent) -> list[tuple[Part, str, str]]:
     """Return the main parts and those others that took any time, each with its time and its share."""
     total = max(1, spent.seconds)
     return [
-        (part, clock(seconds), f"{100 * seconds / total:.0f} %")
+        (part, exact_duration(seconds), f"{100 * seconds / total:.0f} %")
         for part, seconds in spent.parts.items()
         if seconds or part in _MAIN_PARTS
     ]
@@ -105,9 +107,13 @@ def chain_rows(spent: TimeSpent) -> list[tuple[str, Link | TimeSpent]]:
     return [*rows, (f"({len(rest.chain):,} shorter ones)", rest)] if rest.chain else [*rows]
 
 
-def lead(spent: TimeSpent, is_live: bool) -> str:
+def first_sentence(spent: TimeSpent, is_live: bool) -> str:
     """Return the words that come before the parts."""
-    took = f"has taken {clock(spent.seconds)} so far" if is_live else f"took {clock(spent.seconds)}"
+    took = (
+        f"has taken {exact_duration(spent.seconds)} so far"
+        if is_live
+        else f"took {exact_duration(spent.seconds)}"
+    )
     return f"The run {took}. Along the chain of jobs that decided this:"
 
 
@@ -116,7 +122,7 @@ def show(console: Console, spent: TimeSpent, is_live: bool) -> None:
     if not spent.chain:
         return
     console.print()
-    console.print(plain(lead(spent, is_live), "bold"))
+    console.print(plain(first_sentence(spent, is_live), "bold"))
     for part, time, share in shown_parts(spent):
         console.print(plain(f"  {TITLES[part]:<21}{time:>9}{share:>7}"))
     console.print()
