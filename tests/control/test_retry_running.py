@@ -1,14 +1,29 @@
 """Killing running jobs so that they start again."""
 
 import json
+import pickle
 import time
 
+import pytest
 from run_changes import reach, starts
-from support import command, finish, operate, until
+from support import command, environment_with, finish, operate, until
 
 from lsst.ctrl.bps.htcondor.analysis import diagnose, open_run
 from lsst.ctrl.bps.htcondor.control import retry_running
 from lsst.ctrl.bps.htcondor.lookup.lost_jobs import seconds_running
+
+SUBMIT = """
+import pickle, sys
+from lsst.ctrl.bps import BPS_DEFAULTS, BPS_SEARCH_ORDER, BpsConfig
+from lsst.ctrl.bps.htcondor import HTCondorService
+
+path = sys.argv[1]
+settings = {"computeSite": "here", "submitPath": path, "uniqProcName": "run", "memoryLimit": 8192}
+config = BpsConfig(settings, BPS_SEARCH_ORDER, BPS_DEFAULTS, "lsst.ctrl.bps.htcondor.HTCondorService")
+service = HTCondorService(config)
+with open(sys.argv[2], "rb") as stream:
+    service.submit(service.prepare(config, pickle.load(stream), path))
+"""
 
 
 def test_running_jobs_start_again_at_no_cost(pool, scenario, monkeypatch):
@@ -82,3 +97,31 @@ def test_running_jobs_start_again_at_no_cost(pool, scenario, monkeypatch):
     assert (first["change"], len(first["jobs"])) == ("retry_running", 4)
     assert first["user"]
     assert "not under way" in retry("--job", "again", code=1)
+
+
+@pytest.mark.any_version
+def test_jobs_of_the_published_plugin_keep_their_retries(pool, scenario):
+    scenario.add("last", "term,term,ok", number_of_retries=0)
+    scenario.add("large", "term,term,kill", number_of_retries=1, memory_multiplier=2)
+    scenario.add("failing", "term,term,exit:3", number_of_retries=1)
+    scenario.add("unlimited", "term,term,ok")
+    scenario.path.mkdir()
+    (workflow := scenario.directory / "workflow.pickle").write_bytes(pickle.dumps(scenario.workflow))
+    command(str(environment_with("peer", "bps") / "bin/python"), "-I", "-c", SUBMIT, scenario.path, workflow)
+
+    def await_start(number):
+        until(lambda: set(starts(scenario).values()) == {number})
+        reach(scenario, **dict.fromkeys(starts(scenario), "RUNNING"))
+
+    await_start(1)
+    operate("retry", scenario.path, "--running", "--state", "running")
+    await_start(2)
+    operate("pause", scenario.path)
+    operate("retry", scenario.path, "--running", "--state", "running")
+    reach(scenario, **dict.fromkeys(starts(scenario), "HELD"))
+    removed_soon = f"{scenario.constraint()} && PeriodicRemove"
+    assert not command("condor_q", "-constraint", removed_soon, "-af", "ClusterId").stdout
+    operate("resume", scenario.path)
+
+    assert finish(scenario.path) == "FAILED"
+    assert starts(scenario) == {"last": 3, "large": 4, "failing": 4, "unlimited": 3}

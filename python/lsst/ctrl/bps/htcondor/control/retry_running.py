@@ -13,7 +13,6 @@ from pathlib import Path
 from .. import expressions
 from ..analysis.jobs.selection import Selection
 from ..conventions import PAUSE_REASON
-from ..errors import PluginError
 from ..lookup import constraints, job_ads
 from ..polling import poll
 from ..pool.schedd import Ad, Schedd, job_id
@@ -32,6 +31,7 @@ _LOCAL_UNIVERSE = 12
 
 # NumJobStarts reaches the queue minutes late. This count rises as soon as the schedd begins a try.
 _TRY = "NumShadowStarts"
+_RETRIES = "JobMaxRetries"
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -58,8 +58,8 @@ class Stopped:
 def _running(schedd: Schedd | None, root: Path) -> dict[str, Ad]:
     """Return, by id, the ads of a run's running jobs."""
     is_running = expressions.all_of(f"JobStatus == {job_ads.RUNNING}", constraints.in_directory(root))
-    ads = schedd.query(is_running, ["ClusterId", "ProcId", "JobUniverse", _TRY]) if schedd else []
-    return {job_id(ad): ad for ad in ads}
+    attributes = ["ClusterId", "ProcId", "JobUniverse", _TRY, _RETRIES]
+    return {job_id(ad): ad for ad in schedd.query(is_running, attributes)} if schedd else {}
 
 
 def _in_tries(tries: Mapping[int, int]) -> str:
@@ -72,11 +72,29 @@ def _in_tries(tries: Mapping[int, int]) -> str:
     )
 
 
+def _excuse_interruptions(schedd: Schedd, run: Run, jobs: Sequence[Job], ads: Mapping[str, Ad]) -> None:
+    """Keep the rules of the published plugin from counting the coming kill as a retry.
+
+    The ad of such a job shows that it is removed from any hold, even that of a pause, once its starts
+    exceed ``JobMaxRetries``. An exit is judged by the number of exits, which a kill leaves alone. So the
+    limit is raised only while the job is held: 5 becomes ``5 + (JobStatus =?= 5 ? 1 : 0)``.
+    """
+    by_limit: dict[str, list[int]] = {}
+    for job in jobs:
+        if job.record and isinstance(retries := ads[job.id].get(_RETRIES), int):
+            excused = 1 + sum(each.outcome is Outcome.INTERRUPTED for each in job.record.tries)
+            limit = f"{retries} + (JobStatus =?= {job_ads.HELD} ? {excused} : 0)"
+            by_limit.setdefault(limit, []).append(job.record.cluster)
+    for limit, clusters in by_limit.items():
+        chosen = constraints.among_clusters(sorted(clusters))
+        schedd.edit(expressions.all_of(chosen, constraints.in_directory(run.path)), _RETRIES, limit)
+
+
 def _kill(schedd: Schedd, run: Run, tries: Mapping[int, int]) -> None:
     chosen = expressions.all_of(_in_tries(tries), constraints.in_directory(run.path))
     is_running = f"JobStatus == {job_ads.RUNNING}"
     act_as_owner(schedd, "VacateFast", expressions.all_of(chosen, is_running), _REASON)
-    if run.status.hold and run.status.hold.is_pause:  # A paused run starts no jobs.
+    if run.status.is_paused:  # A paused run starts no jobs.
         may_start = f"{is_running} || JobStatus == {job_ads.IDLE}"
         act_as_owner(schedd, "Hold", expressions.all_of(chosen, may_start), PAUSE_REASON)
 
@@ -143,9 +161,8 @@ def retry_running(transaction: Transaction, selection: Selection) -> Stopped:
     result = dataclasses.replace(result, jobs=jobs, ended_first=without(list(result.jobs), jobs))
     if not jobs:
         return result
-    try:
-        record_stopped_tries(root, jobs)
-    except OSError as error:
-        raise PluginError(f"Nothing was changed, because the journal cannot be written: {error}") from None
+    record_stopped_tries(root, jobs)
+    if not run.top.file.is_ours:
+        _excuse_interruptions(schedd, run, jobs, running)
     _kill(schedd, run, {running[job.id]["ClusterId"]: running[job.id].get(_TRY, 0) for job in jobs})
     return _await_ends(transaction, result)
