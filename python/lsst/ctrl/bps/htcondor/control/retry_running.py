@@ -102,16 +102,16 @@ def _kill(schedd: Schedd, run: Run, tries: Mapping[int, int]) -> None:
 def _await_ends(transaction: Transaction, result: Stopped) -> Stopped:
     """Wait a little until the log shows how each try has ended, and sort the jobs by that."""
     reader = RunReader(transaction.layout.root, with_tries=True)
-    places = {job.node.key: len(job.tries) - 1 for job in result.jobs}
+    indices = {job.node.key: len(job.tries) - 1 for job in result.jobs}
     was_killed: dict[NodeKey, bool] = {}
 
     def have_ended() -> bool:
         for job in reader.read().jobs:
-            place = places.get(job.node.key, len(job.tries))
-            if place < len(job.tries) and (ended := job.tries[place]).outcome is not Outcome.RUNNING:
+            index = indices.get(job.node.key, len(job.tries))
+            if index < len(job.tries) and (ended := job.tries[index]).outcome is not Outcome.RUNNING:
                 is_stopped_by_other = job.removal or (ended.hold and not ended.hold.is_pause)
                 was_killed[job.node.key] = ended.outcome is Outcome.INTERRUPTED and not is_stopped_by_other
-        return len(was_killed) == len(places)
+        return len(was_killed) == len(indices)
 
     with transaction.session.off_the_clock():
         poll(have_ended, seconds=_SECONDS_TO_STOP, pause=0.5)

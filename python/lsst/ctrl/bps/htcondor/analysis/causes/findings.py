@@ -1,13 +1,6 @@
 """What can be wrong with a job, as data. Jobs with equal findings make one cause.
 
-To add a cause to ``why``:
-
-1. Add a class here, and add it to `Finding`. Its fields that take part in
-   comparisons decide which jobs are one cause.
-2. Return it from a rule in ``classify.py`` or, if only a job's output shows it,
-   in ``output_findings.py``. Jobs that are being run are judged in ``live_trouble.py``.
-3. Give it words in ``cli/why/cause_sentences.py``. mypy fails until you have.
-4. If it needs a new `CauseKind`, list that in ``doc/commands/why.rst``.
+To add one, see doc/developers/architecture.rst, under "How to add a cause to why".
 
 A cause's number is a hash of its class's name and of the fields that are
 compared, so renaming either gives the cause another number.
@@ -417,8 +410,8 @@ LIVE_TROUBLE = (Slow, Retrying, Evicted)
 """The findings of jobs that are being run, and do badly. They have not failed."""
 
 # Every number has six digits, and none starts with a zero that a spreadsheet would drop.
-_LOWEST = 100_000
-_HOW_MANY = 900_000
+_LOWEST_NUMBER = 100_000
+_COUNT_OF_NUMBERS = 900_000
 
 
 def behind(finding: Finding) -> Finding:
@@ -444,4 +437,4 @@ def _identity(value: object) -> object:
 def number_of(finding: Finding) -> int:
     """Return the number of a cause. It is a hash of the finding, and depends on nothing else."""
     text = json.dumps([type(finding).__name__, _identity(finding)], sort_keys=True)
-    return _LOWEST + int.from_bytes(hashlib.sha256(text.encode()).digest()) % _HOW_MANY
+    return _LOWEST_NUMBER + int.from_bytes(hashlib.sha256(text.encode()).digest()) % _COUNT_OF_NUMBERS

@@ -14,12 +14,12 @@ from ...rundir.events.job_records import Outcome, Try
 LEAST_SLOW_SECONDS = 120
 """No try is slow before it has run for so long."""
 
-SEVERAL = 3
+FEWEST_BAD_TRIES = 3
 """The fewest failures or evictions that are trouble."""
 
 _FEWEST_SUCCESSES = 2
 _SECONDS_TO_START = 10
-_LONGEST_DOUBT_SECONDS = 12 * 3600
+_MOST_SECONDS_OF_A_SLOWER_KIND = 12 * 3600
 _MOST_EVICTIONS = 10
 _CHANCE_OF_FALSE_ALARM = 0.01
 
@@ -76,28 +76,29 @@ def slow_after(usual: UsualTimes, outlasting: int, size: float = 1.0) -> float:
     # Quick jobs end first. So the fewer have ended, and the more run on, the likelier is a slower kind.
     slower_kind = max(same_kind, usual.median * size * 170 / math.sqrt(usual.count))
     slower_kind *= 1 + 10 * (outlasting - 1) ** 2 / usual.count
-    return max(LEAST_SLOW_SECONDS, same_kind, min(slower_kind, _LONGEST_DOUBT_SECONDS))
+    return max(LEAST_SLOW_SECONDS, same_kind, min(slower_kind, _MOST_SECONDS_OF_A_SLOWER_KIND))
 
 
 def repeated_failures(tries: Sequence[Try]) -> list[int]:
-    """Return the places of the failures among the tries of one HTCondor job, if they are too many.
+    """Return the indices of the failures among the tries of one HTCondor job, if they are too many.
 
     Kills for memory are counted apart from other failures, because a few are the ladder at work.
     """
-    kills = [place for place, each in enumerate(tries) if each.outcome is Outcome.OUT_OF_MEMORY]
-    others = [place for place, each in enumerate(tries) if each.outcome in (Outcome.FAILED, Outcome.HUNG)]
-    return max((places for places in (kills, others) if len(places) >= SEVERAL), key=max, default=[])
+    kills = [index for index, each in enumerate(tries) if each.outcome is Outcome.OUT_OF_MEMORY]
+    others = [index for index, each in enumerate(tries) if each.outcome in (Outcome.FAILED, Outcome.HUNG)]
+    too_many = [indices for indices in (kills, others) if len(indices) >= FEWEST_BAD_TRIES]
+    return max(too_many, key=max, default=[])  # The kind that happened last.
 
 
-def evictions(tries: Sequence[Try], asked_for: Container[tuple[str, int]]) -> list[int]:
-    """Return the places of the tries of one HTCondor job that lost their machine.
+def evictions(tries: Sequence[Try], stopped: Container[tuple[str, int]]) -> list[int]:
+    """Return the indices of the tries of one HTCondor job that lost their machine.
 
-    ``asked_for`` has the job's id and the place of each try that ``retry --running`` has stopped.
+    ``stopped`` has the job's id and the index of each try that ``retry --running`` has stopped.
     """
     return [
-        place
-        for place, each in enumerate(tries)
-        if each.outcome is Outcome.INTERRUPTED and each.hold is None and (each.job_id, place) not in asked_for
+        index
+        for index, each in enumerate(tries)
+        if each.outcome is Outcome.INTERRUPTED and each.hold is None and (each.job_id, index) not in stopped
     ]
 
 
@@ -120,5 +121,5 @@ def too_many_evictions(successes: int, their_evictions: int, queued: int) -> int
     """
     # One eviction says little about how common they are.
     chance = max(0, their_evictions - 1) / max(1, successes + their_evictions)
-    counts = range(SEVERAL, _MOST_EVICTIONS)
+    counts = range(FEWEST_BAD_TRIES, _MOST_EVICTIONS)
     return next((each for each in counts if queued * chance**each < _CHANCE_OF_FALSE_ALARM), _MOST_EVICTIONS)

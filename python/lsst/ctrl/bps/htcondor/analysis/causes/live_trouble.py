@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import functools
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from ...errors import PluginError
@@ -22,7 +23,7 @@ from .classify import Classifier
 from .findings import Finding
 from .live_rules import UsualTimes
 
-AskSchedd = Callable[[Callable[[], Mapping[str, float]]], Mapping[str, float]]
+_AskSchedd = Callable[[Callable[[], Mapping[str, float]]], Mapping[str, float]]
 """Puts a question to a run's schedd, unless that is known to be down."""
 
 
@@ -40,12 +41,12 @@ class JobWithBadTries(Job):
     """How long each of the bad ones lasted."""
 
     @classmethod
-    def of(cls, job: Job, places: Sequence[int], now: float = 0.0) -> JobWithBadTries:
-        """Return a job whose tries at some places are the bad ones. A running try is timed until ``now``."""
+    def of(cls, job: Job, indices: Sequence[int], now: float = 0.0) -> JobWithBadTries:
+        """Return a job, given the indices of its bad tries. A running try is timed until ``now``."""
         assert job.record is not None
-        tries, last = job.record.tries, places[-1]
+        tries, last = job.record.tries, indices[-1]
         record = dataclasses.replace(job.record, tries=tries[: last + 1], exit=tries[last].exit)
-        seconds = tuple(tries[place].seconds_at_work(now) for place in places)
+        seconds = tuple(tries[index].seconds_at_work(now) for index in indices)
         return cls(
             job.node, job.state, record, tries=job.tries, all_tries=tries, place=last, try_seconds=seconds
         )
@@ -91,7 +92,7 @@ class _Label:
     @functools.cached_property
     def _seconds(self) -> list[float]:
         lasts = [job.tries[-1] for job in self.succeeded]
-        # The test saves a call for nearly every job.
+        # Hardly any try was suspended, and `seconds` is much quicker.
         return [each.seconds_at_work() if each.suspensions else each.seconds for each in lasts]
 
     @functools.cached_property
@@ -117,45 +118,46 @@ class _Label:
             if each > live_rules.slow_after(self.usual, len(outlasting), size) and not is_suspended:
                 yield job
 
-    def evicted_jobs(self, asked_for: set[tuple[str, int]]) -> Iterator[JobWithBadTries]:
-        """Yield the jobs that have been evicted too often."""
-        limit = None
-        for job in self.under_way:
-            if len(_tries(job)) < live_rules.SEVERAL:
-                continue
-            if limit is None:
-                usual = sum(
-                    len(live_rules.evictions(_tries(each), asked_for))
-                    for each in self.succeeded
-                    if each.tries[1:]
-                )
-                limit = live_rules.too_many_evictions(len(self.succeeded), usual, len(self.under_way))
-            if len(places := live_rules.evictions(_tries(job), asked_for)) >= limit:
-                yield JobWithBadTries.of(job, places)
+    @functools.cached_property
+    def _often_tried(self) -> list[Job]:
+        return [job for job in self.under_way if len(_tries(job)) >= live_rules.FEWEST_BAD_TRIES]
+
+    def evicted_jobs(self, stopped: set[tuple[str, int]]) -> Iterator[JobWithBadTries]:
+        """Yield the jobs that have been evicted too often, given the tries that were stopped on purpose."""
+        if not self._often_tried:
+            return
+        usual = sum(
+            len(live_rules.evictions(_tries(job), stopped)) for job in self.succeeded if job.tries[1:]
+        )
+        limit = live_rules.too_many_evictions(len(self.succeeded), usual, len(self.under_way))
+        for job in self._often_tried:
+            if len(indices := live_rules.evictions(_tries(job), stopped)) >= limit:
+                yield JobWithBadTries.of(job, indices)
+
+    def failing_jobs(self) -> Iterator[JobWithBadTries]:
+        """Yield the jobs that have failed too often."""
+        for job in self._often_tried:
+            if indices := live_rules.repeated_failures(_tries(job)):
+                yield JobWithBadTries.of(job, indices)
 
 
-def _labels(run: Run) -> dict[str, _Label]:
+def _labels(run: Run) -> list[_Label]:
     """Return the labels that have jobs under way. A job that waits out a passing fault is none of those."""
-    labels: dict[str, _Label] = {}
-    for job in [job for job in run.jobs if job.state is RUNNING or job.state is PENDING]:
-        if job.is_in_queue and _tries(job) and not (job.hold and job.hold.is_wait):
-            if job.node.label not in labels:
-                labels[job.node.label] = _Label()
+    labels: dict[str, _Label] = defaultdict(_Label)
+    for job in run.jobs:
+        is_under_way = (job.state is RUNNING or job.state is PENDING) and job.is_in_queue and _tries(job)
+        if is_under_way and not (job.hold and job.hold.is_wait):
             labels[job.node.label].under_way.append(job)
     success = Outcome.SUCCEEDED
     for job in run.jobs if labels else ():
-        if (
-            job.state is SUCCEEDED
-            and job.node.label in labels
-            and job.tries
-            and job.tries[-1].outcome is success
-        ):
+        has_succeeded = job.state is SUCCEEDED and job.tries and job.tries[-1].outcome is success
+        if has_succeeded and job.node.label in labels:
             labels[job.node.label].succeeded.append(job)
-    return labels
+    return list(labels.values())
 
 
 def _slow_jobs(
-    run: Run, labels: Sequence[_Label], ask: AskSchedd | None, session: Session | None, warnings: list[str]
+    run: Run, labels: Sequence[_Label], ask: _AskSchedd | None, session: Session | None, warnings: list[str]
 ) -> Iterator[tuple[UsualTimes, JobWithBadTries]]:
     """Yield the slow jobs.
 
@@ -200,31 +202,27 @@ def _slow_jobs(
                 yield label.usual, JobWithBadTries.of(job, [len(_tries(job)) - 1], now(job))
 
 
-def find_live_trouble(run: Run, ask: AskSchedd | None, session: Session | None = None) -> LiveTrouble:
+def find_live_trouble(run: Run, ask: _AskSchedd | None, session: Session | None = None) -> LiveTrouble:
     """Return the jobs that are slow, keep failing or keep being evicted. One job may do several of these."""
     found = LiveTrouble()
-    if not run.status.is_live or run.is_dagman_gone:
+    if not run.status.is_live or run.is_dagman_gone or not (labels := _labels(run)):
         return found
-    labels, classifier = _labels(run), Classifier(run)
 
     def add(alike: dict[tuple[Finding, str], list[Job]], finding: Finding, job: Job) -> None:
         alike.setdefault((finding, job.node.label), []).append(job)
         found.jobs.add(job.node.key)
 
-    slow = _slow_jobs(run, list(labels.values()), ask, session, found.warnings)
+    slow = _slow_jobs(run, labels, ask, session, found.warnings)
     for usual, job in sorted(slow, key=lambda each: -each[1].try_seconds[0]):
         add(found.others, findings.Slow(job.node.label, usual), job)
 
-    asked_for: set[tuple[str, int]] = set()
+    stopped: set[tuple[str, int]] = set()
     with contextlib.suppress(OSError):  # The run has a warning about that.
-        asked_for = read_stopped_tries(run.path) if labels else asked_for
-    for label in labels.values():
-        for job in label.evicted_jobs(asked_for):
+        stopped = read_stopped_tries(run.path)
+    classifier = Classifier(run)
+    for label in labels:
+        for job in label.evicted_jobs(stopped):
             add(found.others, findings.Evicted(), job)
-        for each in label.under_way:
-            if len(_tries(each)) >= live_rules.SEVERAL and (
-                places := live_rules.repeated_failures(_tries(each))
-            ):
-                job = JobWithBadTries.of(each, places)
-                add(found.retrying, classifier.classify_try(job, job.last_try), job)
+        for job in label.failing_jobs():
+            add(found.retrying, classifier.classify_try(job, job.last_try), job)
     return found
