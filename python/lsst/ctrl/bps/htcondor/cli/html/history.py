@@ -26,7 +26,7 @@ _VERBS = {
     Verb.RESTART: "Restarted",
     Verb.CANCEL: "Cancelled",
     Verb.RETRY: "Retried {jobs}",
-    Verb.RETRY_RUNNING: "Had {jobs} stopped, to start again",
+    Verb.RETRY_RUNNING: "Retried {jobs} with --running",
     Verb.SKIP: "Skipped {jobs}",
     Verb.TUNE: "Tuned {label}: {settings}",
     Verb.PAUSE: "Paused",
@@ -105,7 +105,7 @@ def _notes(actions: Mapping[Run, RunActions], without_time: int) -> Iterator[str
     if lost := [run.name for run, own in actions.items() if own.lacks_attempts]:
         yield f"No log says when {some_runs(lost)} began, ended, or had a restart or a cancel."
     if without_time:
-        yield f"This leaves out {jobs(without_time)} whose success or failure has no time in the event logs."
+        yield f"The counts over time leave out {jobs(without_time)} whose end has no time in the event logs."
 
 
 def history(

@@ -159,7 +159,9 @@ def render(opened: OpenedRuns, since: float | None, run_words: str) -> str:
     }
     variables: dict[str, Any]
     if opened.is_single:
-        variables = {"title": f"{opened.runs[0].name}: {opened.runs[0].state.name}"}
+        (page,) = pages.values()
+        dealt_with = " and dealt with" if page.is_dealt_with else ""
+        variables = {"page": page, "title": f"{page.run.name}: {page.run.state.name}{dealt_with}"}
     else:
         variables = _overview(opened, list(pages.values()))
         variables.update(summary=_summary(diagnoses, actions, since), run_words=run_words)
