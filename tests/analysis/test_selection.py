@@ -43,7 +43,7 @@ def other_run(tmp_path):
 
 
 def names(run, **fields):
-    return [job.node.name for job in select(run, Selection(**fields))]
+    return [job.node.name for job in select(run, Selection(**fields)).jobs]
 
 
 def number_of(run, text):

@@ -11,10 +11,12 @@ from collections import Counter
 import pytest
 from made_up_run import MadeUpRun
 from run_changes import reach
-from support import Scenario, finish, operate, until
+from support import PATIENCE, Scenario, finish, operate, until
 
+from lsst.ctrl.bps.htcondor.analysis import diagnose, open_run
+from lsst.ctrl.bps.htcondor.analysis.jobs import selection
 from lsst.ctrl.bps.htcondor.cli.change.summary import Fate, Outcome, Part, problems, summary
-from lsst.ctrl.bps.htcondor.control import many_runs
+from lsst.ctrl.bps.htcondor.control import many_runs, shared_calls
 from lsst.ctrl.bps.htcondor.control import skip as skipping
 from lsst.ctrl.bps.htcondor.lookup.lock import locked
 from lsst.ctrl.bps.htcondor.pool import guard
@@ -63,6 +65,37 @@ def test_a_label_that_only_some_runs_have(campaign):
     assert skipped(campaign) == {}
     assert operate("skip", campaign, "--label", "isr").startswith("4 runs: 2 changed, 2 with nothing")
     assert skipped(campaign) == {"a": ["isr_0"], "b": ["isr_0", "isr_1"]}
+
+
+def test_a_cause_is_worked_out_once_for_each_run_and_selects_skipped_jobs_too(campaign, monkeypatch):
+    operate("skip", campaign / "a", "--job", "isr_0")
+    [number] = {each["number"] for each in json.loads(operate("why", campaign / "a", "--json"))["causes"]}
+    diagnosed, diagnose = [], selection.diagnose_runs
+
+    def noting(runs, ask_pool, **options):
+        diagnosed.extend((run.path.name, ask_pool) for run in runs)
+        return diagnose(runs, ask_pool=ask_pool, **options)
+
+    monkeypatch.setattr(selection, "diagnose_runs", noting)
+    said = operate("skip", campaign, "--cause", number, "--note", "DM-1")
+    assert diagnosed == [("a", True), ("b", False), ("c", False), ("d", False)]
+    assert "1 job (1 isr) in 1 run will stay skipped as before, with the note." in said
+    assert [read_journal(campaign / name).skip_notes["isr_0"].text for name in "ab"] == ["DM-1"] * 2
+
+
+def test_a_job_that_has_moved_on_since_the_check_is_diagnosed_again(tmp_path):
+    made = MadeUpRun(tmp_path)
+    first, second = made.job("isr_0", "OSError: stale").start().end(1), made.job("isr_1", "OSError: stale")
+    made.write()
+    [cause] = [each for each in diagnose(open_run(tmp_path)).causes if each.exit_code]
+    chosen = selection.Selection(causes=(cause.number,))
+    with Session() as session:
+        known = selection.check_selection([open_run(tmp_path)], chosen, session)[tmp_path]
+        first.text = first.text.replace("return value 1", "return value 0")
+        second.start().end(1)
+        made.write()
+        matches = selection.select_checked(open_run(tmp_path), chosen, session, known)
+    assert [job.node.name for job in matches.jobs] == ["isr_1"]
 
 
 def test_causes_jobs_and_tunes_that_only_some_runs_have(campaign):
@@ -127,7 +160,7 @@ def test_ctrl_c_finishes_the_run_that_is_begun_and_prints_the_summary(campaign, 
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         return skip(*arguments)
 
-    monkeypatch.setattr(many_runs, "_THREADS", 1)
+    monkeypatch.setattr(many_runs, "_RUNS_AT_ONCE", 1)
     monkeypatch.setattr(skipping, "skip", interrupted)
     said = operate("skip", campaign, "--state", "failed", code=1)
     assert "4 runs: 1 changed, 3 not reached." in said
@@ -163,7 +196,7 @@ def test_a_silent_schedd_is_waited_for_once(tmp_path, monkeypatch, words):
         raise Transient("it does not reply")
 
     monkeypatch.setenv("BPS_HTCONDOR_DEADLINE", "0.4")
-    monkeypatch.setattr(many_runs, "_THREADS", 1)
+    monkeypatch.setattr(many_runs, "_RUNS_AT_ONCE", 1)
     monkeypatch.setattr(Guard, "once", once)
     said = operate(*words.split(), tmp_path, code=1)
     assert "Error in 3 runs (a, b, c): Could not reach the schedd nowhere" in said
@@ -221,15 +254,19 @@ def test_a_campaign_is_paused_resumed_and_retried(pool, tmp_path, monkeypatch):
     assert "3 would be changed, 1 with nothing to do" in operate("pause", *campaign, "--dry-run")
     assert not list(tmp_path.rglob("journal.jsonl"))
     calls, workers, once, worker = [], [], Guard.once, guard.WorkerProcess
-    with monkeypatch.context() as patch:
-        patch.setattr(Guard, "once", lambda *words: calls.append(words[2]) or once(*words))
-        patch.setattr(guard, "WorkerProcess", lambda: workers.append(1) or worker())
-        said = operate("pause", *ids)
+    monkeypatch.setattr(shared_calls, "_SECONDS_TO_WAIT_FOR_OTHERS", PATIENCE)
+    monkeypatch.setattr(Guard, "once", lambda *words: calls.append(words[2]) or once(*words))
+    monkeypatch.setattr(guard, "WorkerProcess", lambda: workers.append(1) or worker())
+    said = operate("pause", *ids)
     assert "Paused, with 3 jobs (3 keeper) in 3 runs still running." in said
     assert (calls.count("act"), calls.count("query") < 9, len(workers)) == (1, True, 2)
     assert "The run is paused already." in operate("pause", *campaign)
     assert "3 would be changed" in operate("resume", *campaign, "--dry-run")
     assert [{ad["JobStatus"] for ad in run.queue() if ad["JobUniverse"] == 7} for run in live] == [{5}] * 3
+
+    calls.clear()
+    assert "in 3 runs will ask for 1 CPU." in operate("tune", *ids, "--label", "keeper", "--cpus", 1)
+    assert calls.count("edit") == 2  # One sets the request, and one marks the held jobs for the resume.
 
     assert operate("resume", live[0].name) == "Resumed.\n"
     said = operate("retry", tmp_path / "submit", "--label", "bad")
@@ -246,4 +283,4 @@ def test_a_campaign_is_paused_resumed_and_retried(pool, tmp_path, monkeypatch):
         run.release("keeper")
     assert [finish(run.path) for run in runs] == ["SUCCEEDED"] * 4
     assert [len(run.starts("keeper")) for run in live] == [2] * 3
-    assert kinds(live[1].path) == ["pause", "retry", "done", "resume", "retry_running"]
+    assert kinds(live[1].path) == ["pause", "tune", "done", "retry", "done", "resume", "retry_running"]

@@ -99,7 +99,7 @@ def test_a_job_that_a_pause_has_held_is_not_taken_for_one_in_trouble(scenario, m
     def said(name, *words, code=0):
         return " ".join(operate(name, run.path, *words, "--dry-run", code=code).split())
 
-    monkeypatch.setattr(Transaction, "schedd", None)
+    monkeypatch.setattr(Transaction, "queue", None)
     assert "2 jobs (isr_bad, isr_held) would stay FAILED" in said("skip", "--label", "isr")
     assert "Left alone: 1 paused." in said("skip", "--label", "isr")
     assert "has failed or is held: 1 paused." in said("skip", "--label", "coadd", code=1)

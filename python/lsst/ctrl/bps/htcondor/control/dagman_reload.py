@@ -19,31 +19,23 @@ from ..edits.dagman_files import configure_for_reload, reopen
 from ..edits.older_formats import cannot_recover
 from ..errors import BadInputError, DeniedError, PluginError, UnreachableError
 from ..lookup import constraints, job_ads
-from ..manage.cancel.dagman_release import end_cool_down
 from ..manage.report import run_messages
-from ..polling import poll
 from ..pool.schedd import Ad, Schedd
-from ..pool.session import Session
 from ..rundir.dagman import dagman_output
 from ..rundir.dagman.reload_hold import RELOAD_REASON, is_reload
 from ..rundir.layout import Layout
 from ..rundir.run import Dag, Job, Run
 from ..rundir.states.run_status import read_status
+from .run_queue import RunQueue
 
 WAIT = "Wait for the run to end, and then repeat this command."
 
-HAS_PROCESS = f"JobStatus == {job_ads.HELD} && CurrentHosts > 0"
-"""The condition for a held DAGMan that has not yet exited."""
+IS_HELD_FOR_RELOAD = constraints.is_held_by_command(RELOAD_REASON)
 
-_IS_HELD_BY_US = constraints.is_held_by_command(RELOAD_REASON)
-_IS_AT_WORK = f"JobStatus == {job_ads.IDLE} || JobStatus == {job_ads.RUNNING}"
+_AT_WORK = (job_ads.IDLE, job_ads.RUNNING)
+_IS_AT_WORK = expressions.any_of(*(f"JobStatus == {status}" for status in _AT_WORK))
 
-_SECONDS_BETWEEN_LOOKS = 0.25
 _SECONDS_TO_LOG_A_RELEASE = 5.0
-
-
-class DagmanIsBusy(UnreachableError):
-    """A DAGMan that was held has not exited in time."""
 
 
 def dags_around(run: Run, jobs: Sequence[Job]) -> list[Dag]:
@@ -72,12 +64,10 @@ def _dagmans_of(run: Run, dags: Sequence[Dag]) -> str:
     ]
     is_top = constraints.IS_RUN if run.top.file.path in paths else None
     is_inner = f"member(DAGNodeName, {{{', '.join(map(expressions.string, nodes))}}})" if nodes else None
-    return expressions.all_of(
-        constraints.in_directory(run.path), constraints.IS_DAGMAN, expressions.any_of(is_top, is_inner)
-    )
+    return expressions.all_of(constraints.IS_DAGMAN, expressions.any_of(is_top, is_inner))
 
 
-def refuse_unsafe_reload(run: Run, schedd: Schedd, dags: Sequence[Dag]) -> None:
+def refuse_unsafe_reload(run: Run, queue: RunQueue, dags: Sequence[Dag]) -> None:
     """Raise `BadInputError` unless the DAGMans of some DAGs can be stopped, and will then go on."""
     if not run.top.file.is_ours:
         raise BadInputError(
@@ -96,7 +86,7 @@ def refuse_unsafe_reload(run: Run, schedd: Schedd, dags: Sequence[Dag]) -> None:
         return
     is_at_limit = f"DAGManJobId isnt undefined && (NumHolds ?: 0) + 1 >= {limit}"
     in_danger = expressions.all_of(_dagmans_of(run, dags), _IS_AT_WORK, is_at_limit)
-    for ad in schedd.query(in_danger, ["DAGNodeName"], limit=1):
+    for ad in queue.query(in_danger, ["DAGNodeName"], limit=1):
         raise BadInputError(
             f"The DAGMan of {ad['DAGNodeName']} would have to be held for a moment, and DAGMAN_MAX_JOB_HOLDS"
             f" ({limit}) would then remove it with its jobs. Repeat this command when that group has ended."
@@ -109,64 +99,67 @@ def act_as_owner(schedd: Schedd, action: str, condition: str, reason: str) -> No
         raise DeniedError(f"Permission denied by {schedd}: the run belongs to someone else.")
 
 
-def wait_until_stopped(session: Session, schedd: Schedd, dagmans: str, hold: bool = False) -> None:
-    """Wait until some held DAGMans have exited, or with ``hold`` hold them first."""
-    is_active = expressions.all_of(dagmans, expressions.any_of(HAS_PROCESS, _IS_AT_WORK if hold else None))
+def _wait_until_stopped(queue: RunQueue, dagmans: str, hold: bool = False) -> list[Ad]:
+    """Wait until some held DAGMans have exited, or with ``hold`` hold them first. Return their ads."""
+    ads: list[Ad] = []
 
     def have_stopped() -> bool:
-        if hold:  # One may start another before it stops.
-            act_as_owner(schedd, "Hold", expressions.all_of(dagmans, _IS_AT_WORK), RELOAD_REASON)
-        return not schedd.query(is_active, ["ClusterId"], limit=1)
+        # One may start another before it stops.
+        if hold and (not ads or any(ad["JobStatus"] in _AT_WORK for ad in ads)):
+            queue.act("Hold", expressions.all_of(dagmans, _IS_AT_WORK), RELOAD_REASON)
+        ads[:] = queue.query(dagmans, ["JobStatus", "CurrentHosts", "Iwd", "UserLog"])
+        is_exiting = any(ad["JobStatus"] == job_ads.HELD and ad.get("CurrentHosts") for ad in ads)
+        return not (is_exiting or any(ad["JobStatus"] in _AT_WORK for ad in ads))
 
-    if not poll(have_stopped, seconds=session.remaining() / 2, pause=_SECONDS_BETWEEN_LOOKS):
-        raise DagmanIsBusy("DAGMan is busy, and did not stop in time. Repeat this command later.")
+    if not queue.wait_until(have_stopped, queue.session.remaining() / 2):
+        raise UnreachableError("DAGMan is busy, and did not stop in time. Repeat this command later.")
+    return ads
 
 
-def stop_dagmans(session: Session, schedd: Schedd, run: Run, dags: Sequence[Dag]) -> None:
+def _keep_their_places(layout: Layout, dagmans: Sequence[Ad]) -> None:
+    """See to it that held DAGMans go on from their logs. One that was held as it ended would start anew."""
+    for ad in [ad for ad in dagmans if ad["JobStatus"] == job_ads.HELD and "UserLog" in ad]:
+        dag = Path(ad["Iwd"], ad["UserLog"].removesuffix(".dagman.log"))
+        try:
+            reopen(layout, dag)
+        except OSError as error:
+            raise PluginError(f"DAGMan stays held, or it would run finished jobs again: {error}") from None
+        with contextlib.suppress(OSError, ValueError):  # That costs no work, so it must not keep DAGMan held.
+            configure_for_reload(layout.root, dag)
+
+
+def stop_dagmans(queue: RunQueue, run: Run, dags: Sequence[Dag]) -> None:
     """Hold the DAGMans of some DAGs until `release_dagmans`. A DAG that has none is passed over."""
     # One that is reading its log again would first finish that. It changes nothing meanwhile, so a kill is
     # harmless, and several changes in a row then cost one such reading.
     if busy := [dag for dag in dags if dagman_output.is_recovering(run.layout.output(dag.file.path))]:
         is_running = expressions.all_of(_dagmans_of(run, busy), f"JobStatus == {job_ads.RUNNING}")
-        act_as_owner(schedd, "VacateFast", is_running, RELOAD_REASON)
-    wait_until_stopped(session, schedd, _dagmans_of(run, dags), hold=True)
-    keep_their_places(schedd, run.layout, _dagmans_of(run, dags))
+        queue.act("VacateFast", is_running, RELOAD_REASON)
+    _keep_their_places(run.layout, _wait_until_stopped(queue, _dagmans_of(run, dags), hold=True))
 
 
-def keep_their_places(schedd: Schedd, layout: Layout, dagmans: str) -> None:
-    """See to it that held DAGMans go on from their logs. One that was held as it ended would start anew."""
-    has_stopped = expressions.all_of(dagmans, f"JobStatus == {job_ads.HELD}", "isString(UserLog)")
-    for ad in schedd.query(has_stopped, ["Iwd", "UserLog"]):
-        keep_its_place(layout, ad)
-
-
-def keep_its_place(layout: Layout, ad: Ad) -> None:
-    """Do as `keep_their_places` does, for the DAGMan that has an ad."""
-    dag = Path(ad["Iwd"], ad["UserLog"].removesuffix(".dagman.log"))
-    try:
-        reopen(layout, dag)
-    except OSError as error:
-        raise PluginError(f"DAGMan stays held, or it would run finished jobs again: {error}") from None
-    with contextlib.suppress(OSError, ValueError):  # That costs no work, so it must not keep DAGMan held.
-        configure_for_reload(layout.root, dag)
-
-
-def release_dagmans(session: Session, schedd: Schedd, layout: Layout) -> bool:
-    """Release all DAGMans of a run that `stop_dagmans` has held, now or earlier. Say if there were any."""
-    held = expressions.all_of(constraints.in_directory(layout.root), _IS_HELD_BY_US)
-    if not schedd.query(held, ["ClusterId"], limit=1):
-        return False
+def prepare_release(queue: RunQueue, layout: Layout, held: str) -> bool:
+    """Make the held DAGMans that meet a condition ready to go on at once. Say if there are any."""
     # A DAGMan that is released before it has exited is lost to the schedd, which never starts it again.
-    dagmans = expressions.all_of(held, constraints.IS_DAGMAN)
-    wait_until_stopped(session, schedd, dagmans)
-    end_cool_down(session, schedd, dagmans)
-    keep_their_places(schedd, layout, dagmans)
-    act_as_owner(schedd, "Release", held, "Released by bps-htcondor")
+    if not (dagmans := _wait_until_stopped(queue, held)):
+        return False
+    # `manage/cancel/dagman_release.py` says why the schedd would otherwise wait five minutes.
+    queue.edit(expressions.all_of(held, "JobCoolDownExpiration > 0"), "JobCoolDownExpiration", "0")
+    with queue.session.off_the_clock():
+        _keep_their_places(layout, dagmans)
+    return True
+
+
+def release_dagmans(queue: RunQueue, layout: Layout) -> bool:
+    """Release all DAGMans of a run that `stop_dagmans` has held, now or earlier. Say if there were any."""
+    if not prepare_release(queue, layout, IS_HELD_FOR_RELOAD):
+        return False
+    queue.act("Release", IS_HELD_FOR_RELOAD, "Released by bps-htcondor")
 
     def is_logged() -> bool:
         status = read_status(layout)
         return not (status.is_reloading or is_reload(status.hold))
 
     # A report that finds the hold in the log, and the run's lock free, takes the command for dead.
-    poll(is_logged, seconds=_SECONDS_TO_LOG_A_RELEASE, pause=_SECONDS_BETWEEN_LOOKS)
+    queue.wait_until(is_logged, _SECONDS_TO_LOG_A_RELEASE)
     return True

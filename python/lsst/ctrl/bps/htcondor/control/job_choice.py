@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from lsst.ctrl.bps import WmsStates
 
-from ..analysis.jobs.selection import Selection, select, select_checked
+from ..analysis.jobs.selection import Matches, Selection, select, select_checked
 from ..edits.dependants import Dependants
 from ..errors import BadInputError
 from ..rundir.run import Job, Run
@@ -16,7 +16,7 @@ from .transaction import Transaction
 
 
 class NothingToChange(BadInputError):
-    """No job that matches can be changed. A command also finds that if it has done its work before.
+    """There is nothing in a run that a command can change. It also finds that if it has done its work before.
 
     Attributes
     ----------
@@ -24,9 +24,9 @@ class NothingToChange(BadInputError):
         The message for a summary, without what differs between runs.
     """
 
-    def __init__(self, message: str, reason: str = "No job matches the selection.") -> None:
+    def __init__(self, message: str, reason: str = "") -> None:
         super().__init__(message)
-        self.reason = reason
+        self.reason = reason or message
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -60,29 +60,32 @@ def refuse_empty(selection: Selection) -> None:
         )
 
 
-def matching_jobs(transaction: Transaction, selection: Selection) -> list[Job]:
-    """Return the jobs that a selection matches, or raise if there are none."""
-    refuse_empty(selection)
+def matches_of(transaction: Transaction, selection: Selection) -> Matches:
+    """Return what a selection matches, or raise if that is no job."""
     run = transaction.run
     if run.state is WmsStates.UNREADY:
         raise NothingToChange(
             f"The run in {run.path} has not been submitted.", "The run has not been submitted."
         )
-    try:
-        with transaction.session.off_the_clock():
-            if transaction.is_one_of_many:
-                matches = select_checked(run, selection, transaction.session)
-                transaction.warnings += matches.warnings
-                matched = matches.jobs
-            else:
-                matched = select(run, selection)
-    except BadInputError as error:  # Such as for a state that no job is in.
+    with transaction.session.off_the_clock():
         if transaction.is_one_of_many:
-            raise
-        raise NothingToChange(error.message) from None
-    if not matched:
-        raise NothingToChange("No job matches the selection, so nothing was changed.")
-    return matched
+            matches = select_checked(run, selection, transaction.session, transaction.known_causes)
+            transaction.warnings += matches.warnings
+        else:
+            try:
+                matches = select(run, selection)
+            except BadInputError as error:  # Such as for a state that no job is in.
+                raise NothingToChange(error.message) from None
+    if not matches.jobs:
+        raise NothingToChange(
+            "No job matches the selection, so nothing was changed.", "No job matches the selection."
+        )
+    return matches
+
+
+def matching_jobs(transaction: Transaction, selection: Selection) -> list[Job]:
+    """Return the jobs of `matches_of`."""
+    return matches_of(transaction, selection).jobs
 
 
 def names_of(jobs: list[Job]) -> tuple[str, ...]:

@@ -1,8 +1,7 @@
-"""Changing many runs: which of them, in which batches, and how many at a time.
+"""Changing many runs: which of them, and how many at a time.
 
-Each run has a `Transaction` of its own, as if it were changed alone. A *batch* is
-the runs that one thread changes together. Several threads work side by side, so
-that their waits for DAGMans overlap.
+Each run has a thread and a `Transaction` of its own, as if it were changed alone.
+The threads share their calls to a schedd, and their waits for DAGMans overlap.
 """
 
 from __future__ import annotations
@@ -14,7 +13,7 @@ import os
 import pwd
 import signal
 import threading
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from ..analysis.opening import read_run
@@ -22,16 +21,15 @@ from ..errors import PluginError
 from ..lookup.run_search import Unreadable, failure
 from ..pool.session import Session
 from ..pool.worker_process import WAIT_SLICE
-from ..rundir.info import read_info
 from ..rundir.layout import find_layout, size_of
 from ..rundir.run import Run
+from .shared_calls import SharedCalls
 
-_THREADS = 8
+_RUNS_AT_ONCE = 100
+"""Each has a thread, and an open file for its lock."""
+
 _DAG_BYTES_AT_ONCE = 32 << 20
 """A further run is begun only while the DAG files of those in memory stay below this."""
-
-_LARGEST_BATCH = 100
-"""Each run of a batch has an open file, for its lock."""
 
 
 def other_owner(root: Path) -> str | None:
@@ -80,27 +78,9 @@ class RunsOnDisk(Collection[Run]):
                 yield self._last
 
 
-Batch = tuple[Sequence[Path], int]
-"""Some runs, and the size of the DAG files that their change keeps in memory."""
-
-
-def one_by_one(roots: Sequence[Path]) -> Iterator[Batch]:
-    """Yield each run as a batch of its own."""
-    for root in roots:
-        yield [root], sum(map(size_of, [*root.glob("*.dag"), *root.glob("subdags/*/*.dag")]))
-
-
-def by_schedd(roots: Sequence[Path]) -> Iterator[Batch]:
-    """Yield the runs of each schedd as a batch, for a change that keeps none of them in memory."""
-    batches: dict[object, list[Path]] = {}
-    for root in roots:
-        info = None
-        with contextlib.suppress(PluginError, OSError):  # Changing it fails in the same way.
-            info = read_info(find_layout(root).info)
-        batches.setdefault(info.schedd if info else root, []).append(root)
-    for batch in batches.values():
-        for start in range(0, len(batch), _LARGEST_BATCH):
-            yield batch[start : start + _LARGEST_BATCH], 0
+def size_of_dags(root: Path) -> int:
+    """Return the bytes of a run's DAG files, which stand for the memory that it takes to change the run."""
+    return sum(map(size_of, [*root.glob("*.dag"), *root.glob("subdags/*/*.dag")]))
 
 
 @contextlib.contextmanager
@@ -120,48 +100,57 @@ def _counting_interrupts() -> Iterator[list[int]]:
 
 def side_by_side(
     session: Session,
-    batches: Sequence[Batch],
-    change: Callable[[Session, Sequence[Path]], None],
+    sizes: Mapping[Path, int],
+    change: Callable[[Session, SharedCalls, Path], None],
     on_interrupt: Callable[[], None],
 ) -> None:
-    """Change some batches of runs, several at a time.
+    """Change some runs, many at a time.
 
-    After Ctrl-C, no further batch is begun, and those that are begun are finished.
+    After Ctrl-C, no further run is begun, and those that are begun are finished.
     A second Ctrl-C cancels their calls to the daemons.
 
     Parameters
     ----------
     session : `Session`
-        The session whose workers all batches share.
-    batches : `~collections.abc.Sequence` [`Batch`]
-        The batches, in the order in which to begin them.
+        The session whose workers all runs share.
+    sizes : `~collections.abc.Mapping` [`pathlib.Path`, `int`]
+        The runs, in the order in which to begin them. Each has its
+        `size_of_dags`, or 0 if the change does not keep it in memory.
     change : `~collections.abc.Callable`
-        Changes the runs of one batch, with a session that has a deadline of its own.
+        Changes one run, with a session that has a deadline of its own.
     on_interrupt : `~collections.abc.Callable`
         Is called after the first Ctrl-C.
     """
+    shared, waiting = SharedCalls(), collections.deque(sizes)
+    begun: dict[concurrent.futures.Future[None], Path] = {}
 
-    def in_own_session(roots: Sequence[Path]) -> None:
-        with Session(session) as own:
-            change(own, roots)
+    def in_own_session(root: Path) -> None:
+        with shared.at_work(), Session(session) as own:
+            if not interrupts:
+                change(own, shared, root)
 
-    waiting = collections.deque(batches)
-    sizes: dict[concurrent.futures.Future[None], int] = {}
-
-    def has_room_for(size: int) -> bool:
-        return not sizes or (len(sizes) < _THREADS and sum(sizes.values()) + size <= _DAG_BYTES_AT_ONCE)
+    def next_runs() -> list[Path]:
+        roots = list(begun.values())
+        while waiting and len(roots) < _RUNS_AT_ONCE:
+            if roots and sum(sizes[root] for root in (*roots, waiting[0])) > _DAG_BYTES_AT_ONCE:
+                break
+            roots.append(waiting.popleft())
+        return roots[len(begun) :]
 
     is_stopping = False
-    with _counting_interrupts() as interrupts, concurrent.futures.ThreadPoolExecutor(_THREADS) as threads:
-        while sizes or (waiting and not interrupts):
-            while waiting and not interrupts and has_room_for(waiting[0][1]):
-                roots, size = waiting.popleft()
-                sizes[threads.submit(in_own_session, roots)] = size
+    with (
+        _counting_interrupts() as interrupts,
+        concurrent.futures.ThreadPoolExecutor(_RUNS_AT_ONCE) as threads,
+    ):
+        while begun or (waiting and not interrupts):
+            roots = [] if interrupts else next_runs()
+            shared.expect(len(roots))
+            begun |= {threads.submit(in_own_session, root): root for root in roots}
             if interrupts and not is_stopping:
                 is_stopping = True
                 on_interrupt()
             if len(interrupts) > 1:
                 session.close()
-            for future in concurrent.futures.wait(sizes, WAIT_SLICE, concurrent.futures.FIRST_COMPLETED).done:
-                del sizes[future]
+            for future in concurrent.futures.wait(begun, WAIT_SLICE, concurrent.futures.FIRST_COMPLETED).done:
+                del begun[future]
                 future.result()

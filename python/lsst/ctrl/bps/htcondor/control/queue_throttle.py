@@ -17,8 +17,8 @@ from collections.abc import Mapping
 from .. import expressions
 from ..conventions import THROTTLE_LIMIT_PREFIX
 from ..errors import PluginError
-from ..pool.schedd import Schedd
 from ..pool.session import Session
+from .run_queue import RunQueue
 
 _ATTRIBUTE = "ConcurrencyLimits"
 _SECONDS_TO_ASK = 20.0
@@ -48,19 +48,15 @@ def _with_limit(limits: str, ours: str | None) -> str:
     return ",".join([*others, ours] if ours else others)
 
 
-def throttle_queued_jobs(session: Session, schedd: Schedd, condition: str, identity: str, most: int) -> bool:
+def throttle_queued_jobs(queue: RunQueue, condition: str, label: str, most: int) -> bool:
     """Let only so many of some queued jobs run side by side. Those that are running already do not count.
 
     Parameters
     ----------
-    session : `Session`
-        The session.
-    schedd : `Schedd`
-        The run's schedd.
-    condition : `str`
-        The condition for the jobs.
-    identity : `str`
-        A text that no other set of jobs on this schedd has.
+    queue : `RunQueue`
+        The run's jobs.
+    condition, label : `str`
+        The condition for the jobs, and their label.
     most : `int`
         How many may run.
 
@@ -69,10 +65,10 @@ def throttle_queued_jobs(session: Session, schedd: Schedd, condition: str, ident
     is_throttled : `bool`
         False if a limit is needed, and the pool did not say how large its limits are.
     """
-    ads = schedd.query(condition, ["ClusterId", _ATTRIBUTE])
+    ads = queue.query(condition, ["ClusterId", _ATTRIBUTE])
     ours = None
     if len(ads) > most:
-        ours = _our_limit(session, f"{schedd.name}\n{identity}", most)
+        ours = _our_limit(queue.session, f"{queue.schedd.name}\n{queue.root}\n{label}", most)
         if ours is None:
             return False
     # The jobs of one submit file have the same limits, so there are few different ones.
@@ -80,5 +76,5 @@ def throttle_queued_jobs(session: Session, schedd: Schedd, condition: str, ident
         new = _with_limit(old, ours)
         if new != old:
             has_old = f'({_ATTRIBUTE} ?: "") =?= {expressions.string(old)}'
-            schedd.edit(expressions.all_of(condition, has_old), _ATTRIBUTE, expressions.string(new))
+            queue.edit(expressions.all_of(condition, has_old), _ATTRIBUTE, expressions.string(new))
     return True

@@ -79,14 +79,13 @@ def retry(transaction: Transaction, selection: Selection) -> Effect:
     """Run the selected failed jobs of a run again, and the jobs that they pruned."""
     session = transaction.session
     if transaction.is_one_of_many and transaction.run.rescues.rescue:
-        reason = "The run was rescued, so its failures are dealt with."
-        raise NothingToChange(reason, reason)
+        raise NothingToChange("The run was rescued, so its failures are dealt with.")
     restart.refuse_if_rescued(transaction.layout.root)
     matched = matching_jobs(transaction, selection)
     with session.off_the_clock():
         jobs = _failed_among(transaction.run, selection, matched)  # A refusal needs no DAGMan to be stopped.
     transaction.stop_around(jobs)
-    is_live, warnings = transaction.schedd is not None, list[str]()
+    is_live, warnings = transaction.queue is not None, list[str]()
     if is_live or transaction.is_dry_run:
         run = transaction.run
     else:

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
-import sys
+from collections.abc import Set
 
 from lsst.ctrl.bps import WmsStates
 
-from ..analysis.causes.diagnosis import diagnose_runs
-from ..analysis.causes.findings import LIVE_TROUBLE
 from ..analysis.jobs.selection import Selection
 from ..edits.dependants import dependants_of_change
 from ..edits.final_script import add_transfer
@@ -21,7 +19,7 @@ from .job_choice import (
     NothingToChange,
     by_state,
     is_held_for_trouble,
-    matching_jobs,
+    matches_of,
     names_of,
     without,
 )
@@ -44,22 +42,7 @@ def checked_note(text: str) -> str:
     return mask_passwords(note)
 
 
-def _in_live_trouble(transaction: Transaction, selection: Selection, matched: list[Job]) -> set[str]:
-    """Return the names of the jobs that a selected cause calls slow, retrying or evicted."""
-    if not selection.causes or not any(
-        job.state in (WmsStates.RUNNING, WmsStates.PENDING) for job in matched
-    ):
-        return set()
-    with transaction.session.off_the_clock():
-        run = transaction.run
-        causes = diagnose_runs([run], max_outputs=sys.maxsize, session=transaction.session)[run].causes
-    live = [
-        each for each in causes if each.number in selection.causes and isinstance(each.finding, LIVE_TROUBLE)
-    ]
-    return {job.name for cause in live for job in cause.jobs}
-
-
-def _to_skip(selection: Selection, matched: list[Job], doing_badly: set[str]) -> list[Job]:
+def _to_skip(selection: Selection, matched: list[Job], doing_badly: Set[str]) -> list[Job]:
     """Return the jobs to give up on. One that is doing well must have been asked for by name or by state."""
     unfinished = [job for job in matched if job.state is not WmsStates.SUCCEEDED]
     if unfinished and all(job.node.is_final for job in unfinished):
@@ -104,12 +87,12 @@ def _record_note(run: Run, jobs: list[Job], note: str) -> None:
 
 def skip(transaction: Transaction, selection: Selection, run_dependants: bool, note: str = "") -> Effect:
     """Give up on the selected jobs of a run, so that no restart runs them. ``note`` is a `checked_note`."""
-    matched = matching_jobs(transaction, selection)
-    doing_badly = _in_live_trouble(transaction, selection, matched)
+    matches = matches_of(transaction, selection)
+    matched, doing_badly = matches.jobs, matches.in_live_trouble
     jobs = _to_skip(selection, matched, doing_badly)
     only_noted = [job for job in jobs if note and _lacks_only_the_note(transaction.run, job, run_dependants)]
     jobs = without(jobs, only_noted)
-    if transaction.schedd is None or (jobs and _needs_dagman(transaction.run, jobs, run_dependants)):
+    if transaction.queue is None or (jobs and _needs_dagman(transaction.run, jobs, run_dependants)):
         transaction.stop_around(jobs)
         again = transaction.run.jobs_named(names_of([*jobs, *only_noted]))
         jobs = without(_to_skip(selection, again, doing_badly), only_noted)
@@ -118,7 +101,7 @@ def skip(transaction: Transaction, selection: Selection, run_dependants: bool, n
     with transaction.session.off_the_clock():
         dependants = dependants_of_change(run, run.journal.with_change(change))
     others = [job for job in without(matched, [*jobs, *only_noted]) if job.state is not WmsStates.SUCCEEDED]
-    is_live = transaction.schedd is not None
+    is_live = transaction.queue is not None
     effect = Effect(run, is_live, jobs, dependants, others, only_noted=tuple(only_noted))
     if transaction.is_dry_run:
         return effect

@@ -13,23 +13,24 @@ the change was cut short, and the next command finishes it from step 4.
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from lsst.ctrl.bps import WmsStates
 
-from .. import expressions
 from ..analysis.jobs.partial_results import made_without
+from ..analysis.jobs.selection import KnownCauses
 from ..analysis.opening import read_run
 from ..edits import run_files
 from ..edits.dependants import dependants_of_change
 from ..edits.tuned_settings import needs_dagman
 from ..errors import BadInputError, DeniedError, PluginError
-from ..lookup import constraints, job_ads, run_lookup
+from ..lookup import job_ads, run_lookup
 from ..lookup.lock import locked
 from ..manage import restart
-from ..pool.schedd import Ad, Schedd
+from ..pool.schedd import Schedd
 from ..pool.session import Session
 from ..rundir.dagman import dagman_output
 from ..rundir.events.job_records import IN_QUEUE
@@ -39,6 +40,8 @@ from ..rundir.run import Dag, Job, Run
 from ..rundir.states.run_status import read_status
 from . import dagman_reload, queue_edits
 from .dagman_reload import WAIT, dags_around, has_begun_final_job
+from .run_queue import RunQueue
+from .shared_calls import SharedCalls
 
 _LOG = logging.getLogger(__name__)
 
@@ -51,22 +54,17 @@ def tuned_jobs(run: Run, label: str) -> list[Job]:
     return [job for job in jobs if job.state is not WmsStates.SUCCEEDED or job.node.is_final]
 
 
-def refuse_copy(root: Path, dagmans: Sequence[Ad]) -> None:
-    """Raise if a directory is not the one in which its run's queued DAGMan works."""
-    if dagmans and all(ad["Iwd"] != str(root) for ad in dagmans):
-        raise BadInputError(
-            f"Nothing was changed. {root} is a copy of a run that is under way in {dagmans[0]['Iwd']}, or was"
-            " moved from there. Give that directory."
-        )
-
-
 class Transaction:
     """One command's hold on a run. Use it inside `changing`.
 
     Attributes
     ----------
-    is_one_of_many : `bool`
-        Whether the command takes further runs. Its selection has then been checked against them all.
+    known_causes : `KnownCauses` or `None`
+        For one of many runs, what the check of the selection has found out about it.
+    lock : `int` or `None`
+        The open file of the run's lock, once `changing` has taken that.
+    dagman_statuses : `set` [`int`]
+        The ``JobStatus`` of the run's DAGMan job, or of each if it has several, when `queue` last looked.
     warnings : `list` [`str`]
         For one of many runs, what `warn` has kept for the summary.
     finished, taken_back : `Change` or `None`
@@ -78,10 +76,17 @@ class Transaction:
     """
 
     def __init__(
-        self, session: Session, root: Path, is_dry_run: bool = False, is_one_of_many: bool = False
+        self,
+        session: Session,
+        root: Path,
+        is_dry_run: bool = False,
+        shared: SharedCalls | None = None,
+        known_causes: KnownCauses | None = None,
     ) -> None:
         self.session, self.layout = session, find_layout(root)
-        self.is_dry_run, self.is_one_of_many = is_dry_run, is_one_of_many
+        self.is_dry_run, self._shared, self.known_causes = is_dry_run, shared, known_causes
+        self.lock: int | None = None
+        self.dagman_statuses: set[int] = set()
         self.warnings: list[str] = []
         self.finished: Change | None = None
         self.taken_back: Change | None = None
@@ -89,7 +94,7 @@ class Transaction:
         self._stopped: set[Path] = set()
         # On Python 3.11, a cached_property would make the threads of all runs wait for each other.
         self._run: Run | None = None
-        self._schedd: tuple[Schedd | None] | None = None
+        self._queue: tuple[RunQueue | None] | None = None
 
     @property
     def run(self) -> Run:
@@ -116,33 +121,44 @@ class Transaction:
             _LOG.warning("%s", message)
 
     @property
-    def schedd(self) -> Schedd | None:
-        """The schedd that has the run's DAGMan, or `None` if the run is not under way."""
-        self._schedd = self._schedd or (self._find_schedd(),)
-        return self._schedd[0]
+    def is_one_of_many(self) -> bool:
+        """Whether the command takes further runs. Its selection has then been checked against them all."""
+        return self._shared is not None
 
-    def _find_schedd(self) -> Schedd | None:
+    @property
+    def queue(self) -> RunQueue | None:
+        """The run's queued jobs, or `None` if it is not under way. This sets `dagman_statuses`."""
+        self._queue = self._queue or (self._find_queue(),)
+        return self._queue[0]
+
+    @property
+    def schedd(self) -> Schedd | None:
+        """The schedd that has the run's `queue`."""
+        return self.queue.schedd if self.queue else None
+
+    def _find_queue(self) -> RunQueue | None:
         root, status = self.layout.root, read_status(self.layout)
         if not status.is_live:
             return None
         schedd = run_lookup.home_schedd(self.session, run_lookup.FoundRun(root, status))
-        recorded = constraints.has_global_id(status.global_id) if status.global_id else None
-        is_top = expressions.any_of(self._is_top_dagman, recorded)
-        ads = schedd.query(expressions.all_of(is_top, f"JobStatus != {job_ads.COMPLETED}"), ["Iwd"])
-        refuse_copy(root, ads)
-        return schedd if ads else None
+        queue = RunQueue(self.session, schedd, root, self.lock, self._shared)
+        if not (dagmans := queue.top_dagmans(status.global_id)):
+            return None
+        if not (here := [ad for ad in dagmans if ad["Iwd"] == str(root)]):
+            raise BadInputError(
+                f"Nothing was changed. {root} is a copy of a run that is under way in {dagmans[0]['Iwd']}, or"
+                " was moved from there. Give that directory."
+            )
+        self.dagman_statuses = {ad["JobStatus"] for ad in here}
+        return dataclasses.replace(queue, owner=here[0].get("Owner", ""))
 
-    @property
-    def _is_top_dagman(self) -> str:
-        return expressions.all_of(constraints.in_directory(self.layout.root), constraints.IS_RUN)
-
-    def _stop(self, schedd: Schedd, dags: Sequence[Dag]) -> None:
+    def _stop(self, queue: RunQueue, dags: Sequence[Dag]) -> None:
         """Stop some DAGs' DAGMans until the command ends. A dry run only checks that it could."""
-        dagman_reload.refuse_unsafe_reload(self.run, schedd, dags)
+        dagman_reload.refuse_unsafe_reload(self.run, queue, dags)
         if not self.is_dry_run:
             self._stopped.update(dag.file.path for dag in dags)
-            dagman_reload.stop_dagmans(self.session, schedd, self.run, dags)
-            self._run = self._schedd = None
+            dagman_reload.stop_dagmans(queue, self.run, dags)
+            self._run = self._queue = None
 
     def _refuse_if_too_late(self, jobs: Sequence[Job]) -> None:
         run = self.run
@@ -158,21 +174,20 @@ class Transaction:
 
     def stop_around(self, jobs: Sequence[Job]) -> None:
         """Stop the DAGMans that decide about some jobs, or refuse. The run may move on, or end, meanwhile."""
-        if self.schedd is None:
+        if self.queue is None:
             if self.run.status.is_live:  # It has ended since it was read.
                 self.forget_run()
             return
         self._refuse_if_too_late(jobs)
-        self._stop(self.schedd, dags_around(self.run, jobs))
-        if self.schedd and not self.is_dry_run:
-            is_held = expressions.all_of(self._is_top_dagman, f"JobStatus == {job_ads.HELD}")
-            if not self.schedd.query(is_held, ["ClusterId"]):
+        self._stop(self.queue, dags_around(self.run, jobs))
+        if self.queue and not self.is_dry_run:
+            if job_ads.HELD not in self.dagman_statuses:
                 raise BadInputError(f"The run is being cancelled. {WAIT}")
             self._refuse_if_too_late(jobs)
 
     def dags_to_reload(self, tune: Tune) -> list[Dag]:
         """Return the DAGs whose DAGMans have to learn of a tune, as they have jobs still to submit."""
-        if not (needs_dagman(tune) and self.schedd):
+        if not (needs_dagman(tune) and self.queue):
             return []
         jobs = tuned_jobs(self.run, tune.label)
         paths = {job.node.dag for job in jobs if not (job.is_in_queue or job.node.is_final)}
@@ -190,26 +205,26 @@ class Transaction:
         jobs = tuned_jobs(self.run, tune.label)
         with self.session.off_the_clock():
             run_files.write_submit_files(self.run, jobs, read_journal(self.layout.root))
-        if (schedd := self.schedd) is None:
+        if (queue := self.queue) is None:
             return ""  # A restart writes the DAGs.
         try:
-            self._reload_for(schedd, tune)
+            self._reload_for(queue, tune)
         except BadInputError as error:  # It was safe when the tune was begun.
             self.warn(f"DAGMan will have the new values only when it next starts. {error.message}")
-        is_throttled, refused = queue_edits.tune_queued_jobs(self.session, schedd, self.run, tune, jobs)
+        is_throttled, refused = queue_edits.tune_queued_jobs(queue, tune, jobs)
         self.spares_queued_jobs = not is_throttled
         if not refused:
             return ""
         return (
-            f"Permission denied by {schedd}: the queued jobs of {tune.label!r} keep their values of"
+            f"Permission denied by {queue.schedd}: the queued jobs of {tune.label!r} keep their values of"
             f" {', '.join(refused)}, and none was released. Jobs that are submitted later get all new values."
         )
 
-    def _reload_for(self, schedd: Schedd, tune: Tune) -> None:
+    def _reload_for(self, queue: RunQueue, tune: Tune) -> None:
         if dags := self.dags_to_reload(tune):
             # With this, a DAGMan that starts meanwhile has the new values, and a kill here stops no run.
             self.write_dags(dags, False, tune)
-            self._stop(schedd, dags)
+            self._stop(queue, dags)
             self.write_dags(
                 [dag for dag in self.dags_to_reload(tune) if dag.file.path in self._stopped], True, tune
             )
@@ -219,8 +234,8 @@ class Transaction:
         if isinstance(change, Tune):
             return self._carry_out_tune(change)
         jobs = self.run.jobs_named(change.jobs)
-        if self.schedd and isinstance(change, Skip) and any(job.is_in_queue for job in jobs):
-            queue_edits.remove_jobs(self.session, self.schedd, self.layout.root, jobs)
+        if self.queue and isinstance(change, Skip) and any(job.is_in_queue for job in jobs):
+            queue_edits.remove_jobs(self.queue, jobs)
             self.forget_run()  # One of them may have succeeded first.
         if dags := [dag for dag in dags_around(self.run, jobs) if dag.file.path in self._stopped]:
             self.write_dags(dags, True, change)
@@ -254,12 +269,12 @@ class Transaction:
         if change is None:
             return
         was_restarted = isinstance(change, Retry) and change.attempt != read_status(self.layout).id
-        is_due = self.schedd is not None and not was_restarted
+        is_due = self.queue is not None and not was_restarted
         with _left_unfinished("An earlier command's change is begun"):
             if is_due and not isinstance(change, Tune):
                 try:
                     self.stop_around(self.run.jobs_named(change.jobs))
-                    is_due = self.schedd is not None and not self._would_leave_partial_results(change)
+                    is_due = self.queue is not None and not self._would_leave_partial_results(change)
                 except BadInputError:  # It is too late for DAGMan, but not for the queue.
                     is_due = isinstance(change, Skip)
                     self._stopped.clear()
@@ -271,11 +286,17 @@ class Transaction:
         self.forget_run()
 
     def release(self) -> None:
-        """Release the DAGMans that any command has held, unless their files are half changed."""
-        if not self.schedd or isinstance(read_journal(self.layout.root).unfinished, Retry | Skip):
+        """Release the DAGMans that any command has held, unless their files are half changed.
+
+        A dry run only finds out whether there are any.
+        """
+        if self.is_dry_run:
+            self.has_released = self.queue is not None and self.queue.has(dagman_reload.IS_HELD_FOR_RELOAD)
+            return
+        if not self.queue or isinstance(read_journal(self.layout.root).unfinished, Retry | Skip):
             return
         try:
-            self.has_released |= dagman_reload.release_dagmans(self.session, self.schedd, self.layout)
+            self.has_released |= dagman_reload.release_dagmans(self.queue, self.layout)
         except PluginError as error:
             message = (
                 f"The run's DAGMan may still be held. Repeat this command to finish it.\n{error.message}"
@@ -294,24 +315,16 @@ def _left_unfinished(what: str) -> Iterator[None]:
         raise type(error)(f"{what}, and not finished. {error.message}\n{_FINISH_IT}") from None
 
 
-def cannot_change(root: Path, error: OSError) -> PluginError:
-    """Return the error for a run whose files cannot be read or written."""
-    return PluginError(f"Cannot change {root}: {error}. When that is fixed, repeat this command.")
-
-
 @contextlib.contextmanager
-def changing(transaction: Transaction, releases_at_end: bool = True) -> Iterator[Transaction]:
-    """Let a ``with`` block change a run. Unless it is a dry run, the run is locked.
-
-    Without ``releases_at_end``, the block must itself release the DAGMans that any command has left held.
-    """
+def changing(transaction: Transaction) -> Iterator[Transaction]:
+    """Let a ``with`` block change a run. Unless it is a dry run, the run is locked."""
     root = transaction.layout.root
     try:
         if transaction.is_dry_run:
             read_journal(root)  # What cannot be read must not pass for no changes.
             yield transaction
             return
-        with locked(transaction.session, root):
+        with locked(transaction.session, root) as transaction.lock:
             try:
                 transaction.finish_earlier_change()
                 yield transaction
@@ -320,7 +333,8 @@ def changing(transaction: Transaction, releases_at_end: bool = True) -> Iterator
                     with contextlib.suppress(PluginError, OSError):  # The first error says more.
                         transaction.release()
                 raise
-            if releases_at_end:
-                transaction.release()
+            transaction.release()
     except OSError as error:
-        raise cannot_change(root, error) from None
+        raise PluginError(
+            f"Cannot change {root}: {error}. When that is fixed, repeat this command."
+        ) from None

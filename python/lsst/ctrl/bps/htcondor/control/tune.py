@@ -85,8 +85,7 @@ def tune(transaction: Transaction, label: str, settings: Mapping[str, int]) -> E
     run, memory = transaction.run, settings.get("memory")
     if label not in run.jobs_by_label():
         if transaction.is_one_of_many:
-            reason = f"The run has no label {label!r}."
-            raise NothingToChange(reason, reason)
+            raise NothingToChange(f"The run has no label {label!r}.")
         raise unknown_label_error([run], label)
     jobs = tuned_jobs(run, label)
     if not jobs or run.state is WmsStates.SUCCEEDED:
@@ -101,18 +100,18 @@ def tune(transaction: Transaction, label: str, settings: Mapping[str, int]) -> E
 
     # Ask before changing anything, so that a schedd that is down leaves the run as it was.
     queued, held = [], []
-    if schedd := transaction.schedd:
+    if queue := transaction.queue:
         if dags := transaction.dags_to_reload(change):
-            refuse_unsafe_reload(run, schedd, dags)
-        queued = schedd.query(queue_edits.of_label(run, label), ["JobStatus"])
-        held = schedd.query(queue_edits.held_for_lack(run, change), ["ClusterId"])
+            refuse_unsafe_reload(run, queue, dags)
+        queued = queue.query(queue_edits.of_label(label), ["JobStatus"])
+        held = queue.query(queue_edits.held_for_lack(change))
     if not transaction.is_dry_run:
         transaction.make(change)
 
     ladders = filter(None, map(Ladder.from_commands, files))
     return Effect(
         run=run,
-        is_live=schedd is not None,
+        is_live=queue is not None,
         unfinished=len(jobs),
         files=len(files),
         queued=len(queued),

@@ -23,7 +23,7 @@ def has_global_id(global_id: str) -> str:
 
 def among_dagmans(clusters: Iterable[int]) -> str:
     """Return the condition for the DAGMan jobs with these cluster numbers."""
-    return f"{IS_DAGMAN} && member(ClusterId, {{{', '.join(map(str, clusters))}}})"
+    return f"{IS_DAGMAN} && {among_clusters(sorted(clusters))}"
 
 
 def among_clusters(clusters: Sequence[int]) -> str:

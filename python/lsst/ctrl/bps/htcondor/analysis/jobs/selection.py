@@ -7,7 +7,8 @@ import logging
 import re
 import sys
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence, Sized
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence, Set, Sized
+from pathlib import Path
 
 from lsst.ctrl.bps import WmsStates
 
@@ -19,7 +20,7 @@ from ...rundir.data_ids import read_tags
 from ...rundir.run import Job, Run
 from ...text import printable
 from ..causes.diagnosis import Diagnosis, diagnose_runs
-from ..causes.findings import FailedQuantum, Finding
+from ..causes.findings import LIVE_TROUBLE, WAITING, FailedQuantum, Finding
 from ..output.job_errors import JobErrors, read_job_errors
 from .data_id_condition import DataIdCondition
 from .task_clusters import unknown_label_error
@@ -66,6 +67,9 @@ class Matches:
 
     cause_warnings: tuple[str, ...] = ()
     """What could not be read or asked while the causes were worked out."""
+
+    in_live_trouble: Set[str] = frozenset()
+    """The names of the jobs that a selected cause calls slow, retrying or evicted."""
 
     @property
     def warnings(self) -> list[str]:
@@ -167,22 +171,74 @@ def _check_jobs(runs: Collection[Run], names: Sequence[str]) -> None:
     raise _unknown_job_error(runs, missing[0])
 
 
-def _own_warnings(run: Run, diagnosis: Diagnosis) -> tuple[str, ...]:
-    return tuple(warning for warning in diagnosis.warnings if warning not in run.warnings)
+def _progress(job: Job) -> Hashable:
+    """Return what stays the same for as long as a job's causes do."""
+    return job.id, job.state, len(job.tries)
 
 
-def _diagnose(runs: Iterable[Run], session: Session | None) -> dict[Run, Diagnosis]:
+class KnownCauses:
+    """What a selection needs of a run's diagnosis. It keeps neither that nor the run in memory."""
+
+    def __init__(self, run: Run, diagnosis: Diagnosis, numbers: Sequence[int]) -> None:
+        self.findings = [(cause.number, cause.finding) for cause in diagnosis.causes]
+        self.warnings = tuple(warning for warning in diagnosis.warnings if warning not in run.warnings)
+        self._quanta: dict[str, tuple[FailedQuantum, ...]] = {}
+        self._in_live_trouble: set[str] = set()
+        for cause in [cause for cause in diagnosis.causes if cause.number in numbers]:
+            for job in cause.jobs:
+                self._quanta[job.name] = self._quanta.get(job.name, ()) + job.quanta
+            if isinstance(cause.finding, LIVE_TROUBLE):
+                self._in_live_trouble.update(job.name for job in cause.jobs)
+        self._progress = self._progress_in(run)
+
+    def _progress_in(self, run: Run) -> list[Hashable]:
+        return [_progress(job) for job in run.jobs if job.node.name in self._quanta]
+
+    def is_true_of(self, run: Run) -> bool:
+        """Say whether the jobs of the selected causes are as they were, in a later reading of the run."""
+        return self._progress_in(run) == self._progress
+
+    def narrow(self, matches: Matches) -> Matches:
+        """Return those of some matches that have a selected cause, with the quanta that failed for it."""
+        return dataclasses.replace(
+            matches,
+            jobs=[job for job in matches.jobs if job.node.name in self._quanta],
+            quanta={name: each for name, each in self._quanta.items() if each},
+            cause_warnings=self.warnings,
+            in_live_trouble=self._in_live_trouble,
+        )
+
+
+def _diagnose(
+    runs: Iterable[Run], numbers: Sequence[int], session: Session | None, ask_pool: bool = True
+) -> dict[Run, KnownCauses]:
     """Read every output. In a sample, a cause would have only some of its jobs."""
-    return diagnose_runs(runs, max_outputs=sys.maxsize, session=session)
+    diagnoses = diagnose_runs(runs, ask_pool=ask_pool, max_outputs=sys.maxsize, session=session)
+    return {run: KnownCauses(run, diagnosis, numbers) for run, diagnosis in diagnoses.items()}
 
 
-def _check_causes(runs: Sized, diagnoses: Iterable[tuple[Run, Diagnosis]], numbers: Sequence[int]) -> None:
+def _diagnose_in_turn(
+    runs: Iterable[Run], numbers: Sequence[int], session: Session
+) -> dict[Path, KnownCauses]:
+    """Diagnose one run at a time. Once all numbers are known to be those of failures, ask no daemon."""
+    known, may_need_pool = {}, set(numbers)
+    for run in runs:
+        known[run.path] = causes = _diagnose([run], numbers, session, ask_pool=bool(may_need_pool))[run]
+        may_need_pool -= {
+            number
+            for number, finding in causes.findings
+            if not isinstance(finding, (*WAITING, *LIVE_TROUBLE))
+        }
+    return known
+
+
+def _check_causes(runs: Sized, known: Iterable[KnownCauses], numbers: Sequence[int]) -> None:
     by_number: dict[int, set[Finding]] = {}
     doubts: dict[str, None] = {}  # The cause may be one that only the pool could have told.
-    for run, diagnosis in diagnoses:
-        doubts |= dict.fromkeys(_own_warnings(run, diagnosis))
-        for cause in diagnosis.causes:
-            by_number.setdefault(cause.number, set()).add(cause.finding)
+    for causes in known:
+        doubts |= dict.fromkeys(causes.warnings)
+        for number, finding in causes.findings:
+            by_number.setdefault(number, set()).add(finding)
     for number in numbers:
         findings = by_number.get(number)
         if not findings:
@@ -193,21 +249,6 @@ def _check_causes(runs: Sized, diagnoses: Iterable[tuple[Run, Diagnosis]], numbe
                 f"{len(findings)} different causes have the number {number}, so it selects neither."
                 " Select their jobs with --label, --job or --where."
             )
-
-
-def _of_causes(matches: Matches, diagnosis: Diagnosis, numbers: Sequence[int]) -> Matches:
-    """Return the selected jobs that have one of some causes, with the quanta that failed for those."""
-    quanta: dict[str, tuple[FailedQuantum, ...]] = {}
-    for cause in diagnosis.causes:
-        if cause.number in numbers:
-            for job in cause.jobs:
-                quanta[job.name] = quanta.get(job.name, ()) + job.quanta
-    return dataclasses.replace(
-        matches,
-        jobs=[job for job in matches.jobs if job.node.name in quanta],
-        quanta={name: each for name, each in quanta.items() if each},
-        cause_warnings=_own_warnings(matches.run, diagnosis),
-    )
 
 
 class _Judge:
@@ -313,9 +354,9 @@ def select_in_runs(runs: Sequence[Run], selection: Selection) -> list[Matches]:
     _check_names(runs, selection)
     results = [_by_state_and_name(run, selection) for run in runs]
     if selection.causes:
-        diagnoses = _diagnose(runs, None)
-        _check_causes(runs, diagnoses.items(), selection.causes)
-        results = [_of_causes(each, diagnoses[each.run], selection.causes) for each in results]
+        known = _diagnose(runs, selection.causes, None)
+        _check_causes(runs, known.values(), selection.causes)
+        results = [known[each.run].narrow(each) for each in results]
     # Only failed quanta give some dimensions, so a run without the selected jobs may well lack them.
     if not selection.where or not any(each.jobs for each in results):
         return results
@@ -325,32 +366,35 @@ def select_in_runs(runs: Sequence[Run], selection: Selection) -> list[Matches]:
     return [judge.narrow(result) for judge, result in zip(judges, results, strict=True)]
 
 
-def check_selection(runs: Collection[Run], selection: Selection, session: Session) -> None:
+def check_selection(runs: Collection[Run], selection: Selection, session: Session) -> dict[Path, KnownCauses]:
     """Raise as `select_in_runs` does, for runs that need not fit into memory together.
 
     This keeps no run. It may go through them several times, each time only as far as it must.
+    If causes are selected, it returns what `select_checked` needs so as not to diagnose a run again.
     """
     condition = DataIdCondition(*selection.where)
     _check_names(runs, selection)
-    if selection.causes:
-        diagnoses = (item for run in runs for item in _diagnose([run], session).items())
-        _check_causes(runs, diagnoses, selection.causes)
+    known = _diagnose_in_turn(runs, selection.causes, session) if selection.causes else {}
+    _check_causes(runs, known.values(), selection.causes)
     if selection.where and any(_by_state_and_name(run, selection).jobs for run in runs):
         _check_dimensions(runs, (_Judge(run, condition) for run in runs), condition.dimensions)
+    return known
 
 
 @in_bulk()
-def select_checked(run: Run, selection: Selection, session: Session) -> Matches:
+def select_checked(run: Run, selection: Selection, session: Session, known: KnownCauses | None) -> Matches:
     """Return one run's part of what `select_in_runs` gives, once `check_selection` has passed."""
     matches = _by_state_and_name(run, selection)
     if selection.causes and matches.jobs:
-        matches = _of_causes(matches, _diagnose([run], session)[run], selection.causes)
+        if known is None or not known.is_true_of(run):
+            known = _diagnose([run], selection.causes, session)[run]
+        matches = known.narrow(matches)
     if selection.where and matches.jobs:
         matches = _Judge(run, DataIdCondition(*selection.where)).narrow(matches)
     return matches
 
 
-def select(run: Run, selection: Selection) -> list[Job]:
+def select(run: Run, selection: Selection) -> Matches:
     """Return the jobs of one run that a command is to change, and log any warnings.
 
     This raises as `select_in_runs` does, and also if no job is in any of the states.
@@ -360,4 +404,4 @@ def select(run: Run, selection: Selection) -> list[Job]:
         _check_states(run, selection.states)
     for warning in matches.warnings:
         _LOG.warning("! %s", warning)
-    return matches.jobs
+    return matches

@@ -5,15 +5,16 @@ from __future__ import annotations
 import dataclasses
 import functools
 import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
-from ...analysis.jobs.selection import Selection, check_selection
+from ...analysis.jobs.selection import KnownCauses, Selection, check_selection
 from ...control import many_runs
 from ...control.job_choice import NothingToChange, refuse_empty
+from ...control.shared_calls import SharedCalls
 from ...control.transaction import Transaction, changing
 from ...errors import BadInputError, PluginError
 from ...lookup.run_names import name_of_run
@@ -27,8 +28,8 @@ from .summary import Fate, Outcome, problems, sentences, summary
 
 _LOG = logging.getLogger(__name__)
 
-ChangeTogether = Callable[[Sequence[Transaction]], Mapping[Path, Outcome | PluginError]]
-"""Locks and changes some runs, and returns what has become of each."""
+Change = Callable[[Transaction], Outcome]
+"""Changes a run that is locked, and says what it has done."""
 
 _NOT_REACHED = Outcome(
     fate=Fate.NOT_REACHED, reason="The command was interrupted, and changed nothing there."
@@ -70,6 +71,14 @@ def _error(message: str) -> Outcome:
     return Outcome(fate=Fate.ERROR, reason=message)
 
 
+def _make(change: Change, transaction: Transaction) -> Outcome | PluginError:
+    try:
+        with changing(transaction):
+            return change(transaction)
+    except PluginError as error:
+        return error
+
+
 def _for_summary(transaction: Transaction, result: Outcome | PluginError) -> Outcome:
     warnings = [*_about_earlier_change(transaction), *transaction.warnings]
     if isinstance(result, NothingToChange):
@@ -105,6 +114,21 @@ def _print_doubts(notes: Iterable[str], unreadable: Iterable[Unreadable]) -> Non
     print_notes(fewer_notes([*notes, *(each.message for each in unreadable)]))
 
 
+def _check(
+    found: FoundRuns, roots: Sequence[Path], selection: Selection, session: Session
+) -> dict[Path, KnownCauses]:
+    """Do as `check_selection` does, for runs that are read one at a time."""
+    runs = many_runs.RunsOnDisk(roots, session)
+    try:
+        return check_selection(runs, selection, session)
+    except BadInputError:
+        if not runs:  # There are none, or none can be read, which each one's outcome will say.
+            return {}
+        # What the selection asks for may be in a run that could not be read.
+        _print_doubts(found.notes, [*found.unreadable, *runs.unreadable.values()])
+        raise
+
+
 @dataclasses.dataclass(frozen=True, slots=True)
 class Request:
     """Which runs a user wants changed. `changes_runs` gives a command one."""
@@ -114,96 +138,61 @@ class Request:
     everywhere: bool
     is_dry_run: bool
 
-    def change_each(self, change: Callable[[Transaction], Outcome], selection: Selection) -> None:
-        """Lock and change each run by itself, once the selection has been checked against all."""
-        refuse_empty(selection)
-
-        def change_alone(transactions: Sequence[Transaction]) -> dict[Path, Outcome | PluginError]:
-            [transaction] = transactions
-            try:
-                with changing(transaction):
-                    outcome = change(transaction)
-            except PluginError as error:
-                return {transaction.layout.root: error}
-            return {transaction.layout.root: outcome}
-
-        self._run(change_alone, many_runs.one_by_one, selection)
-
-    def change_together(self, change: ChangeTogether) -> None:
-        """Change all runs of a schedd together."""
-        self._run(change, many_runs.by_schedd, Selection())
-
-    def _run(
-        self,
-        change: ChangeTogether,
-        batches: Callable[[Sequence[Path]], Iterable[many_runs.Batch]],
-        selection: Selection,
-    ) -> None:
+    def change_each(self, change: Change, selection: Selection | None = None) -> None:
+        """Lock and change each run, once any selection has been checked against all, and print the result."""
+        if selection is not None:
+            refuse_empty(selection)
         found = find_runs(self.runs, self.campaign, self.everywhere)
         if found.is_single:
             print_notes(found.notes)
             with Session() as session:
                 transaction = Transaction(session, found.roots[0], self.is_dry_run)
-                [result] = change([transaction]).values()
-            _print_outcome(transaction, result)
+                _print_outcome(transaction, _make(change, transaction))
             return
 
-        outcomes = dict.fromkeys(found.roots, _NOT_REACHED) | _leave_alone_runs_of_others(found)
-        roots = [root for root, outcome in outcomes.items() if outcome is _NOT_REACHED]
-        stopping = "Finishing the runs that are begun. Another Ctrl-C cuts their changes short."
-        with Session() as session:
-            try:
-                self._check(found, roots, selection, session)
-                many_runs.side_by_side(
-                    session,
-                    list(batches(roots)),
-                    functools.partial(self._change_batch, change, outcomes),
-                    on_interrupt=lambda: click.echo(stopping, err=True),
-                )
-            except KeyboardInterrupt:  # No run was begun yet, or all are done.
-                click.echo(err=True)
-
+        outcomes = self._change_many(found, change, selection)
         names = _names(outcomes)
         by_name = {names[root]: outcome for root, outcome in outcomes.items()}
         _say(summary(by_name, self.is_dry_run))
         _print_doubts(found.notes, found.unreadable)
         _say(problems(by_name), err=True)
-        if found.unreadable or any(each.fate in (Fate.ERROR, Fate.NOT_REACHED) for each in outcomes.values()):
+        fates = {each.fate for each in outcomes.values()}
+        if found.unreadable or fates & {Fate.ERROR, Fate.NOT_REACHED}:
             raise click.exceptions.Exit(1)
-        if not roots:
+        if fates <= {Fate.NOT_YOURS}:
             raise BadInputError("None of these runs is yours.")
 
-    @staticmethod
-    def _check(found: FoundRuns, roots: Sequence[Path], selection: Selection, session: Session) -> None:
-        runs = many_runs.RunsOnDisk(roots, session)
-        try:
-            if roots:
-                check_selection(runs, selection, session)
-        except BadInputError:
-            if not runs:  # None can be read, which each one's outcome will say.
-                return
-            # What the selection asks for may be in a run that could not be read.
-            _print_doubts(found.notes, [*found.unreadable, *runs.unreadable.values()])
-            raise
+    def _change_many(
+        self, found: FoundRuns, change: Change, selection: Selection | None
+    ) -> dict[Path, Outcome]:
+        outcomes = dict.fromkeys(found.roots, _NOT_REACHED) | _leave_alone_runs_of_others(found)
+        roots = [root for root, outcome in outcomes.items() if outcome is _NOT_REACHED]
+        causes: dict[Path, KnownCauses] = {}
 
-    def _change_batch(
-        self, change: ChangeTogether, outcomes: dict[Path, Outcome], session: Session, roots: Sequence[Path]
-    ) -> None:
-        transactions = {}
-        for root in roots:
+        def change_one(session: Session, shared: SharedCalls, root: Path) -> None:
             try:
-                transactions[root] = Transaction(session, root, self.is_dry_run, is_one_of_many=True)
+                transaction = Transaction(session, root, self.is_dry_run, shared, causes.pop(root, None))
+                outcomes[root] = _for_summary(transaction, _make(change, transaction))
+                transaction.forget_run()
             except (PluginError, OSError) as error:
                 outcomes[root] = _error(failure(root, error).message)
-        try:
-            for root, result in change(list(transactions.values())).items() if transactions else ():
-                outcomes[root] = _for_summary(transactions[root], result)
-        except Exception as error:  # A fault of ours in one run must not hide what became of the others.
-            _LOG.debug("A change has failed.", exc_info=True)
-            message = f"The command failed with {error!r}. For the traceback, give it that run alone."
-            outcomes.update(dict.fromkeys(transactions, _error(message)))
-        for transaction in transactions.values():
-            transaction.forget_run()
+            except Exception as error:  # A fault of ours in one run must not hide what became of the others.
+                _LOG.debug("A change has failed.", exc_info=True)
+                outcomes[root] = _error(
+                    f"The command failed with {error!r}. For the traceback, give it that run alone."
+                )
+
+        stopping = "Finishing the runs that are begun. Another Ctrl-C cuts their changes short."
+        with Session() as session:
+            try:
+                if selection:
+                    causes = _check(found, roots, selection, session)
+                # Only a command that selects jobs keeps its runs in memory.
+                sizes = {root: many_runs.size_of_dags(root) if selection else 0 for root in roots}
+                many_runs.side_by_side(session, sizes, change_one, lambda: click.echo(stopping, err=True))
+            except KeyboardInterrupt:  # No run was begun yet, or all are done.
+                click.echo(err=True)
+        return outcomes
 
 
 def changes_runs(function: Callable[..., None]) -> click.Command:
