@@ -130,7 +130,7 @@ def test_a_live_run_skips_jobs_in_any_state(pool, scenario):
     assert report(scenario.path).exit_code_summary["work"] == [3]
     assert warnings(scenario) == ""
 
-    assert operate("why", scenario.path).count("which no restart runs") == 3
+    assert operate("why", scenario.path).count("Dealt with:") == 3
 
     message = refusal_to_restart(scenario)
     assert "all that is left was skipped: 5 jobs" in message

@@ -24,6 +24,7 @@ from lsst.daf.butler import Config
 from lsst.pipe.base import Instrument
 
 from ..conventions import FINAL_LABEL
+from ..edits.tuned_settings import bps_settings
 from ..errors import BadInputError
 from ..rundir.journal.changes import Tune
 from ..rundir.saved_config import unexpanded
@@ -37,13 +38,6 @@ _VARIABLE = re.compile(r"(?:\$\{?|<ENV:)(\w+)")
 _OF_THE_SHELL = ("HOME", "USER", "PATH", "PYTHONPATH", "LD_LIBRARY_PATH")
 # bps looks in these sections before any other, in this order.
 _FIRST_SECTIONS = ("bps_cmdline", "payload")
-_TUNED = {
-    "memory": "requestMemory",
-    "cpus": "requestCpus",
-    "disk": "requestDisk",
-    "priority": "priority",
-    "max_running": "maxRunning",
-}
 _OF_THE_GRAPH = (
     *("butlerConfig", "inCollection", "output", "dataQuery", "pipelineYaml", "qgraphFile"),
     *("extraQgraphOptions", "createQuantumGraph"),
@@ -114,7 +108,7 @@ def _apply_tunes(settings: Settings, tunes: Iterable[Tune]) -> None:
             is_clustered = not unexpanded(settings, "clusterAlgorithm").endswith(".single_quantum_clustering")
             kind = "cluster" if is_clustered and tune.label in settings.get("cluster", {}) else "pipetask"
             section = settings.setdefault(kind, {}).setdefault(tune.label, {})
-        section.update({_TUNED[name]: value for name, value in tune.settings.items()})
+        section.update(bps_settings(tune))
         limit = section.get("memoryLimit", settings.get("memoryLimit"))
         if isinstance(limit, int) and limit < tune.settings.get("memory", 0):
             section["memoryLimit"] = tune.settings["memory"]

@@ -19,6 +19,9 @@ _HELD_FOR_DISK = expressions.all_of(
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class _Setting:
+    bps_name: str
+    """The setting of bps that it replaces."""
+
     attribute: str = ""
     """The job's attribute. It wins over a command such as request_disk, also over one in a VARS line."""
 
@@ -31,11 +34,11 @@ class _Setting:
 
 
 _SETTINGS = {
-    "memory": _Setting(MEMORY_TUNED, cures=f"{HELD_FOR_MEMORY} =?= true"),
-    "cpus": _Setting("RequestCpus", cures=_HELD_FOR_CPUS),
-    "disk": _Setting("RequestDisk", factor=1024, cures=_HELD_FOR_DISK),
-    "priority": _Setting("JobPrio", needs_dagman=True),
-    "max_running": _Setting(needs_dagman=True),
+    "memory": _Setting("requestMemory", MEMORY_TUNED, cures=f"{HELD_FOR_MEMORY} =?= true"),
+    "cpus": _Setting("requestCpus", "RequestCpus", cures=_HELD_FOR_CPUS),
+    "disk": _Setting("requestDisk", "RequestDisk", factor=1024, cures=_HELD_FOR_DISK),
+    "priority": _Setting("priority", "JobPrio", needs_dagman=True),
+    "max_running": _Setting("maxRunning", needs_dagman=True),
 }
 
 
@@ -43,6 +46,11 @@ def job_attributes(tune: Tune) -> dict[str, str]:
     """Return the attributes that a tune gives a job, whether it is queued or not yet submitted."""
     rows = [(_SETTINGS[name], value) for name, value in tune.settings.items()]
     return {row.attribute: str(value * row.factor) for row, value in rows if row.attribute}
+
+
+def bps_settings(tune: Tune) -> dict[str, int]:
+    """Return a tune as the settings that a submit YAML would have for the label."""
+    return {_SETTINGS[name].bps_name: value for name, value in tune.settings.items()}
 
 
 def needs_dagman(tune: Tune) -> bool:

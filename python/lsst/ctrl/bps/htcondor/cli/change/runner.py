@@ -28,7 +28,7 @@ from .summary import Fate, Outcome, problems, sentences, summary
 
 _LOG = logging.getLogger(__name__)
 
-Change = Callable[[Transaction], Outcome]
+ChangeOfRun = Callable[[Transaction], Outcome]
 """Changes a run that is locked, and says what it has done."""
 
 _NOT_REACHED = Outcome(
@@ -71,7 +71,7 @@ def _error(message: str) -> Outcome:
     return Outcome(fate=Fate.ERROR, reason=message)
 
 
-def _make(change: Change, transaction: Transaction) -> Outcome | PluginError:
+def _make(change: ChangeOfRun, transaction: Transaction) -> Outcome | PluginError:
     try:
         with changing(transaction):
             return change(transaction)
@@ -138,7 +138,7 @@ class Request:
     everywhere: bool
     is_dry_run: bool
 
-    def change_each(self, change: Change, selection: Selection | None = None) -> None:
+    def change_each(self, change: ChangeOfRun, selection: Selection | None = None) -> None:
         """Lock and change each run, once any selection has been checked against all, and print the result."""
         if selection is not None:
             refuse_empty(selection)
@@ -153,7 +153,7 @@ class Request:
         outcomes = self._change_many(found, change, selection)
         names = _names(outcomes)
         by_name = {names[root]: outcome for root, outcome in outcomes.items()}
-        _say(summary(by_name, self.is_dry_run))
+        _say(summary(by_name, self.is_dry_run) if by_name else ())
         _print_doubts(found.notes, found.unreadable)
         _say(problems(by_name), err=True)
         fates = {each.fate for each in outcomes.values()}
@@ -163,7 +163,7 @@ class Request:
             raise BadInputError("None of these runs is yours.")
 
     def _change_many(
-        self, found: FoundRuns, change: Change, selection: Selection | None
+        self, found: FoundRuns, change: ChangeOfRun, selection: Selection | None
     ) -> dict[Path, Outcome]:
         outcomes = dict.fromkeys(found.roots, _NOT_REACHED) | _leave_alone_runs_of_others(found)
         roots = [root for root, outcome in outcomes.items() if outcome is _NOT_REACHED]
