@@ -11,13 +11,12 @@ from lsst.ctrl.bps import WmsStates
 from ...errors import PluginError
 from ...lookup.lost_jobs import find_lost_jobs
 from ...pool.job_tail import JobTail
-from ...rundir.events.job_records import ENDED, Outcome
+from ...rundir.events.job_records import ENDED_OR_PRUNED, Outcome
 from ...rundir.output_files import ERROR, written_in_place
 from ...rundir.reader import RunReader
 from ...rundir.run import Job, Run
 from .log_output import files_of_try, read_pieces, schedd_of
 
-_LAST_STATES = (*ENDED, WmsStates.PRUNED)
 _POLL_SECONDS = 1.0
 _SCHEDD_CHECK_SECONDS = 60.0
 # Just as a job starts or ends, condor_tail fails for a moment.
@@ -121,7 +120,7 @@ class Follower:
 
     def _is_over(self) -> bool:
         run, job = self._run, self._job
-        has_ended = job.state in _LAST_STATES or job.node.name in run.lost_jobs
+        has_ended = job.state in ENDED_OR_PRUNED or job.node.name in run.lost_jobs
         return has_ended or run.is_dagman_gone or not run.status.is_live
 
     def _end_of_try(self) -> Iterator[bytes | str]:
@@ -175,7 +174,7 @@ class Follower:
                 end = time.monotonic() + seconds
                 yield from self._new_output(end)
                 state, hold = self._job.state, self._job.hold
-                if state in _LAST_STATES:
+                if state in ENDED_OR_PRUNED:
                     yield f"The job is {state.name}."
                     return
                 if self._is_over():

@@ -25,6 +25,9 @@ SUCCEEDED, FAILED, DELETED = WmsStates.SUCCEEDED, WmsStates.FAILED, WmsStates.DE
 ENDED = (SUCCEEDED, FAILED, DELETED)
 """The states of a job that has left the queue."""
 
+ENDED_OR_PRUNED = (*ENDED, WmsStates.PRUNED)
+"""The states of a job that will not run, or run again, unless a person asks for that."""
+
 IN_QUEUE = (PENDING, RUNNING, HELD)
 
 

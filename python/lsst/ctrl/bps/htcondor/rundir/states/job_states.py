@@ -23,7 +23,17 @@ from ..dagman.dagfile import Kind, Node
 from ..dagman.dagman_output import SubmitFailure
 from ..dagman.nodestatus import Mark, Status
 from ..events.events import Exit, Hold
-from ..events.job_records import DELETED, ENDED, FAILED, HELD, PENDING, RUNNING, SUCCEEDED, JobRecord
+from ..events.job_records import (
+    DELETED,
+    ENDED,
+    ENDED_OR_PRUNED,
+    FAILED,
+    HELD,
+    PENDING,
+    RUNNING,
+    SUCCEEDED,
+    JobRecord,
+)
 from ..run import Job, NodeFailure, Step
 from .earlier_attempts import Successes
 
@@ -76,7 +86,7 @@ def decide(node: Node, record: JobRecord | None, evidence: Evidence) -> Job:
     without_post = evidence.earlier.without_post.get(node.node)
     if without_post and record and record.is_stand_in:  # A restart ran only its POST script.
         record = dataclasses.replace(without_post, post_exit=record.post_exit)
-    elif without_post and not record and evidence.dag_state in (*ENDED, PRUNED):
+    elif without_post and not record and evidence.dag_state in ENDED_OR_PRUNED:
         record = without_post
 
     # First, has any file seen it end?
@@ -86,7 +96,7 @@ def decide(node: Node, record: JobRecord | None, evidence: Evidence) -> Job:
         return _succeeded_and_has_post(node, record, mark, evidence)
     if record and record.state is FAILED and record.cluster < 0:  # Only its POST script ran.
         return Job(node, FAILED, record, _failure_in(mark))
-    if record and (record.state in ENDED or record.state is PRUNED):
+    if record and record.state in ENDED_OR_PRUNED:
         return Job(node, record.state, record)
     if mark.status is Status.DONE or node.node in evidence.rescued:
         return Job(node, SUCCEEDED, record or evidence.earlier.done.get(node.node))
@@ -120,7 +130,7 @@ def _succeeded_and_has_post(node: Node, record: JobRecord, mark: Mark, evidence:
         post_failed = False
     elif mark.status is Status.ERROR and "POST" in mark.details and "Was STATUS" not in mark.details:
         post_failed = True
-    elif evidence.dag_state not in (*ENDED, PRUNED):  # The script is running, or waits for DAGMan.
+    elif evidence.dag_state not in ENDED_OR_PRUNED:  # The script is running, or waits for DAGMan.
         return Job(node, RUNNING, record)
     elif node.kind is Kind.PAYLOAD:
         return Job(node, SUCCEEDED, record, _POST_UNFINISHED)
