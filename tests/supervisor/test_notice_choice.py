@@ -8,11 +8,13 @@ from made_up_run import MadeUpRun, look_at
 from lsst.ctrl.bps import WmsStates
 from lsst.ctrl.bps.htcondor.analysis import diagnose
 from lsst.ctrl.bps.htcondor.conventions import HANG_HOLD, PAUSE_REASON, REVIEW_HOLD, WAIT_HOLD
-from lsst.ctrl.bps.htcondor.rundir.journal.notice_log import Event, Notice
+from lsst.ctrl.bps.htcondor.rundir.journal.changes import Skip, record_change
+from lsst.ctrl.bps.htcondor.rundir.journal.notice_log import Event, Notice, read_notices
 from lsst.ctrl.bps.htcondor.rundir.reader import RunReader
 from lsst.ctrl.bps.htcondor.supervisor.notices import live_causes
 from lsst.ctrl.bps.htcondor.supervisor.notices.choice import Activity, activity_of, due_events
 from lsst.ctrl.bps.htcondor.supervisor.notices.live_causes import LiveCauses
+from lsst.ctrl.bps.htcondor.supervisor.notices.notices import tell_of_end
 
 HOUR = 3600
 WAITING = Activity(waiting={"isr": 1}, last_fault=1000)
@@ -177,3 +179,39 @@ def test_a_job_that_could_not_start_is_told_of_once_its_review_leaves_it_held(tm
         causes.update(look)
         counts.append(len(causes.by_number))
     assert counts == [0, 1]
+
+
+def run_with_two_bugs(path):
+    run = MadeUpRun(path)
+    for name, code in (("isr_1", 1), ("isr_2", 1), ("isr_3", 1), ("coadd_1", 2)):
+        run.job(name).start().end(code)
+    return run
+
+
+@pytest.mark.parametrize("was_seen_before", [False, True])
+def test_jobs_that_are_skipped_before_their_notice_are_no_new_cause(tmp_path, monkeypatch, was_seen_before):
+    monkeypatch.setattr(live_causes, "_LONGEST_REST", 0)
+    look, causes = look_at(run_with_two_bugs(tmp_path)), LiveCauses()
+    if was_seen_before:
+        causes.update(look)
+        assert len(causes.by_number) == 2
+    record_change(look.root, Skip(("isr_1", "isr_2", "coadd_1"), run_dependants=False))
+    causes.update(look)
+    assert [words.labels for words in causes.by_number.values()] == [{"isr": 1}]
+
+
+def test_the_last_notices_put_skipped_jobs_apart(tmp_path):
+    path = run_with_two_bugs(tmp_path).write()
+    record_change(path, Skip(("isr_1", "isr_2", "coadd_1"), run_dependants=False))
+    status = RunReader(path).read().status
+    tell_of_end(path, status)
+    failure, end = read_notices(path, status.id)
+    [new_cause] = failure.text.splitlines()[1:-1]
+    assert new_cause.endswith("1 job of isr: Exited with code 1")
+    listed = [line.partition(", ")[2] for line in end.text.splitlines() if line.startswith("Cause")]
+    assert listed == [
+        "1 job of isr: Exited with code 1",
+        "2 jobs of isr: Dealt with: Exited with code 1",
+        "1 job of coadd: Dealt with: Exited with code 2",
+    ]
+    assert len(end.causes) == 2

@@ -22,6 +22,8 @@ from ...rundir.dagman import dagman_output
 from ...rundir.dagman.dagfile import DagFile
 from ...rundir.events.events import Remover
 from ...rundir.events.job_records import FAILED, HELD, PENDING, RUNNING, SUCCEEDED
+from ...rundir.journal.changes import read_journal
+from ...rundir.journal.journal_file import JOURNAL
 from ...rundir.layout import size_of
 from ...rundir.run import Dag, Job, Run
 from ...rundir.states.job_states import Evidence, decide
@@ -46,13 +48,13 @@ def part_of_run(look: Look, jobs: Sequence[Job]) -> Run:
 def is_failure(cause: Cause) -> bool:
     """Say whether a cause is news to the run's owner, and neither a wait nor what a command of ours did."""
     finding = cause.finding
+    if cause.is_dealt_with:
+        return False
     if isinstance(finding, findings.WasRemoved):
         return finding.remover in (Remover.OWN_POLICY, Remover.SITE_POLICY)
     if isinstance(finding, findings.OnHold):
         return not finding.message.startswith(conventions.CANCEL_HOLD_REASON)
-    return not isinstance(
-        finding, (*findings.WAITING, *findings.LIVE_TROUBLE, findings.Paused, findings.Skipped)
-    )
+    return not isinstance(finding, (*findings.WAITING, *findings.LIVE_TROUBLE, findings.Paused))
 
 
 def _mark(job: Job) -> int:
@@ -83,7 +85,7 @@ class LiveCauses:
     Attributes
     ----------
     by_number : `dict` [`int`, `CauseWords`]
-        The causes, with the jobs that have been examined.
+        The causes, with the jobs that have been examined. Jobs that are skipped are left out.
     """
 
     def __init__(self) -> None:
@@ -91,9 +93,20 @@ class LiveCauses:
         self._examined: set[int] = set()
         self._is_done_with: object = None
         self._due = 0.0
+        self._journal_size = 0
+        self._skipped: set[str] = set()
+
+    def _follow_skips(self, look: Look) -> None:
+        """Begin anew after a skip. A cause whose notice is being held back may have no other jobs."""
+        if (size := size_of(look.root / JOURNAL)) != self._journal_size:
+            skipped = set(read_journal(look.root).skips)
+            if not skipped <= self._skipped:
+                self.by_number, self._examined, self._is_done_with = {}, set(), None
+            self._journal_size, self._skipped = size, skipped
 
     def update(self, look: Look) -> None:
         """Examine some of the jobs that have got into trouble, unless that has lately taken too much time."""
+        self._follow_skips(look)
         # No event log has the failure of a PRE script or of a submission.
         version = look.version, [size_of(look.layout.output(file.path)) for file in look.files]
         if version == self._is_done_with or time.monotonic() < self._due:
@@ -145,7 +158,7 @@ class LiveCauses:
                     is_suspect = record.hold is not None and not record.hold.is_for_recovery
                 else:
                     is_suspect = job.state is FAILED
-                if is_suspect and _mark(job) not in self._examined:
+                if is_suspect and job.node.name not in self._skipped and _mark(job) not in self._examined:
                     decided = decide(job.node, record, evidence[job.node.dag])
                     if decided.state is not WmsStates.UNREADY:  # DAGMan may still be trying to submit it.
                         yield dataclasses.replace(decided, tries=job.tries)

@@ -142,9 +142,14 @@ class Notices:
 def _tell_of_end_with_causes(sender: Sender, root: Path, status: RunStatus) -> None:
     run = RunReader(root, with_tries=True).read(status)
     diagnosis = diagnose(run, ask_pool=False, max_outputs=_MOST_OUTPUTS_AT_END)
-    causes = {cause.number: texts.in_words(run, cause) for cause in diagnosis.causes}
-    failures = {cause.number: causes[cause.number] for cause in filter(is_failure, diagnosis.causes)}
-    text = texts.ended(run, list(causes.values()), run_notes(run, diagnosis))
+    # A cause comes twice, with one number, if only some of its jobs are skipped.
+    causes = [texts.in_words(run, cause) for cause in diagnosis.causes]
+    failures = {
+        words.number: words
+        for words, cause in zip(causes, diagnosis.causes, strict=True)
+        if is_failure(cause)
+    }
+    text = texts.ended(run, causes, run_notes(run, diagnosis))
     activity = activity_of(run.jobs_by_label(), time.time())
     with turn_to_send(root):
         if has_told_of_end(sender.told(), status.state.name):
@@ -153,7 +158,7 @@ def _tell_of_end_with_causes(sender: Sender, root: Path, status: RunStatus) -> N
             # A command that fails may be one that hangs, and the last notice has the causes too.
             if not any(notice.problem for notice in sender.told()[-1:]):
                 _send_news(sender, run, event, activity, failures)
-        _send(sender, run, Event.ENDED, text, tuple(causes))
+        _send(sender, run, Event.ENDED, text, tuple(dict.fromkeys(each.number for each in causes)))
 
 
 def tell_of_end(root: Path, status: RunStatus) -> None:

@@ -30,12 +30,13 @@ class CauseWords:
     summary: str
     labels: Counter[str]
     is_estimate: bool = False
+    is_dealt_with: bool = False
 
 
 def in_words(run: Run, cause: Cause) -> CauseWords:
     """Return a cause in the words of ``why``."""
     summary = shortened(describe(run, cause).summary, _LONGEST_SUMMARY)
-    return CauseWords(cause.number, summary, Counter(cause.labels), cause.is_estimate)
+    return CauseWords(cause.number, summary, Counter(cause.labels), cause.is_estimate, cause.is_dealt_with)
 
 
 def _size(labels: Mapping[str, int]) -> str:
@@ -46,11 +47,11 @@ def _size(labels: Mapping[str, int]) -> str:
 
 
 def _cause_lines(causes: Iterable[CauseWords], is_live: bool) -> Iterator[str]:
-    largest_first = sorted(causes, key=lambda cause: -cause.labels.total())
-    for cause in largest_first[:_MOST_CAUSES]:
+    in_order = sorted(causes, key=lambda cause: (cause.is_dealt_with, -cause.labels.total()))
+    for cause in in_order[:_MOST_CAUSES]:
         how_many = "at least " if is_live else "about " if cause.is_estimate else ""
         yield f"Cause {cause.number}, {how_many}{_size(cause.labels)}: {cause.summary}"
-    if others := largest_first[_MOST_CAUSES:]:
+    if others := in_order[_MOST_CAUSES:]:
         yield f"There are more: {counted(len(others), 'other cause')}."
 
 
