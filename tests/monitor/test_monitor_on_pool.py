@@ -130,7 +130,7 @@ def test_a_stopped_job_leaves_its_output(pool, scenario):
     add_script(
         scenario,
         "cancelled",
-        f"trap 'echo goodbye; exit 5' TERM; {chatter}; cd_here; echo $$ > cancelled.pid; {wait}",
+        f"trap 'sleep 3; echo goodbye; exit 5' TERM; {chatter}; cd_here; echo $$ > cancelled.pid; {wait}",
     )
     once = "cd_here; [ -e once ] || { touch once; echo 'Error: of the first try'; exit 3; }"
     for name in ("evicted", "sharing"):
@@ -155,12 +155,10 @@ def test_a_stopped_job_leaves_its_output(pool, scenario):
     )
     subprocess.run(["condor_vacate_job", "-fast", "-const", scenario.constraint("evicted")], check=True)
     until(lambda: scenario.states()["evicted"] == "PENDING")
-    # A cancel holds a job and then removes it, which on a busy machine can leave it no time for last words.
-    subprocess.run(["condor_rm", "-const", scenario.constraint("cancelled")], check=True)
-    until(lambda: not scenario.queue("cancelled"))
     for job in service.list_submitted_jobs(str(scenario.path)):
         service.cancel(job)
     assert finish(scenario.path) == "DELETED"
+    until(lambda: not scenario.queue("cancelled"))  # The run does not wait for a job that is slow to stop.
 
     assert "line 1\nline 2\nline 3\nline 4\ngoodbye\n" in output("cancelled")
     for name in ("evicted", "sharing"):
