@@ -334,8 +334,6 @@ def test_a_bad_pattern_matches_nothing(judge, monkeypatch, recwarn):
         (r"(?=(?>a))", "atomic"),
         (r"(?a:\w)", "flag"),
         (r"\N{DIGIT ONE}", "name"),
-        (r"(", "not a regular expression"),
-        (r"a{99999999999}", "not a regular expression"),
     ],
 )
 def test_patterns_that_a_worker_may_not_know(pattern, reason):

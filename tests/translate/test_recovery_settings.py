@@ -89,3 +89,10 @@ def test_a_restart_brings_back_the_file_of_machines_that_are_shut_out(scenario):
     (scenario.path / "helpers/shut_out_machines").unlink()
     run.restart()
     assert (scenario.path / "helpers/shut_out_machines").read_text() == ""
+
+
+@pytest.mark.parametrize("pattern", ["(", "a{99999999999}", "(?a)(?u)x"])
+def test_a_pattern_that_does_not_compile_is_refused(scenario, pattern):
+    scenario.add("a")
+    with pytest.raises(BadInputError, match="not a valid regular expression"):
+        scenario.prepare(retryRules=[{"match": pattern}])

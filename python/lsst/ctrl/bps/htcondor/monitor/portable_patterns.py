@@ -32,18 +32,14 @@ def why_not_portable(pattern: str) -> str | None:
     Parameters
     ----------
     pattern : `str`
-        The regular expression.
+        A regular expression that this Python can compile.
 
     Returns
     -------
     reason : `str` or `None`
         A clause such as "it has an atomic group, ...", or `None` if the pattern works.
     """
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            re.compile(pattern)
-            newer = list(_newer_parts(_parser.parse(pattern)))
-    except (re.error, OverflowError, RecursionError, ValueError) as error:
-        return f"it is not a regular expression: {error}"
+    with warnings.catch_warnings(action="ignore"):
+        newer = list(_newer_parts(_parser.parse(pattern)))
     newer += [_NEWER_ESCAPES[each] for each in re.findall(r"\\.", pattern) if each in _NEWER_ESCAPES]
     return f"it has {newer[0]}, and a worker's Python may be 3.6, which lacks that" if newer else None

@@ -24,12 +24,13 @@ def _pattern(name: str, written: object) -> str:
     pattern = str(written).strip("\n")  # A block of YAML ends with a line break.
     try:
         re.compile(pattern)
-    except (re.error, RecursionError, OverflowError) as error:
+        reason = why_not_portable(pattern)
+    except (re.error, RecursionError, OverflowError, ValueError) as error:
         raise BadInputError(
             f"{name} is not a valid regular expression: {error} in {pattern!r}. To match a character such as"
             " ( or [, put a backslash before it."
         ) from None
-    if reason := why_not_portable(pattern):
+    if reason:
         raise BadInputError(f"{name} cannot be {pattern!r}, because {reason}. Write it without that.")
     return pattern
 
