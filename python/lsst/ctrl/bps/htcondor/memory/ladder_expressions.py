@@ -21,7 +21,7 @@ from __future__ import annotations
 from .. import conventions
 from .hold_expressions import count_of_holds, is_memory_hold
 from .ladder import Ladder
-from .sigterm_expressions import last_exit_is_excused
+from .sigterm_expressions import last_exit_is_excused, remember_at_start
 
 # Job attributes that only these expressions use.
 _HOLDS = "bps_holds"
@@ -57,14 +57,6 @@ def limit() -> str:
     For example, a limit of 1000 becomes 2000 when the job is tuned to 2000.
     """
     return f"max({{{conventions.MEMORY_LIMIT}, {conventions.MEMORY_TUNED} ?: 0}})"
-
-
-def remember_at_start(expression: str) -> str:
-    """Return a value that makes the schedd record ``expression`` at each start.
-
-    For example, ``a = "$$([1 + 1])"`` gives ``MATCH_EXP_a = "2"``.
-    """
-    return f'"$$([{expression}])"'
 
 
 def _remembered(attribute: str) -> str:

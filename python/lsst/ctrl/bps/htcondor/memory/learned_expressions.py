@@ -16,7 +16,7 @@ from .. import conventions
 from ..conventions import MEMORY_FIRST, MEMORY_LEARNED
 from . import hold_expressions as holds
 from . import ladder_expressions as ladder
-from .sigterm_expressions import at_last_start
+from .sigterm_expressions import at_last_start, remember_at_start
 
 FREE_FAILURES = "bps_free_failures"
 """The job attribute that holds `_free_failures`."""
@@ -196,9 +196,9 @@ def learning_commands(may_lower: bool) -> dict[str, str]:
         f"My.{_IS_FRESH}": _is_fresh(),
         f"My.{_NEXT_RUNG}": _next_rung(),
         f"My.{_RUNG}": _rung(),
-        f"My.{_RUNG}_at_start": ladder.remember_at_start(_RUNG),
+        f"My.{_RUNG}_at_start": remember_at_start(_RUNG),
         f"My.{FREE_FAILURES}": _free_failures(),
-        f"My.{FREE_FAILURES}_at_start": ladder.remember_at_start(FREE_FAILURES),
+        f"My.{FREE_FAILURES}_at_start": remember_at_start(FREE_FAILURES),
         f"My.{holds.FAILURES}": holds.failures(free=FREE_FAILURES),
         "request_memory": _request(),
     }

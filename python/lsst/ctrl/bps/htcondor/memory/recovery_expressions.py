@@ -46,6 +46,9 @@ _MATCHED = "bps_exit_matched_rule"
 RECOVERS = f"{_MATCHED} isnt undefined"
 """The condition for the jobs that have a `Recovery`."""
 
+IS_MARKED_AS_PAUSED = f"{conventions.PAUSED} =?= true"
+"""The condition for those that ``pause`` has marked, so that their own rules do not release them."""
+
 _WAIT, _HANG, _REVIEW = (subcode for _, subcode in conventions.RECOVERY_HOLDS)
 _, _SIGNAL = conventions.SIGNAL_HOLD
 _HAS_FAILED = "(ExitBySignal =?= true || ExitCode =!= 0)"

@@ -35,6 +35,14 @@ def _last_exit_was_sigterm() -> str:
     return f"(ExitBySignal =?= true ? ExitSignal =?= {number} : ExitCode =?= {128 + number})"
 
 
+def remember_at_start(expression: str) -> str:
+    """Return a value that makes the schedd record ``expression`` at each start.
+
+    For example, ``a = "$$([1 + 1])"`` gives ``MATCH_EXP_a = "2"``.
+    """
+    return f'"$$([{expression}])"'
+
+
 def at_last_start(attribute: str, before_first: str = "0") -> str:
     """Return the value that an attribute had when the job last started, or else ``before_first``.
 
@@ -78,6 +86,6 @@ def sigterm_commands() -> dict[str, str]:
     return {
         f"My.{_SIGTERMS}": _sigterms(),
         f"My.{_OTHER_EXITS}": f"{_EXITS} - {_SIGTERMS}",
-        f"My.{_SIGTERMS}_at_start": f'"$$([{_SIGTERMS}])"',
-        f"My.{_OTHER_EXITS}_at_start": f'"$$([{_OTHER_EXITS}])"',
+        f"My.{_SIGTERMS}_at_start": remember_at_start(_SIGTERMS),
+        f"My.{_OTHER_EXITS}_at_start": remember_at_start(_OTHER_EXITS),
     }

@@ -4,7 +4,8 @@ An error is a list of texts: an exception with all lines of its message, and
 then those that led to it. For a program without tracebacks it is one line.
 A job has one error, but ``pipetask`` has one for each quantum that failed.
 
-``analysis/output`` reads the same outputs for people, with a newer Python.
+``analysis/output/tracebacks.py`` reads the same outputs for people. It keeps the frames that it shows, and
+its texts number the causes. This module keeps no frames, and asks whether the program survived an exception.
 """
 
 import os
@@ -18,14 +19,8 @@ if TYPE_CHECKING:
 
 MISTAKES = (
     *("AssertionError", "AttributeError", "IndexError", "KeyError", "NameError", "NotImplementedError"),
-    *(
-        "RecursionError",
-        "StopIteration",
-        "SyntaxError",
-        "TypeError",
-        "UnboundLocalError",
-        "ZeroDivisionError",
-    ),
+    *("RecursionError", "StopIteration", "SyntaxError", "TypeError"),
+    *("UnboundLocalError", "ZeroDivisionError"),
 )
 """The exceptions that come of a mistake in a program, whatever their messages say."""
 

@@ -22,6 +22,7 @@ from lsst.ctrl.bps import WmsStates
 from ... import conventions, expressions
 from ...errors import BadInputError, DeniedError, PluginError
 from ...lookup import constraints, job_ads
+from ...memory.recovery_expressions import IS_MARKED_AS_PAUSED
 from ...pool.schedd import Ad, Schedd, job_id
 from ...pool.session import Session
 from ...rundir.dagman import dagman_output
@@ -123,7 +124,7 @@ class _FinalStage:
         ):
             return denied(schedd, ads[0])
         # This mark would keep a final job that recovers from its next try.
-        schedd.edit(expressions.all_of(in_run, f"{conventions.PAUSED} =?= true"), conventions.PAUSED, "false")
+        schedd.edit(expressions.all_of(in_run, IS_MARKED_AS_PAUSED), conventions.PAUSED, "false")
         is_paused = constraints.is_held_by_command(conventions.PAUSE_REASON)
         self._release(expressions.all_of(in_run, expressions.any_of(constraints.IS_DAGMAN, is_paused)))
         return PluginError(
