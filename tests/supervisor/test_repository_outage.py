@@ -1,4 +1,4 @@
-"""A real clustered pipeline rides out a Butler repository that is away."""
+"""Real pipelines whose Butler repository is away: they ride that out or fail, and lose nothing."""
 
 import contextlib
 import itertools
@@ -8,10 +8,11 @@ from pathlib import Path
 
 import pytest
 from sample_repo import submit_clustered
-from support import finish, states, until
+from support import command, finish, in_one_job, operate, service, states, until
 
 from lsst.ctrl.bps.htcondor.rundir.reader import RunReader
-from lsst.daf.butler import Butler
+from lsst.ctrl.bps.htcondor.sandbox import pipeline
+from lsst.daf.butler import Butler, ButlerRepoIndex, Config
 
 pytestmark = [pytest.mark.any_version, pytest.mark.slow]
 
@@ -20,7 +21,7 @@ PAUSE_IN_FINAL_JOB = """
 import os, sys, time
 
 def pause(event, arguments):
-    if event == "open" and "isr_log" in str(arguments[0]):
+    if event == "open" and "_log_" in str(arguments[0]):
         open(os.environ["FAULTS"] + "/scanning", "w").close()
         while os.path.exists(os.environ["FAULTS"] + "/slow"):
             time.sleep(0.05)
@@ -57,12 +58,18 @@ def tries_ended(run, name):
     return sum(each.end is not None for each in job.tries)
 
 
-def test_every_dataset_is_there_in_the_end(pool, tmp_path, monkeypatch):
+@pytest.fixture
+def slow(tmp_path, monkeypatch):
+    """Return the file that keeps the final job waiting for as long as it exists."""
     (tmp_path / "sitecustomize.py").write_text(PAUSE_IN_FINAL_JOB)
     monkeypatch.setenv("FAULTS", str(tmp_path))
     monkeypatch.setenv("PYTHONPATH", f"{tmp_path}{os.pathsep}{Path(__file__).parents[1]}", prepend=os.pathsep)
-    repo, slow = tmp_path / "repo", tmp_path / "slow"
-    slow.touch()
+    (tmp_path / "slow").touch()
+    return tmp_path / "slow"
+
+
+def test_every_dataset_is_there_in_the_end(pool, tmp_path, slow):
+    repo = tmp_path / "repo"
     run = submit_clustered(tmp_path, "instrument='Cam' AND detector=3", autoRecover=True, retryWait=4)
 
     # The job is in the middle of its quanta, and its second try starts without the repository.
@@ -90,3 +97,27 @@ def test_every_dataset_is_there_in_the_end(pool, tmp_path, monkeypatch):
         **{(f"{task}_{kind}", n): None for task, kind, n in records},
         **{(name, None): None for name in ("isr_config", "calibrateImage_config", "packages")},
     }
+
+
+def test_by_default_a_final_job_without_its_datastore_fails_the_run(pool, tmp_path, monkeypatch, slow):
+    repo, data = pipeline.create_repo(tmp_path), tmp_path / "data"
+    data.mkdir()
+    (repo / "sample").rename(data / "sample")
+    config = Config(repo / "butler.yaml")
+    config.update({"datastore": {"root": str(data), "name": "FileDatastore@<butlerRoot>"}})
+    config.dumpToUri(repo / "butler.yaml")
+    monkeypatch.setenv(ButlerRepoIndex.repositories_env_var, f"main: {repo}")
+    settings = {"payload": {"butlerConfig": "main"}, "numberOfRetries": 1, **in_one_job("measure")}
+    command("bps", "submit", pipeline.write_submit_yaml(tmp_path, repo, **settings), cwd=tmp_path)
+    [run] = (tmp_path / "submit").iterdir()
+
+    # The first try loses the datastore while it scans, and the second starts without it.
+    until((tmp_path / "scanning").exists)
+    with away(data):
+        slow.unlink()
+        assert (finish(run), tries_ended(run, "finalJob")) == ("FAILED", 2)
+    assert f"The Butler repository was out of reach while the job ran: {data}/" in operate("why", run)
+
+    assert service.restart(str(run))[0]
+    assert finish(run) == "SUCCEEDED"
+    assert pipeline.read_result(repo) == pipeline.EXPECTED_RESULT

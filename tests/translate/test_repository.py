@@ -1,10 +1,14 @@
-"""A butlerConfig that is a relative path."""
+"""Where butlerConfig leads: a relative path, and what the monitor of the final job watches."""
+
+from urllib.parse import unquote
 
 import pytest
+import yaml
 
 from lsst.ctrl.bps import GenericWorkflowFile
 from lsst.ctrl.bps.htcondor import HTCondorService
 from lsst.ctrl.bps.htcondor.rundir.submitfile import read_commands
+from lsst.ctrl.bps.transform import add_final_job
 from lsst.daf.butler import ButlerRepoIndex
 
 
@@ -57,3 +61,47 @@ def test_jobs_that_were_made_without_the_checks_get_it_too(here, scenario):
     assert lazy["bps.value0"] == f"{here}/repo"
     assert filled["arguments"].endswith(f' {here}/repo -o repo"')
     assert final["arguments"].endswith(f' /run.qg {here}/repo"')
+
+
+CHAIN = "lsst.daf.butler.datastores.chainedDatastore.ChainedDatastore"
+CONFIG = "HERE/repo/butler.yaml"
+
+
+def final_commands(here, scenario, written, root="<butlerRoot>", **final):
+    """Return the submit commands of bps's final job, for a repository with one or several roots."""
+    for name in ("main/file", "my repo/file", "repo/empty/"):
+        (here / name).mkdir()
+    chain = {"cls": CHAIN, "datastores": [{"datastore": {"root": each}} for each in root]}
+    text = yaml.safe_dump({"datastore": chain if isinstance(root, list) else {"root": root}})
+    (here / "repo/butler.yaml").write_text(text.replace("HERE", str(here)))
+    (here / "index.yaml").write_text(f"alias: {here}/repo\n")
+    settings = {"payload": {"butlerConfig": written.replace("HERE", str(here))}}
+    settings["finalJob"] = {"command1": "butler aggregate-graph {qgraphFile} {butlerConfig}", **final}
+    scenario.add("job")
+    scenario.workflow.add_file(GenericWorkflowFile("runQgraphFile", "/run.qg"))
+    scenario.path.mkdir()
+    add_final_job(scenario.config(**settings), scenario.workflow, str(scenario.path))
+    scenario.prepare(**settings)
+    return read_commands(scenario.path / "submit/finalJob.sub")
+
+
+@pytest.mark.parametrize(
+    ("written", "root", "watched"),
+    [
+        ("HERE/repo", "<butlerRoot>", [CONFIG]),
+        ("file://HERE/repo/butler.yaml", "HERE/my repo", [CONFIG, "HERE/my repo/"]),
+        ("alias", "file://HERE/main", [CONFIG, "HERE/main/"]),
+        ("alias", ["HERE/main", "s3://bucket/data", "<butlerRoot>/empty"], [CONFIG, "HERE/main/"]),
+        ("alias", "HERE/${REPO}/../main", [CONFIG]),
+        ("HERE/${REPO}", "HERE/main", []),
+        ("unknown", "HERE/main", []),
+    ],
+)
+def test_the_final_job_has_the_local_paths_watched(here, scenario, caplog, written, root, watched):
+    paths = final_commands(here, scenario, written, root)["My.bps_repository"].strip('"').split()
+    assert [unquote(path).replace(str(here), "HERE") for path in paths] == watched
+    assert ("butlerConfig cannot be read here" in caplog.text) == (written == "unknown")
+
+
+def test_a_final_job_with_other_commands_is_not_watched(here, scenario):
+    assert "My.bps_repository" not in final_commands(here, scenario, "alias", command1="true")

@@ -82,3 +82,10 @@ def job_attributes(*names: str) -> "dict[str, bytes]":
         entries = (line.rstrip(b"\n").partition(b" = ") for line in file)
         found = ((name.decode(errors="replace"), value) for name, _, value in entries)
         return {name: value.strip(b'"') for name, value in found if name in names}
+
+
+def unquoted(text: bytes) -> bytes:
+    """Undo ``urllib.parse.quote``, which keeps any text intact in an attribute."""
+    from urllib.parse import unquote_to_bytes  # Late, because few jobs need it.
+
+    return unquote_to_bytes(text)

@@ -7,6 +7,7 @@ import time
 import warnings
 
 from . import interface
+from .chirp import unquoted
 from .error_line import spelled, without_password
 from .final_errors import class_of, final_errors
 
@@ -23,7 +24,7 @@ class UsersPattern:
     """A regular expression that matches nothing if it does not compile, or once it has used up its time."""
 
     def __init__(self, quoted: bytes) -> None:
-        self._pattern = re.sub(rb"%([0-9A-Fa-f]{2})", lambda code: bytes([int(code.group(1), 16)]), quoted)
+        self._pattern = unquoted(quoted)
         self._seconds_left = _SECONDS_FOR_PATTERN
 
     @staticmethod
@@ -137,6 +138,11 @@ class Rules:
             if errors:
                 return set(), _summary(errors[None])
         return set(), ""
+
+    def apply_to(self, error: str) -> "tuple[set[int], str]":
+        """Do as `apply` does, for an error that the monitor has found itself."""
+        number = self._rule_of([error])
+        return set() if number is None else {number}, _line_with(error, 0)
 
 
 def _integer(text: bytes) -> int:

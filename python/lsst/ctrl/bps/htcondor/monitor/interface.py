@@ -7,7 +7,7 @@ VERSION = 1
 OUTPUT_ATTRIBUTES = ("bps_output_file", "bps_error_file")
 """The job's attributes that say to which files its standard output and standard error are copied."""
 
-# With none of these three in its ad, a job is only measured.
+# With none of these four in its ad, a job is only measured.
 STALL_TIMEOUT = "bps_stall_timeout"
 """The seconds without progress after which a try is stopped as hung."""
 
@@ -16,6 +16,13 @@ KNOWS_OUTAGES = "bps_knows_outages"
 
 RETRY_PATTERNS = "bps_retry_patterns"
 """Rules 1 to n: regular expressions, each as ``urllib.parse.quote(pattern, safe="")``, joined by spaces."""
+
+REPOSITORY = "bps_repository"
+"""What must stay in reach while the job runs: a ``butler.yaml``, and directories, which end in "/".
+
+They are quoted and joined as those patterns are. If there are none, or the job only has `KNOWS_OUTAGES`,
+the monitor watches the ``butler.yaml`` that the job's command names.
+"""
 
 # The monitor sets these if it has stopped a try as hung, or if the error of a try has matched a rule.
 # A row is a series of tries that have all matched, with no other end of a try between them.
@@ -44,7 +51,7 @@ ERROR = "ChirpBpsError"
 """The error that matched, in at most 300 bytes that ``unquote`` reads. It is empty for a hang."""
 
 RECOVERY_ATTRIBUTES = (
-    *(STALL_TIMEOUT, KNOWS_OUTAGES, RETRY_PATTERNS, EXIT, HUNG, IN_A_ROW, COUNTS, SINCE, TOTAL),
+    *(STALL_TIMEOUT, KNOWS_OUTAGES, RETRY_PATTERNS, REPOSITORY, EXIT, HUNG, IN_A_ROW, COUNTS, SINCE, TOTAL),
     *("JobCurrentStartDate", "JobLeaseDuration", "ShadowBday"),
 )
 """What the monitor reads from the job's ad in order to set those."""

@@ -9,7 +9,7 @@ run's event log::
     bps_monitor 1 try=0 peak_kib=317204 cpu_ms=5120 exit=1 copied=1 error=KeyError: 'g'
 
 If the job's ad asks for it, the monitor also stops a job that hangs or whose Butler repository
-goes away, and says in that ad which rules the errors of a failed try match. `interface` has the names.
+is away, and says in that ad which rules the errors of a failed try match. `interface` has the names.
 
 `packing` puts this module and those that it imports into one file, which travels
 with a run's jobs. So they import only each other and the standard library, and

@@ -6,19 +6,21 @@ import resource
 import socket
 import time
 
-from .chirp import Chirp, Refused, Unreachable, job_attributes
+from .chirp import Chirp, Refused, Unreachable, job_attributes, unquoted
 from .interface import (
     EXIT,
     KNOWS_OUTAGES,
     MARK,
     OUTPUT_ATTRIBUTES,
     RECOVERY_ATTRIBUTES,
+    REPOSITORY,
     STALL_TIMEOUT,
     VERSION,
 )
 from .output_copy import OutputCopy, is_in_scratch_directory
 from .process_tree import Allowance, ProcessTree, read
 
+_OUTPUTS = ("/proc/self/fd/2", "/proc/self/fd/1")
 _USUAL_PAUSE, SHORT_PAUSE = 0.1, 0.02
 _SHARE_FOR_LOOKING = 0.003
 """The share of a core that goes into looking at the processes."""
@@ -58,11 +60,12 @@ class Observer:
 
             self.hang_watch = HangWatch(self._tree, int(timeout))
         self.repository_watch = None
-        if ad.get(KNOWS_OUTAGES) == b"true":
+        if REPOSITORY in ad or ad.get(KNOWS_OUTAGES) == b"true":
             from .repository import RepositoryWatch, butler_config_of
 
-            config = butler_config_of(os.fsdecode(command))
-            self.repository_watch = RepositoryWatch(config) if config else None
+            paths = [os.fsdecode(unquoted(each)) for each in ad.get(REPOSITORY, b"").split()]
+            paths = paths or [butler_config_of(os.fsdecode(command))]
+            self.repository_watch = RepositoryWatch(paths) if all(paths) else None
         # A try may have reported, and then been evicted. What it said must not pass for the word of this one.
         if ad.get(EXIT) == b"%d" % (int(ad.get("NumJobCompletions", 0)) + 1):
             with contextlib.suppress(OSError), Chirp(self._chirp_config) as chirp:
@@ -77,10 +80,8 @@ class Observer:
                     for copy in self._copies:
                         copy.send(chirp)
                 self._has_copied = True
-        except (
-            socket.timeout,
-            Unreachable,
-        ):  # The starter cannot be reached, and each attempt would keep us from looking.
+        except (socket.timeout, Unreachable):
+            # The starter cannot be reached, and each attempt would keep us from looking.
             self._for_copies.use(10)
             self._for_urgent_copies.use(30)
         except OSError:  # The site may forbid it, or the schedd may be restarting.
@@ -127,7 +128,7 @@ class Observer:
             return False
         if status is not None:
             self.repository_watch.look_once_more()
-        return self.repository_watch.was_away
+        return bool(self.repository_watch.lost_path)
 
     def kill_job(self) -> None:
         """Kill the job's processes, before they can record what they have concluded."""
@@ -140,8 +141,9 @@ class Observer:
         self.has_ended = True
         matched: set[int] = set()
         error = ""
-        if has_lost_repository and self.repository_watch:
-            matched, error = {0}, self.repository_watch.print_error()
+        own_error = (
+            self.repository_watch.print_error() if has_lost_repository and self.repository_watch else ""
+        )
         self._tree.look()
         if status or self._is_stopping:
             self._copy_output()
@@ -154,13 +156,12 @@ class Observer:
         ]
         if is_hung:
             words.append("hung=1")
-        elif status and not is_signal and not matched:
+        elif status and not is_signal:
             with contextlib.suppress(Exception):  # The try is still measured.
                 from .failed_try import Rules
 
-                matched, error = Rules(self._ad, os.fsdecode(self._command)).apply(
-                    "/proc/self/fd/2", "/proc/self/fd/1"
-                )
+                rules = Rules(self._ad, os.fsdecode(self._command))
+                matched, error = rules.apply_to(own_error) if own_error else rules.apply(*_OUTPUTS)
         line = " ".join([*words, f"error={error}"] if error else words).encode()
         if is_hung or matched:
             self._report_for_recovery(line, matched, error)

@@ -8,7 +8,7 @@ import re
 
 from .final_errors import MISTAKES, class_of
 from .process_tree import answer_in_time
-from .repository import butler_config_of
+from .repository import LOST_REPOSITORY, butler_config_of
 
 _STATUS = "(?:408|429|500|502|503|504)"
 
@@ -28,6 +28,7 @@ _EXACT = (
     # XRootD
     r"\[(?:ERROR|FATAL)\] (?:Operation expired|Socket (?:timeout|error|disconnected)|Connection error)",
     r"Server responded with an error: \[(?:3007|3024|3035)\]",  # An I/O error, too much load, a timeout.
+    f"^{LOST_REPOSITORY}",
 )
 
 _WORDS = (

@@ -2,13 +2,23 @@
 
 from __future__ import annotations
 
+import logging
+import os
 from collections.abc import Mapping
+from pathlib import Path
+from urllib.parse import quote
+
+from lsst.ctrl.bps import GenericWorkflowJob
 
 from ..dag import launch_commands
-from ..monitor.interface import OUTPUT_ATTRIBUTES
+from ..monitor.interface import OUTPUT_ATTRIBUTES, REPOSITORY
 from ..rundir.output_files import ERROR, OUTPUT, keeps_errors_apart, streamed_endings
+from ..text import mask_passwords
 from .run_context import Context
 from .settings.label_settings import LabelSettings
+from .settings.repository import local_paths
+
+_LOG = logging.getLogger(__name__)
 
 
 def is_monitored(context: Context, label: str, settings: LabelSettings, of_user: Mapping[str, str]) -> bool:
@@ -37,3 +47,29 @@ def monitor_commands(others: Mapping[str, str]) -> dict[str, str]:
         if is_own_file and fits_in_string and ending not in streamed and others[command] != "/dev/null":
             commands |= {"My.WantIOProxy": "true", f"My.{attribute}": f'"$({command})"'}
     return commands
+
+
+def final_job_attributes(job: GenericWorkflowJob, repository: str) -> dict[str, str]:
+    """Return the attributes that have the monitor fail a try of bps's final job whose repository is away.
+
+    ``butler aggregate-graph`` would take each file that it cannot reach for one that was never made, and
+    exit with 0. A final job that has only commands of the user's own gets no attribute.
+    """
+    script = Path(str(job.executable and job.executable.src_uri))
+    if (
+        script.name != "final_job.bash"
+        or not script.is_file()
+        or b"aggregate-graph" not in script.read_bytes()
+    ):
+        return {}
+    try:
+        # An ad is public, so it must not show where a variable of the shell leads.
+        paths = [] if "<ENV:" in repository or "$" in repository else local_paths(repository)
+    except Exception as error:  # The Butler hands on the errors of all that it reads with.
+        _LOG.warning(
+            "The final job may not notice if the Butler repository is away, because butlerConfig cannot be"
+            " read here: %s",
+            mask_passwords(str(error)),
+        )
+        paths = []
+    return {REPOSITORY: " ".join(quote(os.fsencode(path)) for path in paths)}

@@ -13,6 +13,7 @@ from typing import Any
 
 from lsst.ctrl.bps import GenericWorkflowFile, GenericWorkflowJob
 
+from ..monitoring import final_job_attributes
 from ..settings import yaml_values
 from ..settings.config_lookup import Lookup
 
@@ -40,12 +41,17 @@ def _as_written(filled: Any, marked: Any) -> Any:
 def without_values(
     job: GenericWorkflowJob, files: Iterable[GenericWorkflowFile], lookup: Lookup
 ) -> GenericWorkflowJob:
-    """Return a copy of the job whose commands and environment only refer to the shell's variables."""
+    """Return a copy of the job whose commands and environment only refer to the shell's variables.
+
+    The final job also gets the paths of its repository for the monitor, unless a variable leads to them.
+    """
     job = copy.copy(job)
     if job.label == _FINAL_LABEL:
         graph, _, repository = str(job.arguments).partition(" ")
         if repository:
-            job.arguments = f"{graph} {_as_written(repository, lookup.get('butlerConfig'))}"
+            repository = _as_written(repository, lookup.get("butlerConfig"))
+            job.arguments = f"{graph} {repository}"
+            job.attrs = {**final_job_attributes(job, repository), **yaml_values.mapping("attrs", job.attrs)}
     elif isinstance(written := lookup.raw("arguments"), str):
         job.arguments = _VARIABLE.sub(_marked, written)
         for file in files:

@@ -1,4 +1,4 @@
-"""A ``butlerConfig`` that is a relative path, which would mean nothing in a job's own directory."""
+"""Where ``butlerConfig`` leads: the whole path for a relative one, and the repository's local files."""
 
 from __future__ import annotations
 
@@ -9,10 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from lsst.ctrl.bps import BpsConfig, GenericWorkflowJob
-from lsst.daf.butler import ButlerRepoIndex, Config
+from lsst.daf.butler import ButlerConfig, ButlerRepoIndex, Config
+from lsst.daf.butler.datastore import DatastoreConfig
+from lsst.daf.butler.repo_relocation import replaceRoot
+from lsst.resources import ResourcePath
 
 from ...dag import quoting
 from ...errors import BadInputError
+from ...monitor.repository import is_there
 from .config_lookup import Lookup
 
 _SETTING = "butlerConfig"
@@ -49,6 +53,31 @@ def make_absolute(config: BpsConfig) -> None:
     """Replace each relative path in the configuration, before bps saves that or copies it into jobs."""
     for keys, path in list(_relative_paths(config)):
         Config.__setitem__(config, keys, _whole(path))
+
+
+def _roots(datastore: DatastoreConfig) -> Iterator[str]:
+    """Yield the root of a datastore, or of each in a chain, as its configuration has it."""
+    if "root" in datastore:
+        yield datastore["root"]
+    for each in datastore.get("datastores") or ():
+        yield from _roots(DatastoreConfig(each))
+
+
+def local_paths(repository: str) -> list[str]:
+    """Return what a repository has on file systems: its ``butler.yaml``, and its datastores' roots.
+
+    ``repository`` is a path, a URL or an alias. Each root ends in "/". One that is empty is left out,
+    because the monitor would take it for a file system that is not mounted.
+    """
+    config = ButlerConfig(repository)
+    file = ResourcePath(config.configFile or repository)
+    paths = [file.ospath] if file.isLocal else []
+    for written in _roots(DatastoreConfig(config)):
+        root = ResourcePath(replaceRoot(written, config.get("root", config.configDir)), forceDirectory=True)
+        # A variable may have another value on the worker.
+        if root.isLocal and "$" not in written and root != config.configDir:
+            paths.append(os.path.join(root.ospath, ""))
+    return list(filter(is_there, paths))
 
 
 class RelativeRepositories:
