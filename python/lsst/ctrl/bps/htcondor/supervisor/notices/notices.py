@@ -124,7 +124,7 @@ class Notices:
 
     def _stalls_at(self, look: Look, now: float) -> float:
         """Return the time from which the run counts as stalled, unless it moves."""
-        activity, hold = self._activity, look.status.hold
+        activity = self._activity
         patience = read_notify_settings(self._root).stalled_after
         if now - activity.last_try < patience:
             self._lost = 0
@@ -132,7 +132,7 @@ class Notices:
             # Jobs whose end was never logged would seem to run for ever.
             self._confirmed_at = now
             self._lost = max(0, activity.running - _queued_part(look).totals()[WmsStates.RUNNING])
-        if activity.running > self._lost or now < activity.waits_until or (hold and hold.is_pause):
+        if activity.running > self._lost or now < activity.waits_until or look.status.is_paused:
             self._was_well_at = now
             return math.inf
         self._was_well_at = max(self._was_well_at, min(activity.last_try, now))
