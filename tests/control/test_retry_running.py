@@ -125,3 +125,17 @@ def test_jobs_of_the_published_plugin_keep_their_retries(pool, scenario):
 
     assert finish(scenario.path) == "FAILED"
     assert starts(scenario) == {"last": 3, "large": 4, "failing": 4, "unlimited": 3}
+
+
+@pytest.mark.parametrize("own_pool", ["SCHEDD_INTERVAL = 3600\n"], indirect=True, ids=["rare_updates"])
+def test_a_killed_job_does_not_wait_for_the_schedds_next_update(own_pool, scenario, htcondor_version):
+    if htcondor_version >= (25, 14):
+        pytest.skip("This schedd takes no notice of a request to reschedule.")
+    scenario.add("stuck", "term,ok")
+    scenario.submit()
+    until(lambda: scenario.starts("stuck"))
+    reach(scenario, stuck="RUNNING")
+    command("condor_reschedule")
+    until(lambda: command("condor_status", "-submitters", "-af", "IdleJobs").stdout.split() == ["0"])
+    operate("retry", scenario.path, "--running", "--job", "stuck")
+    assert finish(scenario.path) == "SUCCEEDED"

@@ -13,6 +13,7 @@ from pathlib import Path
 from .. import expressions
 from ..analysis.jobs.selection import Selection
 from ..conventions import PAUSE_REASON
+from ..errors import PluginError
 from ..lookup import constraints, job_ads
 from ..polling import poll
 from ..pool.schedd import Ad, Schedd, job_id
@@ -27,6 +28,7 @@ from .transaction import Transaction
 
 _REASON = "Stopped by bps-htcondor retry --running"
 _SECONDS_TO_STOP = 20.0
+_SECONDS_TO_BECOME_IDLE = 5.0
 _LOCAL_UNIVERSE = 12
 
 # NumJobStarts reaches the queue minutes late. This count rises as soon as the schedd begins a try.
@@ -121,6 +123,23 @@ def _await_ends(transaction: Transaction, result: Stopped) -> Stopped:
     return dataclasses.replace(result, jobs=killed, ended_first=ended_first, unconfirmed=unconfirmed)
 
 
+def _reschedule(transaction: Transaction, schedd: Schedd, tries: Mapping[int, int]) -> None:
+    """Have killed jobs matched anew.
+
+    A kill gives up the job's slot, and the schedd tells the negotiator of that idle job only at its next
+    update, which by default is up to five minutes later. A job is idle a moment after its kill is logged.
+    HTCondor 25.14 takes no notice of the request.
+    """
+    is_ending = expressions.all_of(_in_tries(tries), f"JobStatus == {job_ads.RUNNING}")
+    try:
+        transaction.session.wait_until(
+            lambda: not schedd.query(is_ending, ["ClusterId"], limit=1), _SECONDS_TO_BECOME_IDLE, 0.5
+        )
+        schedd.reschedule()
+    except PluginError as error:
+        transaction.warn(f"The killed jobs may wait some minutes for a slot. {error.message}")
+
+
 def retry_running(transaction: Transaction, selection: Selection) -> Stopped:
     """Kill the present tries of the selected running jobs, at no cost in retries."""
     schedd, root = transaction.schedd, transaction.layout.root
@@ -164,5 +183,9 @@ def retry_running(transaction: Transaction, selection: Selection) -> Stopped:
     record_stopped_tries(root, jobs)
     if not run.top.file.is_ours:
         _excuse_interruptions(schedd, run, jobs, running)
-    _kill(schedd, run, {running[job.id]["ClusterId"]: running[job.id].get(_TRY, 0) for job in jobs})
-    return _await_ends(transaction, result)
+    tries = {running[job.id]["ClusterId"]: running[job.id].get(_TRY, 0) for job in jobs}
+    _kill(schedd, run, tries)
+    result = _await_ends(transaction, result)
+    if not run.status.is_paused:
+        _reschedule(transaction, schedd, tries)
+    return result

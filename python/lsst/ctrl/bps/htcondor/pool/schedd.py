@@ -139,6 +139,10 @@ class Schedd:
         """Set an attribute of all matching jobs in one transaction."""
         return int(self._call("edit", constraint=constraint, name=name, value=expression))
 
+    def reschedule(self) -> None:
+        """Have idle jobs matched soon, as ``condor_reschedule`` does."""
+        self._call("reschedule")
+
     def limit_idle_jobs(self, dagman: int, most: int) -> None:
         """Ask the DAGMan with a cluster number to keep to another limit on idle jobs. A site may cap it."""
         self._call("limit_idle_jobs", dagman=dagman, most=most)

@@ -213,6 +213,11 @@ def edit(schedd: classad2.ClassAd, constraint: str, name: str, value: str) -> in
         raise
 
 
+def reschedule(schedd: classad2.ClassAd) -> None:
+    """Have the schedd announce its idle jobs, and ask for a negotiation cycle."""
+    htcondor2.Schedd(schedd).reschedule()
+
+
 def limit_idle_jobs(schedd: classad2.ClassAd, dagman: int, most: int) -> None:
     """Give a DAGMan on this machine another limit on idle jobs.
 
