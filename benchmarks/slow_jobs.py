@@ -26,7 +26,7 @@ Draw = Callable[[np.random.Generator, int], tuple[Times, Times]]
 """Gives the seconds and the quanta of so many jobs."""
 
 USUAL = 300.0
-REPEATS = {3: 400, 6: 400, 30: 200, 1000: 40, 100_000: 4}
+REPEATS = {5: 400, 10: 400, 20: 200, 100: 100, 1000: 40}
 MOMENTS = 30
 
 
@@ -51,6 +51,8 @@ SHAPES: dict[str, Draw] = {
     "heavy tail (Pareto, 1.5)": lambda rng, n: _single(1 + rng.pareto(1.5, n)),
     "30 % take 10 times as long": _humps(0.3, 10),
     "30 % take 50 times as long": _humps(0.3, 50),
+    "10 % take 10 times as long": _humps(0.1, 10),
+    "10 % take 50 times as long": _humps(0.1, 50),
     "2 % take 10 times as long": _humps(0.02, 10),
     "1 to 189 quanta": _clustered,
 }

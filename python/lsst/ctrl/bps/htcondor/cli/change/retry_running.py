@@ -9,8 +9,8 @@ from .change_sentences import about_holds, of_jobs, of_states
 from .summary import Part
 
 _IN_A_PUBLISHED_RUN = (
-    "The published plugin wrote this run. By its rules, a job has one try fewer for lack of memory"
-    " after any eviction, and one that had climbed asks only for what it was seen to use."
+    "The published plugin wrote this run. By its rules, a job whose memory request had risen now asks only"
+    " for what it was seen to use, and the next rise of any killed job leaves out a step."
 )
 
 
