@@ -132,5 +132,8 @@ SITE_HOLD = 26  # SYSTEM_PERIODIC_HOLD.
 WALLTIME_HOLD = 46
 SIGNAL_EXITS = range(129, 193)  # A signal, as a shell reports it.
 
+LOCAL_UNIVERSE = 12
+"""The ``JobUniverse`` of a job that runs on the submit machine."""
+
 LONGEST_STRING = 128 * 1024 - 1
 """The most bytes that Linux takes in one argument of a program, or in one variable with its name and "="."""

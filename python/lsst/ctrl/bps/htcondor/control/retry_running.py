@@ -12,7 +12,7 @@ from pathlib import Path
 
 from .. import expressions
 from ..analysis.jobs.selection import Selection
-from ..conventions import PAUSE_REASON
+from ..conventions import LOCAL_UNIVERSE, PAUSE_REASON
 from ..errors import PluginError
 from ..lookup import constraints, job_ads
 from ..polling import poll
@@ -29,7 +29,6 @@ from .transaction import Transaction
 _REASON = "Stopped by bps-htcondor retry --running"
 _SECONDS_TO_STOP = 20.0
 _SECONDS_TO_BECOME_IDLE = 5.0
-_LOCAL_UNIVERSE = 12
 
 # NumJobStarts reaches the queue minutes late. This count rises as soon as the schedd begins a try.
 _TRY = "NumShadowStarts"
@@ -153,7 +152,7 @@ def retry_running(transaction: Transaction, selection: Selection) -> Stopped:
         )
 
     jobs = [job for job in matched if job.state is RUNNING and job.is_in_queue and job.id in running]
-    local = [job for job in jobs if running[job.id]["JobUniverse"] == _LOCAL_UNIVERSE]
+    local = [job for job in jobs if running[job.id]["JobUniverse"] == LOCAL_UNIVERSE]
     result = Stopped(run, without(jobs, local), without(matched, jobs), local)
     if local and not result.jobs:
         raise NothingToChange(

@@ -19,7 +19,6 @@ FAILURES_COUNTED = "bps_failures_counted"
 FREE_TRIES = "bps_free_tries"
 """The job attribute that says how many tries ended badly at no cost. Only a job that recovers has it."""
 
-_LOCAL_UNIVERSE = 12
 _IS_HELD = "JobStatus =?= 5"
 _IS_IDLE_OR_RUNNING = "(JobStatus =?= 1 || JobStatus =?= 2)"
 _WAS_IDLE = "LastJobStatus =?= 1"
@@ -116,7 +115,7 @@ def _exits_and_holds() -> str:
     The schedd counts no exits in the local universe. Nothing evicts a job
     there, so each of its starts is taken for an exit.
     """
-    counted = f"(JobUniverse =?= {_LOCAL_UNIVERSE} ? NumShadowStarts : NumJobCompletions)"
+    counted = f"(JobUniverse =?= {conventions.LOCAL_UNIVERSE} ? NumShadowStarts : NumJobCompletions)"
     exits = f"({counted} ?: 0) - {excused_exits()}"
     return f"{exits} + {holds_by_pool()} - {count_of_holds('JobPolicy')}"
 

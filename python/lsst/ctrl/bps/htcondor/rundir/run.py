@@ -89,6 +89,11 @@ class Job:
         return self.record.exit if self.record else None
 
     @property
+    def last_try(self) -> Try | None:
+        """The last try of its newest HTCondor job, if the reader was asked for tries."""
+        return self.record.tries[-1] if self.record and self.record.tries else None
+
+    @property
     def hold(self) -> Hold | None:
         """The hold that it is in, or that it was removed from."""
         return self.record.hold if self.record else None

@@ -13,6 +13,7 @@ from ...errors import PluginError
 from ...lookup.lost_jobs import seconds_running
 from ...pool.session import Session
 from ...rundir.dagman.dagfile import NodeKey
+from ...rundir.events.events import Exit
 from ...rundir.events.job_records import PENDING, RUNNING, SUCCEEDED, Outcome, Try
 from ...rundir.journal.stopped_tries import read_stopped_tries
 from ...rundir.output_files import outputs_of_tries
@@ -29,13 +30,10 @@ _AskSchedd = Callable[[Callable[[], Mapping[str, float]]], Mapping[str, float]]
 
 @dataclasses.dataclass(slots=True, kw_only=True)
 class JobWithBadTries(Job):
-    """A job in the queue, with the exit and the output of the last of some tries, and not of its newest."""
+    """A job in the queue, whose exit and output are those of its last bad try, and not of its newest."""
 
-    all_tries: Sequence[Try]
-    """Those of its present HTCondor job."""
-
-    place: int
-    """Which of those is the last bad one."""
+    index: int
+    """Which try of its present HTCondor job is the last bad one."""
 
     try_seconds: tuple[float, ...]
     """How long each of the bad ones lasted."""
@@ -43,22 +41,22 @@ class JobWithBadTries(Job):
     @classmethod
     def of(cls, job: Job, indices: Sequence[int], now: float = 0.0) -> JobWithBadTries:
         """Return a job, given the indices of its bad tries. A running try is timed until ``now``."""
-        assert job.record is not None
-        tries, last = job.record.tries, indices[-1]
-        record = dataclasses.replace(job.record, tries=tries[: last + 1], exit=tries[last].exit)
-        seconds = tuple(tries[index].seconds_at_work(now) for index in indices)
-        return cls(
-            job.node, job.state, record, tries=job.tries, all_tries=tries, place=last, try_seconds=seconds
-        )
+        seconds = tuple(_tries(job)[index].seconds_at_work(now) for index in indices)
+        return cls(job.node, job.state, job.record, tries=job.tries, index=indices[-1], try_seconds=seconds)
 
     @property
     def last_try(self) -> Try:
         """The last of the bad tries."""
-        return self.all_tries[self.place]
+        return _tries(self)[self.index]
+
+    @property
+    def exit(self) -> Exit | None:
+        """How the last bad try ended, if the process ended by itself."""
+        return self.last_try.exit
 
     def output_files(self) -> list[str]:
         """Return the files of the last bad try. There are none if a later try has overwritten them."""
-        return list(outputs_of_tries(self.node, self.all_tries)[self.place].values())
+        return list(outputs_of_tries(self.node, _tries(self))[self.index].values())
 
 
 @dataclasses.dataclass(slots=True)

@@ -63,9 +63,9 @@ def read_log(job: Job) -> tuple[PipetaskLog, str]:
             log = PipetaskLog(output)
     except OSError as error:
         log, read_error = PipetaskLog(OutputFile([])), error.strerror or str(error)
-    if log.is_empty and job.record and job.record.tries and job.record.tries[-1].measurement:
+    if log.is_empty and job.last_try and job.last_try.measurement:
         # The output is lost, but not its decisive line.
-        log.tail = decisive_lines(job.record.tries[-1].measurement.error)
+        log.tail = decisive_lines(job.last_try.measurement.error)
     return log, read_error
 
 
