@@ -41,11 +41,11 @@ def tries(letters):
         ([10], 1, 1, math.inf),
         ([1] * 5, 1, 1, 120),
         ([0] * 2, 1, 1, 190),
-        ([100] * 4, 1, 1, 8500),  # A few jobs may all be of a quick kind,
+        ([100] * 4, 1, 1, 2000),  # A few jobs may all be of a quick kind,
         ([100] * 100, 1, 1, 1700),
         ([100] * 3000, 1, 1, 401),  # and many hardly are.
-        ([100] * 25, 1, 10, 34_000),  # It has more quanta,
-        ([100] * 25, 1, 0.1, 3400),  # or fewer, which need not make it quicker.
+        ([100] * 25, 1, 10, 20_000),  # It has more quanta,
+        ([100] * 25, 1, 0.1, 2000),  # or fewer, which need not make it quicker.
         ([100] * 25, 2, 1, 4760),  # Two are more likely a slower kind of job,
         ([100] * 5, 500, 1, 43_200),  # and even many are named in the end.
         ([10_000] * 5, 500, 1, 100_000),
@@ -83,16 +83,18 @@ def labels(shape, size, usual):
 def test_healthy_labels_seldom_raise_an_alarm(shape, size):
     def has_alarm(seconds):
         """Look just before each job ends. They start together, so only the quicker ones have ended."""
+        # Nothing tells a lone job of a much slower kind from one that hangs, so that is to be named.
+        is_alone = shape == "30 % take 50 times as long" and seconds[-1] > 10 * seconds[-2]
         return any(
             seconds[ended] > live_rules.slow_after(UsualTimes.of(seconds[:ended]), size - ended)
-            for ended in range(1, size)
+            for ended in range(1, size - is_alone)
         )
 
     assert statistics.mean(map(has_alarm, labels(shape, size, usual=300))) < 0.05
 
 
 @pytest.mark.parametrize(
-    ("size", "usual", "minutes"), [(5, 2, 3), (10, 3, 3), (20, 5, 3.5), (20, 300, 200), (100, 300, 90)]
+    ("size", "usual", "minutes"), [(5, 2, 3), (10, 3, 3), (20, 5, 3), (10, 300, 110), (100, 300, 90)]
 )
 def test_a_hung_job_is_named_in_time(size, usual, minutes):
     limits = [live_rules.slow_after(UsualTimes.of(each), 1) for each in labels("narrow", size, usual)]

@@ -20,6 +20,7 @@ FEWEST_BAD_TRIES = 3
 _FEWEST_SUCCESSES = 2
 _SECONDS_TO_START = 10
 _MOST_SECONDS_OF_A_SLOWER_KIND = 12 * 3600
+_LARGEST_FACTOR_FOR_A_LONE_JOB = 20
 _MOST_EVICTIONS = 10
 _CHANCE_OF_FALSE_ALARM = 0.01
 
@@ -74,7 +75,10 @@ def slow_after(usual: UsualTimes, outlasting: int, size: float = 1.0) -> float:
     size = max(1.0, size)
     same_kind = max(usual.longest, _SECONDS_TO_START) * size * usual.spread * (4 + 30 / usual.count)
     # Quick jobs end first. So the fewer have ended, and the more run on, the likelier is a slower kind.
-    slower_kind = max(same_kind, usual.median * size * 170 / math.sqrt(usual.count))
+    factor = 170 / math.sqrt(usual.count)
+    if outlasting == 1:
+        factor = min(factor, _LARGEST_FACTOR_FOR_A_LONE_JOB)
+    slower_kind = max(same_kind, usual.median * size * factor)
     slower_kind *= 1 + 10 * (outlasting - 1) ** 2 / usual.count
     return max(LEAST_SLOW_SECONDS, same_kind, min(slower_kind, _MOST_SECONDS_OF_A_SLOWER_KIND))
 
