@@ -17,10 +17,10 @@ from pathlib import Path
 from .. import expressions
 from ..edits.dagman_files import configure_for_reload, reopen
 from ..edits.older_formats import cannot_recover
-from ..errors import BadInputError, DeniedError, PluginError, UnreachableError
+from ..errors import BadInputError, PluginError, UnreachableError
 from ..lookup import constraints, job_ads
 from ..manage.report import run_messages
-from ..pool.schedd import Ad, Schedd
+from ..pool.schedd import Ad
 from ..rundir.dagman import dagman_output
 from ..rundir.dagman.reload_hold import RELOAD_REASON, is_reload
 from ..rundir.layout import Layout
@@ -91,12 +91,6 @@ def refuse_unsafe_reload(run: Run, queue: RunQueue, dags: Sequence[Dag]) -> None
             f"The DAGMan of {ad['DAGNodeName']} would have to be held for a moment, and DAGMAN_MAX_JOB_HOLDS"
             f" ({limit}) would then remove it with its jobs. Repeat this command when that group has ended."
         )
-
-
-def act_as_owner(schedd: Schedd, action: str, condition: str, reason: str) -> None:
-    """Hold, release or remove jobs of a run, and raise `DeniedError` if the run is someone else's."""
-    if schedd.act(action, condition, reason).get("TotalPermissionDenied"):
-        raise DeniedError(f"Permission denied by {schedd}: the run belongs to someone else.")
 
 
 def _wait_until_stopped(queue: RunQueue, dagmans: str, hold: bool = False) -> list[Ad]:

@@ -15,7 +15,7 @@ from ..conventions import PAUSE_REASON, PAUSED, SERVICE_NODES
 from ..edits.run_files import dags_unfit_for_recovery
 from ..errors import DeniedError
 from ..lookup import constraints, job_ads
-from ..memory.recovery_expressions import RECOVERS
+from ..memory.recovery_expressions import IS_MARKED_AS_PAUSED, RECOVERS
 from ..rundir.journal.journal_file import EntryKind, append_entry
 from ..rundir.reader import RunReader
 from ..shell_words import shell_word
@@ -26,7 +26,6 @@ from .transaction import Transaction
 
 _IS_PAUSED = constraints.is_held_by_command(PAUSE_REASON)
 _IS_PAUSED_DAGMAN = expressions.all_of(constraints.IS_DAGMAN, _IS_PAUSED)
-_IS_WAITING = f"{PAUSED} =?= true"
 # An idle job may start, and a running DAGMan may submit more.
 _MUST_BE_HELD = f"JobStatus == {job_ads.IDLE} || (JobStatus == {job_ads.RUNNING} && {constraints.IS_DAGMAN})"
 
@@ -113,11 +112,11 @@ def resume(transaction: Transaction) -> bool:
     queue = _live_queue(transaction)
     # A shared query fetches all jobs that match, so first ask for the few DAGMans.
     is_paused = queue.has(_IS_PAUSED_DAGMAN) or queue.has(_IS_PAUSED)
-    has_work = is_paused or transaction.has_released or queue.has(_IS_WAITING)
+    has_work = is_paused or transaction.has_released or queue.has(IS_MARKED_AS_PAUSED)
     if transaction.is_dry_run or not has_work:
         return has_work
 
-    queue.edit(_IS_WAITING, PAUSED, "false")
+    queue.edit(IS_MARKED_AS_PAUSED, PAUSED, "false")
     if is_paused:
         dagman_reload.prepare_release(queue, transaction.layout, _IS_PAUSED_DAGMAN)
         _write_dags_for_next_start(transaction)

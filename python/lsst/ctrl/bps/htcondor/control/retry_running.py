@@ -8,22 +8,20 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 from .. import expressions
 from ..analysis.jobs.selection import Selection
 from ..conventions import LOCAL_UNIVERSE, PAUSE_REASON
 from ..errors import PluginError
 from ..lookup import constraints, job_ads
-from ..polling import poll
-from ..pool.schedd import Ad, Schedd, job_id
+from ..pool.schedd import Ad, job_id
 from ..rundir.dagman.dagfile import NodeKey
 from ..rundir.events.job_records import RUNNING, Outcome
 from ..rundir.journal.stopped_tries import record_stopped_tries
 from ..rundir.reader import RunReader
 from ..rundir.run import Job, Run
-from .dagman_reload import act_as_owner
 from .job_choice import NothingToChange, by_state, matching_jobs, without
+from .run_queue import RunQueue
 from .transaction import Transaction
 
 _REASON = "Stopped by bps-htcondor retry --running"
@@ -56,11 +54,11 @@ class Stopped:
     """Those that the schedd was told to kill, and whose try has not been seen to end."""
 
 
-def _running(schedd: Schedd | None, root: Path) -> dict[str, Ad]:
+def _running(queue: RunQueue | None) -> dict[str, Ad]:
     """Return, by id, the ads of a run's running jobs."""
-    is_running = expressions.all_of(f"JobStatus == {job_ads.RUNNING}", constraints.in_directory(root))
+    is_running = f"JobStatus == {job_ads.RUNNING}"
     attributes = ["ClusterId", "ProcId", "JobUniverse", _TRY, _RETRIES]
-    return {job_id(ad): ad for ad in schedd.query(is_running, attributes)} if schedd else {}
+    return {job_id(ad): ad for ad in queue.query(is_running, attributes)} if queue else {}
 
 
 def _in_tries(tries: Mapping[int, int]) -> str:
@@ -73,7 +71,7 @@ def _in_tries(tries: Mapping[int, int]) -> str:
     )
 
 
-def _excuse_interruptions(schedd: Schedd, run: Run, jobs: Sequence[Job], ads: Mapping[str, Ad]) -> None:
+def _excuse_interruptions(queue: RunQueue, jobs: Sequence[Job], ads: Mapping[str, Ad]) -> None:
     """Keep the rules of the published plugin from counting the coming kill as a retry.
 
     The ad of such a job shows that it is removed from any hold, even that of a pause, once its starts
@@ -87,22 +85,21 @@ def _excuse_interruptions(schedd: Schedd, run: Run, jobs: Sequence[Job], ads: Ma
             limit = f"{retries} + (JobStatus =?= {job_ads.HELD} ? {excused} : 0)"
             by_limit.setdefault(limit, []).append(job.record.cluster)
     for limit, clusters in by_limit.items():
-        chosen = constraints.among_clusters(sorted(clusters))
-        schedd.edit(expressions.all_of(chosen, constraints.in_directory(run.path)), _RETRIES, limit)
+        queue.edit(constraints.among_clusters(sorted(clusters)), _RETRIES, limit)
 
 
-def _kill(schedd: Schedd, run: Run, tries: Mapping[int, int]) -> None:
-    chosen = expressions.all_of(_in_tries(tries), constraints.in_directory(run.path))
+def _kill(queue: RunQueue, run: Run, tries: Mapping[int, int]) -> None:
+    chosen = _in_tries(tries)
     is_running = f"JobStatus == {job_ads.RUNNING}"
-    act_as_owner(schedd, "VacateFast", expressions.all_of(chosen, is_running), _REASON)
+    queue.act("VacateFast", expressions.all_of(chosen, is_running), _REASON)
     if run.status.is_paused:  # A paused run starts no jobs.
         may_start = f"{is_running} || JobStatus == {job_ads.IDLE}"
-        act_as_owner(schedd, "Hold", expressions.all_of(chosen, may_start), PAUSE_REASON)
+        queue.act("Hold", expressions.all_of(chosen, may_start), PAUSE_REASON)
 
 
-def _await_ends(transaction: Transaction, result: Stopped) -> Stopped:
+def _await_ends(queue: RunQueue, result: Stopped) -> Stopped:
     """Wait a little until the log shows how each try has ended, and sort the jobs by that."""
-    reader = RunReader(transaction.layout.root, with_tries=True)
+    reader = RunReader(queue.root, with_tries=True)
     indices = {job.node.key: len(job.tries) - 1 for job in result.jobs}
     was_killed: dict[NodeKey, bool] = {}
 
@@ -114,15 +111,15 @@ def _await_ends(transaction: Transaction, result: Stopped) -> Stopped:
                 was_killed[job.node.key] = ended.outcome is Outcome.INTERRUPTED and not is_stopped_by_other
         return len(was_killed) == len(indices)
 
-    with transaction.session.off_the_clock():
-        poll(have_ended, seconds=_SECONDS_TO_STOP, pause=0.5)
+    with queue.session.off_the_clock():
+        queue.wait_until(have_ended, _SECONDS_TO_STOP)
     killed = [job for job in result.jobs if was_killed.get(job.node.key)]
     unconfirmed = [job for job in result.jobs if job.node.key not in was_killed]
     ended_first = [*result.ended_first, *without(list(result.jobs), [*killed, *unconfirmed])]
     return dataclasses.replace(result, jobs=killed, ended_first=ended_first, unconfirmed=unconfirmed)
 
 
-def _reschedule(transaction: Transaction, schedd: Schedd, tries: Mapping[int, int]) -> None:
+def _reschedule(transaction: Transaction, queue: RunQueue, tries: Mapping[int, int]) -> None:
     """Have killed jobs matched anew.
 
     A kill gives up the job's slot, and the schedd tells the negotiator of that idle job only at its next
@@ -131,22 +128,20 @@ def _reschedule(transaction: Transaction, schedd: Schedd, tries: Mapping[int, in
     """
     is_ending = expressions.all_of(_in_tries(tries), f"JobStatus == {job_ads.RUNNING}")
     try:
-        transaction.session.wait_until(
-            lambda: not schedd.query(is_ending, ["ClusterId"], limit=1), _SECONDS_TO_BECOME_IDLE, 0.5
-        )
-        schedd.reschedule()
+        queue.wait_until(lambda: not queue.has(is_ending), _SECONDS_TO_BECOME_IDLE)
+        queue.reschedule()
     except PluginError as error:
         transaction.warn(f"The killed jobs may wait some minutes for a slot. {error.message}")
 
 
 def retry_running(transaction: Transaction, selection: Selection) -> Stopped:
     """Kill the present tries of the selected running jobs, at no cost in retries."""
-    schedd, root = transaction.schedd, transaction.layout.root
+    queue, root = transaction.queue, transaction.layout.root
     # The queue is read before the logs. So a try that is still the newest at the kill is the one selected.
-    running = _running(schedd, root)
+    running = _running(queue)
     transaction.forget_run()
     matched, run = matching_jobs(transaction, selection), transaction.run
-    if schedd is None:
+    if queue is None:
         raise NothingToChange(
             f"Nothing was changed, because the run in {root} is not under way.", "The run is not under way."
         )
@@ -172,7 +167,7 @@ def retry_running(transaction: Transaction, selection: Selection) -> Stopped:
         return result
 
     # Selecting can take minutes, and the kill does not say which jobs it has hit.
-    still = _running(schedd, root)
+    still = _running(queue)
     jobs = [
         job for job in result.jobs if job.id in still and still[job.id].get(_TRY) == running[job.id].get(_TRY)
     ]
@@ -181,10 +176,10 @@ def retry_running(transaction: Transaction, selection: Selection) -> Stopped:
         return result
     record_stopped_tries(root, jobs)
     if not run.top.file.is_ours:
-        _excuse_interruptions(schedd, run, jobs, running)
+        _excuse_interruptions(queue, jobs, running)
     tries = {running[job.id]["ClusterId"]: running[job.id].get(_TRY, 0) for job in jobs}
-    _kill(schedd, run, tries)
-    result = _await_ends(transaction, result)
+    _kill(queue, run, tries)
+    result = _await_ends(queue, result)
     if not run.status.is_paused:
-        _reschedule(transaction, schedd, tries)
+        _reschedule(transaction, queue, tries)
     return result

@@ -105,6 +105,10 @@ class RunQueue:
             lambda schedd, roots: schedd.edit(_among(roots, condition), name, value),
         )
 
+    def reschedule(self) -> None:
+        """Have the schedd's idle jobs matched soon."""
+        self._call("reschedule", lambda schedd, _: schedd.reschedule())
+
     def sleep(self, seconds: float) -> None:
         """Wait, and let other runs work meanwhile."""
         self._call(("sleep", seconds), lambda *_: time.sleep(seconds))

@@ -30,7 +30,6 @@ from ..errors import BadInputError, DeniedError, PluginError
 from ..lookup import job_ads, run_lookup
 from ..lookup.lock import locked
 from ..manage import restart
-from ..pool.schedd import Schedd
 from ..pool.session import Session
 from ..rundir.dagman import dagman_output
 from ..rundir.events.job_records import IN_QUEUE
@@ -130,11 +129,6 @@ class Transaction:
         """The run's queued jobs, or `None` if it is not under way. This sets `dagman_statuses`."""
         self._queue = self._queue or (self._find_queue(),)
         return self._queue[0]
-
-    @property
-    def schedd(self) -> Schedd | None:
-        """The schedd that has the run's `queue`."""
-        return self.queue.schedd if self.queue else None
 
     def _find_queue(self) -> RunQueue | None:
         root, status = self.layout.root, read_status(self.layout)
