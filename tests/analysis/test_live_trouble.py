@@ -84,7 +84,7 @@ def test_healthy_labels_seldom_raise_an_alarm(shape, size):
     def has_alarm(seconds):
         """Look just before each job ends. They start together, so only the quicker ones have ended."""
         # Nothing tells a lone job of a much slower kind from one that hangs, so that is to be named.
-        is_alone = shape == "30 % take 50 times as long" and seconds[-1] > 10 * seconds[-2]
+        is_alone = seconds[-1] > 20 * statistics.median_low(seconds[:-1])
         return any(
             seconds[ended] > live_rules.slow_after(UsualTimes.of(seconds[:ended]), size - ended)
             for ended in range(1, size - is_alone)

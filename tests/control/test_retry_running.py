@@ -26,6 +26,12 @@ with open(sys.argv[2], "rb") as stream:
 """
 
 
+def submit_with_published_plugin(scenario):
+    scenario.path.mkdir()
+    (workflow := scenario.directory / "workflow.pickle").write_bytes(pickle.dumps(scenario.workflow))
+    command(str(environment_with("peer", "bps") / "bin/python"), "-I", "-c", SUBMIT, scenario.path, workflow)
+
+
 def test_running_jobs_start_again_at_no_cost(pool, scenario, monkeypatch):
     ladder = {"memory_multiplier": 2, "number_of_retries": 1}
     scenario.add("keeper", "wait")
@@ -105,9 +111,7 @@ def test_jobs_of_the_published_plugin_keep_their_retries(pool, scenario):
     scenario.add("large", "term,term,kill", number_of_retries=1, memory_multiplier=2)
     scenario.add("failing", "term,term,exit:3", number_of_retries=1)
     scenario.add("unlimited", "term,term,ok")
-    scenario.path.mkdir()
-    (workflow := scenario.directory / "workflow.pickle").write_bytes(pickle.dumps(scenario.workflow))
-    command(str(environment_with("peer", "bps") / "bin/python"), "-I", "-c", SUBMIT, scenario.path, workflow)
+    submit_with_published_plugin(scenario)
 
     def await_start(number):
         until(lambda: set(starts(scenario).values()) == {number})
@@ -125,6 +129,24 @@ def test_jobs_of_the_published_plugin_keep_their_retries(pool, scenario):
 
     assert finish(scenario.path) == "FAILED"
     assert starts(scenario) == {"last": 3, "large": 4, "failing": 4, "unlimited": 3}
+
+
+@pytest.mark.any_version
+def test_a_pause_removes_no_evicted_job_of_the_published_plugin(pool, scenario):
+    scenario.add("evicted", "term,ok", number_of_retries=0)
+    submit_with_published_plugin(scenario)
+    until(lambda: scenario.starts("evicted"))
+    job = ["-constraint", scenario.constraint("evicted")]
+    command("condor_qedit", *job, "Requirements", "false")
+    command("condor_vacate_job", "-fast", *job)
+    until(lambda: [ad["JobStatus"] for ad in scenario.queue("evicted")] == [1])
+
+    operate("pause", scenario.path)
+    held = command("condor_q", *job, "-af", "JobStatus", "NumJobStarts", "PeriodicRemove")
+    assert held.stdout.split() == ["5", "1", "false"]
+    command("condor_qedit", *job, "Requirements", "true")
+    operate("resume", scenario.path)
+    assert finish(scenario.path) == "SUCCEEDED"
 
 
 @pytest.mark.parametrize("own_pool", ["SCHEDD_INTERVAL = 3600\n"], indirect=True, ids=["rare_updates"])

@@ -16,7 +16,9 @@ from ..edits.run_files import dags_unfit_for_recovery
 from ..errors import DeniedError
 from ..lookup import constraints, job_ads
 from ..memory.recovery_expressions import IS_MARKED_AS_PAUSED, RECOVERS
+from ..pool.schedd import job_id
 from ..rundir.journal.journal_file import EntryKind, append_entry
+from ..rundir.layout import format_version
 from ..rundir.reader import RunReader
 from ..shell_words import shell_word
 from . import dagman_reload, queue_edits
@@ -38,7 +40,7 @@ _IS_RUNNING_PAYLOAD = expressions.all_of(
 _MOST_ROUNDS_OF_HOLDING = 10
 
 _READING = threading.Lock()
-"""Keeps all but one of the runs that are being resumed out of memory."""
+"""Keeps all but one of the runs that are being changed out of memory."""
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -75,9 +77,21 @@ def _record(transaction: Transaction, kind: EntryKind) -> None:
         transaction.warn(f"The {kind} is not recorded, because the journal cannot be written: {error}")
 
 
-def _hold(queue: RunQueue) -> None:
+def _spare_evicted_jobs(transaction: Transaction, queue: RunQueue) -> None:
+    """Keep a hold from removing the jobs of the published plugin that have been evicted too often."""
+    is_beyond = f"JobStatus == {job_ads.IDLE} && NumJobStarts > {queue_edits.RETRIES}"
+    if ads := {job_id(ad): ad for ad in queue.query(is_beyond, ["ClusterId", "ProcId", queue_edits.RETRIES])}:
+        with transaction.session.off_the_clock(), _READING:
+            run = RunReader(queue.root, with_tries=True).read()
+        queue_edits.excuse_interruptions(queue, [job for job in run.jobs if job.id in ads], ads, to_come=0)
+
+
+def _hold(transaction: Transaction, queue: RunQueue) -> None:
+    is_ours = format_version(transaction.layout.dag) > 0
     # A DAGMan finishes the batch that it is submitting before it stops, so more jobs may appear.
     for _ in range(_MOST_ROUNDS_OF_HOLDING):
+        if not is_ours:
+            _spare_evicted_jobs(transaction, queue)
         queue.act("Hold", _MUST_BE_HELD, PAUSE_REASON)
         # These jobs are held between their tries, and one hold cannot be put on top of another.
         queue.edit(expressions.all_of(RECOVERS, f"{PAUSED} =!= true"), PAUSED, "true")
@@ -92,7 +106,7 @@ def pause(transaction: Transaction) -> Effect:
     queue = _live_queue(transaction)
     was_paused = queue.has(queue_edits.IS_PAUSED_RUN)
     if not transaction.is_dry_run:
-        _hold(queue)
+        _hold(transaction, queue)
         if not was_paused:
             _record(transaction, EntryKind.PAUSE)
     running = queue.query(_IS_RUNNING_PAYLOAD, ["bps_job_label"])

@@ -16,7 +16,9 @@ from ..conventions import (
 from ..edits.tuned_settings import cured_holds, job_attributes
 from ..lookup import constraints, job_ads
 from ..memory.ladder import Ladder
+from ..pool.schedd import Ad
 from ..rundir.dagman.dagfile import submit_paths
+from ..rundir.events.job_records import Outcome
 from ..rundir.journal.changes import Tune
 from ..rundir.run import Job
 from ..rundir.submitfile import read_commands
@@ -24,11 +26,31 @@ from .queue_throttle import can_throttle, throttle_queued_jobs
 from .run_queue import RunQueue
 
 IS_PAUSED_RUN = expressions.all_of(constraints.IS_RUN, constraints.is_held_by_command(PAUSE_REASON))
+RETRIES = "JobMaxRetries"
 
 _RELEASE_AT_RESUME = "bps_release_at_resume"
 _RELEASE_REASON = "Tuned by bps-htcondor"
 
 _SECONDS_TO_LEAVE = 10.0
+
+
+def excuse_interruptions(queue: RunQueue, jobs: Sequence[Job], ads: Mapping[str, Ad], to_come: int) -> None:
+    """Keep the rules of the published plugin from counting the evictions of some jobs as retries.
+
+    The ad of such a job shows that it is removed from any hold, even that of a pause, once its starts
+    exceed ``JobMaxRetries``. An exit is judged by the number of exits, which an eviction leaves alone. So the
+    limit is raised only while the job is held: 5 becomes ``5 + (JobStatus =?= 5 ? 1 : 0)``.
+
+    ``ads`` has each job's `RETRIES` by its id, and ``to_come`` counts the evictions that are not yet logged.
+    """
+    by_limit: dict[str, list[int]] = {}
+    for job in jobs:
+        if job.record and isinstance(retries := ads[job.id].get(RETRIES), int):
+            excused = to_come + sum(each.outcome is Outcome.INTERRUPTED for each in job.record.tries)
+            limit = f"{retries} + (JobStatus =?= {job_ads.HELD} ? {excused} : 0)"
+            by_limit.setdefault(limit, []).append(job.record.cluster)
+    for limit, clusters in by_limit.items():
+        queue.edit(constraints.among_clusters(sorted(clusters)), RETRIES, limit)
 
 
 def remove_jobs(queue: RunQueue, jobs: Sequence[Job]) -> None:

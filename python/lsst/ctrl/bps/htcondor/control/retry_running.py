@@ -21,6 +21,7 @@ from ..rundir.journal.stopped_tries import record_stopped_tries
 from ..rundir.reader import RunReader
 from ..rundir.run import Job, Run
 from .job_choice import NothingToChange, by_state, matching_jobs, without
+from .queue_edits import RETRIES, excuse_interruptions
 from .run_queue import RunQueue
 from .transaction import Transaction
 
@@ -30,7 +31,6 @@ _SECONDS_TO_BECOME_IDLE = 5.0
 
 # NumJobStarts reaches the queue minutes late. This count rises as soon as the schedd begins a try.
 _TRY = "NumShadowStarts"
-_RETRIES = "JobMaxRetries"
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -57,7 +57,7 @@ class Stopped:
 def _running(queue: RunQueue | None) -> dict[str, Ad]:
     """Return, by id, the ads of a run's running jobs."""
     is_running = f"JobStatus == {job_ads.RUNNING}"
-    attributes = ["ClusterId", "ProcId", "JobUniverse", _TRY, _RETRIES]
+    attributes = ["ClusterId", "ProcId", "JobUniverse", _TRY, RETRIES]
     return {job_id(ad): ad for ad in queue.query(is_running, attributes)} if queue else {}
 
 
@@ -69,23 +69,6 @@ def _in_tries(tries: Mapping[int, int]) -> str:
     return expressions.any_of(
         *(f"{_TRY} =?= {count} && {constraints.among_clusters(each)}" for count, each in by_count.items())
     )
-
-
-def _excuse_interruptions(queue: RunQueue, jobs: Sequence[Job], ads: Mapping[str, Ad]) -> None:
-    """Keep the rules of the published plugin from counting the coming kill as a retry.
-
-    The ad of such a job shows that it is removed from any hold, even that of a pause, once its starts
-    exceed ``JobMaxRetries``. An exit is judged by the number of exits, which a kill leaves alone. So the
-    limit is raised only while the job is held: 5 becomes ``5 + (JobStatus =?= 5 ? 1 : 0)``.
-    """
-    by_limit: dict[str, list[int]] = {}
-    for job in jobs:
-        if job.record and isinstance(retries := ads[job.id].get(_RETRIES), int):
-            excused = 1 + sum(each.outcome is Outcome.INTERRUPTED for each in job.record.tries)
-            limit = f"{retries} + (JobStatus =?= {job_ads.HELD} ? {excused} : 0)"
-            by_limit.setdefault(limit, []).append(job.record.cluster)
-    for limit, clusters in by_limit.items():
-        queue.edit(constraints.among_clusters(sorted(clusters)), _RETRIES, limit)
 
 
 def _kill(queue: RunQueue, run: Run, tries: Mapping[int, int]) -> None:
@@ -176,7 +159,7 @@ def retry_running(transaction: Transaction, selection: Selection) -> Stopped:
         return result
     record_stopped_tries(root, jobs)
     if not run.top.file.is_ours:
-        _excuse_interruptions(queue, jobs, running)
+        excuse_interruptions(queue, jobs, running, to_come=1)
     tries = {running[job.id]["ClusterId"]: running[job.id].get(_TRY, 0) for job in jobs}
     _kill(queue, run, tries)
     result = _await_ends(queue, result)
