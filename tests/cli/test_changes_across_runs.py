@@ -15,7 +15,7 @@ from support import PATIENCE, Scenario, finish, operate, until
 
 from lsst.ctrl.bps.htcondor.analysis import diagnose, open_run
 from lsst.ctrl.bps.htcondor.analysis.jobs import selection
-from lsst.ctrl.bps.htcondor.cli.change.summary import Fate, Outcome, Part, problems, summary
+from lsst.ctrl.bps.htcondor.cli.change.summary import Part, RunFate, RunOutcome, problems, summary
 from lsst.ctrl.bps.htcondor.control import many_runs, shared_calls
 from lsst.ctrl.bps.htcondor.control import skip as skipping
 from lsst.ctrl.bps.htcondor.lookup.lock import locked
@@ -214,9 +214,9 @@ def test_the_summary_grows_with_the_outcomes_and_not_with_the_runs():
             Part("{jobs} {will} stay skipped.", Counter(), is_shown=False),
             Part(detail="Submit files: 1."),
         ]
-        outcomes[f"r{number}"] = Outcome(parts=parts, warnings=[f"/runs/r{number}/x.log is cut off."])
+        outcomes[f"r{number}"] = RunOutcome(parts=parts, warnings=[f"/runs/r{number}/x.log is cut off."])
         refusal = f"isr_{number} is still being removed." if number else "The run is\njust ending."
-        outcomes[f"e{number}"] = Outcome(fate=Fate.ERROR, reason=refusal)
+        outcomes[f"e{number}"] = RunOutcome(fate=RunFate.ERROR, reason=refusal)
     assert [*summary(outcomes, is_dry_run=False), *problems(outcomes)] == [
         "100 runs: 50 changed, 50 with an error.",
         "  1 job (1 {a}) in 1 run was held.",

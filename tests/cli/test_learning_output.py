@@ -9,7 +9,7 @@ from support import operate
 
 from lsst.ctrl.bps.htcondor.analysis import open_run
 from lsst.ctrl.bps.htcondor.cli.html import charts
-from lsst.ctrl.bps.htcondor.learning.learn_entries import Decision, Reason, append_decision
+from lsst.ctrl.bps.htcondor.learning.decisions import Decision, Reason, append_decision
 from lsst.ctrl.bps.htcondor.learning.results import learning_results
 from lsst.ctrl.bps.htcondor.memory.learning_plan import LearningLabel, LearningPlan
 

@@ -10,7 +10,7 @@ from made_up_run import START, MadeUpRun
 from support import DATA, operate
 
 from lsst.ctrl.bps.htcondor.cli.html.since_option import parse_since
-from lsst.ctrl.bps.htcondor.learning.learn_entries import Decision, Reason, append_decision
+from lsst.ctrl.bps.htcondor.learning.decisions import Decision, Reason, append_decision
 from lsst.ctrl.bps.htcondor.memory.learning_plan import LearningLabel, LearningPlan
 
 

@@ -30,7 +30,10 @@ MENDED = ConfigOverride("isr", "failing", "[]")
 
 
 def planned(run, *overrides):
-    with rescue.rescuing(run.path, False, rescue.Request(overrides, (), 60), is_dry_run=True) as (plan, _):
+    with rescue.rescuing(run.path, False, rescue.RescueRequest(overrides, (), 60), is_dry_run=True) as (
+        plan,
+        _,
+    ):
         return plan
 
 

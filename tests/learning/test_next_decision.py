@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from made_up_run import MadeUpRun
 
+from lsst.ctrl.bps.htcondor.learning.decisions import Reason
 from lsst.ctrl.bps.htcondor.learning.evidence import MemoryEvidence
-from lsst.ctrl.bps.htcondor.learning.learn_entries import Reason
-from lsst.ctrl.bps.htcondor.learning.next_decision import Findings, decide, examine, rounded_up
+from lsst.ctrl.bps.htcondor.learning.next_decision import MemoryNeed, decide, examine, rounded_up
 from lsst.ctrl.bps.htcondor.learning.site_rules import SiteRules
 from lsst.ctrl.bps.htcondor.memory.learning_plan import LearningLabel
 from lsst.ctrl.bps.htcondor.rundir.reader import RunReader
@@ -30,7 +30,7 @@ def decision_for(run, plan=PLAN):
 
 def choose(wanted, latest=None, site=ANY_SITE, plan=PLAN, fits=10**6):
     return decide(
-        "isr", plan, Findings(wanted, Reason.MEASURED, MemoryEvidence(), known_to_fit=fits), site, latest
+        "isr", plan, MemoryNeed(wanted, Reason.MEASURED, MemoryEvidence(), known_to_fit=fits), site, latest
     )
 
 

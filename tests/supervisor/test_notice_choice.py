@@ -9,7 +9,7 @@ from lsst.ctrl.bps import WmsStates
 from lsst.ctrl.bps.htcondor.analysis import diagnose
 from lsst.ctrl.bps.htcondor.conventions import HANG_HOLD, PAUSE_REASON, REVIEW_HOLD, WAIT_HOLD
 from lsst.ctrl.bps.htcondor.rundir.journal.changes import Skip, record_change
-from lsst.ctrl.bps.htcondor.rundir.journal.notice_log import Event, Notice, read_notices
+from lsst.ctrl.bps.htcondor.rundir.journal.notice_log import Notice, NoticeKind, read_notices
 from lsst.ctrl.bps.htcondor.rundir.reader import RunReader
 from lsst.ctrl.bps.htcondor.supervisor.notices import live_causes
 from lsst.ctrl.bps.htcondor.supervisor.notices.choice import Activity, activity_of, due_events
@@ -22,7 +22,7 @@ RECOVERED = Activity(last_fault=1000, last_recovery=1010)
 
 
 def told(event, time, *causes):
-    return Notice(Event(event), "1.0", time, "RUNNING", "", causes)
+    return Notice(NoticeKind(event), "1.0", time, "RUNNING", "", causes)
 
 
 CHOICES = {

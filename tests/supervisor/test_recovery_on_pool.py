@@ -122,7 +122,7 @@ def test_a_sick_machine_is_shut_out_and_a_bug_shuts_out_nothing(own_pool, tmp_pa
     scenario.add("gate", "wait", after=["a_0"], profile={"condor": {"requirements": 'Machine != "sick"'}})
     scenario.add("later", after=["gate"], profile={"condor": {"requirements": 'Machine == "sick"'}})
     scenario.submit(autoRecover=True)
-    [shut_out] = until(lambda: read_shut_outs(scenario.path).entries)
+    [shut_out] = until(lambda: read_shut_outs(scenario.path))
     until((scenario.path / "helpers/shut_out_machines").read_text)
     scenario.release("gate")
     until(lambda: any("would take them are shut out" in each["summary"] for each in causes(scenario)))

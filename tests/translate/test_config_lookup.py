@@ -66,7 +66,11 @@ def test_what_cannot_be_filled_in_is_refused(scenario, written, message):
 
 def test_a_command_line_gets_no_value_of_a_variable_from_a_setting(scenario):
     lookup = Lookup(scenario.config(**SETTINGS))
-    assert lookup.get("login") == lookup.evaluate_in_command("arguments", "{.login}", {}) == "me:<ENV:WORD>"
+    assert (
+        lookup.value_for_command("login")
+        == lookup.evaluate_in_command("arguments", "{.login}", {})
+        == "me:<ENV:WORD>"
+    )
 
 
 def test_dotted_references_and_evaluations_reach_the_job(scenario):

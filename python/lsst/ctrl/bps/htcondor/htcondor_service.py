@@ -204,7 +204,7 @@ class HTCondorService(BaseWmsService):
         UnreachableError
             Raised if nothing was found, and a schedd did not answer.
         """
-        return job_removal.list_jobs(wms_id, user, require_bps, pass_thru, is_global)
+        return job_removal.ids_to_cancel(wms_id, user, require_bps, pass_thru, is_global)
 
     def cancel(self, wms_id: str | int, pass_thru: str | None = None) -> tuple[bool, str]:
         """Remove a run or a job from the queue. Only a second cancel removes a run's final job.

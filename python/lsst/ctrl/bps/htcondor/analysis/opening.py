@@ -120,7 +120,7 @@ def open_runs(
             except (PluginError, OSError) as error:
                 if found.is_single:
                     raise
-                opened.unreadable.append(run_search.failure(root, error))
+                opened.unreadable.append(run_search.as_unreadable(root, error))
     return opened
 
 

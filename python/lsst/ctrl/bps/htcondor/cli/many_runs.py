@@ -33,7 +33,7 @@ def about_runs(function: Callable[..., None]) -> click.Command:
         help="Take the runs of this campaign: from the schedd, or from among the runs that are given.",
     )
     @click.option(
-        "--global", "everywhere", is_flag=True, help="Look for ids, names and the campaign on all schedds."
+        "--global", "is_global", is_flag=True, help="Look for ids, names and the campaign on all schedds."
     )
     @functools.wraps(function)
     def checked(runs: tuple[str, ...], campaign: str | None, **others: Any) -> None:
@@ -51,8 +51,8 @@ def opening(function: Callable[..., None]) -> Callable[..., None]:
     """
 
     @functools.wraps(function)
-    def with_runs(runs: tuple[str, ...], campaign: str | None, everywhere: bool, **others: Any) -> None:
-        opened = open_runs(runs, campaign=campaign, is_global=everywhere)
+    def with_runs(runs: tuple[str, ...], campaign: str | None, is_global: bool, **others: Any) -> None:
+        opened = open_runs(runs, campaign=campaign, is_global=is_global)
         try:
             function(opened=opened, **others)
         finally:  # What a command fails to find may be in a run that could not be read.
@@ -73,7 +73,7 @@ def words_for_runs() -> str:
         return ""
     words = [os.path.abspath(each) if os.path.isdir(each) else each for each in given["runs"]]
     words += [] if given["campaign"] is None else ["--campaign", given["campaign"]]
-    return " ".join(map(shell_word, [*words, *(["--global"] if given["everywhere"] else [])]))
+    return " ".join(map(shell_word, [*words, *(["--global"] if given["is_global"] else [])]))
 
 
 def distinct_names(names: Mapping[Path, str]) -> dict[Path, str]:

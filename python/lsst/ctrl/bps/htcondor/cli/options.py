@@ -12,7 +12,7 @@ json_flag = click.option(
     "--json", "as_json", is_flag=True, help="Print JSON, with the keys that the manual lists."
 )
 global_flag = click.option(
-    "--global", "everywhere", is_flag=True, help="Look for an id or a name on all schedds."
+    "--global", "is_global", is_flag=True, help="Look for an id or a name on all schedds."
 )
 allow_skipped_flag = click.option(
     "--allow-skipped", is_flag=True, help="Exit with 0 also if all that is lacking was skipped."

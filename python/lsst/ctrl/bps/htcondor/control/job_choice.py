@@ -88,7 +88,7 @@ def matching_jobs(transaction: Transaction, selection: Selection) -> list[Job]:
     return matches_of(transaction, selection).jobs
 
 
-def names_of(jobs: list[Job]) -> tuple[str, ...]:
+def job_names(jobs: list[Job]) -> tuple[str, ...]:
     """Return the names of some jobs, as the journal has them."""
     return tuple(job.node.name for job in jobs)
 

@@ -18,7 +18,7 @@ from pathlib import Path
 
 from ..analysis.opening import read_run
 from ..errors import PluginError
-from ..lookup.run_search import Unreadable, failure
+from ..lookup.run_search import Unreadable, as_unreadable
 from ..pool.session import Session
 from ..pool.worker_process import WAIT_SLICE
 from ..rundir.layout import find_layout, size_of
@@ -73,7 +73,7 @@ class RunsOnDisk(Collection[Run]):
                 if not self._last or self._last.path != root:
                     self._last = read_run(root, self._session)
             except (PluginError, OSError) as error:
-                self.unreadable[root] = failure(root, error)
+                self.unreadable[root] = as_unreadable(root, error)
             else:
                 yield self._last
 

@@ -44,7 +44,7 @@ _READING = threading.Lock()
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
-class Effect:
+class PauseEffect:
     """What a pause has found."""
 
     was_paused: bool
@@ -101,7 +101,7 @@ def _hold(transaction: Transaction, queue: RunQueue) -> None:
     raise _denied(queue, "held")
 
 
-def pause(transaction: Transaction) -> Effect:
+def pause(transaction: Transaction) -> PauseEffect:
     """Let a run start no new jobs. Those that are running are left to finish."""
     queue = _live_queue(transaction)
     was_paused = queue.has(queue_edits.IS_PAUSED_RUN)
@@ -110,7 +110,7 @@ def pause(transaction: Transaction) -> Effect:
         if not was_paused:
             _record(transaction, EntryKind.PAUSE)
     running = queue.query(_IS_RUNNING_PAYLOAD, ["bps_job_label"])
-    return Effect(was_paused, Counter(str(ad.get("bps_job_label", "")) for ad in running))
+    return PauseEffect(was_paused, Counter(str(ad.get("bps_job_label", "")) for ad in running))
 
 
 def _write_dags_for_next_start(transaction: Transaction) -> None:

@@ -46,7 +46,7 @@ from ..rundir.journal.changes import read_journal
 from ..rundir.journal.journal_file import JOURNAL
 from ..rundir.journal.rescues import record_rescue, record_rescued, was_submitted
 from ..rundir.layout import find_layout, quantum_graph_files
-from ..rundir.private_files import read_record
+from ..rundir.private_files import read_shell_variables
 from ..rundir.run import Run
 from ..rundir.saved_config import read_settings
 from ..rundir.states.run_status import read_status
@@ -65,7 +65,7 @@ _BPS = (sys.executable, "-P", "-u", "-c", "from lsst.ctrl.bps.cli.bps import mai
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
-class Request:
+class RescueRequest:
     """What the user wants of a rescue."""
 
     overrides: Sequence[ConfigOverride]
@@ -134,7 +134,7 @@ def _read_quanta(run: Run, patience: float) -> RunQuanta:
     return found
 
 
-def _plan(run: Run, request: Request) -> Plan:
+def _plan(run: Run, request: RescueRequest) -> Plan:
     # No other command needs the builder of graphs, so none is to wait for its import.
     from ..analysis.quanta.rescue_graph import build_rescue_graph
 
@@ -165,7 +165,7 @@ def _plan(run: Run, request: Request) -> Plan:
         files=[graph_file, graph_file.with_name(JOURNAL)],
         labels={job.node.label for job in run.jobs if job.node.name in jobs},
     )
-    variables, overruled = rescue_environment(saved, read_record(run.path), os.environ)
+    variables, overruled = rescue_environment(saved, read_shell_variables(run.path), os.environ)
     if request.settings:  # The others have passed these checks before.
         check_rescue_settings(settings, variables)
     graph = build_rescue_graph(found, left, output_run, request.overrides)
@@ -206,7 +206,7 @@ def _submit(plan: Plan, lock: int, show: Callable[[str], None]) -> int:
 
 @contextlib.contextmanager
 def rescuing(
-    given: object, everywhere: bool, request: Request, is_dry_run: bool
+    given: object, is_global: bool, request: RescueRequest, is_dry_run: bool
 ) -> Iterator[tuple[Plan, Callable[[Callable[[str], None]], int]]]:
     """Give a ``with`` block the plan for a run's rescue, and the function that submits it.
 
@@ -214,7 +214,7 @@ def rescuing(
     exit code. Unless this is a dry run, the run is locked.
     """
     with Session() as session, contextlib.ExitStack() as stack:
-        root = run_lookup.to_directory(session, given, everywhere)
+        root = run_lookup.to_directory(session, given, is_global)
         try:
             lock = -1 if is_dry_run else stack.enter_context(locked(session, root))
             with session.off_the_clock():

@@ -16,7 +16,7 @@ from ..rundir.journal.changes import Retry
 from ..rundir.run import Job, Run
 from ..shell_words import shell_word
 from .dagman_reload import WAIT, dags_around
-from .job_choice import Effect, NothingToChange, by_state, matching_jobs, names_of, without
+from .job_choice import Effect, NothingToChange, by_state, job_names, matching_jobs, without
 from .transaction import Transaction
 
 
@@ -92,8 +92,8 @@ def retry(transaction: Transaction, selection: Selection) -> Effect:
         run, warnings = restart.stopped_run(session, transaction.layout.root)
 
     with session.off_the_clock():
-        jobs = _failed_among(run, selection, run.jobs_named(names_of(jobs)))
-        change = Retry(names_of(jobs), run.status.id)
+        jobs = _failed_among(run, selection, run.jobs_named(job_names(jobs)))
+        change = Retry(job_names(jobs), run.status.id)
         if is_live:
             _refuse_what_dagman_cannot_do(run, change, jobs)
         dependants = dependants_of_change(run, run.journal.with_change(change))

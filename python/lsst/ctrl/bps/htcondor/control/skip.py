@@ -19,8 +19,8 @@ from .job_choice import (
     NothingToChange,
     by_state,
     is_held_for_trouble,
+    job_names,
     matches_of,
-    names_of,
     without,
 )
 from .transaction import Transaction
@@ -81,7 +81,7 @@ def _record_note(run: Run, jobs: list[Job], note: str) -> None:
     """Give skipped jobs a note. Their dependants go on as they were, so DAGMan need not be told."""
     for run_dependants in (False, True):
         if alike := [job for job in jobs if run.journal.skips[job.node.name] is run_dependants]:
-            record_change(run.path, Skip(names_of(alike), run_dependants, note))
+            record_change(run.path, Skip(job_names(alike), run_dependants, note))
             record_end(run.path)
 
 
@@ -94,10 +94,10 @@ def skip(transaction: Transaction, selection: Selection, run_dependants: bool, n
     jobs = without(jobs, only_noted)
     if transaction.queue is None or (jobs and _needs_dagman(transaction.run, jobs, run_dependants)):
         transaction.stop_around(jobs)
-        again = transaction.run.jobs_named(names_of([*jobs, *only_noted]))
+        again = transaction.run.jobs_named(job_names([*jobs, *only_noted]))
         jobs = without(_to_skip(selection, again, doing_badly), only_noted)
 
-    run, change = transaction.run, Skip(names_of(jobs), run_dependants, note)
+    run, change = transaction.run, Skip(job_names(jobs), run_dependants, note)
     with transaction.session.off_the_clock():
         dependants = dependants_of_change(run, run.journal.with_change(change))
     others = [job for job in without(matched, [*jobs, *only_noted]) if job.state is not WmsStates.SUCCEEDED]
@@ -111,7 +111,7 @@ def skip(transaction: Transaction, selection: Selection, run_dependants: bool, n
         transaction.make(change)
     _record_note(run, only_noted, note)
 
-    removed = transaction.run.jobs_named(names_of([job for job in jobs if job.is_in_queue]))
+    removed = transaction.run.jobs_named(job_names([job for job in jobs if job.is_in_queue]))
     succeeded = [job for job in removed if job.record and job.record.state is WmsStates.SUCCEEDED]
     succeeded = [job for job in succeeded if job.state is WmsStates.SUCCEEDED or not transaction.has_stopped]
     return dataclasses.replace(effect, jobs=without(jobs, succeeded), succeeded_first=tuple(succeeded))

@@ -25,7 +25,7 @@ from .transaction import Transaction, tuned_jobs
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
-class Effect:
+class TuneEffect:
     """What a tune touches."""
 
     run: Run
@@ -80,7 +80,7 @@ def _refuse_to_lift_other_limits(run: Run, label: str) -> None:
                 )
 
 
-def tune(transaction: Transaction, label: str, settings: Mapping[str, int]) -> Effect:
+def tune(transaction: Transaction, label: str, settings: Mapping[str, int]) -> TuneEffect:
     """Give a label's unfinished jobs new values for some of `TUNED_SETTINGS`."""
     run, memory = transaction.run, settings.get("memory")
     if label not in run.jobs_by_label():
@@ -109,7 +109,7 @@ def tune(transaction: Transaction, label: str, settings: Mapping[str, int]) -> E
         transaction.make(change)
 
     ladders = filter(None, map(Ladder.from_commands, files))
-    return Effect(
+    return TuneEffect(
         run=run,
         is_live=queue is not None,
         unfinished=len(jobs),

@@ -29,8 +29,8 @@ class Description:
 class NodeOptions:
     """What DAGMan, rather than the schedd, does for a node."""
 
-    pre: NodeScript | str | None = None
-    """What runs before the node. Text is taken for the node script's arguments."""
+    pre: NodeScript | None = None
+    """What runs before the node."""
 
     post: NodeScript | None = None
     """What runs after it."""

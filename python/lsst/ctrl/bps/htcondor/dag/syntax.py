@@ -95,7 +95,7 @@ def script_text(directory: str, arguments: NodeScript | str) -> str:
 def _option_lines(node: str, directory: str, options: NodeOptions) -> Iterator[str]:
     """Yield the lines for a node's scripts, priority, category and abort."""
     if options.pre:
-        is_gate = isinstance(options.pre, NodeScript) and options.pre.mode is Mode.GATE
+        is_gate = options.pre.mode is Mode.GATE
         when = f"DEFER {conventions.DEFERRED_EXIT} {_GATE_POLL_SECONDS} PRE" if is_gate else "PRE"
         yield f"SCRIPT {when} {node} {script_text(directory, options.pre)}\n"
     if options.post:

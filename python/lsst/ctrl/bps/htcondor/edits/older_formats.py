@@ -13,7 +13,7 @@ from pathlib import Path
 
 from .. import conventions
 from ..dag import syntax
-from ..dag.model import NodeOptions, Noop, entry_node
+from ..dag.model import check_node, entry_node
 from ..dag.stored_dag import StoredDag, StoredNode, read_prepared, stored_noop, write_amended
 from ..rundir.dagman.dagfile import Node
 from ..rundir.layout import format_version
@@ -44,8 +44,7 @@ def _upgraded_node(stored: StoredNode, node: Node, dag: Dag, root: Path) -> Stor
     if script := _PUBLISHED_PLUGINS_SCRIPT.match(stored.commands.get("SCRIPT POST", "")):
         return stored.with_commands({"SCRIPT POST": syntax.script_text(directory, _OUR_SCRIPTS[script[1]])})
     if node.node.startswith(conventions.CHECK_PREFIX) and not stored.is_noop:
-        status_file = f"{directory}/{node.node.removeprefix(conventions.CHECK_PREFIX)}.status.txt"
-        return stored_noop(Noop(node.node, NodeOptions(pre=f"check $JOB {status_file}")), "")
+        return stored_noop(check_node(node.node.removeprefix(conventions.CHECK_PREFIX), directory), "")
     return stored.without("PRE_SKIP") if node.node in dag.inner else stored
 
 

@@ -15,9 +15,9 @@ from ..memory.learning_plan import LearningLabel
 from ..rundir.events.events import Remover
 from ..rundir.events.job_records import Outcome
 from ..rundir.run import Job
+from .decisions import Decision, Reason
 from .earlier_runs import model_after, with_room_for_monitor
 from .evidence import MemoryEvidence, Observation, as_if_largest, evidence_of, memory_it_had
-from .learn_entries import Decision, Reason
 from .model import ENOUGH_JOBS
 from .site_rules import SiteRules
 
@@ -41,7 +41,7 @@ _MOST_UNMEASURED_SHARE = 0.1
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
-class Findings:
+class MemoryNeed:
     """What is known of one label's need. Sizes are in MiB, and are those of its largest jobs."""
 
     wanted: int
@@ -61,7 +61,7 @@ class Findings:
     """Whether enough peaks were measured to go below the request that is in force."""
 
     @property
-    def need(self) -> int:
+    def size(self) -> int:
         """The model's request, or the floor if that is higher."""
         return max(self.wanted, self.floor)
 
@@ -106,7 +106,7 @@ def _floor_from_failures(plan: LearningLabel, jobs: Iterable[Job]) -> int:
     return min(2 * largest, plan.request if largest < plan.request else plan.limit)
 
 
-def examine(plan: LearningLabel, jobs: Sequence[Job]) -> Findings:
+def examine(plan: LearningLabel, jobs: Sequence[Job]) -> MemoryNeed:
     """Work out what a label needs, from earlier runs and from its jobs so far."""
     started = [job for job in jobs if job.tries]
     scaled = as_if_largest(started, plan)
@@ -126,7 +126,7 @@ def examine(plan: LearningLabel, jobs: Sequence[Job]) -> Findings:
     peaks = own.peaks
     is_measured = peaks >= ENOUGH_JOBS and own.unmeasured <= _MOST_UNMEASURED_SHARE * (peaks + own.unmeasured)
     largest_start = max((each.memory or 0 for job in started for each in job.tries), default=0)
-    return Findings(
+    return MemoryNeed(
         wanted,
         reason,
         evidence,
@@ -136,57 +136,57 @@ def examine(plan: LearningLabel, jobs: Sequence[Job]) -> Findings:
     )
 
 
-def _lowered(plan: LearningLabel, findings: Findings, site: SiteRules) -> tuple[int, Reason | None]:
+def _lowered(plan: LearningLabel, need: MemoryNeed, site: SiteRules) -> tuple[int, Reason | None]:
     """Return the request for a label that needs less than the user asks for, and the bound that set it."""
-    size = rounded_up(findings.need)
-    if not plan.may_lower or rounded_up(findings.wanted) > _WORTH_LOWERING * plan.request:
+    size = rounded_up(need.size)
+    if not plan.may_lower or rounded_up(need.wanted) > _WORTH_LOWERING * plan.request:
         return plan.request, None
     if site.rules_out_lowering:
         return plan.request, Reason.SITE_RULE
     # A job is released only while it has been held fewer times than the limit. A trial adds one hold.
     if site.release_limit is not None and plan.retries + 1 >= site.release_limit:
         return plan.request, Reason.RELEASE_LIMIT
-    return min(size, plan.request), Reason.FAILED_TRIALS if findings.floor > findings.wanted else None
+    return min(size, plan.request), Reason.FAILED_TRIALS if need.floor > need.wanted else None
 
 
-def _raised(plan: LearningLabel, findings: Findings, site: SiteRules) -> tuple[int, Reason | None]:
+def _raised(plan: LearningLabel, need: MemoryNeed, site: SiteRules) -> tuple[int, Reason | None]:
     """Return the request for a label that needs more than the user asks for, and the bound that set it."""
     if site.rules_out_raising:
         return plan.request, Reason.SITE_RULE
-    largest = max(findings.known_to_fit, plan.request)
-    if findings.need > largest:
+    largest = max(need.known_to_fit, plan.request)
+    if need.size > largest:
         return min(largest, plan.limit), Reason.LARGEST_SLOT
-    size = min(rounded_up(findings.need), plan.limit, largest)
-    return size, Reason.FAILED_TRIALS if findings.floor > findings.wanted else None
+    size = min(rounded_up(need.size), plan.limit, largest)
+    return size, Reason.FAILED_TRIALS if need.floor > need.wanted else None
 
 
 def decide(
-    label: str, plan: LearningLabel, findings: Findings, site: SiteRules, latest: Decision | None
+    label: str, plan: LearningLabel, need: MemoryNeed, site: SiteRules, latest: Decision | None
 ) -> Decision | None:
     """Return a label's next decision, or `None` if its ``latest`` one is good enough.
 
     A decision that changes nothing is made once, to put on record what stands in the way.
     """
-    choose = _raised if findings.need > plan.request else _lowered
-    size, bound = choose(plan, findings, site)
+    choose = _raised if need.size > plan.request else _lowered
+    size, bound = choose(plan, need, site)
     current = latest.memory if latest else plan.request
 
     is_back_at_users = size == plan.request != current
     matters = size > current or size <= _WORTH_LOWERING * current or is_back_at_users
-    if matters and size < current and not findings.may_lower and bound in (None, Reason.FAILED_TRIALS):
+    if matters and size < current and not need.may_lower and bound in (None, Reason.FAILED_TRIALS):
         size, bound, matters = current, Reason.UNMEASURED, False
     is_news = size == current and bound is not None and (latest is None or latest.reason is not bound)
     if not matters and not is_news:
         return None
 
-    peaks = findings.evidence.peaks
+    peaks = need.evidence.peaks
     return Decision(
         label=label,
         memory=size,
         previous=current,
-        reason=bound or findings.source,
-        wanted=findings.wanted,
+        reason=bound or need.source,
+        wanted=need.wanted,
         measured=peaks,
-        killed=len(findings.evidence.observations) - peaks,
-        unmeasured=findings.evidence.unmeasured,
+        killed=len(need.evidence.observations) - peaks,
+        unmeasured=need.evidence.unmeasured,
     )

@@ -10,7 +10,7 @@ from ..memory.learning_plan import LearningLabel, read_learning_plan
 from ..rundir.events.job_records import Outcome, Try
 from ..rundir.journal.journal_file import JOURNAL
 from ..rundir.run import Job, Run
-from .learn_entries import Decision, read_decisions
+from .decisions import Decision, read_decisions
 
 _MIB_SECONDS_IN_A_GIB_HOUR = 1024 * 3600
 # A try that met a passing fault would have failed with any request.

@@ -16,9 +16,9 @@ from ..lookup.run_search import find_runs, is_submitted
 from ..memory.learning_plan import LEARNING_PLAN, LearningLabel, LearningPlan
 from ..pool.schedd import Schedd
 from ..pool.session import Session
+from .decisions import Decision, Reason, append_decision
 from .earlier_runs import EarlierRuns, read_earlier_runs, starting_request
 from .evidence import MemoryEvidence, speak_for_all
-from .learn_entries import Decision, Reason, append_decision
 from .model import USUAL_MULTIPLIER
 from .next_decision import MOST_TRIES, decide, examine
 from .site_rules import SiteRules, read_site_rules
@@ -37,7 +37,7 @@ def _read_runs(runs: tuple[str, ...]) -> EarlierRuns:
                 if not isinstance(ids.parse(given), RunName):
                     directories.append(run_lookup.to_directory(session, given))
                     continue
-                found = find_runs([given], None, everywhere=False)
+                found = find_runs([given], None, is_global=False)
             except PluginError as error:
                 _LOG.warning("learnMemoryFrom: nothing is learned from %s. %s", given, error.message)
                 continue

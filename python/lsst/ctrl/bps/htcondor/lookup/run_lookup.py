@@ -79,7 +79,7 @@ def newest_attempts(schedd: Schedd, constraint: str, since: float | None) -> tup
 
 
 def find_job(
-    session: Session, wanted: ids.JobId, everywhere: bool, days: float = HISTORY_DAYS, constraint: str = ""
+    session: Session, wanted: ids.JobId, is_global: bool, days: float = HISTORY_DAYS, constraint: str = ""
 ) -> FoundJob:
     """Return the job with an id, from the queue or from ``days`` of history.
 
@@ -95,7 +95,7 @@ def find_job(
         named = Schedd(session, wanted.schedd)
         answers = Answers([(named, first_match(named))], {})
     else:
-        answers = session.ask(first_match, everywhere)
+        answers = session.ask(first_match, is_global)
     found = [
         FoundJob(schedd, job.ad, job.is_queued, tuple(answers.missing))
         for schedd, job in answers.found
@@ -176,15 +176,13 @@ class NamedRuns:
         )
 
 
-def _ask_for_names(
-    session: Session, searches: list[NamedRuns], everywhere: bool, since: float | None
-) -> bool:
+def _ask_for_names(session: Session, searches: list[NamedRuns], is_global: bool, since: float | None) -> bool:
     """Add what the schedds know to some searches, and say whether any has answered."""
     wanted = expressions.any_of(*(each.name.constraint for each in searches))
     try:
-        if not everywhere:  # A mistyped path must not take minutes on a machine without a schedd.
+        if not is_global:  # A mistyped path must not take minutes on a machine without a schedd.
             session.local_location(_QUICK_LOOK_SECONDS)
-        answers = session.ask(lambda schedd: newest_attempts(schedd, wanted, since), everywhere)
+        answers = session.ask(lambda schedd: newest_attempts(schedd, wanted, since), is_global)
     except PluginError as error:
         answers = Answers([], {"": error})
     with session.off_the_clock():
@@ -200,7 +198,7 @@ def _ask_for_names(
 
 
 def find_named(
-    session: Session, names: Sequence[RunName], everywhere: bool, since: float = 0
+    session: Session, names: Sequence[RunName], is_global: bool, since: float = 0
 ) -> list[NamedRuns]:
     """Return the runs that each of some names means, from ``./submit``, the queue and the history.
 
@@ -210,18 +208,18 @@ def find_named(
     with session.off_the_clock():
         for search in searches:
             search.add_from_submit_directory()
-    has_answer = bool(searches) and _ask_for_names(session, searches, everywhere, since=None)
+    has_answer = bool(searches) and _ask_for_names(session, searches, is_global, since=None)
     # A search of the history can take long, so it is made only for the names that need it.
     if has_answer and (left := [each for each in searches if not each.is_complete]):
-        _ask_for_names(session, left, everywhere, since)
+        _ask_for_names(session, left, is_global, since)
     for search in searches:
         search.doubts = [] if search.is_complete else list(dict.fromkeys(search.doubts))
     return searches
 
 
-def one_named(session: Session, name: RunName, everywhere: bool) -> Path | FoundJob:
+def one_named(session: Session, name: RunName, is_global: bool) -> Path | FoundJob:
     """Return the run that a name means, or raise unless it is sure to be the only one."""
-    [found] = find_named(session, [name], everywhere)
+    [found] = find_named(session, [name], is_global)
     roots, about_copies = leave_out_copies(list(found.roots))
     runs: list[Path | FoundJob] = [*sorted(roots), *found.lost]
     if not runs:
@@ -239,14 +237,14 @@ def one_named(session: Session, name: RunName, everywhere: bool) -> Path | Found
     raise UnreachableError("\n".join([start, *lines, *found.doubts]))
 
 
-def resolve(session: Session, given: object, everywhere: bool, days: float | None = None) -> Path | FoundJob:
+def resolve(session: Session, given: object, is_global: bool, days: float | None = None) -> Path | FoundJob:
     """Return the run directory or the job that a user has given. Refuse a job that bps did not submit."""
     wanted = ids.parse(given)
     if isinstance(wanted, Path):
         return wanted
     if isinstance(wanted, RunName):
-        return one_named(session, wanted, everywhere)
-    found = find_job(session, wanted, everywhere, max(days or 0, HISTORY_DAYS))
+        return one_named(session, wanted, is_global)
+    found = find_job(session, wanted, is_global, max(days or 0, HISTORY_DAYS))
     if not job_ads.is_bps(found.ad):
         raise BadInputError(f"Job {found.ad['GlobalJobId']} was not submitted by bps. Use condor_q for it.")
     return found
@@ -271,9 +269,9 @@ def run_of(job: FoundJob) -> FoundRun | None:
     return run if _is_run_of(run.status, job.ad) else None
 
 
-def to_directory(session: Session, given: object, everywhere: bool = False) -> Path:
+def to_directory(session: Session, given: object, is_global: bool = False) -> Path:
     """Return the run directory for any id. A path needs no daemon."""
-    return directory_of(resolve(session, given, everywhere), given)
+    return directory_of(resolve(session, given, is_global), given)
 
 
 def directory_of(job: Path | FoundJob, given: object) -> Path:
@@ -301,7 +299,7 @@ def home_schedd(session: Session, run: FoundRun, patience: float = math.inf) -> 
     def has_jobs(schedd: Schedd) -> bool:
         return bool(schedd.query(constraints.in_directory(run.root), ["ClusterId"], limit=1))
 
-    answers = session.ask(has_jobs, everywhere=True, patience=min(patience, PATIENCE))
+    answers = session.ask(has_jobs, is_global=True, patience=min(patience, PATIENCE))
     for schedd, found in answers.found:
         if found:
             return schedd

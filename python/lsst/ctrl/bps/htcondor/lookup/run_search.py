@@ -59,7 +59,7 @@ class FoundRuns:
     """The names that may come to mean further runs."""
 
 
-def failure(given: object, error: PluginError | OSError) -> Unreadable:
+def as_unreadable(given: object, error: PluginError | OSError) -> Unreadable:
     """Return the record of an error that must not hide the other runs."""
     if isinstance(error, PluginError):
         return Unreadable(str(given), error.message)
@@ -76,7 +76,7 @@ def _add_runs_below(given: str, found: FoundRuns) -> bool:
         return False
     found.directories.append(given)
     found.roots += tree.roots
-    found.unreadable += [failure(path, error) for path, error in tree.errors.items()]
+    found.unreadable += [as_unreadable(path, error) for path, error in tree.errors.items()]
     return True
 
 
@@ -103,12 +103,12 @@ def _add_named(named: run_lookup.NamedRuns, found: FoundRuns) -> None:
 
 
 def _queued_runs(
-    session: Session, wanted: Sequence[ids.JobId], everywhere: bool
+    session: Session, wanted: Sequence[ids.JobId], is_global: bool
 ) -> dict[ids.JobId, run_lookup.FoundJob | PluginError]:
     """Return the DAGMan jobs that some ids lead to, with one question for each schedd, or why that failed."""
     by_schedd: dict[str | None, list[ids.JobId]] = {}
     for each in wanted:
-        if (each.schedd or not everywhere) and not each.proc:  # Otherwise any schedd may have that id.
+        if (each.schedd or not is_global) and not each.proc:  # Otherwise any schedd may have that id.
             by_schedd.setdefault(each.schedd, []).append(each)
     results: dict[ids.JobId, run_lookup.FoundJob | PluginError] = {}
     for name, some in by_schedd.items():
@@ -129,7 +129,7 @@ def _queued_runs(
     return results
 
 
-def _find_given(session: Session, given: Sequence[str], everywhere: bool, is_alone: bool) -> FoundRuns:
+def _find_given(session: Session, given: Sequence[str], is_global: bool, is_alone: bool) -> FoundRuns:
     found, errors = FoundRuns(), dict[str, PluginError]()
     wanted: dict[str, ids.JobId | RunName | Path | FoundRuns] = {}
     with session.off_the_clock():
@@ -139,9 +139,9 @@ def _find_given(session: Session, given: Sequence[str], everywhere: bool, is_alo
             except PluginError as error:
                 errors[each] = error
     job_ids = [each for each in wanted.values() if isinstance(each, ids.JobId)]
-    queued = _queued_runs(session, job_ids, everywhere) if len(job_ids) > 1 else {}
+    queued = _queued_runs(session, job_ids, is_global) if len(job_ids) > 1 else {}
     names = [each for each in wanted.values() if isinstance(each, RunName)]
-    named = dict(zip(names, run_lookup.find_named(session, names, everywhere), strict=True))
+    named = dict(zip(names, run_lookup.find_named(session, names, is_global), strict=True))
 
     for each, meant in wanted.items():
         try:
@@ -157,14 +157,14 @@ def _find_given(session: Session, given: Sequence[str], everywhere: bool, is_alo
                 job = queued.get(meant) if isinstance(meant, ids.JobId) else meant
                 if isinstance(job, PluginError):
                     raise job
-                root = run_lookup.directory_of(job or run_lookup.resolve(session, each, everywhere), each)
+                root = run_lookup.directory_of(job or run_lookup.resolve(session, each, is_global), each)
                 found.roots.append(root)
                 found.one_by_one.add(root)
         except PluginError as error:
             errors[each] = error
     if is_alone and errors:
         raise errors[given[0]]
-    found.unreadable += [failure(each, error) for each, error in errors.items()]
+    found.unreadable += [as_unreadable(each, error) for each, error in errors.items()]
     found.is_single = is_alone and bool(found.one_by_one)
     return found
 
@@ -184,7 +184,7 @@ def _keep_campaign(found: FoundRuns, campaign: str) -> set[str | None]:
         try:
             campaigns[root] = _campaign_of(root)
         except (PluginError, OSError) as error:
-            found.unreadable.append(failure(root, error))
+            found.unreadable.append(as_unreadable(root, error))
         except ValueError as error:
             found.unreadable.append(Unreadable(str(root), f"Cannot read the DAG file in {root}: {error}"))
     found.roots = [root for root, name in campaigns.items() if name == campaign]
@@ -211,8 +211,8 @@ def _ask_for_campaign(schedd: Schedd, campaign: str, since: float) -> FoundRuns:
     return found
 
 
-def _find_campaign(session: Session, campaign: str, everywhere: bool, since: float = 0) -> FoundRuns:
-    answers = session.ask(lambda schedd: _ask_for_campaign(schedd, campaign, since), everywhere)
+def _find_campaign(session: Session, campaign: str, is_global: bool, since: float = 0) -> FoundRuns:
+    answers = session.ask(lambda schedd: _ask_for_campaign(schedd, campaign, since), is_global)
     found = FoundRuns()
     found.unreadable += [Unreadable(campaign, f"Runs may be missing. {each}") for each in answers.missing]
     for _, answer in answers.found:
@@ -222,7 +222,7 @@ def _find_campaign(session: Session, campaign: str, everywhere: bool, since: flo
     found.roots.sort()
     if not (found.roots or found.unreadable or since):
         names = ", ".join(schedd.name for schedd, _ in answers.found)
-        hint = "" if everywhere else " Add --global to ask every schedd."
+        hint = "" if is_global else " Add --global to ask every schedd."
         raise ids.NotFoundError(
             f"No run of the campaign {campaign!r} is in the queue of {names}, or in as much of its history as"
             f" it shows.{hint} For runs that the history has lost, also give the directory that holds them."
@@ -230,7 +230,7 @@ def _find_campaign(session: Session, campaign: str, everywhere: bool, since: flo
     return found
 
 
-def find_runs(given: Sequence[str], campaign: str | None, everywhere: bool) -> FoundRuns:
+def find_runs(given: Sequence[str], campaign: str | None, is_global: bool) -> FoundRuns:
     """Return the run directories that a user means, each of them once.
 
     The arguments and the errors are those of `~..analysis.open_runs`.
@@ -239,9 +239,9 @@ def find_runs(given: Sequence[str], campaign: str | None, everywhere: bool) -> F
         raise BadInputError("The name of the campaign is empty. Give the value of bps's setting 'campaign'.")
     with Session() as session:
         if given:
-            found = _find_given(session, given, everywhere, is_alone=len(given) == 1 and campaign is None)
+            found = _find_given(session, given, is_global, is_alone=len(given) == 1 and campaign is None)
         elif campaign is not None:
-            found = _find_campaign(session, campaign, everywhere)
+            found = _find_campaign(session, campaign, is_global)
         else:
             raise BadInputError("No run was given. Give runs, a directory that holds runs, or a campaign.")
     found.roots = list(dict.fromkeys(found.roots))
@@ -278,8 +278,8 @@ class LaterRuns:
         What the last search could not ask or read.
     """
 
-    def __init__(self, given: Sequence[str], campaign: str | None, everywhere: bool) -> None:
-        self._asks_for_campaign, self._campaign, self._everywhere = not given, campaign, everywhere
+    def __init__(self, given: Sequence[str], campaign: str | None, is_global: bool) -> None:
+        self._asks_for_campaign, self._campaign, self._everywhere = not given, campaign, is_global
         self._since = time.time() - _SECONDS_OF_OVERLAP
         self._left_out: set[Path] = set()
         self.doubts: list[str] = []

@@ -79,7 +79,7 @@ def refuse_if_queued(session: Session, root: Path, status: RunStatus) -> list[st
         if not schedd.is_local:
             _refuse_if_on(schedd, root, status)
 
-    failures = session.ask(check_other, everywhere=True, patience=5).failures
+    failures = session.ask(check_other, is_global=True, patience=5).failures
     for error in failures.values():
         if isinstance(error, BadInputError):
             raise error

@@ -16,8 +16,7 @@ from ..dag.model import RunPlan
 from ..errors import BadInputError
 from ..lookup.lock import locked
 from ..pool.session import Session
-from ..rundir.dagman.dagfile import is_our_dag
-from ..rundir.layout import attempt_file, find_layout, has_dag, rescue_files
+from ..rundir.layout import attempt_file, find_layout, format_version, has_dag, rescue_files
 from ..rundir.states.run_status import read_status
 from ..shell_words import shell_word
 from .batch_submission import awaits_payload
@@ -54,7 +53,7 @@ def _discard_prepared_dags(root: Path, name: str) -> None:
     payload = name.removesuffix(conventions.CONTROL_SUFFIX)
     own_payload = f"{names.file_name(payload)}.dag" if payload != name else None
     for dag in root.glob("*.dag"):
-        if dag.name != own_payload and is_our_dag(dag):
+        if dag.name != own_payload and format_version(dag) > 0:
             attempt_file(dag, ".condor.sub").unlink(missing_ok=True)
             dag.unlink()
 

@@ -24,7 +24,7 @@ from ..rundir.layout import Layout, find_layout
 from ..rundir.private_files import hide_records, replace_unreadable_values
 from ..rundir.reader import RunReader
 from ..rundir.states.run_status import read_status
-from ..rundir.submitfile import read_commands, read_commands_of_jobs
+from ..rundir.submitfile import read_commands, read_commands_of_nodes
 from ..shell_words import shell_word
 
 _LOG = logging.getLogger(__name__)
@@ -35,14 +35,12 @@ def _first_to_take_every_variable(root: Path) -> Path | None:
 
     HTCondor would not notice that file, but the site's rule is about just this.
     """
-    for dag in RunReader(root).read().top.walk():
-        paths = {
-            node.node: node.path for node in dag.file.nodes if node.kind not in (Kind.SUBDAG, Kind.PLUMBING)
-        }
-        for node, commands in read_commands_of_jobs(dag.file.path, paths):
-            has_file = os.path.basename(conventions.ENVIRONMENT_FILE) in commands.get("arguments", "")
-            if has_file or commands.get("getenv", "").strip().lower() == "true":
-                return paths[node]
+    nodes = (node for dag in RunReader(root).read().top.walk() for node in dag.file.nodes)
+    with_jobs = (node for node in nodes if node.kind not in (Kind.SUBDAG, Kind.PLUMBING))
+    for node, commands in read_commands_of_nodes(with_jobs):
+        has_file = os.path.basename(conventions.ENVIRONMENT_FILE) in commands.get("arguments", "")
+        if has_file or commands.get("getenv", "").strip().lower() == "true":
+            return node.path
     return None
 
 

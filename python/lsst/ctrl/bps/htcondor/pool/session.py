@@ -128,7 +128,7 @@ class Session(Guard):
         return [Schedd(self, name, is_local=name == local_name) for name in sorted(names)], failures
 
     def ask(
-        self, question: Callable[[Schedd], _T], everywhere: bool, patience: float = PATIENCE
+        self, question: Callable[[Schedd], _T], is_global: bool, patience: float = PATIENCE
     ) -> Answers[_T]:
         """Ask the local schedd, or all of them at once.
 
@@ -136,7 +136,7 @@ class Session(Guard):
         ----------
         question : `~collections.abc.Callable`
             Makes calls to one schedd, and returns its answer.
-        everywhere : `bool`
+        is_global : `bool`
             Whether to ask every schedd of the pool.
         patience : `float`, optional
             The seconds to give each call when every schedd is asked.
@@ -151,7 +151,7 @@ class Session(Guard):
         PluginError
             Raised if there is no answer at all.
         """
-        if not everywhere:
+        if not is_global:
             schedd = self.local()
             return Answers([(schedd, question(schedd))], {})
 

@@ -59,7 +59,7 @@ def read_tags(run: Run) -> dict[str, DataId]:
     return {node: _parsed(tags) for node, tags in _lines(run)}
 
 
-def read_data_ids(run: Run, jobs: Collection[Job]) -> dict[str, str]:
+def read_data_id_texts(run: Run, jobs: Collection[Job]) -> dict[str, str]:
     """Return data ids by node. Where a run records none, a job's directory stands in."""
     found = {}
     for job in jobs:

@@ -52,7 +52,7 @@ _STREAM_COMMANDS = {
 }
 
 
-def streamed_endings(commands: Mapping[str, str]) -> set[str]:
+def streamed_outputs(commands: Mapping[str, str]) -> set[str]:
     """Return the streams that HTCondor sends as they are written, given a job's submit commands."""
     # An expression or a macro may well be true.
     is_set = {key.lower(): text and is_true(text, default=True) for key, text in commands.items()}
@@ -92,7 +92,7 @@ def written_in_place(node: Node) -> dict[str, bool]:
     if not commands:  # Without its submit file, a job is taken to be like all that bps makes.
         return {OUTPUT: False}
     is_carried = carries_files(commands, default=False)
-    streamed = streamed_endings(commands)
+    streamed = streamed_outputs(commands)
     return {stream: stream in streamed or not is_carried for stream in _streams(commands)}
 
 

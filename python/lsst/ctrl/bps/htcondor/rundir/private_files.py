@@ -76,7 +76,7 @@ def hide_record_when_written(config: Config) -> None:
     threading.Thread(target=wait, daemon=True).start()
 
 
-def read_record(root: Path) -> dict[str, str]:
+def read_shell_variables(root: Path) -> dict[str, str]:
     """Return the variables of the shell that last submitted a run, or none if this user may not read them."""
     for path in sorted(root.glob(f"*{_RECORD_SUFFIX}")):
         with contextlib.suppress(OSError, yaml.YAMLError, AttributeError):

@@ -13,7 +13,7 @@ from ..errors import BadInputError
 from ..garbage_collection import in_bulk
 from .dagman import dagman_output
 from .dagman.dagfile import PAYLOAD_KINDS, DagFile, Kind
-from .dagman.dagman_crashes import awaits_start, find_crashes, is_at_work, read_dagman_job
+from .dagman.dagman_job import awaits_start, find_crashes, is_at_work, read_dagman_job
 from .dagman.reload_hold import is_locked
 from .damage import Damage, describe_damage, describe_full_disk
 from .events.job_records import DELETED, FAILED, PENDING, RUNNING, SUCCEEDED
@@ -96,7 +96,7 @@ class _Reading:
         try:
             journal = read_journal(root)
             self._rescues = read_rescues(root)
-            self._shut_outs = read_shut_outs(root).entries
+            self._shut_outs = read_shut_outs(root)
             # Its command may just now have finished.
             is_cut_short = journal.unfinished and not is_locked(root) and read_journal(root) == journal
         except OSError as error:
@@ -129,7 +129,9 @@ class _Reading:
             | top.file.attrs,
             top=top,
             jobs=tuple([job for dag in top.walk() for job in dag.jobs if job.node.kind in PAYLOAD_KINDS]),
-            service=next((job for job in reversed(services) if job.node.node not in SUPERVISOR_NODES), None),
+            provisioning_job=next(
+                (job for job in reversed(services) if job.node.node not in SUPERVISOR_NODES), None
+            ),
             supervisor=supervisor,
             journal=self._journal,
             rescues=self._rescues,

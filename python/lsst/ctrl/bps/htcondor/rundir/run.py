@@ -12,7 +12,7 @@ from pathlib import Path
 from lsst.ctrl.bps import WmsStates
 
 from .dagman.dagfile import DagFile, Node, NodeKey, summary_counts
-from .dagman.dagman_crashes import Crashes
+from .dagman.dagman_job import Crashes
 from .dagman.dagman_output import SubmitFailure
 from .events.event_times import LogZones
 from .events.events import Exit, Hold, Removal
@@ -191,8 +191,7 @@ class Run:
     jobs: Sequence[Job]
     """The payload jobs of all DAGs, final jobs included."""
 
-    service: Job | None
-    """The provisioning job."""
+    provisioning_job: Job | None
 
     warnings: tuple[str, ...] = ()
     obstacles: Mapping[str, Obstacle] = dataclasses.field(default_factory=dict)
@@ -245,12 +244,16 @@ class Run:
 
     def with_jobs(self, replacements: Mapping[NodeKey, Job]) -> Run:
         """Return a copy in which some jobs are replaced."""
+
+        def replaced(job: Job | None) -> Job | None:
+            return job and replacements.get(job.node.key, job)
+
         return dataclasses.replace(
             self,
             top=self.top.with_jobs(replacements),
             jobs=tuple(replacements.get(job.node.key, job) for job in self.jobs),
-            service=self.service and replacements.get(self.service.node.key, self.service),
-            supervisor=self.supervisor and replacements.get(self.supervisor.node.key, self.supervisor),
+            provisioning_job=replaced(self.provisioning_job),
+            supervisor=replaced(self.supervisor),
         )
 
     def seconds_since_last_event(self) -> float:

@@ -43,7 +43,7 @@ def parse_variables(text: str) -> Iterator[tuple[str, str]]:
         position = match.end()
 
 
-def read_commands_of_jobs(dag: Path, paths: Mapping[str, Path]) -> Iterator[tuple[str, dict[str, str]]]:
+def _commands_in_dag(dag: Path, paths: Mapping[str, Path]) -> Iterator[tuple[str, dict[str, str]]]:
     """Yield some nodes of a DAG, each with its commands, unexpanded and with their names in lower case.
 
     They are those of its submit file, which ``paths`` gives, and of its ``VARS``
@@ -73,18 +73,18 @@ def read_commands_of_jobs(dag: Path, paths: Mapping[str, Path]) -> Iterator[tupl
 
 
 def read_job_commands(path: Path, dag: Path, node: str) -> dict[str, str]:
-    """Return the commands of one job, as `read_commands_of_jobs` does."""
-    return dict(read_commands_of_jobs(dag, {node: path}))[node]
+    """Return the commands of one job, as `_commands_in_dag` does."""
+    return dict(_commands_in_dag(dag, {node: path}))[node]
 
 
 def read_commands_of_nodes(nodes: Iterable[Node]) -> Iterator[tuple[Node, dict[str, str]]]:
-    """Yield nodes of any DAGs with their commands, as `read_commands_of_jobs` does for each DAG."""
+    """Yield nodes of any DAGs with their commands, as `_commands_in_dag` does for each DAG."""
     by_dag: dict[str, dict[str, Node]] = {}
     for node in nodes:
         by_dag.setdefault(node.dag, {})[node.node] = node
     for dag, by_name in by_dag.items():
         paths = {name: node.path for name, node in by_name.items()}
-        for name, commands in read_commands_of_jobs(Path(dag), paths):
+        for name, commands in _commands_in_dag(Path(dag), paths):
             yield by_name[name], commands
 
 

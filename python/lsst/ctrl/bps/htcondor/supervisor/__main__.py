@@ -14,7 +14,7 @@ from pathlib import Path
 from lsst.ctrl.bps import WmsStates
 
 from ..polling import poll
-from ..rundir.dagman.dagman_crashes import read_dagman_job
+from ..rundir.dagman.dagman_job import read_dagman_job
 from ..rundir.events.events import Removal
 from ..rundir.layout import find_layout
 from ..rundir.states.run_status import RunStatus, read_status

@@ -65,7 +65,7 @@ class Duty(Protocol):
         """Do what is due. If this raises, the error is logged, and the next look comes as usual."""
 
 
-def record_change(root: Path, kind: EntryKind, fields: Mapping[str, Any], files: Mapping[str, str]) -> bool:
+def record_decision(root: Path, kind: EntryKind, fields: Mapping[str, Any], files: Mapping[str, str]) -> bool:
     """Add a line to a run's journal and then replace small files, unless a person's command is at work.
 
     Parameters

@@ -13,8 +13,8 @@ import runpy
 from pathlib import Path
 
 from ..edits.learned_requests import set_for_future_jobs
-from ..learning.learn_entries import Decision, append_decision, read_decisions
-from ..learning.next_decision import Findings, decide, examine
+from ..learning.decisions import Decision, append_decision, read_decisions
+from ..learning.next_decision import MemoryNeed, decide, examine
 from ..learning.queued_jobs import set_for_queued_jobs
 from ..learning.site_rules import SiteRules, read_site_rules
 from ..lookup.lock import locked_if_free
@@ -96,8 +96,8 @@ class Learning:
         decision = None
         if progress != self._examined.get(label):
             with session.off_the_clock():
-                findings = examine(self._labels[label], jobs)
-            decision = self._decide(session, run, label, jobs, findings)
+                need = examine(self._labels[label], jobs)
+            decision = self._decide(session, run, label, jobs, need)
         if decision or label in self._not_yet_in_queue:
             if not self._change_files(label, decision):
                 return  # A person's command is at work. There is time at the next look.
@@ -109,18 +109,18 @@ class Learning:
         self._examined[label] = progress
 
     def _decide(
-        self, session: Session, run: FoundRun, label: str, jobs: list[Job], findings: Findings
+        self, session: Session, run: FoundRun, label: str, jobs: list[Job], need: MemoryNeed
     ) -> Decision | None:
         """Return a label's next decision. The daemons are asked only for what may change it."""
         plan, latest = self._labels[label], self._latest.get(label)
-        if latest is None and findings.wanted == findings.need == plan.request:
+        if latest is None and need.wanted == need.size == plan.request:
             return None
         if self._site is None:
             self._site = read_site_rules(home_schedd(session, run))
-        if findings.need > max(findings.known_to_fit, plan.request):
-            fits = max(findings.known_to_fit, _largest_machine(session, jobs))
-            findings = dataclasses.replace(findings, known_to_fit=fits)
-        return decide(label, plan, findings, self._site, latest)
+        if need.size > max(need.known_to_fit, plan.request):
+            fits = max(need.known_to_fit, _largest_machine(session, jobs))
+            need = dataclasses.replace(need, known_to_fit=fits)
+        return decide(label, plan, need, self._site, latest)
 
     def _change_files(self, label: str, decision: Decision | None) -> bool:
         """Record a decision, and put the latest in its label's file. Return whether the lock was free."""

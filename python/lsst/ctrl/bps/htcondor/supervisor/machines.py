@@ -28,7 +28,7 @@ from ..rundir.journal.journal_file import EntryKind
 from ..rundir.journal.shut_outs import read_shut_outs
 from ..rundir.run import Job
 from .blame import Blame, with_failed_starts
-from .duty import SECONDS_BETWEEN_LOOKS, Look, record_change
+from .duty import SECONDS_BETWEEN_LOOKS, Look, record_decision
 
 _LOG = logging.getLogger(__name__)
 
@@ -68,7 +68,7 @@ class Machines:
     def __init__(self, root: Path) -> None:
         self._root = root
         self._ours = expressions.all_of(constraints.in_directory(root), recovery.RECOVERS)
-        self._shut_outs = list(read_shut_outs(root).entries)
+        self._shut_outs = list(read_shut_outs(root))
         self._version = -1
         # DAGMan may be submitting a job from the file as it was, so the queue is told at two looks.
         self._times_to_tell = 2 if self._shut_outs else 0
@@ -87,7 +87,7 @@ class Machines:
         jobs = [job for job in jobs if job.tries]
         blame, is_recorded = Blame(jobs, self._shut_outs), True
         while is_recorded and (sick := blame.sick_machine(now)):
-            if is_recorded := record_change(self._root, EntryKind.SHUT_OUT, dataclasses.asdict(sick), {}):
+            if is_recorded := record_decision(self._root, EntryKind.SHUT_OUT, dataclasses.asdict(sick), {}):
                 _LOG.info("Shutting a machine out: %s", sick)
                 self._shut_outs.append(sick)
                 self._times_to_tell = 2
@@ -117,7 +117,7 @@ class Machines:
             return
         value = recovery.is_shut_out(self._ends_of_shut_outs(now))
         line = f"My.{recovery.SHUT_OUT} = {value}\n"
-        is_written = record_change(self._root, EntryKind.SHUT_OUT, {}, {SHUT_OUT_FILE: line})
+        is_written = record_decision(self._root, EntryKind.SHUT_OUT, {}, {SHUT_OUT_FILE: line})
         schedd.edit(self._ours, recovery.SHUT_OUT, value)
         self._times_to_tell -= is_written
 

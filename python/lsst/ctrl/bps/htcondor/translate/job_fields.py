@@ -16,7 +16,7 @@ from .. import expressions
 from ..dag import names, quoting
 from ..dag.model import NO_OPTIONS, NodeOptions
 from ..errors import BadInputError
-from ..rundir.output_files import COMMANDS, ERROR, OUTPUT, streamed_endings
+from ..rundir.output_files import COMMANDS, ERROR, OUTPUT, streamed_outputs
 from ..summaries import pack_counts, summary_label
 from . import policy_overrides
 from .run_context import Context
@@ -172,7 +172,7 @@ def output_commands(others: Mapping[str, str], overwrite: bool = False) -> dict[
     """
     job = "$(JOB).$(Cluster)"
     stem = job if overwrite else f"{job}.{_EARLIER_TRIES}"
-    error_ending = ERROR if streamed_endings(others) else OUTPUT
+    error_ending = ERROR if streamed_outputs(others) else OUTPUT
     return {"output": stem + OUTPUT, "error": stem + error_ending, "log": f"{job}.log"}
 
 

@@ -254,7 +254,7 @@ class JobTranslator:
         if self._repositories.whole_paths:
             job = self._repositories.corrected(job)
         if job.label in custom_job.LABELS:
-            job = custom_job.without_values(job, [*files[0], *files[1]], self._settings_of(job).lookup)
+            job = custom_job.corrected(job, [*files[0], *files[1]], self._settings_of(job).lookup)
         if job.pre_cmdline or job.post_cmdline or job.arguments != self._plain_arguments:
             if job_fields.needs_evaluation(job):
                 return job_fields.with_commands_evaluated(job, self._settings_of(job))

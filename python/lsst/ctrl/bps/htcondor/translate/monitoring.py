@@ -12,7 +12,7 @@ from lsst.ctrl.bps import GenericWorkflowJob
 
 from ..dag import launch_commands
 from ..monitor.interface import OUTPUT_ATTRIBUTES, REPOSITORY
-from ..rundir.output_files import ERROR, OUTPUT, keeps_errors_apart, streamed_endings
+from ..rundir.output_files import ERROR, OUTPUT, keeps_errors_apart, streamed_outputs
 from ..text import mask_passwords
 from .run_context import Context
 from .settings.label_settings import LabelSettings
@@ -37,7 +37,7 @@ def monitor_commands(others: Mapping[str, str]) -> dict[str, str]:
     commands = {"My.WantRemoteUpdates": "true"}  # With this, it can write to the event log.
     if not launch_commands.carries_files(others):
         return commands
-    streamed = streamed_endings(others)
+    streamed = streamed_outputs(others)
     for attribute, command, ending in zip(
         OUTPUT_ATTRIBUTES, ("output", "error"), (OUTPUT, ERROR), strict=True
     ):

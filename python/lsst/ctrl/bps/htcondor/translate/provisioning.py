@@ -14,7 +14,7 @@ from ..conventions import PROVISIONING_NODE, TOP_MACRO
 from ..dag import launch_commands
 from ..errors import BadInputError
 from .run_context import Context
-from .service_nodes import service_job
+from .service_jobs import service_job
 from .settings import condor_profile, yaml_values
 from .settings.config_lookup import Lookup
 from .settings.written_text import is_restored

@@ -14,7 +14,7 @@ from ..dag import quoting
 from ..memory.learning_plan import LearningPlan
 from ..rundir.supervisor_files import DUTIES_FILE, NOTIFY_SETTINGS, DutyName
 from .run_context import Context
-from .service_nodes import service_job
+from .service_jobs import service_job
 from .settings import yaml_values
 from .settings.config_lookup import Lookup
 from .settings.notify_settings import notify_settings
@@ -34,7 +34,7 @@ _OTHER_VARIABLES = ("HOME", "PYTHONHOME", "PYTHONUSERBASE")
 
 def _lookups(config: BpsConfig, known: Iterable[str] = ()) -> list[Lookup]:
     """Return the settings of each label that is ``known``, or that the settings name, in each place."""
-    top_level = yaml_values.mapping("The configuration", config)
+    top_level = config.toDict()
     labels = ["any label", conventions.FINAL_LABEL, *known]
     for section in ("pipetask", "cluster"):
         labels += yaml_values.mapping(section, top_level.get(section))

@@ -87,9 +87,9 @@ def _log_chance(failures: int, jobs: int, rate: float) -> float:
     return result
 
 
-def _judge(name: str, here: _Tally, everywhere: _Tally, machines: int) -> BadMachine | None:
+def _judge(name: str, here: _Tally, is_global: _Tally, machines: int) -> BadMachine | None:
     """Compare a machine with the others label by label, because some labels fail anywhere."""
-    labels = [label for label in here.jobs if everywhere.jobs[label] > here.jobs[label]]
+    labels = [label for label in here.jobs if is_global.jobs[label] > here.jobs[label]]
     jobs = sum(here.jobs[label] for label in labels)
     failures = sum(here.failures[label] for label in labels)
     if failures < _FEWEST_FAILURES:
@@ -97,8 +97,8 @@ def _judge(name: str, here: _Tally, everywhere: _Tally, machines: int) -> BadMac
 
     expected, jobs_elsewhere, failures_elsewhere = 0.0, 0, 0
     for label in labels:
-        other_jobs = everywhere.jobs[label] - here.jobs[label]
-        other_failures = everywhere.failures[label] - here.failures[label]
+        other_jobs = is_global.jobs[label] - here.jobs[label]
+        other_failures = is_global.failures[label] - here.failures[label]
         # One made-up failure and one success keep a handful of jobs from giving a rate of 0 or 1.
         expected += here.jobs[label] * (other_failures + 1) / (other_jobs + 2)
         jobs_elsewhere += other_jobs
@@ -121,10 +121,10 @@ def clustered_failures(
 ) -> tuple[BadMachine, ...]:
     """Do as `bad_machines` does, given the label and the tries of each job, and which tries have failed."""
     tallies: dict[str, _Tally] = defaultdict(_Tally)
-    everywhere = _Tally()
+    is_global = _Tally()
     for (machine, label, has_failed), count in Counter(_visits(jobs, is_failure)).items():
-        for tally in (tallies[machine], everywhere):
+        for tally in (tallies[machine], is_global):
             tally.jobs[label] += count
             tally.failures[label] += count if has_failed else 0
-    judged = (_judge(name, tally, everywhere, len(tallies)) for name, tally in tallies.items())
+    judged = (_judge(name, tally, is_global, len(tallies)) for name, tally in tallies.items())
     return tuple(sorted(filter(None, judged), key=lambda machine: (-machine.failures, machine.name)))

@@ -19,7 +19,7 @@ from ...garbage_collection import in_bulk
 from ...lookup.idle_jobs import explain_idle
 from ...lookup.slot_matching import IdleVerdict
 from ...pool.session import Session
-from ...rundir.data_ids import read_data_ids
+from ...rundir.data_ids import read_data_id_texts
 from ...rundir.journal.changes import SkipNote
 from ...rundir.run import Job, Run, Step
 from ..jobs.dealt_with import is_dealt_with
@@ -300,7 +300,7 @@ def _cause(run: Run, whole: Finding, group: JobGroup, pruning: Pruning, data_ids
         whole = dataclasses.replace(whole, ends=_ends_of_waits(jobs))
     if isinstance(whole, findings.Retrying):
         whole = dataclasses.replace(whole, exits=tuple(dict.fromkeys(job.exit for job in jobs if job.exit)))
-    finding = findings.behind(whole)
+    finding = findings.failure_of(whole)
     output: list[str] = []
     last_lines: tuple[str, ...] = ()
     for job in jobs[:_JOBS_TO_TRY_FOR_OUTPUT]:
@@ -410,7 +410,7 @@ def diagnose_runs(
         both = _grouped(run, verdicts, find_live_trouble(run, ask_schedd, session), max_outputs)
         largest_first = [item for groups in both for item in groups.largest_first()]
         warnings += [warning for groups in both for warning in groups.warnings]
-        data_ids = read_data_ids(run, [job for _, group in largest_first for job in group.jobs])
+        data_ids = read_data_id_texts(run, [job for _, group in largest_first for job in group.jobs])
         pruning = Pruning(run)
         causes = tuple(_cause(run, finding, group, pruning, data_ids) for finding, group in largest_first)
         diagnoses[run] = Diagnosis(

@@ -414,7 +414,7 @@ _LOWEST_NUMBER = 100_000
 _COUNT_OF_NUMBERS = 900_000
 
 
-def behind(finding: Finding) -> Finding:
+def failure_of(finding: Finding) -> Finding:
     """Return the failure of a job that is being retried, or else the finding itself."""
     return finding.failure if isinstance(finding, Retrying) else finding
 

@@ -91,7 +91,7 @@ def _parse(run: Run, entry: dict[str, Any]) -> Action | EntryKind:
         return dataclasses.replace(action, jobs=tuple(map(str, entry["jobs"])))
     if kind in (EntryKind.PAUSE, EntryKind.RESUME):
         return action
-    change, _ = changes._parse(entry)
+    change, _ = changes.parse_line(entry)
     if isinstance(change, changes.Tune):
         return dataclasses.replace(action, label=change.label, settings=tuple(change.settings.items()))
     if isinstance(change, changes.Skip):

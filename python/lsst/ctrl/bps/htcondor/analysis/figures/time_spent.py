@@ -37,7 +37,7 @@ _LEAST_SHARE = 0.05
 _SLOWEST_SCHEDD_SECONDS = 1200
 
 
-class Part(enum.StrEnum):
+class TimePart(enum.StrEnum):
     """What a second of a run went on."""
 
     RUNNING = "running"
@@ -75,7 +75,7 @@ class Link:
     label: str | None
     attempt: int
     seconds: int
-    parts: Mapping[Part, int]
+    parts: Mapping[TimePart, int]
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -84,14 +84,14 @@ class TimeSpent:
 
     chain: tuple[Link, ...] = ()
     throttles: Mapping[Throttle, int] = dataclasses.field(default_factory=dict)
-    """The limits that held the run back, each with its seconds. These are among `Part.DAGMAN`."""
+    """The limits that held the run back, each with its seconds. These are among `TimePart.DAGMAN`."""
 
     doubts: list[Doubt] = dataclasses.field(default_factory=list)
 
     @property
-    def parts(self) -> dict[Part, int]:
+    def parts(self) -> dict[TimePart, int]:
         """The seconds of each part."""
-        return {part: sum(link.parts[part] for link in self.chain) for part in Part}
+        return {part: sum(link.parts[part] for link in self.chain) for part in TimePart}
 
     @property
     def seconds(self) -> int:
@@ -111,7 +111,7 @@ def _any_within(ordered: Sequence[float], start: float, end: float) -> bool:
     return bisect.bisect_left(ordered, start) < bisect.bisect_right(ordered, end)
 
 
-def _part_of_hold(record: JobRecord, held: TimeOnHold, end: float) -> tuple[Part, float]:
+def _part_of_hold(record: JobRecord, held: TimeOnHold, end: float) -> tuple[TimePart, float]:
     """Return the part for a hold that lasted until ``end``, and the time from which it needed a person.
 
     A hold that the job's own rules end is a wait, or else a step of a retry.
@@ -121,17 +121,17 @@ def _part_of_hold(record: JobRecord, held: TimeOnHold, end: float) -> tuple[Part
     by_person = held.release and Removal(held.release.reason).remover is Remover.PERSON
     by_rule = not by_person if held.release else record.state is FAILED and held is record.holds[-1]
     if not (hold.moves_ladder or hold.is_for_recovery or (hold.failed_machine and held.release and by_rule)):
-        return Part.HELD, held.start
-    part = Part.OUTAGE if hold.is_wait else Part.RETRIES
+        return TimePart.HELD, held.start
+    part = TimePart.OUTAGE if hold.is_wait else TimePart.RETRIES
     due = held.start + (hold.wait_seconds or (REVIEW_SECONDS if hold.is_for_recovery else 0))
     is_on_time = by_rule or (not by_person and end <= due + _SLOWEST_SCHEDD_SECONDS)
     return part, end if is_on_time else min(due, end)
 
 
-def _part_of_try(job: Job, each: Try) -> Part:
+def _part_of_try(job: Job, each: Try) -> TimePart:
     was_followed = bool(job.tries) and job.tries[-1] != each
     was_in_vain = each.outcome not in (Outcome.SUCCEEDED, Outcome.RUNNING)
-    return Part.RETRIES if was_in_vain and (was_followed or job.state is PENDING) else Part.RUNNING
+    return TimePart.RETRIES if was_in_vain and (was_followed or job.state is PENDING) else TimePart.RUNNING
 
 
 def _waited_for_skip(parent: TimedNode, child: TimedNode) -> bool:
@@ -151,16 +151,16 @@ class _Ledger:
         self._waited: Counter[Throttle] = Counter()
         self._avoidable: Counter[Throttle] = Counter()
         self.doubts: set[Doubt] = set()
-        self._parts: Counter[Part] = Counter()
+        self._parts: Counter[TimePart] = Counter()
 
-    def book(self, part: Part, until: float) -> None:
+    def book(self, part: TimePart, until: float) -> None:
         """Book the time from `now` on."""
         if until > self.now:
             self._parts[part] += round(until - self.now)
             self.now = until
 
     def book_wait(
-        self, part: Part, until: float, record: JobRecord, dagman: JobRecord | None = None
+        self, part: TimePart, until: float, record: JobRecord, dagman: JobRecord | None = None
     ) -> list[tuple[float, float]]:
         """Book a wait, apart from the times at which a job was held. Return the stretches in between.
 
@@ -176,7 +176,7 @@ class _Ledger:
                 if dagman:
                     self.book_wait(own_part, stuck_since, dagman)
                 self.book(own_part, stuck_since)
-                self.book(Part.HELD, min(until, end))
+                self.book(TimePart.HELD, min(until, end))
         stretches.append((self.now, until))
         self.book(part, until)
         return [(start, end) for start, end in stretches if start < end]
@@ -195,7 +195,7 @@ class _Ledger:
 
     def close_link(self, name: str | None, label: str | None) -> None:
         """Give a job all that was booked since the last one."""
-        parts = {part: self._parts[part] for part in Part}
+        parts = {part: self._parts[part] for part in TimePart}
         self._links.append(Link(name, label, self.attempt, self._parts.total(), parts))
         self._parts = Counter()
 
@@ -240,7 +240,7 @@ class _DagmanWalk:
             end = following.records[0].submitted if following and following.records else self._end
             self._book_node(timed, min(end, self._end))
             if following and _waited_for_skip(timed, following):
-                self._ledger.book_wait(Part.RETRIES, min(end, self._end), self._dagman)
+                self._ledger.book_wait(TimePart.RETRIES, min(end, self._end), self._dagman)
 
         if self._chain:
             is_explained = not self._history.without_log or self._chain[-1].job.node.is_final
@@ -248,10 +248,10 @@ class _DagmanWalk:
             is_explained = self._is_live or not _any_within(self._cycles.submissions, start, self._end)
         else:
             is_explained = self._is_live or not self._dagman.tries
-        self._ledger.book_wait(Part.DAGMAN if is_explained else Part.UNKNOWN, self._end, self._dagman)
+        self._ledger.book_wait(TimePart.DAGMAN if is_explained else TimePart.UNKNOWN, self._end, self._dagman)
 
     def _wait_for_dagman(self, job: Job, until: float, limits: Collection[Limit]) -> None:
-        for start, end in self._ledger.book_wait(Part.DAGMAN, until, self._dagman):
+        for start, end in self._ledger.book_wait(TimePart.DAGMAN, until, self._dagman):
             self._waited += self._limits.during(start, end, job, limits)
 
     def _book_until_submitted(self, job: Job, submitted: float, is_submitted: bool) -> None:
@@ -261,7 +261,7 @@ class _DagmanWalk:
             self._wait_for_dagman(job, pre_start, [Limit.PRE])
             pre_end = _first_within(self._cycles.pre_ends.get(node, ()), pre_start, submitted)
             # A gate's script runs for a moment every few seconds. It is DAGMan that waits in between.
-            part = Part.DAGMAN if job.node.kind is Kind.SUBDAG else Part.SCRIPTS
+            part = TimePart.DAGMAN if job.node.kind is Kind.SUBDAG else TimePart.SCRIPTS
             self._ledger.book_wait(part, submitted if pre_end is None else pre_end, self._dagman)
         elif not is_submitted and self._limits.may_wait_for_pre(job):
             self._wait_for_dagman(job, submitted, [Limit.PRE])
@@ -275,14 +275,16 @@ class _DagmanWalk:
             if inner:
                 is_live = self._is_live and end_of(record) == math.inf
                 _DagmanWalk(self._walk, inner, record, left_queue, is_live).book()
-            ledger.book(Part.UNKNOWN, left_queue)
+            ledger.book(TimePart.UNKNOWN, left_queue)
             return
         for each in record.tries:
             if each.start < record.submitted or (each.end or math.inf) < each.start:
                 ledger.doubts.add(Doubt.CLOCK_WENT_BACK)
-            ledger.book_wait(Part.SLOT, min(end, each.start), record, self._dagman)
+            ledger.book_wait(TimePart.SLOT, min(end, each.start), record, self._dagman)
             ledger.book(_part_of_try(job, each), min(end, each.end or left_queue))
-        ledger.book_wait(Part.DAGMAN if record.is_stand_in else Part.SLOT, left_queue, record, self._dagman)
+        ledger.book_wait(
+            TimePart.DAGMAN if record.is_stand_in else TimePart.SLOT, left_queue, record, self._dagman
+        )
 
     def _book_post(self, timed: TimedNode, end: float) -> None:
         """Book the time from the end of a node's job to the end of its POST script."""
@@ -292,7 +294,7 @@ class _DagmanWalk:
         if start is None and self._cycles.tables:  # It has yet to start.
             start = finish
         self._wait_for_dagman(timed.job, start or 0.0, [Limit.POST])
-        self._ledger.book_wait(Part.SCRIPTS, finish, self._dagman)
+        self._ledger.book_wait(TimePart.SCRIPTS, finish, self._dagman)
 
     def _slot_wait(self, timed: TimedNode) -> float:
         """Return how long a job first waited for a slot. Until it has one, go by the longest wait."""
@@ -307,11 +309,11 @@ class _DagmanWalk:
         job, records = timed.job, timed.records
         submitted = min(end, records[0].submitted) if records else end
         if timed.follows_lost_events:
-            self._ledger.book_wait(Part.UNKNOWN, submitted, self._dagman)
+            self._ledger.book_wait(TimePart.UNKNOWN, submitted, self._dagman)
         self._book_until_submitted(job, submitted, is_submitted=bool(records))
         for record, following in zip(records, [*records[1:], None], strict=False):
             # If there are several, the job failed and `retry` had it submitted again.
-            self._ledger.book_wait(Part.RETRIES, min(end, record.submitted), self._dagman)
+            self._ledger.book_wait(TimePart.RETRIES, min(end, record.submitted), self._dagman)
             self._book_job(job, record, min(end, following.submitted) if following else end)
         if records:
             self._book_post(timed, end)
@@ -368,7 +370,7 @@ def time_spent(run: Run) -> TimeSpent:
         ledger.doubts.add(Doubt.NO_DAGMAN_LOG)
     for dagman, following in zip(attempts, [*attempts[1:], None], strict=True):
         ledger.attempt += 1
-        ledger.book(Part.BETWEEN_ATTEMPTS, dagman.submitted)
+        ledger.book(TimePart.BETWEEN_ATTEMPTS, dagman.submitted)
         is_live = following is None and run.status.is_live and not run.is_dagman_gone
         end = min(end_of(dagman), following.submitted) if following else _end_of_run(run, dagman, is_live)
         if end < dagman.submitted:

@@ -1,4 +1,4 @@
-"""The troubles that recovery dealt with, what became of their jobs, and what they cost."""
+"""The troubles that recovery acted on, what became of their jobs, and what they cost."""
 
 from __future__ import annotations
 
@@ -88,7 +88,7 @@ class Outage:
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Troubles:
-    """What recovery dealt with in some runs."""
+    """What recovery acted on in some runs."""
 
     listed: Sequence[Trouble]
     """By kind, and then with those first that hit most jobs."""

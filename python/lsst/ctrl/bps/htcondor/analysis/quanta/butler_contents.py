@@ -32,7 +32,7 @@ from lsst.pipe.base.quantum_graph import PredictedQuantumDatasetsModel
 
 from ...errors import PluginError, UnreachableError
 from ...rundir.graph_file import read_components
-from ...rundir.private_files import read_record
+from ...rundir.private_files import read_shell_variables
 from ...rundir.run import Run
 from ...rundir.saved_config import read_settings, unexpanded
 from ...text import mask_passwords
@@ -83,7 +83,7 @@ def repository_of(run: Run, graph: RunGraph) -> str:
         setting = graph.header.metadata.get("butler_argument") or setting
     if not setting:
         raise PluginError(f"No file in {run.path} names the run's Butler repository.")
-    variables = read_record(run.path)
+    variables = read_shell_variables(run.path)
     repository = string.Template(setting).safe_substitute(variables)
     if os.path.isabs(repository):  # Even a look at it could hang.
         return repository

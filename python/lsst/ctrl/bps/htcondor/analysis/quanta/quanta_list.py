@@ -127,7 +127,7 @@ class _JobQuanta:
 
 
 def _read_jobs(run: Run, graph: RunGraph) -> list[_JobQuanta]:
-    by_name = quanta_of_jobs(run, graph.tasks, filter(runs_quanta, run.jobs))
+    by_name = quanta_of_jobs(graph.tasks, filter(runs_quanta, run.jobs))
     jobs = [_JobQuanta(job, quanta) for job in run.jobs if (quanta := by_name.get(job.node.name))]
     clustered = [each for each in jobs if len(each.quanta) > 1]
     for each, errors in zip(clustered, read_job_errors([each.job for each in clustered]), strict=True):

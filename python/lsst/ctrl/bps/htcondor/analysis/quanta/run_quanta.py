@@ -15,7 +15,7 @@ from lsst.pipe.base.quantum_graph import PredictedQuantumGraphComponents
 
 from ...dag import unquoting
 from ...errors import PluginError
-from ...rundir.run import Job, Run
+from ...rundir.run import Job
 from ...rundir.submitfile import read_commands_of_nodes
 from ..causes.findings import FailedQuantum
 from ..causes.pruning import Pruning
@@ -96,7 +96,7 @@ class RunGraph:
             return None
 
 
-def quanta_of_jobs(run: Run, quanta: Iterable[uuid.UUID], jobs: Iterable[Job]) -> dict[str, set[uuid.UUID]]:
+def quanta_of_jobs(quanta: Iterable[uuid.UUID], jobs: Iterable[Job]) -> dict[str, set[uuid.UUID]]:
     """Return those of some quanta that each of some jobs has in its arguments, by the job's name.
 
     Raises
@@ -104,11 +104,10 @@ def quanta_of_jobs(run: Run, quanta: Iterable[uuid.UUID], jobs: Iterable[Job]) -
     lsst.ctrl.bps.htcondor.PluginError
         Raised if a job's files cannot be read.
     """
-    names = {job.node.name for job in jobs}
     known = {str(quantum): quantum for quantum in quanta}
     found = {}
     try:
-        for node, commands in read_commands_of_nodes(job.node for job in run.jobs if job.node.name in names):
+        for node, commands in read_commands_of_nodes(job.node for job in jobs):
             words = unquoting.expand("$(arguments)", commands, node.directory, lambda macro: None)
             found[node.name] = {known[each] for each in _QUANTUM_ID.findall(words) if each in known}
     except OSError as error:
@@ -124,7 +123,7 @@ def unfinished_quanta(matches: Matches, graph: RunGraph) -> set[uuid.UUID]:
     """
     unfinished = [job for job in matches.jobs if job.state is not WmsStates.SUCCEEDED]
     waiting = Pruning(matches.run, (WmsStates.PRUNED, WmsStates.UNREADY)).jobs_behind(unfinished)
-    quanta = quanta_of_jobs(matches.run, graph.tasks, filter(runs_quanta, [*unfinished, *waiting]))
+    quanta = quanta_of_jobs(graph.tasks, filter(runs_quanta, [*unfinished, *waiting]))
     if without := [name for name, own in quanta.items() if not own]:
         raise PluginError(f"The arguments of {without[0]} name no quantum of the run's graph.")
 

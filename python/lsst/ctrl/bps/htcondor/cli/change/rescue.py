@@ -75,7 +75,7 @@ def _show_plan(plan: rescues.Plan) -> None:
 @timeout_option
 def rescue(
     run: str,
-    everywhere: bool,
+    is_global: bool,
     values: tuple[str, ...],
     files: tuple[str, ...],
     settings: tuple[str, ...],
@@ -87,8 +87,8 @@ def rescue(
     Example: bps-htcondor rescue 123.0 --config isr:doBias=False --set requestMemory=8192
     """
     overrides = [*map(_file_override, files), *map(_value_override, values)]
-    request = rescues.Request(overrides, list(map(parse_setting, settings)), timeout)
-    with rescues.rescuing(run, everywhere, request, dry_run) as (plan, submit):
+    request = rescues.RescueRequest(overrides, list(map(parse_setting, settings)), timeout)
+    with rescues.rescuing(run, is_global, request, dry_run) as (plan, submit):
         if names := ", ".join(plan.overruled):
             print_notes([f"These variables keep the values that the run had, and not this shell's: {names}."])
         if plan.has_newer_pipeline:

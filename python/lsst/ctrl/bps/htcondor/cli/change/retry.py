@@ -16,8 +16,8 @@ from ...text import printable
 from ..selection_options import selecting
 from .change_sentences import about_dependants, about_holds, about_partial_results, of_jobs
 from .retry_running import about_stopped
-from .runner import Request, changes_runs
-from .summary import Outcome, Part
+from .runner import ChangeRequest, changes_runs
+from .summary import Part, RunOutcome
 
 
 def _about_retry(effect: Effect, is_one_of_many: bool) -> Iterator[Part]:
@@ -42,15 +42,15 @@ def _about_retry(effect: Effect, is_one_of_many: bool) -> Iterator[Part]:
 @changes_runs
 @selecting
 @click.option("--running", is_flag=True, help="Kill the selected running jobs, so that they start again.")
-def retry(request: Request, selection: Selection, running: bool) -> None:
+def retry(request: ChangeRequest, selection: Selection, running: bool) -> None:
     """Run failed jobs again, with what they pruned, even in a live run.
 
     Example: bps-htcondor retry 123.0 --label makeWarp
     """
 
-    def change(transaction: Transaction) -> Outcome:
+    def change(transaction: Transaction) -> RunOutcome:
         if running:
-            return Outcome([*about_stopped(retry_running(transaction, selection))])
+            return RunOutcome([*about_stopped(retry_running(transaction, selection))])
         try:
             effect = retrying.retry(transaction, selection)
         except retrying.WouldLeavePartialResults as refusal:
@@ -60,6 +60,6 @@ def retry(request: Request, selection: Selection, running: bool) -> None:
                     f"Nothing was changed, because a retry cannot replace outputs that exist. {results}"
                 )
             ) from None
-        return Outcome([*_about_retry(effect, transaction.is_one_of_many)], warnings=effect.warnings)
+        return RunOutcome([*_about_retry(effect, transaction.is_one_of_many)], warnings=effect.warnings)
 
     request.change_each(change, selection)

@@ -18,21 +18,21 @@ from ...control.shared_calls import SharedCalls
 from ...control.transaction import Transaction, changing
 from ...errors import BadInputError, PluginError
 from ...lookup.run_names import name_of_run
-from ...lookup.run_search import FoundRuns, Unreadable, failure, find_runs
+from ...lookup.run_search import FoundRuns, Unreadable, as_unreadable, find_runs
 from ...pool.session import Session
 from ...text import printable
 from ..many_runs import about_runs, distinct_names, fewer_notes
 from ..options import dry_run_flag
 from ..terminal import print_notes
-from .summary import Fate, Outcome, problems, sentences, summary
+from .summary import RunFate, RunOutcome, problems, sentences, summary
 
 _LOG = logging.getLogger(__name__)
 
-ChangeOfRun = Callable[[Transaction], Outcome]
+ChangeOfRun = Callable[[Transaction], RunOutcome]
 """Changes a run that is locked, and says what it has done."""
 
-_NOT_REACHED = Outcome(
-    fate=Fate.NOT_REACHED, reason="The command was interrupted, and changed nothing there."
+_NOT_REACHED = RunOutcome(
+    fate=RunFate.NOT_REACHED, reason="The command was interrupted, and changed nothing there."
 )
 _WAS_LEFT_HELD = "An earlier command was cut short, and had left DAGMan held. It is released now."
 
@@ -54,10 +54,10 @@ def _say(lines: Iterable[str], err: bool = False) -> None:
         click.echo(printable(line), err=err)
 
 
-def _print_outcome(transaction: Transaction, result: Outcome | PluginError) -> None:
+def _print_outcome(transaction: Transaction, result: RunOutcome | PluginError) -> None:
     """Say what has become of the only run. A command that only finishes an earlier one has not failed."""
     _say(_about_earlier_change(transaction))
-    if isinstance(result, Outcome):
+    if isinstance(result, RunOutcome):
         _say(result.warnings, err=True)
         _say(sentences(result, transaction.is_dry_run))
     elif isinstance(result, NothingToChange) and (transaction.finished or _was_left_held(transaction)):
@@ -67,11 +67,11 @@ def _print_outcome(transaction: Transaction, result: Outcome | PluginError) -> N
         raise result
 
 
-def _error(message: str) -> Outcome:
-    return Outcome(fate=Fate.ERROR, reason=message)
+def _error(message: str) -> RunOutcome:
+    return RunOutcome(fate=RunFate.ERROR, reason=message)
 
 
-def _make(change: ChangeOfRun, transaction: Transaction) -> Outcome | PluginError:
+def _make(change: ChangeOfRun, transaction: Transaction) -> RunOutcome | PluginError:
     try:
         with changing(transaction):
             return change(transaction)
@@ -79,11 +79,11 @@ def _make(change: ChangeOfRun, transaction: Transaction) -> Outcome | PluginErro
         return error
 
 
-def _for_summary(transaction: Transaction, result: Outcome | PluginError) -> Outcome:
+def _for_summary(transaction: Transaction, result: RunOutcome | PluginError) -> RunOutcome:
     warnings = [*_about_earlier_change(transaction), *transaction.warnings]
     if isinstance(result, NothingToChange):
         warnings += [_WAS_LEFT_HELD] if _was_left_held(transaction) else []
-        result = Outcome(fate=Fate.NOTHING_TO_DO, reason=result.reason)
+        result = RunOutcome(fate=RunFate.NOTHING_TO_DO, reason=result.reason)
     elif isinstance(result, PluginError):
         result = _error(result.message)
     return dataclasses.replace(result, warnings=(*warnings, *result.warnings))
@@ -99,12 +99,12 @@ def _names(roots: Iterable[Path]) -> dict[Path, str]:
     return distinct_names(names)
 
 
-def _leave_alone_runs_of_others(found: FoundRuns) -> dict[Path, Outcome]:
+def _leave_alone_runs_of_others(found: FoundRuns) -> dict[Path, RunOutcome]:
     """Return the outcomes of other people's runs, unless the user has named them one by one."""
     owners = {root: many_runs.other_owner(root) for root in found.roots if root not in found.one_by_one}
     words = "The run belongs to {}. To change another user's run, give its id or its own directory."
     return {
-        root: Outcome(fate=Fate.NOT_YOURS, reason=words.format(owner))
+        root: RunOutcome(fate=RunFate.NOT_YOURS, reason=words.format(owner))
         for root, owner in owners.items()
         if owner
     }
@@ -130,19 +130,19 @@ def _check(
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
-class Request:
+class ChangeRequest:
     """Which runs a user wants changed. `changes_runs` gives a command one."""
 
     runs: tuple[str, ...]
     campaign: str | None
-    everywhere: bool
+    is_global: bool
     is_dry_run: bool
 
     def change_each(self, change: ChangeOfRun, selection: Selection | None = None) -> None:
         """Lock and change each run, once any selection has been checked against all, and print the result."""
         if selection is not None:
             refuse_empty(selection)
-        found = find_runs(self.runs, self.campaign, self.everywhere)
+        found = find_runs(self.runs, self.campaign, self.is_global)
         if found.is_single:
             print_notes(found.notes)
             with Session() as session:
@@ -157,14 +157,14 @@ class Request:
         _print_doubts(found.notes, found.unreadable)
         _say(problems(by_name), err=True)
         fates = {each.fate for each in outcomes.values()}
-        if found.unreadable or fates & {Fate.ERROR, Fate.NOT_REACHED}:
+        if found.unreadable or fates & {RunFate.ERROR, RunFate.NOT_REACHED}:
             raise click.exceptions.Exit(1)
-        if fates <= {Fate.NOT_YOURS}:
+        if fates <= {RunFate.NOT_YOURS}:
             raise BadInputError("None of these runs is yours.")
 
     def _change_many(
         self, found: FoundRuns, change: ChangeOfRun, selection: Selection | None
-    ) -> dict[Path, Outcome]:
+    ) -> dict[Path, RunOutcome]:
         outcomes = dict.fromkeys(found.roots, _NOT_REACHED) | _leave_alone_runs_of_others(found)
         roots = [root for root, outcome in outcomes.items() if outcome is _NOT_REACHED]
         causes: dict[Path, KnownCauses] = {}
@@ -175,7 +175,7 @@ class Request:
                 outcomes[root] = _for_summary(transaction, _make(change, transaction))
                 transaction.forget_run()
             except (PluginError, OSError) as error:
-                outcomes[root] = _error(failure(root, error).message)
+                outcomes[root] = _error(as_unreadable(root, error).message)
             except Exception as error:  # A fault of ours in one run must not hide what became of the others.
                 _LOG.debug("A change has failed.", exc_info=True)
                 outcomes[root] = _error(
@@ -200,8 +200,8 @@ def changes_runs(function: Callable[..., None]) -> click.Command:
 
     @functools.wraps(function)
     def with_request(
-        runs: tuple[str, ...], campaign: str | None, everywhere: bool, dry_run: bool, **others: Any
+        runs: tuple[str, ...], campaign: str | None, is_global: bool, dry_run: bool, **others: Any
     ) -> None:
-        function(request=Request(runs, campaign, everywhere, dry_run), **others)
+        function(request=ChangeRequest(runs, campaign, is_global, dry_run), **others)
 
     return dry_run_flag(about_runs(with_request))

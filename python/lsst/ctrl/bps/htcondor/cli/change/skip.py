@@ -13,8 +13,8 @@ from ...control.transaction import Transaction
 from ...manage.report.run_messages import restart_command
 from ..selection_options import selecting
 from .change_sentences import about_dependants, about_holds, of_jobs, of_states
-from .runner import Request, changes_runs
-from .summary import Outcome, Part
+from .runner import ChangeRequest, changes_runs
+from .summary import Part, RunOutcome
 
 
 def _about_jobs(effect: Effect, is_dry_run: bool) -> Iterator[Part]:
@@ -52,16 +52,18 @@ def _about_note(effect: Effect, note: str) -> Iterator[Part]:
 @selecting
 @click.option("--run-dependants", is_flag=True, help="Let the jobs that wait for them run all the same.")
 @click.option("--note", metavar="TEXT", help="Why, such as a ticket. It is kept with your name and the time.")
-def skip(request: Request, selection: Selection, run_dependants: bool, note: str | None) -> None:
+def skip(request: ChangeRequest, selection: Selection, run_dependants: bool, note: str | None) -> None:
     """Give up on jobs, so that no restart runs them.
 
     Example: bps-htcondor skip 123.0 --where "exposure=102" --run-dependants --note DM-1234
     """
     text = "" if note is None else skipping.checked_note(note)
 
-    def change(transaction: Transaction) -> Outcome:
+    def change(transaction: Transaction) -> RunOutcome:
         effect = skipping.skip(transaction, selection, run_dependants, text)
         what_follows = _about_what_follows(effect, run_dependants, request.is_dry_run)
-        return Outcome([*_about_jobs(effect, request.is_dry_run), *what_follows, *_about_note(effect, text)])
+        return RunOutcome(
+            [*_about_jobs(effect, request.is_dry_run), *what_follows, *_about_note(effect, text)]
+        )
 
     request.change_each(change, selection)

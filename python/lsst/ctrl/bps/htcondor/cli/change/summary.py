@@ -39,7 +39,7 @@ class Part:
     """False for a part that only keeps the place of its line in a summary."""
 
 
-class Fate(enum.Enum):
+class RunFate(enum.Enum):
     """What has become of a run. The value is what the summary's first line calls it."""
 
     CHANGED = "changed"
@@ -50,11 +50,11 @@ class Fate(enum.Enum):
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
-class Outcome:
+class RunOutcome:
     """What a command has done to one run, in words. It keeps nothing of the run in memory."""
 
     parts: Sequence[Part] = ()
-    fate: Fate = Fate.CHANGED
+    fate: RunFate = RunFate.CHANGED
     reason: str = ""
     """Why the run was not changed. A summary has this in place of the parts."""
 
@@ -78,7 +78,7 @@ def _filled_in(words: str, jobs: str, count: int, is_dry_run: bool) -> str:
     )
 
 
-def sentences(outcome: Outcome, is_dry_run: bool) -> Iterator[str]:
+def sentences(outcome: RunOutcome, is_dry_run: bool) -> Iterator[str]:
     """Yield what is said of a run that is the only one."""
     for part in outcome.parts:
         if part.is_shown:
@@ -87,9 +87,9 @@ def sentences(outcome: Outcome, is_dry_run: bool) -> Iterator[str]:
             yield " ".join(filter(None, [words, part.detail]))
 
 
-def _changes(outcomes: Mapping[str, Outcome], is_dry_run: bool) -> Iterator[str]:
+def _changes(outcomes: Mapping[str, RunOutcome], is_dry_run: bool) -> Iterator[str]:
     """Yield a line for each kind of part. Those about jobs come before those about whole runs."""
-    changed = {name: each for name, each in outcomes.items() if each.fate is Fate.CHANGED}
+    changed = {name: each for name, each in outcomes.items() if each.fate is RunFate.CHANGED}
     parts = [(name, part) for name, each in changed.items() for part in each.parts if part.words]
     by_words: dict[str, dict[str, Part]] = {}
     for name, part in sorted(parts, key=lambda each: each[1].labels is None):
@@ -105,28 +105,30 @@ def _changes(outcomes: Mapping[str, Outcome], is_dry_run: bool) -> Iterator[str]
             yield f"  In {some_runs(list(by_name))}: {line}"
 
 
-def _reasons(outcomes: Mapping[str, Outcome], fate: Fate) -> Iterator[str]:
+def _reasons(outcomes: Mapping[str, RunOutcome], fate: RunFate) -> Iterator[str]:
     return grouped_messages((name, each.reason) for name, each in outcomes.items() if each.fate is fate)
 
 
-def summary(outcomes: Mapping[str, Outcome], is_dry_run: bool) -> Iterator[str]:
+def summary(outcomes: Mapping[str, RunOutcome], is_dry_run: bool) -> Iterator[str]:
     """Yield the summary of some outcomes, which are keyed by their runs' names, apart from `problems`."""
     fates = Counter(each.fate for each in outcomes.values())
-    words = {fate: fate.value for fate in Fate} | ({Fate.CHANGED: "would be changed"} if is_dry_run else {})
-    counts = [f"{fates[fate]:,} {words[fate]}" for fate in Fate if fates[fate] or fate is Fate.CHANGED]
+    words = {fate: fate.value for fate in RunFate} | (
+        {RunFate.CHANGED: "would be changed"} if is_dry_run else {}
+    )
+    counts = [f"{fates[fate]:,} {words[fate]}" for fate in RunFate if fates[fate] or fate is RunFate.CHANGED]
     yield f"{counted(len(outcomes), 'run')}: {', '.join(counts)}."
     yield from _changes(outcomes, is_dry_run)
     starts = {
-        Fate.NOTHING_TO_DO: "Nothing to do in",
-        Fate.NOT_YOURS: "Left alone",
-        Fate.NOT_REACHED: "Did not reach",
+        RunFate.NOTHING_TO_DO: "Nothing to do in",
+        RunFate.NOT_YOURS: "Left alone",
+        RunFate.NOT_REACHED: "Did not reach",
     }
     for fate, start in starts.items():
         yield from (f"{start} {text}" for text in _reasons(outcomes, fate))
 
 
-def problems(outcomes: Mapping[str, Outcome]) -> Iterator[str]:
+def problems(outcomes: Mapping[str, RunOutcome]) -> Iterator[str]:
     """Yield the warnings and the errors of some outcomes."""
     warnings = ((name, warning) for name, each in outcomes.items() for warning in each.warnings)
     yield from (f"! In {text}" for text in grouped_messages(warnings))
-    yield from (f"Error in {text}" for text in _reasons(outcomes, Fate.ERROR))
+    yield from (f"Error in {text}" for text in _reasons(outcomes, RunFate.ERROR))

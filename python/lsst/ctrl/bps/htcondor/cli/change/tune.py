@@ -14,8 +14,8 @@ from ...conventions import FINAL_LABEL
 from ...rundir.journal.changes import LARGEST_SETTING
 from ...shell_words import shell_word
 from ..units import jobs
-from .runner import Request, changes_runs
-from .summary import Outcome, Part
+from .runner import ChangeRequest, changes_runs
+from .summary import Part, RunOutcome
 
 _POSITIVE = click.IntRange(1, LARGEST_SETTING)
 
@@ -36,7 +36,7 @@ _NOT_HELD_BACK = (
 
 
 def _about_tune(
-    label: str, settings: Mapping[str, int], effect: tuning.Effect, is_one_of_many: bool
+    label: str, settings: Mapping[str, int], effect: tuning.TuneEffect, is_one_of_many: bool
 ) -> Iterator[Part]:
     def of_label(count: int, words: str) -> Part:
         return Part(words, Counter({label: count}), f"{jobs(count)} of {label}", is_shown=count > 0)
@@ -64,7 +64,7 @@ def _about_tune(
         yield Part("The run is not under way, so its jobs {will} get the new values at a retry or a restart.")
 
 
-def _next_step(label: str, effect: tuning.Effect) -> str:
+def _next_step(label: str, effect: tuning.TuneEffect) -> str:
     root = shell_word(effect.run.path)
     if effect.is_live:
         options = f"--label {shell_word(label)}"
@@ -84,7 +84,7 @@ def _next_step(label: str, effect: tuning.Effect) -> str:
     help="Its new priority. Higher goes first.",
 )
 @click.option("--max-running", type=_POSITIVE, metavar="N", help="How many of its jobs may run at once.")
-def tune(request: Request, label: str, **options: int | None) -> None:
+def tune(request: ChangeRequest, label: str, **options: int | None) -> None:
     """Change the requests, priority or limit of a label's unfinished jobs.
 
     Example: bps-htcondor tune 123.0 --label makeWarp --memory 16384
@@ -93,9 +93,9 @@ def tune(request: Request, label: str, **options: int | None) -> None:
     if not settings:
         raise click.UsageError("Say what to change: --memory, --cpus, --disk, --priority or --max-running.")
 
-    def change(transaction: Transaction) -> Outcome:
+    def change(transaction: Transaction) -> RunOutcome:
         effect = tuning.tune(transaction, label, settings)
         next_step = Part(detail=_next_step(label, effect), is_shown=not request.is_dry_run)
-        return Outcome([*_about_tune(label, settings, effect, transaction.is_one_of_many), next_step])
+        return RunOutcome([*_about_tune(label, settings, effect, transaction.is_one_of_many), next_step])
 
     request.change_each(change, Selection(labels=(label,)))

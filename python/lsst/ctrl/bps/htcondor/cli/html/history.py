@@ -16,7 +16,7 @@ from ...analysis.figures.troubles import Outage
 from ...rundir.journal.journal_file import JOURNAL
 from ..many_runs import some_runs
 from ..units import clock_time, counted, jobs
-from ..why.why_output import size_of, tally
+from ..why.why_output import job_count_text, tally
 from . import charts
 
 _EXAMPLES = 3
@@ -37,7 +37,7 @@ _UNITS = {"memory": " MiB", "disk": " MiB"}
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
-class Row:
+class HistoryRow:
     """A command or an outage."""
 
     first: float
@@ -62,14 +62,14 @@ class History:
     """All that the page shows of the past of one run, or of several together."""
 
     chart: charts.Chart | None
-    rows: Sequence[Row]
+    rows: Sequence[HistoryRow]
     """The newest first."""
 
     notes: Sequence[str]
     """What the chart and the rows lack."""
 
     news: News | None
-    new_rows: Sequence[Row]
+    new_rows: Sequence[HistoryRow]
 
 
 def _what(command: Sequence[Action]) -> str:
@@ -85,15 +85,15 @@ def _what(command: Sequence[Action]) -> str:
     return f"{text}. This is begun, and not finished" if first.is_unfinished else text
 
 
-def _command_row(number: int, command: Sequence[Action]) -> Row:
+def _command_row(number: int, command: Sequence[Action]) -> HistoryRow:
     first, runs = command[0], [each.run for each in command]
-    return Row(first.time, command[-1].time, number, first.user, _what(command), runs, first.note)
+    return HistoryRow(first.time, command[-1].time, number, first.user, _what(command), runs, first.note)
 
 
-def _outage_row(outage: Outage) -> Row:
+def _outage_row(outage: Outage) -> HistoryRow:
     waiting = f", {outage.waiting:,} of them still waiting" if outage.waiting else ""
     what = f"Outage that hit {jobs(outage.jobs)}{waiting}: {outage.error}"
-    return Row(outage.first, outage.last, None, "", what, outage.runs)
+    return HistoryRow(outage.first, outage.last, None, "", what, outage.runs)
 
 
 def _notes(actions: Mapping[Run, RunActions], without_time: int) -> Iterator[str]:
@@ -168,7 +168,7 @@ def about_jobs(found: News) -> str:
 
 def growth(each: CauseNews) -> str:
     """Return how a cause has grown, in words such as "New, with 5 jobs"."""
-    size = size_of(each.cause).lower()
+    size = job_count_text(each.cause).lower()
     if not each.jobs:
         return f"Goes on, with {size}"
     if each.earlier_jobs:

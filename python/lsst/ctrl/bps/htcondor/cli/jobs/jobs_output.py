@@ -12,7 +12,7 @@ from typing import Any
 from ...analysis import Run
 from ...analysis.jobs.job_rows import JobRow, row_fields
 from ...analysis.quanta.rescue_query import RescueQuery
-from ...rundir.data_ids import DataId, read_data_ids, read_tags
+from ...rundir.data_ids import DataId, read_data_id_texts, read_tags
 from ...rundir.run import Job
 from ...text import printable
 from ..many_runs import names_of
@@ -60,7 +60,7 @@ def as_csv(rows_by_run: Rows) -> Iterator[str]:
     yield ",".join(_CSV_COLUMNS) + "\n"
     names = names_of(rows_by_run)
     for run, rows in rows_by_run.items():
-        data_ids = read_data_ids(run, [row.job for row in rows])
+        data_ids = read_data_id_texts(run, [row.job for row in rows])
         name = names[run.path]
         for start in range(0, len(rows), _LINES_PER_WRITE):
             piece = io.StringIO()

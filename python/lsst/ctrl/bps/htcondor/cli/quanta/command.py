@@ -23,7 +23,7 @@ _UNKNOWN_EXIT = 3
 def quanta(
     runs: tuple[str, ...],
     campaign: str | None,
-    everywhere: bool,
+    is_global: bool,
     lists_missing: bool,
     allow_skipped: bool,
     as_json: bool,
@@ -33,7 +33,7 @@ def quanta(
 
     Example: bps-htcondor quanta 123.0 && bps submit step2.yaml
     """
-    opened = open_runs(runs, campaign=campaign, is_global=everywhere)
+    opened = open_runs(runs, campaign=campaign, is_global=is_global)
     found = read_quanta(opened.runs, timeout)
     found.unread += [each.message for each in opened.unreadable]
     verdicts = {is_missing(each) and not (allow_skipped and each.is_skipped) for each in found.quanta}

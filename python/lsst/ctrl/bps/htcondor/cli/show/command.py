@@ -44,7 +44,7 @@ def _print_command(submission: Submission) -> None:
 def show(
     run: str,
     name: str,
-    everywhere: bool,
+    is_global: bool,
     as_json: bool,
     command: bool,
     log: bool,
@@ -61,7 +61,7 @@ def show(
         raise click.UsageError("Give only one of --json, --command, and --log or --follow.")
     if try_number and (follow or not log):
         raise click.UsageError("Give --try with --log, and without --follow.")
-    found = analysis.open_run(run, is_global=everywhere)
+    found = analysis.open_run(run, is_global=is_global)
     try:
         [matches] = select_in_runs([found], Selection(jobs=(name,)))
     except BadInputError:

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Table
 
 from ...analysis import Run
-from ...learning.learn_entries import Decision, Reason
+from ...learning.decisions import Decision, Reason
 from ...learning.results import LabelResult, LearningResults, learning_results
 from ..terminal import plain
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from rich.console import Console
 
-from ...analysis.figures.time_spent import Link, Part, TimeSpent
+from ...analysis.figures.time_spent import Link, TimePart, TimeSpent
 from ...rundir.dagman.dagman_cycles import SCAN_INTERVAL, Limit, Throttle
 from ..terminal import plain, print_table
 from ..units import jobs
@@ -16,21 +16,26 @@ from ..units import jobs
 _MOST_LINKS = 20
 
 TITLES = {
-    Part.RUNNING: "Running",
-    Part.SLOT: "Waiting for a slot",
-    Part.DAGMAN: "Waiting for DAGMan",
-    Part.RETRIES: "Lost to retries",
-    Part.OUTAGE: "Waiting out outages",
-    Part.SCRIPTS: "PRE and POST scripts",
-    Part.HELD: "Paused or held",
-    Part.BETWEEN_ATTEMPTS: "Between attempts",
-    Part.UNKNOWN: "Not in the logs",
+    TimePart.RUNNING: "Running",
+    TimePart.SLOT: "Waiting for a slot",
+    TimePart.DAGMAN: "Waiting for DAGMan",
+    TimePart.RETRIES: "Lost to retries",
+    TimePart.OUTAGE: "Waiting out outages",
+    TimePart.SCRIPTS: "PRE and POST scripts",
+    TimePart.HELD: "Paused or held",
+    TimePart.BETWEEN_ATTEMPTS: "Between attempts",
+    TimePart.UNKNOWN: "Not in the logs",
 }
 AS_THEY_HAPPEN = (
-    *(Part.BETWEEN_ATTEMPTS, Part.UNKNOWN, Part.HELD, Part.DAGMAN),
-    *(Part.SLOT, Part.RETRIES, Part.OUTAGE, Part.RUNNING, Part.SCRIPTS),
+    *(TimePart.BETWEEN_ATTEMPTS, TimePart.UNKNOWN, TimePart.HELD, TimePart.DAGMAN),
+    *(TimePart.SLOT, TimePart.RETRIES, TimePart.OUTAGE, TimePart.RUNNING, TimePart.SCRIPTS),
 )
-_MAIN_PARTS = {Part.RUNNING: "Running", Part.SLOT: "Slot", Part.DAGMAN: "DAGMan", Part.RETRIES: "Retries"}
+_MAIN_PARTS = {
+    TimePart.RUNNING: "Running",
+    TimePart.SLOT: "Slot",
+    TimePart.DAGMAN: "DAGMan",
+    TimePart.RETRIES: "Retries",
+}
 COLUMNS = (*_MAIN_PARTS.values(), "Other")
 """The headings for `cells`."""
 
@@ -75,7 +80,7 @@ def throttle_sentences(spent: TimeSpent) -> list[str]:
     return [_throttle_sentence(throttle, seconds) for throttle, seconds in spent.throttles.items()]
 
 
-def cells(parts: Mapping[Part, int]) -> list[str]:
+def cells(parts: Mapping[TimePart, int]) -> list[str]:
     """Return the four main parts, and the sum of the others."""
     main = [parts[part] for part in _MAIN_PARTS]
     return [
@@ -83,7 +88,7 @@ def cells(parts: Mapping[Part, int]) -> list[str]:
     ]
 
 
-def shown_parts(spent: TimeSpent) -> list[tuple[Part, str, str]]:
+def shown_parts(spent: TimeSpent) -> list[tuple[TimePart, str, str]]:
     """Return the main parts and those others that took any time, each with its time and its share."""
     total = max(1, spent.seconds)
     return [

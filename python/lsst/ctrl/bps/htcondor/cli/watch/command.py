@@ -71,7 +71,7 @@ def _follow(found: FoundRuns, later: LaterRuns, interval: float, linger: float, 
 def watch(
     runs: tuple[str, ...],
     campaign: str | None,
-    everywhere: bool,
+    is_global: bool,
     interval: float,
     linger: float,
     allow_skipped: bool,
@@ -81,8 +81,8 @@ def watch(
     Example: bps-htcondor watch 123.0 && echo succeeded
     """
     try:
-        later = LaterRuns(runs, campaign, everywhere)
-        code = _follow(find_runs(runs, campaign, everywhere), later, interval, linger, allow_skipped)
+        later = LaterRuns(runs, campaign, is_global)
+        code = _follow(find_runs(runs, campaign, is_global), later, interval, linger, allow_skipped)
     except PluginError as error:
         error.show()
         is_about_one_run = len(runs) == 1 and campaign is None

@@ -14,10 +14,11 @@ from ...analysis.jobs.dealt_with import has_only_skipped_failures, is_all_dealt_
 from ...errors import PluginError
 from ...lookup.held_jobs import confirm_releases
 from ...lookup.lost_jobs import QUIET_SECONDS, find_lost_jobs
-from ...lookup.run_search import failure
+from ...lookup.run_search import as_unreadable
 from ...manage.report.idle_messages import describe_idle_final_job, idle_final_job
 from ...manage.report.run_messages import describe_idle_dagmans, describe_standstill
 from ...manage.report.supervisor_messages import describe_supervisor
+from ...rundir.events.job_records import ENDED_OR_PRUNED
 from ...rundir.journal.journal_file import JOURNAL
 from ...rundir.journal.rescues import read_rescues
 from ...rundir.layout import find_layout, size_of
@@ -25,7 +26,6 @@ from ...rundir.reader import RunReader
 from ...rundir.run import Run
 from ...rundir.states.run_status import read_status
 
-_FINISHED = (WmsStates.SUCCEEDED, WmsStates.FAILED, WmsStates.DELETED, WmsStates.PRUNED)
 _FORECAST_SECONDS = 1800.0
 _SECONDS_BETWEEN_QUESTIONS = 60.0
 
@@ -121,7 +121,7 @@ class RunFollower:
         if self._is_live:
             self._last_seen_live = time.monotonic()
         root, totals = self.progress.root, run.totals()
-        left = totals.total() - sum(totals[state] for state in _FINISHED)
+        left = totals.total() - sum(totals[state] for state in ENDED_OR_PRUNED)
         seconds = self._forecast.seconds_left(time.monotonic(), totals[WmsStates.SUCCEEDED], left)
         if self._is_over:  # New ones hold none of the run's jobs in memory.
             self._reader, self._checks, seconds = RunReader(root), _ScheddChecks(), None
@@ -162,7 +162,7 @@ class RunFollower:
                 self._journal_size = journal_size
                 self._take(self._checks.apply(self._reader.read(status)))
         except (PluginError, OSError) as error:
-            self.progress = Progress(last.root, last.name, notes=(failure(last.root, error).message,))
+            self.progress = Progress(last.root, last.name, notes=(as_unreadable(last.root, error).message,))
             self._is_over = self._is_live = False
         return self.progress
 

@@ -17,7 +17,7 @@ from ...manage.report import run_messages
 from ...manage.report.supervisor_messages import describe_supervisor
 from ...rundir.dagman.dagfile import PAYLOAD_KINDS
 from ...rundir.dagman.dagman_output import idle_limit
-from ...rundir.journal.shut_outs import ShutOut, read_shut_outs
+from ...rundir.journal.shut_outs import ShutOut
 from ...rundir.states.provisioning_job import provisioning_status
 from ...shell_words import shell_word
 from ...text import printable
@@ -95,8 +95,8 @@ def _final_job_notes(run: Run, diagnosis: Diagnosis) -> Iterator[str]:
 
 def _provisioning_notes(run: Run) -> Iterator[str]:
     status = provisioning_status(run)
-    if run.service and status and status.is_broken:
-        output = run.service.output_file()
+    if run.provisioning_job and status and status.is_broken:
+        output = run.provisioning_job.output_file()
         where = f" Its output is in {output}" if output else ""
         yield f"The provisioning job is not working: {run_messages.describe_provisioning(status)}.{where}"
 
@@ -140,10 +140,7 @@ def _shut_out_note(run: Run, each: ShutOut) -> str:
 
 
 def _machine_notes(run: Run, diagnosis: Diagnosis) -> Iterator[str]:
-    try:
-        latest = {each.machine: each for each in read_shut_outs(run.path).entries}
-    except OSError:  # The run's warnings say that the journal cannot be read.
-        latest = {}
+    latest = {each.machine: each for each in run.shut_outs}
     notes = {name: _shut_out_note(run, each) for name, each in latest.items()}
     notes |= {each.name: _machine_note(each) for each in diagnosis.bad_machines if each.name not in notes}
     yield from list(notes.values())[:_MOST_OF_A_KIND]

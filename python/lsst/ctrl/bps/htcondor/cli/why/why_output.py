@@ -13,7 +13,7 @@ from rich.text import Text
 from lsst.ctrl.bps import WmsStates
 
 from ...analysis import Cause, CauseJob, CauseKind, Diagnosis, Run, SkipNote
-from ...analysis.causes.findings import FailedQuantum, QuantumDied, QuantumRaised, behind
+from ...analysis.causes.findings import FailedQuantum, QuantumDied, QuantumRaised, failure_of
 from ...analysis.causes.shared_causes import SharedCause, error_in, shared_causes
 from ...analysis.jobs.dealt_with import is_all_dealt_with
 from ...shell_words import shell_word
@@ -42,7 +42,7 @@ def tally(counts: Mapping[WmsStates, int]) -> str:
     return ", ".join(f"{count:,} {state.name.lower()}" for state, count in counts.items())
 
 
-def size_of(cause: Cause | SharedCause) -> str:
+def job_count_text(cause: Cause | SharedCause) -> str:
     """Return how many jobs a cause has."""
     return f"About {jobs(cause.count)}" if cause.is_estimate else jobs(cause.count)
 
@@ -99,7 +99,7 @@ def _quanta_rows(causes: Sequence[Cause]) -> Iterator[Row]:
     if more:
         is_estimate = any(cause.is_estimate for cause in causes)
         texts.append(f"and at least {more:,} more" if is_estimate else f"and {more:,} more")
-    have_failed = isinstance(behind(causes[0].finding), QuantumRaised | QuantumDied)
+    have_failed = isinstance(failure_of(causes[0].finding), QuantumRaised | QuantumDied)
     return _headed("Quanta" if have_failed else "Running", texts)
 
 
@@ -124,7 +124,7 @@ def _output_rows(cause: Cause) -> Iterator[Row]:
         if cause.error_file:
             yield Row("", str(cause.error_file))
         yield from (Row("", f"| {line}", is_quoted=True) for line in cause.last_lines)
-    elif behind(cause.finding).kind in (CauseKind.EXIT, CauseKind.SIGNAL):
+    elif failure_of(cause.finding).kind in (CauseKind.EXIT, CauseKind.SIGNAL):
         yield Row("Output", "It is missing or empty, or you may not read it.")
 
 
@@ -162,9 +162,9 @@ def rows_about(shared: SharedCause, runs: str = "") -> Iterator[Row]:
 def _run_rows(cause: SharedCause) -> Iterator[Row]:
     items = list(cause.by_run.items())
     shown, others = (items, []) if len(items) <= MOST_NAMED else (items[:2], items[2:])
-    yield from _headed("Runs", (f"{run.path}: {size_of(own)}" for run, own in shown))
+    yield from _headed("Runs", (f"{run.path}: {job_count_text(own)}" for run, own in shown))
     if others:
-        yield Row("", f"and {len(others):,} more runs: {size_of(SharedCause(dict(others)))}")
+        yield Row("", f"and {len(others):,} more runs: {job_count_text(SharedCause(dict(others)))}")
 
 
 def _titles(diagnoses: Mapping[Run, Diagnosis]) -> Iterator[str]:
@@ -200,7 +200,7 @@ def show(console: Console, diagnoses: Mapping[Run, Diagnosis], is_single: bool, 
             ]
         summary = describe(cause.run, cause.largest).summary
         style = "bold" if cause.largest.is_dealt_with else "bold red"
-        lines += [Text(), plain(f"Cause {cause.largest.number}, {size_of(cause)}: {summary}", style)]
+        lines += [Text(), plain(f"Cause {cause.largest.number}, {job_count_text(cause)}: {summary}", style)]
         for row in (*(() if is_single else _run_rows(cause)), *rows_about(cause, runs)):
             lines.append(plain(f"  {row.heading:<9}", "dim") + plain(row.text))
     if last_sentence:
@@ -238,8 +238,8 @@ def _in_brief(shared: SharedCause) -> dict[str, Any]:
     return {
         "number": cause.number,
         "kind": cause.kind.value,
-        "task": getattr(behind(cause.finding), "task", None),
-        "exception": getattr(behind(cause.finding), "exception", None) or None,
+        "task": getattr(failure_of(cause.finding), "task", None),
+        "exception": getattr(failure_of(cause.finding), "exception", None) or None,
         "summary": describe(shared.run, cause).summary,
         "count": shared.count,
         "is_estimate": shared.is_estimate,

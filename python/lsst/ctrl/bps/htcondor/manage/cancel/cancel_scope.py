@@ -121,17 +121,17 @@ def _of_run(session: Session, job: run_lookup.FoundJob) -> Scope:
     return Scope(constraint, schedds)
 
 
-def _of_id(session: Session, wanted: ids.JobId, everywhere: bool) -> Scope:
+def _of_id(session: Session, wanted: ids.JobId, is_global: bool) -> Scope:
     its_nodes = None if wanted.proc else f"DAGManJobId =?= {wanted.cluster}"
     family = expressions.any_of(wanted.constraint, its_nodes)
     try:
-        job = run_lookup.find_job(session, wanted, everywhere)
+        job = run_lookup.find_job(session, wanted, is_global)
         is_whole_run = job_ads.is_run(job.ad)
     except ids.NotFoundError as error:
         if wanted.submitted:
             raise
         try:  # The history may have lost a DAGMan whose jobs live on.
-            job = run_lookup.find_job(session, wanted, everywhere, days=0, constraint=family)
+            job = run_lookup.find_job(session, wanted, is_global, days=0, constraint=family)
         except ids.NotFoundError:
             raise error from None
         is_whole_run = job_ads.is_in_top_dag(job.ad)
@@ -142,10 +142,10 @@ def _of_id(session: Session, wanted: ids.JobId, everywhere: bool) -> Scope:
     return Scope(family, [job.schedd], part=wanted.on(job.schedd.name))
 
 
-def find_scope(session: Session, given: object, everywhere: bool) -> Scope:
+def find_scope(session: Session, given: object, is_global: bool) -> Scope:
     """Return a whole run for the run's id, path or name. For any other id, return that job and its nodes."""
     wanted = ids.parse(given)
     if isinstance(wanted, ids.JobId):
-        return _of_id(session, wanted, everywhere)
-    run = run_lookup.resolve(session, given, everywhere)
+        return _of_id(session, wanted, is_global)
+    run = run_lookup.resolve(session, given, is_global)
     return _of_path(session, run) if isinstance(run, Path) else _of_run(session, run)

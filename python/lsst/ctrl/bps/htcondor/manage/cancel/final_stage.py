@@ -17,8 +17,6 @@ from __future__ import annotations
 import logging
 import time
 
-from lsst.ctrl.bps import WmsStates
-
 from ... import conventions, expressions
 from ...errors import BadInputError, DeniedError, PluginError
 from ...lookup import constraints, job_ads
@@ -26,6 +24,7 @@ from ...memory.recovery_expressions import IS_MARKED_AS_PAUSED
 from ...pool.schedd import Ad, Schedd, job_id
 from ...pool.session import Session
 from ...rundir.dagman import dagman_output
+from ...rundir.events.job_records import ENDED_OR_PRUNED
 from ...rundir.layout import size_of
 from ...rundir.reader import RunReader
 from ...rundir.run import Dag, Job, Run
@@ -42,7 +41,6 @@ CANCEL_REASON = "Cancelled through bps"
 
 _IS_HELD = f"JobStatus == {job_ads.HELD}"
 _IS_PROVISIONING = f"DAGNodeName =?= {expressions.string(conventions.PROVISIONING_NODE)}"
-_FINISHED = (WmsStates.SUCCEEDED, WmsStates.FAILED, WmsStates.DELETED, WmsStates.PRUNED)
 
 _SECONDS_FOR_EACH_STEP = 30.0
 # A POST script that has just begun gets this long to end, and to be logged.
@@ -89,7 +87,7 @@ class _FinalStage:
             if not self._start_dagman():
                 return self._submitted_so_far(constraint)
             others = [job for job in self._run.jobs if not job.node.is_final]
-            if not self._dag.inner and all(job.state in _FINISHED for job in others):
+            if not self._dag.inner and all(job.state in ENDED_OR_PRUNED for job in others):
                 raise self._leave_to_end()  # DAGMan will submit the final job at once.
         self._hold_until_quiet()
         # This spares the final job, which DAGMan submits as soon as it is removed.

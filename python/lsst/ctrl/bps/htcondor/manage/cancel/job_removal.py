@@ -75,8 +75,8 @@ def _ids_on(schedd: Schedd, scope: Scope | None, constraint: str, wanted: str | 
     return [scope.part] if len(unfiltered) == len(ads) else found
 
 
-def list_jobs(
-    given: object, user: str | None, require_bps: bool, pass_thru: str | None, everywhere: bool
+def ids_to_cancel(
+    given: object, user: str | None, require_bps: bool, pass_thru: str | None, is_global: bool
 ) -> list[str]:
     """Return the global ids to hand to `cancel`."""
     condition = read_condition(pass_thru)
@@ -86,7 +86,7 @@ def list_jobs(
         return []
     with Session() as session:
         try:
-            scope = None if given is None else find_scope(session, given, everywhere)
+            scope = None if given is None else find_scope(session, given, is_global)
         except ids.NotFoundError as error:
             _LOG.warning("%s", error.message)
             return []
@@ -100,8 +100,8 @@ def list_jobs(
         def question(schedd: Schedd) -> list[str]:
             return _ids_on(schedd, scope, constraint, wanted)
 
-        if scope is None or (everywhere and isinstance(ids.parse(given), Path)):
-            answers = session.ask(question, everywhere)
+        if scope is None or (is_global and isinstance(ids.parse(given), Path)):
+            answers = session.ask(question, is_global)
         else:
             answers = Answers([(schedd, question(schedd)) for schedd in scope.schedds], {})
 
@@ -148,7 +148,7 @@ def cancel(given: object, pass_thru: str | None) -> None:
     """Remove the jobs of an id that meet the constraint. Raise `PluginError` if none is removed."""
     condition = read_condition(pass_thru)
     with Session() as session:
-        scope = find_scope(session, "" if given is None else given, everywhere=False)
+        scope = find_scope(session, "" if given is None else given, is_global=False)
         removed = [_remove(session, schedd, scope, condition) for schedd in scope.schedds]
     if not any(removed):
         also = " and meets the constraint" if condition.constraint else ""

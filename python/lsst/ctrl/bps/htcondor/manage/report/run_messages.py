@@ -10,13 +10,13 @@ from ... import conventions
 from ...dag.launch_commands import has_monitor
 from ...errors import PluginError
 from ...rundir.dagman.dagfile import Kind
-from ...rundir.dagman.dagman_crashes import Crashes
+from ...rundir.dagman.dagman_job import Crashes
 from ...rundir.dagman.dagman_output import SubmitFailure
 from ...rundir.dagman.reload_hold import is_locked, is_reload
 from ...rundir.events.events import Exit, Remover
 from ...rundir.layout import find_layout
 from ...rundir.run import Dag, Job, Obstacle, Run
-from ...rundir.states.provisioning_job import Provisioning, ProvisioningStatus
+from ...rundir.states.provisioning_job import ProvisioningProgress, ProvisioningStatus
 from ...rundir.states.run_status import read_status
 from ...rundir.submitfile import read_commands
 from ...shell_words import shell_word
@@ -69,18 +69,18 @@ def describe_provisioning(status: ProvisioningStatus) -> str:
     """Return the state of the provisioning job, with its explanation."""
     reason = printable(shortened(status.reason))
     match status.progress:
-        case Provisioning.NOT_STARTED:
+        case ProvisioningProgress.NOT_STARTED:
             return "not started"
-        case Provisioning.NOT_SUBMITTED:
+        case ProvisioningProgress.NOT_SUBMITTED:
             return f"not submitted ({reason or 'DAGMan logged no reason'})"
-        case Provisioning.HELD:
+        case ProvisioningProgress.HELD:
             return f"HELD ({reason})"
-        case Provisioning.STOPPED_WITH_RUN:
+        case ProvisioningProgress.STOPPED_WITH_RUN:
             return "SUCCEEDED (stopped with the run)"
-        case Provisioning.ENDED_EARLY:
+        case ProvisioningProgress.ENDED_EARLY:
             removal = f". It was removed: {reason}" if reason else ""
             return f"{status.state.name} (it ended before the run did, so no more glideins came{removal})"
-        case Provisioning.IN_QUEUE:
+        case ProvisioningProgress.IN_QUEUE:
             return str(status.state.name)
 
 

@@ -61,10 +61,10 @@ def _newest_attempt(job: FoundJob) -> FoundJob:
 
 
 def _resolve(
-    session: Session, given: object, everywhere: bool, days: float | None
+    session: Session, given: object, is_global: bool, days: float | None
 ) -> tuple[FoundRun | FoundJob, list[str]]:
     """Return an id's run directory or, if that cannot be read, its DAGMan job; and warnings."""
-    job = run_lookup.resolve(session, given, everywhere, days)
+    job = run_lookup.resolve(session, given, is_global, days)
     if isinstance(job, Path):
         return FoundRun.at(job), []
     if run := _run_of(job):
@@ -74,10 +74,10 @@ def _resolve(
     return _newest_attempt(job), [*job.warnings, warning]
 
 
-def status(given: object, days: float | None, everywhere: bool) -> tuple[WmsStates, list[str]]:
+def status(given: object, days: float | None, is_global: bool) -> tuple[WmsStates, list[str]]:
     """Return a run's state, and warnings."""
     with Session() as session:
-        found, warnings = _resolve(session, given, everywhere, days)
+        found, warnings = _resolve(session, given, is_global, days)
     if isinstance(found, FoundJob):
         return job_ads.state_of(found.ad), warnings
     return found.status.state, [*warnings, *found.status.warnings]
@@ -111,11 +111,11 @@ def _reports_from_schedd(schedd: Schedd, dagmans: list[Ad]) -> list[WmsRunReport
 
 
 def detailed_report(
-    given: object, days: float | None, everywhere: bool
+    given: object, days: float | None, is_global: bool
 ) -> tuple[list[WmsRunReport], list[str]]:
     """Return the report of one run, and warnings."""
     with Session() as session:
-        found, warnings = _resolve(session, given, everywhere, days)
+        found, warnings = _resolve(session, given, is_global, days)
         if isinstance(found, FoundJob):
             return _reports_from_schedd(found.schedd, [found.ad]), warnings
     report, file_warnings = _report_from_files(found, detailed=True)
@@ -149,14 +149,14 @@ def _list_runs(schedd: Schedd, constraint: str, since: float | None) -> _Listing
 
 
 def summary_report(
-    user: str | None, days: float | None, pass_thru: str | None, everywhere: bool
+    user: str | None, days: float | None, pass_thru: str | None, is_global: bool
 ) -> tuple[list[WmsRunReport], list[str]]:
     """Return a report for the newest attempt of each run, and warnings."""
     wanted = expressions.checked(pass_thru, "--pass-thru") if pass_thru and pass_thru.strip() else None
     constraint = expressions.all_of(constraints.of_user(user), wanted)
     since = time.time() - days * run_lookup.DAY if days else None
     with Session() as session:
-        answers = session.ask(lambda schedd: _list_runs(schedd, constraint, since), everywhere)
+        answers = session.ask(lambda schedd: _list_runs(schedd, constraint, since), is_global)
 
     reports: dict[object, WmsRunReport] = {}
     warnings = answers.missing

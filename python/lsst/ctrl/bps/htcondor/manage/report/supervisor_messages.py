@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from ...conventions import SUPERVISOR_DIRECTORY
-from ...rundir.dagman.dagman_crashes import read_dagman_job
+from ...rundir.dagman.dagman_job import read_dagman_job
 from ...rundir.events.job_records import ENDED
-from ...rundir.journal.notice_log import Event, read_notices
+from ...rundir.journal.notice_log import NoticeKind, read_notices
 from ...rundir.run import Run
 from ...rundir.states.supervisor_job import Fault, SupervisorFault, supervisor_fault
 from ...rundir.supervisor_files import NOTIFY_OUTPUT, DutyName, read_duties
@@ -68,7 +68,7 @@ def _describe_failed_notices(run: Run) -> list[str]:
     except OSError as error:
         return [f"Cannot tell whether the run's notices were sent: {error}."]
     failed = [notice for notice in notices if notice.problem]
-    if _is_too_late_to_tell(run) and not any(notice.event is Event.ENDED for notice in notices):
+    if _is_too_late_to_tell(run) and not any(notice.event is NoticeKind.ENDED for notice in notices):
         return [f"No notice of the run's end was sent. See the output in {run.path / SUPERVISOR_DIRECTORY}"]
     if not failed:
         return []

@@ -220,12 +220,6 @@ class _DagParser:
         self._next_name = ""
 
 
-def is_our_dag(path: Path) -> bool:
-    """Say whether this plugin wrote a DAG file."""
-    with open_text(path) as stream:
-        return stream.readline().startswith(conventions.FORMAT_MARK)
-
-
 def read_dag(path: Path) -> DagFile:
     """Read a DAG file, as far as it goes."""
     parser = _DagParser(path)

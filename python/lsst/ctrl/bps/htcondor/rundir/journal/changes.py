@@ -186,7 +186,7 @@ def _parse_skip(entry: dict[str, Any], jobs: tuple[str, ...]) -> Skip:
     return Skip(jobs, _checked(entry["run_dependants"], bool), note, user, time)
 
 
-def _parse(entry: dict[str, Any]) -> tuple[Change | EntryKind, bool]:
+def parse_line(entry: dict[str, Any]) -> tuple[Change | EntryKind, bool]:
     """Return a line's change, or else how it ends one, and whether it only begins the change."""
     kind, is_begun = EntryKind(entry["change"]), "begun" in entry
     if kind is EntryKind.TUNE:
@@ -202,7 +202,7 @@ def _parse(entry: dict[str, Any]) -> tuple[Change | EntryKind, bool]:
 def read_journal(root: Path) -> Journal:
     """Return the changes to a run. Raise `OSError` if it has a journal that cannot be opened."""
     kinds = (EntryKind.TUNE, EntryKind.RETRY, EntryKind.SKIP, EntryKind.DONE, EntryKind.TAKEN_BACK)
-    entries = read_entries(root, dict.fromkeys(kinds, _parse))
+    entries = read_entries(root, dict.fromkeys(kinds, parse_line))
     changes: list[Change] = []
     unfinished = None
     for entry, is_begun in entries.entries:

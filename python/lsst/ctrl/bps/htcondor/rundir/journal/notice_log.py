@@ -17,7 +17,7 @@ from ...files import read_text
 NOTICE_LOG = "notices.jsonl"
 
 
-class Event(enum.StrEnum):
+class NoticeKind(enum.StrEnum):
     """What a notice is about."""
 
     FAILURE = "failure"
@@ -31,7 +31,7 @@ class Event(enum.StrEnum):
 class Notice:
     """One notice."""
 
-    event: Event
+    event: NoticeKind
     id: str
     """The id of the attempt's DAGMan job."""
 
@@ -62,7 +62,7 @@ def read_notices(root: Path, attempt_id: str) -> list[Notice]:
         with contextlib.suppress(ValueError, KeyError, TypeError):
             written = json.loads(line)
             if written["id"] == attempt_id:
-                typed = {"event": Event(written["event"]), "causes": tuple(written["causes"])}
+                typed = {"event": NoticeKind(written["event"]), "causes": tuple(written["causes"])}
                 notice = Notice(**written | typed)
                 notices[notice.event, notice.time] = notice
     return list(notices.values())

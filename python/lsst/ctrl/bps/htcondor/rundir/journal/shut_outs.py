@@ -6,7 +6,7 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-from .journal_file import Entries, EntryKind, read_entries
+from .journal_file import EntryKind, read_entries
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -39,6 +39,6 @@ def _parse(entry: dict[str, Any]) -> ShutOut:
     return ShutOut(**texts, **numbers)  # type: ignore[arg-type]
 
 
-def read_shut_outs(root: Path) -> Entries[ShutOut]:
+def read_shut_outs(root: Path) -> tuple[ShutOut, ...]:
     """Return each time that a run has shut a machine out, oldest first."""
-    return read_entries(root, {EntryKind.SHUT_OUT: _parse})
+    return read_entries(root, {EntryKind.SHUT_OUT: _parse}).entries

@@ -12,7 +12,7 @@ from ..events.job_records import ENDED
 from ..run import Run
 
 
-class Provisioning(enum.Enum):
+class ProvisioningProgress(enum.Enum):
     """What has become of the provisioning job."""
 
     NOT_STARTED = enum.auto()
@@ -30,7 +30,7 @@ class Provisioning(enum.Enum):
 class ProvisioningStatus:
     """How the provisioning job stands."""
 
-    progress: Provisioning
+    progress: ProvisioningProgress
     state: WmsStates
     reason: str = ""
     """HTCondor's own words for a hold, a refusal, or a removal by a rule."""
@@ -38,25 +38,29 @@ class ProvisioningStatus:
     @property
     def is_broken(self) -> bool:
         """Whether the run gets no glideins, though it asked for them."""
-        return self.progress in (Provisioning.NOT_SUBMITTED, Provisioning.HELD, Provisioning.ENDED_EARLY)
+        return self.progress in (
+            ProvisioningProgress.NOT_SUBMITTED,
+            ProvisioningProgress.HELD,
+            ProvisioningProgress.ENDED_EARLY,
+        )
 
 
 def provisioning_status(run: Run) -> ProvisioningStatus | None:
     """Return how a run's provisioning job stands, or `None` if it has none."""
-    job = run.service
+    job = run.provisioning_job
     if job is None:
         return None
     for failure in run.top.submit_failures:
         if failure.node == job.node.node:
-            return ProvisioningStatus(Provisioning.NOT_SUBMITTED, job.state, failure.reason)
+            return ProvisioningStatus(ProvisioningProgress.NOT_SUBMITTED, job.state, failure.reason)
     if job.record is None and job.state is not WmsStates.UNKNOWN:
-        return ProvisioningStatus(Provisioning.NOT_STARTED, job.state)
+        return ProvisioningStatus(ProvisioningProgress.NOT_STARTED, job.state)
     if job.state is WmsStates.HELD and job.hold:
-        return ProvisioningStatus(Provisioning.HELD, job.state, job.hold.reason)
+        return ProvisioningStatus(ProvisioningProgress.HELD, job.state, job.hold.reason)
     if job.removal and job.removal.remover is Remover.RUN:
-        return ProvisioningStatus(Provisioning.STOPPED_WITH_RUN, WmsStates.SUCCEEDED)
+        return ProvisioningStatus(ProvisioningProgress.STOPPED_WITH_RUN, WmsStates.SUCCEEDED)
     if job.state in ENDED:
         return ProvisioningStatus(
-            Provisioning.ENDED_EARLY, job.state, job.removal.reason if job.removal else ""
+            ProvisioningProgress.ENDED_EARLY, job.state, job.removal.reason if job.removal else ""
         )
-    return ProvisioningStatus(Provisioning.IN_QUEUE, job.state)
+    return ProvisioningStatus(ProvisioningProgress.IN_QUEUE, job.state)

@@ -7,11 +7,11 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
 from ...rundir.events.job_records import ENDED, HELD, RUNNING, SUCCEEDED, Try
-from ...rundir.journal.notice_log import Event, Notice
+from ...rundir.journal.notice_log import Notice, NoticeKind
 from ...rundir.run import Job
 
 # A second notice of a kind waits this long, and each further one twice as long as the one before.
-_FIRST_GAP = {Event.FAILURE: 10.0, Event.OUTAGE: 30.0}
+_FIRST_GAP = {NoticeKind.FAILURE: 10.0, NoticeKind.OUTAGE: 30.0}
 _LONGEST_GAP = 3600.0
 # Notices that are older than this no longer lengthen the gap.
 _SECONDS_TO_FORGET = 6 * 3600.0
@@ -99,25 +99,25 @@ def activity_of(jobs_by_label: Mapping[str, list[Job]], now: float) -> Activity:
     return Activity(running, last_try, waiting, error, last_fault, last_recovery, waits_until)
 
 
-def _gap(told: Sequence[Notice], event: Event, now: float) -> float:
+def _gap(told: Sequence[Notice], event: NoticeKind, now: float) -> float:
     """Return how long to hold a notice back, given how many of a kind there have lately been."""
     count = sum(notice.event is event and now - notice.time < _SECONDS_TO_FORGET for notice in told)
     return min(_FIRST_GAP[event] * 2 ** min(count - 1, 20), _LONGEST_GAP) if count else 0.0
 
 
-def _last(told: Sequence[Notice], *events: Event) -> Notice | None:
+def _last(told: Sequence[Notice], *events: NoticeKind) -> Notice | None:
     return next((notice for notice in reversed(told) if notice.event in events), None)
 
 
 def new_causes(told: Sequence[Notice], causes: Collection[int]) -> list[int]:
     """Return those of some causes that no notice has told of."""
-    known = {number for notice in told if notice.event is Event.FAILURE for number in notice.causes}
+    known = {number for notice in told if notice.event is NoticeKind.FAILURE for number in notice.causes}
     return [number for number in causes if number not in known]
 
 
 def has_told_of_end(told: Sequence[Notice], state: str) -> bool:
     """Say whether an attempt's end has been told. A retry in that very moment can lead to another end."""
-    return any(notice.event is Event.ENDED and notice.state == state for notice in told)
+    return any(notice.event is NoticeKind.ENDED and notice.state == state for notice in told)
 
 
 def due_events(
@@ -128,7 +128,7 @@ def due_events(
     *,
     stalls_at: float = float("inf"),
     has_ended: bool = False,
-) -> list[Event]:
+) -> list[NoticeKind]:
     """Return the notices that are due, apart from ``ended``.
 
     Parameters
@@ -148,26 +148,26 @@ def due_events(
 
     Returns
     -------
-    events : `list` [`Event`]
+    events : `list` [`NoticeKind`]
         The notices, in the order in which to send them.
     """
     due = []
-    outage = _last(told, Event.OUTAGE, Event.OUTAGE_OVER)
-    is_open = outage is not None and outage.event is Event.OUTAGE
+    outage = _last(told, NoticeKind.OUTAGE, NoticeKind.OUTAGE_OVER)
+    is_open = outage is not None and outage.event is NoticeKind.OUTAGE
     if activity.waiting and not is_open and not has_ended:
-        due.append(Event.OUTAGE)
+        due.append(NoticeKind.OUTAGE)
     has_recovered = not activity.waiting and activity.last_recovery >= activity.last_fault > 0
     # Jobs meet the fault one by one, so a quiet moment is not yet its end.
-    is_settled = has_ended or now - activity.last_fault >= _gap(told, Event.OUTAGE, now)
+    is_settled = has_ended or now - activity.last_fault >= _gap(told, NoticeKind.OUTAGE, now)
     if is_open and has_recovered and is_settled:
-        due.append(Event.OUTAGE_OVER)
+        due.append(NoticeKind.OUTAGE_OVER)
 
-    failure = _last(told, Event.FAILURE)
-    is_time = failure is None or has_ended or now - failure.time >= _gap(told, Event.FAILURE, now)
+    failure = _last(told, NoticeKind.FAILURE)
+    is_time = failure is None or has_ended or now - failure.time >= _gap(told, NoticeKind.FAILURE, now)
     if is_time and new_causes(told, causes):
-        due.append(Event.FAILURE)
+        due.append(NoticeKind.FAILURE)
 
-    stalled = _last(told, Event.STALLED)
+    stalled = _last(told, NoticeKind.STALLED)
     if now >= stalls_at and (stalled is None or stalled.time < activity.last_try):
-        due.append(Event.STALLED)
+        due.append(NoticeKind.STALLED)
     return due

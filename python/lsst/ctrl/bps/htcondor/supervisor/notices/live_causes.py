@@ -42,7 +42,7 @@ def part_of_run(look: Look, jobs: Sequence[Job]) -> Run:
     """Return a run that has only some of its jobs."""
     top = look.files[0]
     dag = Dag(DagFile(top.path, top.is_ours, attrs=top.attrs), jobs)
-    return Run(look.layout, look.status, top.attrs, dag, jobs, service=None)
+    return Run(look.layout, look.status, top.attrs, dag, jobs, provisioning_job=None)
 
 
 def is_failure(cause: Cause) -> bool:

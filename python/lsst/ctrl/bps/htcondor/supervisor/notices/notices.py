@@ -18,9 +18,9 @@ from ...lookup.idle_jobs import explain_one
 from ...lookup.lost_jobs import find_lost_jobs
 from ...manage.report import run_messages
 from ...manage.report.idle_messages import idle_summary
-from ...rundir.dagman.dagman_crashes import awaits_start, find_crashes, read_dagman_job
+from ...rundir.dagman.dagman_job import awaits_start, find_crashes, read_dagman_job
 from ...rundir.events.job_records import IN_QUEUE, PENDING
-from ...rundir.journal.notice_log import Event, Notice
+from ...rundir.journal.notice_log import Notice, NoticeKind
 from ...rundir.reader import RunReader
 from ...rundir.run import Run
 from ...rundir.states.run_status import RunStatus
@@ -35,16 +35,16 @@ from .live_causes import LiveCauses, is_failure, part_of_run
 _MOST_OUTPUTS_AT_END = 2000
 
 
-def _send(sender: Sender, run: Run, event: Event, text: str, causes: tuple[int, ...] = ()) -> None:
+def _send(sender: Sender, run: Run, event: NoticeKind, text: str, causes: tuple[int, ...] = ()) -> None:
     sender.send(Notice(event, run.status.id, time.time(), run.state.name, text, causes))
 
 
 def _send_news(
-    sender: Sender, run: Run, event: Event, activity: Activity, causes: Mapping[int, texts.CauseWords]
+    sender: Sender, run: Run, event: NoticeKind, activity: Activity, causes: Mapping[int, texts.CauseWords]
 ) -> None:
     """Tell of an outage, of its end or of new causes."""
-    if event is not Event.FAILURE:
-        text = texts.outage(run, activity) if event is Event.OUTAGE else texts.outage_over(run)
+    if event is not NoticeKind.FAILURE:
+        text = texts.outage(run, activity) if event is NoticeKind.OUTAGE else texts.outage_over(run)
         _send(sender, run, event, text)
         return
     numbers = new_causes(sender.told(), causes)
@@ -113,11 +113,11 @@ class Notices:
             for event in due_events(
                 sender.told(), activity, self._causes.by_number, now, stalls_at=stalls_at
             ):
-                reasons = list(_why_stalled(_queued_part(look))) if event is Event.STALLED else []
+                reasons = list(_why_stalled(_queued_part(look))) if event is NoticeKind.STALLED else []
                 with turn_to_send(self._root):
-                    if any(notice.event is Event.ENDED for notice in sender.told()):
+                    if any(notice.event is NoticeKind.ENDED for notice in sender.told()):
                         break
-                    if event is Event.STALLED:
+                    if event is NoticeKind.STALLED:
                         _send(sender, run, event, texts.stalled(run, now - self._was_well_at, reasons))
                     else:
                         _send_news(sender, run, event, activity, self._causes.by_number)
@@ -158,7 +158,7 @@ def _tell_of_end_with_causes(sender: Sender, root: Path, status: RunStatus) -> N
             # A command that fails may be one that hangs, and the last notice has the causes too.
             if not any(notice.problem for notice in sender.told()[-1:]):
                 _send_news(sender, run, event, activity, failures)
-        _send(sender, run, Event.ENDED, text, tuple(dict.fromkeys(each.number for each in causes)))
+        _send(sender, run, NoticeKind.ENDED, text, tuple(dict.fromkeys(each.number for each in causes)))
 
 
 def tell_of_end(root: Path, status: RunStatus) -> None:
@@ -173,5 +173,5 @@ def tell_of_end(root: Path, status: RunStatus) -> None:
         with turn_to_send(root):
             if not has_told_of_end(sender.told(), state):
                 sender.send(
-                    Notice(Event.ENDED, status.id, time.time(), state, texts.ended_unread(name, state))
+                    Notice(NoticeKind.ENDED, status.id, time.time(), state, texts.ended_unread(name, state))
                 )

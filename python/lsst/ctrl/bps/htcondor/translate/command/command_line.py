@@ -68,7 +68,7 @@ class CommandLine:
         self._user_commands = user_commands
         self._job = job
         self._transfers = Transfers(context, settings.use_shared, user_commands, files)
-        self._expander = Expander(self._transfers.location_in_job, settings.lookup.get)
+        self._expander = Expander(self._transfers.location_in_job, settings.lookup.value_for_command)
 
         getenv = user_commands.get("getenv")
         inherits_all = not settings.in_shell if getenv is None else launch_commands.is_true(getenv)
@@ -134,7 +134,9 @@ class CommandLine:
     def _node_script(self, mode: Mode, setting: str, line: object) -> NodeScript | None:
         """Return the call of the node script that runs ``preCmdline`` or ``postCmdline``, if that is set."""
         context = self._context
-        expander = Expander(self._transfers.location_on_submit_machine, self._settings.lookup.get)
+        expander = Expander(
+            self._transfers.location_on_submit_machine, self._settings.lookup.value_for_command
+        )
         words = expander.words(yaml_values.text(setting, line), self._job.cmdvals)
         if not words:
             return None

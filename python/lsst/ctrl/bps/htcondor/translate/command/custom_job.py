@@ -38,7 +38,7 @@ def _as_written(filled: Any, marked: Any) -> Any:
     return marked if re.sub("[{}]", "", expanded) == re.sub("[{}]", "", str(filled)) else filled
 
 
-def without_values(
+def corrected(
     job: GenericWorkflowJob, files: Iterable[GenericWorkflowFile], lookup: Lookup
 ) -> GenericWorkflowJob:
     """Return a copy of the job whose commands and environment only refer to the shell's variables.
@@ -49,15 +49,15 @@ def without_values(
     if job.label == _FINAL_LABEL:
         graph, _, repository = str(job.arguments).partition(" ")
         if repository:
-            repository = _as_written(repository, lookup.get("butlerConfig"))
+            repository = _as_written(repository, lookup.value_for_command("butlerConfig"))
             job.arguments = f"{graph} {repository}"
             job.attrs = {**final_job_attributes(job, repository), **yaml_values.mapping("attrs", job.attrs)}
     elif isinstance(written := lookup.raw("arguments"), str):
         job.arguments = _VARIABLE.sub(_marked, written)
         for file in files:
             job.arguments = job.arguments.replace(f"{{{file.name}}}", f"<FILE:{file.name}>")
-    job.pre_cmdline = _as_written(job.pre_cmdline, lookup.get("preCmdline"))
-    job.post_cmdline = _as_written(job.post_cmdline, lookup.get("postCmdline"))
+    job.pre_cmdline = _as_written(job.pre_cmdline, lookup.value_for_command("preCmdline"))
+    job.post_cmdline = _as_written(job.post_cmdline, lookup.value_for_command("postCmdline"))
 
     # Only the bps for Python 3.11 has put values here.
     job.environment = dict(yaml_values.mapping("environment", job.environment))

@@ -266,7 +266,7 @@ class Lookup:
         """Do as `fill` does, but leave variables as ``<ENV:name>``, because their values may be secret."""
         return self._fill(value, setting, _marked, is_code=True)
 
-    def get(self, key: str) -> Any:
+    def value_for_command(self, key: str) -> Any:
         """Return a setting after `for_command`, or `None`."""
         owner = self._owner(key)
         return owner.for_command(owner.raw(key), key)

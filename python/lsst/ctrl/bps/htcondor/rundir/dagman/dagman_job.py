@@ -1,4 +1,4 @@
-"""Noticing a DAGMan that the schedd does not start, or that dies each time it does."""
+"""A DAGMan's own job: its events, and whether the schedd does not start it, or it dies each time."""
 
 from __future__ import annotations
 
