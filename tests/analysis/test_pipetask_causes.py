@@ -323,7 +323,7 @@ def test_a_number_depends_only_on_what_went_wrong(tmp_path):
 
 
 def test_two_causes_with_one_number_are_noticed(tmp_path, monkeypatch):
-    monkeypatch.setattr(findings, "_HOW_MANY", 1)
+    monkeypatch.setattr(findings, "_COUNT_OF_NUMBERS", 1)
     first, second = MadeUpRun(tmp_path / "first"), MadeUpRun(tmp_path / "second")
     add(first, "step_1", failure("isr", "KeyError: 1"))
     add(second, "step_1", failure("isr", "OSError: 1"))
