@@ -263,3 +263,9 @@ def test_the_links_outside_the_manual_lead_to_files(name):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", (ROOT / name).read_text())
     assert targets
     assert [target for target in targets if not (ROOT / target).exists()] == []
+
+
+def test_each_page_begins_with_its_title():
+    """Sphinx takes the first heading for the title, and says nothing if the start of a page is lost."""
+    title = re.compile(r"(\.\. _[\w-]+:\n\n)?.+\n=+\n")
+    assert [page.name for page in DOC.rglob("*.rst") if not title.match(page.read_text())] == []
