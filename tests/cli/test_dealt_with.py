@@ -56,8 +56,18 @@ def test_a_watch_that_lingers_sees_a_skip_in_a_run_that_has_ended(tmp_path, monk
     run = recorded("peer/failed_with_pruned", tmp_path)
     skips = [lambda name=name: operate("skip", run, "--job", name) for name in ("isr_1", "isr_2")]
     monkeypatch.setattr(watch_command, "time", types.SimpleNamespace(sleep=lambda _: skips.pop(0)()))
-    operate("watch", run, "--allow-skipped", "--linger", 1000)
+    assert "is FAILED and dealt with" in operate("watch", run, "--allow-skipped", "--linger", 1000)
     assert not skips
+
+
+def test_a_batch_submission_that_never_wrote_its_payload_is_no_success(tmp_path):
+    run = MadeUpRun(tmp_path / "run")
+    run.job("buildQuantumGraph").start().end(1)
+    run.nodes += 'SUBDAG EXTERNAL payload "payload.dag"\n'
+    run.edges += "PARENT buildQuantumGraph CHILD payload\n"
+    operate("skip", run.write(), "--state", "failed")
+    assert "dealt with" not in operate("watch", run.path, "--allow-skipped", code=FAILED)
+    assert "a DAG file of the run was never written" in operate("why", run.path)
 
 
 def test_why_shows_the_skipped_jobs_of_a_cause_apart_with_their_note(tmp_path):

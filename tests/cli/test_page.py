@@ -188,6 +188,15 @@ def test_the_handover(tmp_path, given):
     assert ("Outage" in new, "Outage that hit 1 job: OSError: Stale" in text) == (False, True)
 
 
+def test_what_was_done_alike_just_before_is_not_new(tmp_path):
+    since = START + datetime.timedelta(seconds=1003)
+    new, rest = text_of(markup_of(campaign(tmp_path, 5), "--since", since.isoformat())).split(
+        "The course of"
+    )[:2]
+    assert re.findall(r"(\d) Jan 02 ([\d:]+)[ to\d:]* ben Retried (\d) jobs", new) == [("3", "03:16:43", "2")]
+    assert "2 Jan 02 03:16:40 to 03:16:42 ben Retried 3 jobs" in rest
+
+
 def test_the_logs_and_the_journal_are_shown_in_the_readers_zone(in_zone):
     in_zone("Asia/Tokyo")
     text = text_of(markup_of(DATA / "format6_changed"))  # It was recorded in UTC.

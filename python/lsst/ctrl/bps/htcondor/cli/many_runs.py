@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import glob
 import itertools
 import os
 from collections import Counter
@@ -13,6 +14,7 @@ from typing import Any
 import click
 
 from ..analysis.opening import OpenedRuns, open_runs
+from ..lookup.run_search import FoundRuns
 from ..rundir.run import Run
 from ..shell_words import shell_word
 from .terminal import print_notes
@@ -20,6 +22,14 @@ from .units import counted
 
 MOST_NAMED = 3
 """If more runs than this have something in common, they share one line."""
+
+MOST_LISTED = 10
+"""Among more runs than this, even two that have something in common share one line."""
+
+
+def share_a_line(alike: int, all_runs: int) -> bool:
+    """Say whether a number of runs that have something in common are shown in one line."""
+    return alike > (1 if all_runs > MOST_LISTED else MOST_NAMED)
 
 
 def about_runs(function: Callable[..., None]) -> click.Command:
@@ -56,11 +66,27 @@ def opening(function: Callable[..., None]) -> Callable[..., None]:
         try:
             function(opened=opened, **others)
         finally:  # What a command fails to find may be in a run that could not be read.
-            print_notes((*opened.notes, *(each.message for each in opened.unreadable)))
+            print_notes(notes_of_search(opened))
         if opened.unreadable:
             raise click.exceptions.Exit(1)
 
     return with_runs
+
+
+def _pattern_for(paths: Sequence[str]) -> str:
+    """Return a word such as ``/submit/*/2026*`` that a shell expands to just these paths, or else ""."""
+    split = [path.split(os.sep) for path in paths]
+    if len(set(map(len, split))) > 1:
+        return ""
+    # Each part of the pattern is how all names there begin, and a star if they differ.
+    parts = [
+        (os.path.commonprefix(names), "*" * (len(set(names)) > 1))  # noqa: RUF071
+        for names in zip(*split, strict=True)
+    ]
+    matches = glob.iglob(os.sep.join(glob.escape(start) + star for start, star in parts))
+    if set(itertools.islice(matches, len(paths) + 1)) != set(paths):
+        return ""
+    return os.sep.join((shell_word(start) if start else "") + star for start, star in parts)
 
 
 def words_for_runs() -> str:
@@ -69,11 +95,15 @@ def words_for_runs() -> str:
     It is "" if that took so many words that they would hide the rest of a command.
     """
     given = click.get_current_context().params
-    if len(given["runs"]) > MOST_NAMED:
-        return ""
-    words = [os.path.abspath(each) if os.path.isdir(each) else each for each in given["runs"]]
-    words += [] if given["campaign"] is None else ["--campaign", given["campaign"]]
-    return " ".join(map(shell_word, [*words, *(["--global"] if given["is_global"] else [])]))
+    places = [os.path.abspath(each) if os.path.isdir(each) else each for each in given["runs"]]
+    words = list(map(shell_word, places))
+    if len(places) > MOST_NAMED:  # They most likely come from a pattern that the shell has expanded.
+        pattern = _pattern_for(places) if all(map(os.path.isabs, places)) else ""
+        if not pattern:
+            return ""
+        words = [pattern]
+    words += [] if given["campaign"] is None else ["--campaign", shell_word(given["campaign"])]
+    return " ".join([*words, *(["--global"] if given["is_global"] else [])])
 
 
 def distinct_names(names: Mapping[Path, str]) -> dict[Path, str]:
@@ -101,7 +131,10 @@ def some_runs(names: Sequence[str]) -> str:
 def _gist(message: str) -> str:
     """Return a message without the words that differ between runs: paths, numbers and most names of jobs."""
     return " ".join(
-        word for word in message.split() if not any(each.isdigit() or each in "/_" for each in word)
+        word
+        for word in message.split()
+        # A word such as MAX_JOBS_PER_OWNER names a setting, and no job.
+        if not any(each.isdigit() or each in ("/" if word.isupper() else "/_") for each in word)
     )
 
 
@@ -123,7 +156,7 @@ def notes_of_runs(notes: Mapping[str, Iterable[str]]) -> Iterator[str]:
         for text in texts:
             kinds.setdefault(_gist(text), []).append((name, text))
     for alike in kinds.values():
-        is_common = len(dict(alike)) > MOST_NAMED
+        is_common = share_a_line(len(dict(alike)), len(notes))
         yield from grouped_messages(alike) if is_common else (f"{name}: {text}" for name, text in alike)
 
 
@@ -134,6 +167,12 @@ def fewer_notes(notes: Iterable[str]) -> Iterator[str]:
         kinds.setdefault(_gist(note), []).append(note)
     for first, *others in kinds.values():
         yield f"{first} (And {len(others):,} more like this.)" if others else first
+
+
+def notes_of_search(found: FoundRuns) -> list[str]:
+    """Return which runs are or may be missing. Of many such notes, each kind is given once."""
+    notes = [*found.notes, *(each.message for each in found.unreadable)]
+    return list(fewer_notes(notes)) if len(notes) > MOST_LISTED else notes
 
 
 def runs_as_json(opened: OpenedRuns, by_run: Mapping[Run, dict[str, Any]]) -> dict[str, Any]:

@@ -409,6 +409,9 @@ WAITING = (Idle, WaitsOutFault, StartsFail, Suspended)
 LIVE_TROUBLE = (Slow, Retrying, Evicted)
 """The findings of jobs that are being run, and do badly. They have not failed."""
 
+NO_TROUBLE = (CauseKind.IDLE, CauseKind.BUSY, CauseKind.PAUSED)
+"""The kinds of cause whose jobs only wait for their turn, or for the end of a pause."""
+
 # Every number has six digits, and none starts with a zero that a spreadsheet would drop.
 _LOWEST_NUMBER = 100_000
 _COUNT_OF_NUMBERS = 900_000

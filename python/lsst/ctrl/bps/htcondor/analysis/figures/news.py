@@ -11,14 +11,12 @@ from lsst.ctrl.bps import WmsStates
 from ...garbage_collection import in_bulk
 from ...rundir.run import Job, Run
 from ..causes.diagnosis import Cause, CauseKind, Diagnosis
-from ..causes.findings import Finding
+from ..causes.findings import NO_TROUBLE, Finding
 from ..causes.shared_causes import SharedCause, shared_causes
 from .actions import RunActions, Verb
 from .course import JobSteps, Stage, Steps, steps_of_all
 from .job_times import last_event
 
-# Waiting for one's turn is no news, and a pause is among the actions.
-_NO_TROUBLE = (CauseKind.IDLE, CauseKind.BUSY, CauseKind.PAUSED)
 _BETWEEN_TRIES = (CauseKind.RETRYING, CauseKind.EVICTED, CauseKind.WAITING)
 
 
@@ -87,7 +85,7 @@ def _causes(
     gains = []
     earlier: Counter[Finding] = Counter()  # The jobs that are dealt with make a cause with the same finding.
     for shared in shared_causes(diagnoses):
-        if shared.largest.kind not in _NO_TROUBLE:
+        if shared.largest.kind not in NO_TROUBLE:  # A pause is among the actions.
             by_run = [searches[run].gained(cause) for run, cause in shared.by_run.items()]
             gained, again = (round(sum(figures)) for figures in zip(*by_run, strict=True))
             earlier[shared.largest.finding] += shared.count - gained

@@ -5,6 +5,7 @@ from __future__ import annotations
 from lsst.ctrl.bps import WmsStates
 
 from ...edits.dependants import dependants
+from ...rundir.dagman.dagfile import Kind
 from ...rundir.run import Job, Run
 
 
@@ -28,10 +29,19 @@ def jobs_left(run: Run) -> list[Job]:
     return [job for job in run.jobs if job.state is not WmsStates.SUCCEEDED and job.node.name not in given_up]
 
 
+def has_unlisted_jobs(run: Run) -> bool:
+    """Say whether a DAG file is cut off or absent, as is one that a batch submission never came to write."""
+    return bool(run.missing_jobs()) or any(
+        node.kind is Kind.SUBDAG and node.node not in dag.inner
+        for dag in run.top.walk()
+        for node in dag.file.nodes
+    )
+
+
 def has_only_skipped_failures(run: Run) -> bool:
     """Say whether a run has ended with skipped jobs, and all that does not wait for those has succeeded."""
     has_skipped = bool(run.journal.skips) and any(job.node.is_skipped for job in run.jobs)
-    return has_skipped and run.status.is_over and not (run.missing_jobs() or jobs_left(run))
+    return has_skipped and run.status.is_over and not (has_unlisted_jobs(run) or jobs_left(run))
 
 
 def is_all_dealt_with(run: Run) -> bool:

@@ -90,6 +90,13 @@ def _command_row(number: int, command: Sequence[Action]) -> HistoryRow:
     return HistoryRow(first.time, command[-1].time, number, first.user, _what(command), runs, first.note)
 
 
+def _parted_at(moment: float, commands: Sequence[Sequence[Action]]) -> list[list[Action]]:
+    """Return some commands, oldest first, with each that spans a moment made into two."""
+    before = [[each for each in command if each.time < moment] for command in commands]
+    after = [[each for each in command if each.time >= moment] for command in commands]
+    return sorted(filter(None, [*before, *after]), key=lambda command: command[0].time)
+
+
 def _outage_row(outage: Outage) -> HistoryRow:
     waiting = f", {outage.waiting:,} of them still waiting" if outage.waiting else ""
     what = f"Outage that hit {jobs(outage.jobs)}{waiting}: {outage.error}"
@@ -116,6 +123,8 @@ def history(
 ) -> History:
     """Return the history of some runs, with what is new if ``since`` is given."""
     commands = by_command(each for own in actions.values() for each in own.listed)
+    if since is not None:  # What is new must not include what was done alike just before.
+        commands = _parted_at(since, commands)
     rows = [_command_row(number, command) for number, command in enumerate(commands, 1)]
     marks = [charts.Mark(row.first, f"{row.when}: {row.what}") for row in rows]
     bands = [(each.first, each.last) for each in outages]

@@ -30,7 +30,6 @@ from ..many_runs import names_of, notes_of_runs
 from ..stats import cost_output, learning_output, recovery_output, stats_output, time_output
 from ..units import counted
 from ..why import run_notes, why_output
-from ..why.cause_sentences import describe
 from . import charts, history
 
 
@@ -127,7 +126,6 @@ def _template() -> jinja2.Template:
         environment.globals[module.__name__.rpartition(".")[2]] = module
     environment.globals.update(
         counted=counted,
-        describe=describe,
         learning_results=learning_results,
         cost=cost,
         usage=usage,

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from lsst.ctrl.bps import WmsStates
 
-from ...analysis.jobs.dealt_with import has_only_skipped_failures, is_all_dealt_with
+from ...analysis.jobs.dealt_with import has_only_skipped_failures, is_all_dealt_with, is_dealt_with
 from ...errors import PluginError
 from ...lookup.held_jobs import confirm_releases
 from ...lookup.lost_jobs import QUIET_SECONDS, find_lost_jobs
@@ -28,6 +28,8 @@ from ...rundir.states.run_status import read_status
 
 _FORECAST_SECONDS = 1800.0
 _SECONDS_BETWEEN_QUESTIONS = 60.0
+_JOBS_IN_TROUBLE = (WmsStates.FAILED, WmsStates.HELD, WmsStates.DELETED, WmsStates.UNKNOWN)
+_RUNS_DOING_WELL = (WmsStates.PENDING, WmsStates.RUNNING, WmsStates.SUCCEEDED)
 
 
 class Forecast:
@@ -77,6 +79,15 @@ class _ScheddChecks:
         return checked
 
 
+def _is_doing_well(run: Run, totals: collections.Counter[WmsStates]) -> bool:
+    """Say whether a run is under way or has succeeded, and any failures in it are dealt with."""
+    if run.state not in _RUNS_DOING_WELL:
+        return False
+    if not any(totals[state] for state in _JOBS_IN_TROUBLE):  # This saves going through the jobs.
+        return True
+    return all(is_dealt_with(run, job) for job in run.jobs if job.state in _JOBS_IN_TROUBLE)
+
+
 @dataclasses.dataclass(frozen=True, slots=True)
 class Progress:
     """All that is kept of a run between two looks."""
@@ -94,6 +105,7 @@ class Progress:
     is_dealt_with: bool = False
     has_only_skipped_failures: bool = False
     rescue: Path | None = None
+    needs_attention: bool = True
 
     @property
     def state_name(self) -> str:
@@ -112,7 +124,7 @@ class RunFollower:
         self._reader = RunReader(root)
         self._checks = _ScheddChecks()
         self._forecast = Forecast()
-        self._is_over = self._is_live = False
+        self._is_over = self._is_live = self._awaits_rescue = False
         self._last_seen_live = time.monotonic()
 
     def _take(self, run: Run) -> None:
@@ -128,6 +140,9 @@ class RunFollower:
         waits = (*describe_standstill(run), *describe_idle_dagmans(run), *self._checks.about_final_job(run))
         rescue = [f"It was rescued by {run.rescues.rescue}."] if run.rescues.rescue else []
         notes = (*waits, *rescue, *describe_supervisor(run), *run.warnings)
+        only_skipped = has_only_skipped_failures(run)
+        all_dealt_with = is_all_dealt_with(run) if run.rescues.rescue else only_skipped
+        self._awaits_rescue = bool(run.rescues.planned)
         self.progress = Progress(
             root,
             run.name,
@@ -137,12 +152,16 @@ class RunFollower:
             totals,
             notes,
             seconds,
-            is_all_dealt_with(run),
-            has_only_skipped_failures(run),
+            all_dealt_with,
+            only_skipped,
             run.rescues.rescue,
+            needs_attention=bool(waits) or not (all_dealt_with or _is_doing_well(run, totals)),
         )
 
     def _is_newly_rescued(self) -> bool:
+        """Say whether a rescue that was begun has been submitted, which the journal need not show."""
+        if not self._awaits_rescue:
+            return False
         try:
             return read_rescues(self.progress.root).rescue != self.progress.rescue
         except OSError:  # The run's warnings say so.

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from rich.console import Console, Group, RenderableType
@@ -15,7 +17,7 @@ from rich.table import Column, Table
 from lsst.ctrl.bps import WmsStates
 
 from ...lookup.run_search import FoundRuns
-from ..many_runs import distinct_names, notes_of_runs
+from ..many_runs import MOST_LISTED, distinct_names, notes_of_runs, notes_of_search, some_runs
 from ..terminal import plain, warning_lines
 from ..units import counted, duration
 from .run_follower import Progress
@@ -45,8 +47,8 @@ class _View(NamedTuple):
     title: str
     table: Table
     notes: Sequence[str]
-    lines: Mapping[Hashable, str]
-    """The table and the notes for output that is not a terminal. A line is printed when its key is new."""
+    changes: Sequence[str]
+    """What is new in the table and the notes, as lines for output that is not a terminal."""
 
 
 def _job_counts(counts: Mapping[WmsStates, int]) -> str:
@@ -60,49 +62,129 @@ def _time_left(run: Progress) -> str:
     return "" if run.seconds_left is None else f", about {duration(run.seconds_left)} left"
 
 
-def _view_of_labels(run: Progress) -> _View:
-    table = Table.grid(padding=(0, 2))
-    # A new attempt or state has no line of its own, because the title shows it.
-    lines: dict[Hashable, str] = {(run.attempt_id, run.state): ""}
-    for label, counts in run.labels.items():
-        total, done = sum(counts.values()), counts[WmsStates.SUCCEEDED]
-        cells: list[RenderableType] = [
-            ProgressBar(total, done, 30, complete_style="blue"),
-            f"{done:,}/{total:,}",
-        ]
-        for state, style in _STYLES_OF_JOBS.items():
-            cells.append(plain(f"{counts[state]:,} {state.name.lower()}" if counts[state] else "", style))
-        table.add_row(plain(label), *cells)
-        lines[label, *counts.values()] = f"  {label}: {_job_counts(counts)}"
-    lines |= {note: f"! {note}" for note in run.notes}
-    title = f"{run.name} ({run.attempt_id or 'not submitted'}) is {run.state_name}{_time_left(run)}"
-    return _View(title, table, run.notes, lines)
+class _LabelsView:
+    """Makes the view of one run after each look."""
+
+    def __init__(self) -> None:
+        self._known: Collection[Hashable] = ()
+
+    def after(self, run: Progress) -> _View:
+        """Return the view after a look."""
+        table = Table.grid(padding=(0, 2))
+        # A new attempt or state has no line of its own, because the title shows it.
+        lines: dict[Hashable, str] = {(run.attempt_id, run.state_name): ""}
+        for label, counts in run.labels.items():
+            total, done = sum(counts.values()), counts[WmsStates.SUCCEEDED]
+            cells: list[RenderableType] = [
+                ProgressBar(total, done, 30, complete_style="blue"),
+                f"{done:,}/{total:,}",
+            ]
+            for state, style in _STYLES_OF_JOBS.items():
+                cells.append(plain(f"{counts[state]:,} {state.name.lower()}" if counts[state] else "", style))
+            table.add_row(plain(label), *cells)
+            lines[label, *counts.values()] = f"  {label}: {_job_counts(counts)}"
+        lines |= {note: f"! {note}" for note in run.notes}
+        changes = [line for key, line in lines.items() if key not in self._known]
+        self._known = lines
+        title = f"{run.name} ({run.attempt_id or 'not submitted'}) is {run.state_name}{_time_left(run)}"
+        return _View(title, table, run.notes, changes)
 
 
-def _view_of_runs(runs: Sequence[Progress], doubts: Sequence[str], has_bars: bool) -> _View:
-    names = distinct_names({run.root: run.name for run in runs})
-    words = {run.root: _job_counts(run.totals) + _time_left(run) if run.state else "" for run in runs}
-    lines: dict[Hashable, str] = {doubt: f"! {doubt}" for doubt in doubts}
+def _rows(runs: Sequence[Progress]) -> list[list[Progress]]:
+    """Return the runs of each row, so that the rows fit one screen.
+
+    Of many runs, only a few that need attention have rows of their own. The others have one for each state.
+    """
+    if len(runs) <= MOST_LISTED:
+        return [[run] for run in runs]
+    alike: dict[tuple[str, bool], list[Progress]] = {}
     for run in runs:
-        name = names[run.root]
-        key = name, run.attempt_id, run.state, frozenset(run.totals.items()), run.notes
-        lines[key] = f"  {name} is {run.state_name}: {words[run.root]}".removesuffix(": ")
-        lines |= {(name, note): f"! {name}: {note}" for note in run.notes}
+        alike.setdefault((run.state_name, run.needs_attention), []).append(run)
+    rows: list[list[Progress]] = []
+    room = MOST_LISTED
+    for group in sorted(alike.values(), key=lambda group: (not group[0].needs_attention, len(group))):
+        if group[0].needs_attention and len(group) <= room:
+            rows += [[run] for run in group]
+            room -= len(group)
+        else:
+            rows.append(group)
+    return rows
 
-    table = Table.grid(Column(overflow="fold"), Column(no_wrap=True), padding=(0, 2))
-    # Runs that need no attention come last, in case not all rows fit.
-    for run in sorted(runs, key=lambda run: run.state is WmsStates.SUCCEEDED or run.is_dealt_with):
-        total, done = max(1, run.totals.total()), run.totals[WmsStates.SUCCEEDED]
-        bars = (
-            [ProgressBar(total, done, 12, complete_style="blue", finished_style="green")] if has_bars else []
-        )
-        state = plain(run.state_name, "" if run.is_dealt_with else _STYLES_OF_RUNS.get(run.state, ""))
-        table.add_row(plain(names[run.root]), state, *bars, plain(words[run.root]))
 
-    states = Counter(run.state_name.lower() for run in runs)
-    listed = ", ".join(f"{count:,} {state}" for state, count in states.most_common())
-    notes = [*doubts, *notes_of_runs({names[run.root]: run.notes for run in runs})]
-    return _View(f"{counted(len(runs), 'run')}: {listed or 'none could be read'}", table, notes, lines)
+def _totals(row: Sequence[Progress]) -> Counter[WmsStates]:
+    return sum((run.totals for run in row), Counter[WmsStates]())
+
+
+def _words(row: Sequence[Progress]) -> str:
+    """Return how far the runs of a row have got. The time left is known only if it is for each of them."""
+    if not row[0].state:
+        return ""
+    slowest = max(row, key=lambda run: math.inf if run.seconds_left is None else run.seconds_left)
+    return _job_counts(_totals(row)) + _time_left(slowest)
+
+
+class _RunsView:
+    """Makes the view of several runs after each look."""
+
+    def __init__(self, has_bars: bool) -> None:
+        self._has_bars = has_bars
+        self._names: Mapping[Path, str] = {}
+        self._known: set[Hashable] = set()
+
+    def _table(self, runs: Sequence[Progress]) -> Table:
+        table = Table.grid(Column(overflow="fold"), Column(no_wrap=True), padding=(0, 2))
+        # Runs that are done come last, in case not all rows fit.
+        for row in sorted(
+            _rows(runs), key=lambda row: row[0].state is WmsStates.SUCCEEDED or row[0].is_dealt_with
+        ):
+            first, totals = row[0], _totals(row)
+            name = counted(len(row), "run") if row[1:] else self._names[first.root]
+            state = plain(
+                first.state_name, "" if first.is_dealt_with else _STYLES_OF_RUNS.get(first.state, "")
+            )
+            total, done = max(1, totals.total()), totals[WmsStates.SUCCEEDED]
+            bar = ProgressBar(total, done, 12, complete_style="blue", finished_style="green")
+            table.add_row(plain(name), state, *([bar] if self._has_bars else []), plain(_words(row)))
+        return table
+
+    def _line(self, row: Sequence[Progress]) -> str:
+        names = [self._names[run.root] for run in row]
+        subject = f"{some_runs(names)} are" if row[1:] else f"{names[0]} is"
+        return f"  {subject} {row[0].state_name}: {_words(row)}".removesuffix(": ")
+
+    def _changes(self, runs: Sequence[Progress], doubts: Sequence[str]) -> list[str]:
+        """Return the lines about what has changed since the last look."""
+        by_key = {
+            (
+                self._names[run.root],
+                run.attempt_id,
+                run.state_name,
+                frozenset(run.totals.items()),
+                run.notes,
+            ): run
+            for run in runs
+        }
+        known = self._known
+        self._known = {*doubts, *by_key, *((run.root, note) for run in runs for note in run.notes)}
+        changed = [run for key, run in by_key.items() if key not in known]
+        notes = {
+            self._names[run.root]: [note for note in run.notes if (run.root, note) not in known]
+            for run in runs
+        }
+        return [
+            *(f"! {doubt}" for doubt in doubts if doubt not in known),
+            *map(self._line, _rows(changed)),
+            *(f"! {note}" for note in notes_of_runs(notes)),
+        ]
+
+    def after(self, runs: Sequence[Progress], doubts: Sequence[str]) -> _View:
+        """Return the view after a look."""
+        self._names = distinct_names({run.root: run.name for run in runs})
+        states = Counter(run.state_name.lower() for run in runs)
+        listed = ", ".join(f"{count:,} {state}" for state, count in states.most_common())
+        title = f"{counted(len(runs), 'run')}: {listed or 'none could be read'}"
+        notes = [*doubts, *notes_of_runs({self._names[run.root]: run.notes for run in runs})]
+        return _View(title, self._table(runs), notes, self._changes(runs, doubts))
 
 
 def show(found: FoundRuns, looks: Iterable[tuple[Sequence[Progress], Sequence[str]]]) -> None:
@@ -111,12 +193,10 @@ def show(found: FoundRuns, looks: Iterable[tuple[Sequence[Progress], Sequence[st
     A look also has what the last search for further runs could not ask.
     """
     console = Console()
-    search_notes = [*found.notes, *(each.message for each in found.unreadable)]
+    search_notes = notes_of_search(found)
+    of_labels, of_runs = _LabelsView(), _RunsView(has_bars=console.width >= _WIDTH_FOR_BARS)
     views = (
-        _view_of_labels(runs[0])
-        if found.is_single
-        else _view_of_runs(runs, doubts, console.width >= _WIDTH_FOR_BARS)
-        for runs, doubts in looks
+        of_labels.after(runs[0]) if found.is_single else of_runs.after(runs, doubts) for runs, doubts in looks
     )
     if console.is_terminal:
         with Live(console=console, auto_refresh=False) as live:
@@ -127,9 +207,7 @@ def show(found: FoundRuns, looks: Iterable[tuple[Sequence[Progress], Sequence[st
 
     for note in search_notes:
         console.print(plain(f"! {note}"), soft_wrap=True)
-    printed: Mapping[Hashable, str] = {}
     for view in views:
-        if new := [line for key, line in view.lines.items() if key not in printed]:
-            for line in filter(None, [f"{time.strftime('%H:%M:%S')} {view.title}", *new]):
+        if view.changes:
+            for line in filter(None, [f"{time.strftime('%H:%M:%S')} {view.title}", *view.changes]):
                 console.print(plain(line), soft_wrap=True)
-        printed = view.lines

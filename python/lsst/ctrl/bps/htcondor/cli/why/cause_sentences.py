@@ -23,6 +23,10 @@ from .rescue_sentences import rescue_steps
 
 _LONGEST_RULE = 249
 
+_LOOK_AT_ONE = "To look at one"
+_NOTHING = "Nothing"
+_OF_ONE_RUN = "bps_run == "
+
 # HTCondor 23.9 logs no more than this of a starter that fails.
 _STARTER_HAS_GONE = "Job not found at execution machine"
 
@@ -46,6 +50,16 @@ def describe(run: Run, cause: Cause, runs: str = "") -> Words:
     select by the cause then have those in the place of this run's directory.
     """
     return _Wording(run, cause, runs or shell_word(run.path)).words()
+
+
+def is_for_one_run(run: Run, advice: str, runs: str) -> bool:
+    """Say whether some advice has a command that must be repeated for other runs than this one.
+
+    ``runs`` is as for `describe`, and may include the path of this run.
+    """
+    advice = advice.replace(f" {runs} ", " ").removesuffix(f" {runs}") if runs else advice
+    steps = (f"{step} " for step in advice.split("\n") if not step.startswith((_LOOK_AT_ONE, _NOTHING)))
+    return any(f" {shell_word(run.path)} " in step or _OF_ONE_RUN in step for step in steps)
 
 
 def retry_command(runs: str, numbers: Sequence[int]) -> str:
@@ -95,11 +109,10 @@ class _Wording:
 
     def _dealt_with_advice(self) -> str:
         if self.run.rescues.rescue:
-            return (
-                f"Nothing, as the run was rescued. To check the result, run: bps-htcondor quanta {self._path}"
-            )
+            command = f"bps-htcondor quanta {self._path}"
+            return f"{_NOTHING}, as the run was rescued. To check the result, run: {command}"
         job = shell_word(self.cause.jobs[0].name)
-        return f"Nothing. To run one of them after all, run: bps-htcondor retry {self._path} --job {job}"
+        return f"{_NOTHING}. To run one of them after all, run: bps-htcondor retry {self._path} --job {job}"
 
     def _other_steps(self) -> Iterator[str]:
         """Yield the commands that help with many kinds of cause."""
@@ -109,7 +122,7 @@ class _Wording:
             when = " when the run has ended" if self._must_end_first() else ""
             yield f"To give up on these jobs{when}, run: {self._command('skip')}"
         yield f"To list them all, run: {self._command('jobs')}"
-        yield f"To look at one, run: bps-htcondor show {self._path} {shell_word(self.cause.jobs[0].name)}"
+        yield f"{_LOOK_AT_ONE}, run: bps-htcondor show {self._path} {shell_word(self.cause.jobs[0].name)}"
 
     def _describe(self) -> Words:
         finding = self.cause.finding
@@ -209,7 +222,7 @@ class _Wording:
     def _queue_command(self, tool: str, condition: str) -> str:
         """Return the command with which a tool of HTCondor acts on some of the jobs, from any machine."""
         schedd = f" -name {shell_word(self.run.status.info.schedd)}" if self.run.status.info else ""
-        of_this_run = f"bps_run == {expressions.string(self.run.name)} && {condition}"
+        of_this_run = f"{_OF_ONE_RUN}{expressions.string(self.run.name)} && {condition}"
         return f"{tool}{schedd} -constraint {shell_word(of_this_run)}"
 
     def _remove_advice(self, condition: str) -> str:

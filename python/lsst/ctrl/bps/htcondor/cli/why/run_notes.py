@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 
 from lsst.ctrl.bps import WmsStates
@@ -11,7 +12,7 @@ from ...analysis import BadMachine, CauseKind, Diagnosis, Run
 from ...analysis.causes.diagnosis import warnings_about_numbers
 from ...analysis.causes.ladder_checks import LadderFault
 from ...analysis.causes.shared_causes import errors_across_tasks, shared_causes
-from ...analysis.jobs.dealt_with import jobs_left
+from ...analysis.jobs.dealt_with import has_unlisted_jobs, jobs_left
 from ...analysis.jobs.partial_results import made_without
 from ...manage.report import run_messages
 from ...manage.report.supervisor_messages import describe_supervisor
@@ -22,7 +23,8 @@ from ...rundir.states.provisioning_job import provisioning_status
 from ...shell_words import shell_word
 from ...text import printable
 from ..change.change_sentences import about_partial_results
-from ..units import clock_time, jobs
+from ..many_runs import names_of, some_runs
+from ..units import clock_time, counted, jobs
 from .cause_sentences import retry_command
 
 _MOST_OF_A_KIND = 5
@@ -54,10 +56,22 @@ def _dagman_notes(run: Run) -> Iterator[str]:
     yield from run_messages.describe_dagman_failures(run)
     yield from run_messages.describe_idle_dagmans(run)
 
-    if run.status.is_paused:
-        yield f"The run is paused. To go on, run: bps-htcondor resume {shell_word(run.path)}"
-    elif hold := run.status.hold:
+    if (hold := run.status.hold) and not run.status.is_paused:
         yield f"DAGMan itself is held, so nothing is submitted: {run_messages.shortened(hold.reason)}"
+
+
+def _pause_notes(all_runs: Collection[Run], runs: str) -> Iterator[str]:
+    """Yield which of some runs are paused, with one command for all of them if ``runs`` names them."""
+    paused = [run for run in all_runs if run.status.is_paused]
+    if not paused:
+        return
+    names, resume_first = names_of(all_runs), f"bps-htcondor resume {shell_word(paused[0].path)}"
+    if len(paused) == 1:
+        which = names[paused[0].path] if len(all_runs) > 1 else "The run"
+        yield printable(f"{which} is paused. To go on, run: {resume_first}")
+    else:
+        step = f"To go on, run: bps-htcondor resume {runs}" if runs else f"For each, do as in: {resume_first}"
+        yield printable(f"{some_runs([names[run.path] for run in paused])} are paused. {step}")
 
 
 def _idle_limit_notes(run: Run, diagnosis: Diagnosis) -> Iterator[str]:
@@ -114,10 +128,17 @@ def _partial_results_notes(run: Run) -> Iterator[str]:
 def _restart_notes(run: Run, diagnosis: Diagnosis) -> Iterator[str]:
     """Yield that a stopped run has work left, if no cause shows that because all are dealt with."""
     is_quiet = diagnosis.causes and all(cause.is_dealt_with for cause in diagnosis.causes)
-    if is_quiet and run.status.is_over and (left := jobs_left(run)):
+    if not (is_quiet and run.status.is_over):
+        return
+    if left := jobs_left(run):
         yield (
             f"The failures are dealt with, but the run has still to run {jobs(len(left))}. To go on, run:"
             f" {run_messages.restart_command(run)}"
+        )
+    elif has_unlisted_jobs(run):
+        yield (
+            "The failures are dealt with, but a DAG file of the run was never written or cannot be read"
+            " whole, so nothing shows that its jobs have run."
         )
 
 
@@ -148,6 +169,18 @@ def _machine_notes(run: Run, diagnosis: Diagnosis) -> Iterator[str]:
         yield f"Failures also cluster on: {', '.join(others)}."
 
 
+def _machines_of_all_runs(diagnoses: Mapping[Run, Diagnosis]) -> Iterator[str]:
+    """Yield all machines that several runs blame. Where their notes share a line, that names only one."""
+    by_run = [
+        [*(each.machine for each in run.shut_outs), *(each.name for each in diagnosis.bad_machines)]
+        for run, diagnosis in diagnoses.items()
+    ]
+    machines = Counter(name for names in by_run for name in dict.fromkeys(names))
+    if len(machines) > 1 and sum(map(bool, by_run)) > 1:
+        listed = (f"{name} ({counted(count, 'run')})" for name, count in machines.most_common())
+        yield printable(f"Over all runs, failures cluster on: {', '.join(listed)}.")
+
+
 def _notes_across_causes(diagnoses: Collection[Diagnosis], runs: str) -> Iterator[str]:
     """Yield which errors several tasks raised, and how many jobs have several causes."""
     for error in errors_across_tasks(diagnoses)[:_MOST_OF_A_KIND]:
@@ -172,7 +205,8 @@ def _notes_across_causes(diagnoses: Collection[Diagnosis], runs: str) -> Iterato
 def shared_notes(diagnoses: Mapping[Run, Diagnosis], runs: str = "") -> list[str]:
     """Return the sentences about several runs taken together. Any command in them has the words ``runs``."""
     about_numbers = warnings_about_numbers(cause.largest for cause in shared_causes(diagnoses))
-    return [*_notes_across_causes(diagnoses.values(), runs), *about_numbers]
+    about_runs = [*_machines_of_all_runs(diagnoses), *_pause_notes(diagnoses, runs)]
+    return [*about_runs, *_notes_across_causes(diagnoses.values(), runs), *about_numbers]
 
 
 def own_notes(run: Run, diagnosis: Diagnosis) -> list[str]:
@@ -195,4 +229,5 @@ def own_notes(run: Run, diagnosis: Diagnosis) -> list[str]:
 
 def run_notes(run: Run, diagnosis: Diagnosis) -> list[str]:
     """Return the sentences about what is wrong with a run, apart from its causes."""
-    return [*own_notes(run, diagnosis), *_notes_across_causes([diagnosis], shell_word(run.path))]
+    path = shell_word(run.path)
+    return [*_pause_notes([run], path), *own_notes(run, diagnosis), *_notes_across_causes([diagnosis], path)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -13,18 +14,18 @@ from rich.text import Text
 from lsst.ctrl.bps import WmsStates
 
 from ...analysis import Cause, CauseJob, CauseKind, Diagnosis, Run, SkipNote
-from ...analysis.causes.findings import FailedQuantum, QuantumDied, QuantumRaised, failure_of
+from ...analysis.causes.findings import NO_TROUBLE, FailedQuantum, QuantumDied, QuantumRaised, failure_of
 from ...analysis.causes.shared_causes import SharedCause, error_in, shared_causes
 from ...analysis.jobs.dealt_with import is_all_dealt_with
-from ...shell_words import shell_word
-from ..many_runs import MOST_NAMED, names_of, notes_of_runs, some_runs
+from ..many_runs import MOST_LISTED, MOST_NAMED, names_of, notes_of_runs, share_a_line, some_runs
 from ..terminal import plain, warning_lines
 from ..units import clock_time, duration, jobs
-from .cause_sentences import describe
+from .cause_sentences import describe, is_for_one_run
 from .run_notes import own_notes, run_notes, shared_notes
 
 _MOST_CAUSES = 20
 _EXAMPLES = 3
+_EXAMPLES_OF_MANY_RUNS = 2
 _TRIES_SHOWN = 5
 
 
@@ -45,6 +46,12 @@ def tally(counts: Mapping[WmsStates, int]) -> str:
 def job_count_text(cause: Cause | SharedCause) -> str:
     """Return how many jobs a cause has."""
     return f"About {jobs(cause.count)}" if cause.is_estimate else jobs(cause.count)
+
+
+def summary_of(cause: SharedCause) -> str:
+    """Return what happened to the jobs of a cause. Times and machines in it are those of all its runs."""
+    of_all_runs = tuple(job for own in cause.by_run.values() for job in own.jobs)
+    return describe(cause.run, dataclasses.replace(cause.largest, jobs=of_all_runs)).summary
 
 
 def causes_to_show(diagnoses: Mapping[Run, Diagnosis]) -> tuple[list[SharedCause], str]:
@@ -92,9 +99,9 @@ def _count_quanta(cause: Cause) -> int:
     return sum(len(job.quanta) for job in cause.jobs)
 
 
-def _quanta_rows(causes: Sequence[Cause]) -> Iterator[Row]:
+def _quanta_rows(causes: Sequence[Cause], examples: int) -> Iterator[Row]:
     quanta = (quantum for cause in causes for job in cause.jobs for quantum in job.quanta)
-    texts = list(map(_quantum_text, itertools.islice(quanta, _EXAMPLES)))
+    texts = list(map(_quantum_text, itertools.islice(quanta, examples)))
     more = sum(map(_count_quanta, causes)) - len(texts)
     if more:
         is_estimate = any(cause.is_estimate for cause in causes)
@@ -118,22 +125,32 @@ def _skip_texts(causes: Iterable[Cause]) -> Iterator[str]:
         yield f"and {jobs(sum(count for _, count in others))} with other notes, which --json lists"
 
 
-def _output_rows(cause: Cause) -> Iterator[Row]:
+def _with_short_frames(lines: Iterable[str]) -> Iterator[str]:
+    """Yield the lines of an output, with only the first line of source for each frame of a traceback."""
+    lines_of_frame = 0
+    for line in lines:
+        is_source = lines_of_frame and line.startswith("    ")
+        lines_of_frame = lines_of_frame + 1 if is_source else int(line.startswith('  File "'))
+        if lines_of_frame <= 2:
+            yield line
+
+
+def _output_rows(cause: Cause, is_brief: bool) -> Iterator[Row]:
     if cause.output_file and cause.last_lines:
         yield Row("Output", str(cause.output_file))
         if cause.error_file:
             yield Row("", str(cause.error_file))
-        yield from (Row("", f"| {line}", is_quoted=True) for line in cause.last_lines)
+        lines = _with_short_frames(cause.last_lines) if is_brief else cause.last_lines
+        yield from (Row("", f"| {line}", is_quoted=True) for line in lines)
     elif failure_of(cause.finding).kind in (CauseKind.EXIT, CauseKind.SIGNAL):
         yield Row("Output", "It is missing or empty, or you may not read it.")
 
 
 def _advice_rows(shared: SharedCause, runs: str) -> Iterator[Row]:
     is_in_several = len(shared.by_run) > 1
-    steps = describe(shared.run, shared.largest, runs if is_in_several else "").advice.split("\n")
-    yield from _headed("Next", steps)
-    # Any cause has one step that names a run, which is to look at a job or to bring one back.
-    if is_in_several and sum(f"{shell_word(shared.run.path)} " in f"{step} " for step in steps) > 1:
+    advice = describe(shared.run, shared.largest, runs if is_in_several else "").advice
+    yield from _headed("Next", advice.split("\n"))
+    if is_in_several and is_for_one_run(shared.run, advice, runs):
         yield Row("", "Where a command names one run, do the same for the others. The cause's number stays.")
 
 
@@ -143,9 +160,11 @@ def rows_about(shared: SharedCause, runs: str = "") -> Iterator[Row]:
     ``runs`` are the words that name all runs on a command line. Without them, the advice is for that run too.
     """
     cause, causes = shared.largest, list(shared.by_run.values())
+    is_brief = len(causes) > MOST_NAMED
+    examples = _EXAMPLES_OF_MANY_RUNS if is_brief else _EXAMPLES
     yield Row("Labels", ", ".join(f"{label} {count:,}" for label, count in shared.labels.most_common()))
-    yield from _headed("Such as", map(_job_text, cause.jobs[:_EXAMPLES]))
-    yield from _quanta_rows(causes)
+    yield from _headed("Such as", map(_job_text, cause.jobs[:examples]))
+    yield from _quanta_rows(causes, examples)
     for label, tried in cause.memory_tried.items():
         if tried:
             yield Row("Memory", f"{label} tried {', '.join(map(str, tried))} MiB")
@@ -155,7 +174,7 @@ def rows_about(shared: SharedCause, runs: str = "") -> Iterator[Row]:
     if pruned := sum(each.pruned for each in causes):
         yield Row("Pruned", jobs(pruned))
     if not cause.is_dealt_with:
-        yield from _output_rows(cause)
+        yield from _output_rows(cause, is_brief)
     yield from _advice_rows(shared, runs)
 
 
@@ -174,35 +193,50 @@ def _titles(diagnoses: Mapping[Run, Diagnosis]) -> Iterator[str]:
     for run in diagnoses:
         by_state.setdefault(run.state.name + " and dealt with" * is_all_dealt_with(run), []).append(run)
     for state, runs in by_state.items():
-        if len(runs) <= MOST_NAMED:
+        if not share_a_line(len(runs), len(diagnoses)):
             yield from (f"{names[run.path]} is {state}: {tally(diagnoses[run].counts)}" for run in runs)
         else:
             counts = sum((Counter(diagnoses[run].counts) for run in runs), Counter[WmsStates]())
             yield f"{some_runs([names[run.path] for run in runs])} are {state}: {tally(counts)}"
 
 
+def _cause_lines(cause: SharedCause, size: str, rows: Iterable[Row]) -> Iterator[Text]:
+    title = f"Cause {cause.largest.number}, {size}: {summary_of(cause)}"
+    yield plain(title, "bold" if cause.largest.is_dealt_with else "bold red")
+    yield from (plain(f"  {row.heading:<9}", "dim") + plain(row.text) for row in rows)
+
+
 def show(console: Console, diagnoses: Mapping[Run, Diagnosis], is_single: bool, runs: str) -> None:
     """Print the runs' states and notes, and then the causes. ``runs`` is as for `rows_about`."""
+    names = names_of(diagnoses)
     lines = [plain(title, "bold") for title in _titles(diagnoses)]
     if is_single:
         lines += warning_lines(note for run, own in diagnoses.items() for note in run_notes(run, own))
     else:
-        names = names_of(diagnoses)
         by_name = {names[run.path]: own_notes(run, own) for run, own in diagnoses.items()}
         lines += warning_lines((*notes_of_runs(by_name), *shared_notes(diagnoses, runs)))
+
+    def in_full(cause: SharedCause) -> list[Text]:
+        rows = (*(() if is_single else _run_rows(cause)), *rows_about(cause, runs))
+        return [Text(), *_cause_lines(cause, job_count_text(cause), rows)]
+
+    def in_short(cause: SharedCause) -> list[Text]:
+        size = f"{job_count_text(cause)} in {some_runs([names[run.path] for run in cause.by_run])}"
+        return list(_cause_lines(cause, size, _headed("Skipped", _skip_texts(cause.by_run.values()))))
+
     causes, last_sentence = causes_to_show(diagnoses)
-    first_dealt_with = next((cause for cause in causes if cause.largest.is_dealt_with), None)
+    # Many runs always have some jobs that need no attention. Those must not push the others off the screen.
+    are_many = len(diagnoses) > MOST_LISTED
+    waits = [cause for cause in causes if are_many and cause.largest.kind in NO_TROUBLE]
+    dealt_with = [cause for cause in causes if cause.largest.is_dealt_with and cause not in waits]
+    for cause in waits:
+        lines += in_short(cause)
     for cause in causes:
-        if cause is first_dealt_with:
-            lines += [
-                Text(),
-                plain("The failures below are dealt with, and need no more attention.", "green"),
-            ]
-        summary = describe(cause.run, cause.largest).summary
-        style = "bold" if cause.largest.is_dealt_with else "bold red"
-        lines += [Text(), plain(f"Cause {cause.largest.number}, {job_count_text(cause)}: {summary}", style)]
-        for row in (*(() if is_single else _run_rows(cause)), *rows_about(cause, runs)):
-            lines.append(plain(f"  {row.heading:<9}", "dim") + plain(row.text))
+        lines += [] if cause in (*waits, *dealt_with) else in_full(cause)
+    if dealt_with:
+        lines += [Text(), plain("The failures below are dealt with, and need no more attention.", "green")]
+    for cause in dealt_with:
+        lines += in_short(cause) if are_many else in_full(cause)
     if last_sentence:
         lines += [Text(), plain(last_sentence)] if causes else [plain(last_sentence)]
     for line in lines:
@@ -240,7 +274,7 @@ def _in_brief(shared: SharedCause) -> dict[str, Any]:
         "kind": cause.kind.value,
         "task": getattr(failure_of(cause.finding), "task", None),
         "exception": getattr(failure_of(cause.finding), "exception", None) or None,
-        "summary": describe(shared.run, cause).summary,
+        "summary": summary_of(shared),
         "count": shared.count,
         "is_estimate": shared.is_estimate,
         "is_dealt_with": cause.is_dealt_with,
