@@ -77,6 +77,7 @@ def test_why_shows_the_skipped_jobs_of_a_cause_apart_with_their_note(tmp_path):
     assert re.findall(r"Such as +(\w+)|(Pruned)", needs_person) == [("isr_2", "")]
     assert re.search(rf"Skipped  1 job, by {getpass.getuser()} on \w+ [\d :]+: DM-1 \[red]\n", dealt_with)
     assert "Pruned   1 job" in dealt_with
+    assert ["also selects 1 job" in part for part in (needs_person, dealt_with)] == [True, False]
 
     first, second = json.loads(operate("why", run, "--json"))["causes"]
     assert (first["number"], first["is_dealt_with"], first["skip_notes"]) == (second["number"], False, [])
@@ -92,7 +93,7 @@ def test_one_cause_in_many_runs_fits_one_screen_and_has_one_command(tmp_path):
             (run / "journal.jsonl").write_text("damaged\n")  # This gives each run a note.
         return operate("why", tmp_path / str(count)).splitlines()
 
-    few, many = lines(5), lines(53)
+    few, many = lines(11), lines(53)
     assert len(few) == len(many) <= 40
     assert many[0] == "53 runs (run0, run1, and 51 more) are FAILED: 106 succeeded, 53 failed, 53 pruned"
     assert "and 51 more runs: 51 jobs" in "\n".join(many)

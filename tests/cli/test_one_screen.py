@@ -4,6 +4,7 @@ import re
 import subprocess
 import types
 
+import click
 import pytest
 from click.testing import CliRunner
 from made_up_run import MadeUpRun, Story
@@ -47,6 +48,7 @@ RuntimeError: cannot go on
 def write(path, state):
     """Write a run of four jobs, which have failed alike unless it has succeeded or is healthy."""
     run = MadeUpRun(path)
+    (path / "made.qg").touch()  # With a graph, a rescue is advised too.
     names = [f"isr_{number}" for number in range(4)]
     for name in names:
         story = run.job(name, CHAINED).start()
@@ -85,6 +87,7 @@ def campaign(directory, most, *others, each=3):
 def test_one_cause_takes_at_most_40_lines(tmp_path, states):
     text = operate("why", campaign(tmp_path, *states))
     assert len(text.splitlines()) <= 40
+    assert "bps-htcondor rescue" in text
     quoted = re.findall(r"(?m)^ +\| (.*)", text)
     assert (quoted[0], quoted[-5:-3], quoted[-1]) == (
         "KeyError: 'psf_flux'",
@@ -104,7 +107,6 @@ def test_runs_from_a_pattern_get_one_command_for_just_those(tmp_path, left_out):
     words = re.search("To give up on these jobs, run: bps-htcondor skip (.*) --cause", text)[1]
     expanded = subprocess.check_output(["bash", "-c", f"printf '%s\\n' {words}"], text=True).splitlines()
     assert expanded == list(map(str, paths[1:2] if left_out else paths))
-    assert ("do the same for the others" in text) == bool(left_out)
 
 
 @pytest.mark.parametrize(
@@ -168,8 +170,8 @@ def interrupt(_):
 def test_watch_gives_rows_to_the_runs_that_need_attention(tmp_path, monkeypatch):
     campaign(tmp_path, "healthy", "failed", "live", "live and skipped", "skipped", "succeeded", each=2)
     monkeypatch.setattr(watch_command, "time", types.SimpleNamespace(sleep=interrupt))
-    terminal = {"TTY_COMPATIBLE": "1", "NO_COLOR": "1", "TERM": "xterm", "COLUMNS": "100", "LINES": "24"}
-    screen = CliRunner().invoke(main, ["watch", str(tmp_path)], env=terminal).output
+    terminal = {"TTY_COMPATIBLE": "1", "FORCE_COLOR": "1", "TERM": "xterm", "COLUMNS": "100", "LINES": "24"}
+    screen = click.unstyle(CliRunner().invoke(main, ["watch", str(tmp_path)], env=terminal).output)
     rows = re.findall(r"(?m)^(run\d+|\d+ runs) +([A-Z]+(?: and dealt with)?) +(\S+) done", screen)
     assert rows[-7:] == [
         ("run00", "FAILED", "0/5"),

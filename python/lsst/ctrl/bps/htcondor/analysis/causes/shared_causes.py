@@ -22,9 +22,12 @@ class SharedCause:
         The first of those.
     labels : `~collections.Counter` [`str`]
         The number of jobs by label, in all runs.
+    skipped_apart : `int`
+        How many more jobs have the same number, and are listed apart because they were skipped.
     """
 
-    def __init__(self, by_run: Mapping[Run, Cause]) -> None:
+    def __init__(self, by_run: Mapping[Run, Cause], skipped_apart: int = 0) -> None:
+        self.skipped_apart = skipped_apart
         self.by_run = dict(sorted(by_run.items(), key=lambda item: -item[1].count))
         self.run, self.largest = next(iter(self.by_run.items()))
         self.labels: Counter[str] = Counter()
@@ -41,9 +44,11 @@ def shared_causes(diagnoses: Mapping[Run, Diagnosis]) -> list[SharedCause]:
     for run, diagnosis in diagnoses.items():
         for cause in diagnosis.causes:
             by_finding.setdefault((cause.finding, cause.is_dealt_with), {})[run] = cause
-    return sorted(
-        map(SharedCause, by_finding.values()), key=lambda cause: (cause.largest.is_dealt_with, -cause.count)
-    )
+    causes = []
+    for (finding, is_dealt_with), by_run in by_finding.items():
+        apart = {} if is_dealt_with else by_finding.get((finding, True), {})
+        causes.append(SharedCause(by_run, sum(cause.skipped for cause in apart.values())))
+    return sorted(causes, key=lambda cause: (cause.largest.is_dealt_with, -cause.count))
 
 
 def error_in(finding: Finding) -> tuple[str, str] | None:

@@ -25,7 +25,6 @@ from .run_notes import own_notes, run_notes, shared_notes
 
 _MOST_CAUSES = 20
 _EXAMPLES = 3
-_EXAMPLES_OF_MANY_RUNS = 2
 _TRIES_SHOWN = 5
 
 
@@ -152,16 +151,19 @@ def _advice_rows(shared: SharedCause, runs: str) -> Iterator[Row]:
     yield from _headed("Next", advice.split("\n"))
     if is_in_several and is_for_one_run(shared.run, advice, runs):
         yield Row("", "Where a command names one run, do the same for the others. The cause's number stays.")
+    if shared.skipped_apart:
+        also = f"The number also selects {jobs(shared.skipped_apart)} that someone has skipped."
+        yield Row("", f"{also} Try a skip with --dry-run, as it can undo their --note or --run-dependants.")
 
 
-def rows_about(shared: SharedCause, runs: str = "") -> Iterator[Row]:
+def rows_about(shared: SharedCause, runs: str = "", is_brief: bool = False) -> Iterator[Row]:
     """Yield the lines about a cause. The examples are from the run that has most of it.
 
     ``runs`` are the words that name all runs on a command line. Without them, the advice is for that run too.
+    With ``is_brief``, there is only one example, and a traceback has fewer lines of source.
     """
     cause, causes = shared.largest, list(shared.by_run.values())
-    is_brief = len(causes) > MOST_NAMED
-    examples = _EXAMPLES_OF_MANY_RUNS if is_brief else _EXAMPLES
+    examples = 1 if is_brief else _EXAMPLES
     yield Row("Labels", ", ".join(f"{label} {count:,}" for label, count in shared.labels.most_common()))
     yield from _headed("Such as", map(_job_text, cause.jobs[:examples]))
     yield from _quanta_rows(causes, examples)
@@ -208,7 +210,7 @@ def _cause_lines(cause: SharedCause, size: str, rows: Iterable[Row]) -> Iterator
 
 def show(console: Console, diagnoses: Mapping[Run, Diagnosis], is_single: bool, runs: str) -> None:
     """Print the runs' states and notes, and then the causes. ``runs`` is as for `rows_about`."""
-    names = names_of(diagnoses)
+    names, are_many = names_of(diagnoses), len(diagnoses) > MOST_LISTED
     lines = [plain(title, "bold") for title in _titles(diagnoses)]
     if is_single:
         lines += warning_lines(note for run, own in diagnoses.items() for note in run_notes(run, own))
@@ -217,7 +219,7 @@ def show(console: Console, diagnoses: Mapping[Run, Diagnosis], is_single: bool, 
         lines += warning_lines((*notes_of_runs(by_name), *shared_notes(diagnoses, runs)))
 
     def in_full(cause: SharedCause) -> list[Text]:
-        rows = (*(() if is_single else _run_rows(cause)), *rows_about(cause, runs))
+        rows = (*(() if is_single else _run_rows(cause)), *rows_about(cause, runs, is_brief=are_many))
         return [Text(), *_cause_lines(cause, job_count_text(cause), rows)]
 
     def in_short(cause: SharedCause) -> list[Text]:
@@ -226,7 +228,6 @@ def show(console: Console, diagnoses: Mapping[Run, Diagnosis], is_single: bool, 
 
     causes, last_sentence = causes_to_show(diagnoses)
     # Many runs always have some jobs that need no attention. Those must not push the others off the screen.
-    are_many = len(diagnoses) > MOST_LISTED
     waits = [cause for cause in causes if are_many and cause.largest.kind in NO_TROUBLE]
     dealt_with = [cause for cause in causes if cause.largest.is_dealt_with and cause not in waits]
     for cause in waits:
