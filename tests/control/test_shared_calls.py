@@ -1,6 +1,7 @@
 """Runs that share their calls to a schedd."""
 
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,9 @@ import pytest
 from lsst.ctrl.bps.htcondor import UnreachableError
 from lsst.ctrl.bps.htcondor.control import many_runs, shared_calls
 from lsst.ctrl.bps.htcondor.control.run_queue import RunQueue
+from lsst.ctrl.bps.htcondor.pool.faults import Transient
+from lsst.ctrl.bps.htcondor.pool.guard import Guard
+from lsst.ctrl.bps.htcondor.pool.schedd import Schedd
 from lsst.ctrl.bps.htcondor.pool.session import Session
 
 ROOTS = [Path(f"/runs/{number}") for number in range(30)]
@@ -91,3 +95,41 @@ def test_a_run_gets_only_its_own_jobs_and_a_shared_call_holds_the_locks_of_one_o
     side_by_side(change, roots)
     assert found == {root: [ads[root]] for root in (outer, nested, theirs)}
     assert sorted(calls) == [[0, 1], [2]]
+
+
+def test_the_wait_for_a_slow_run_is_not_taken_for_a_slow_dagman(patient):
+    answers, came_true = [True, False], []
+
+    def change(session, shared, root):
+        if root == ROOTS[0]:
+            time.sleep(1)
+            return
+        queue = RunQueue(session, RecordingSchedd(session, {}, []), root, shared=shared)
+        came_true.append(queue.wait_until(lambda: queue.has("true") or answers.pop(), 0.5))
+
+    side_by_side(change, ROOTS[:2])
+    assert came_true == [True]
+
+
+def test_a_run_that_has_given_up_on_the_schedd_fails_no_run_that_is_at_work(patient, monkeypatch):
+    def silent(*_):
+        raise Transient("it does not reply")
+
+    results = {}
+
+    def change(_, shared, root):
+        queue = RunQueue(sessions[root], Schedd(sessions[root], "schedd"), root, shared=shared)
+        try:
+            results[root] = queue.query("true")
+        except UnreachableError:
+            results[root] = "gave up"
+
+    with Session() as command:
+        sessions = {ROOTS[0]: Session(command)}
+        monkeypatch.setattr(Guard, "once", silent)
+        with pytest.raises(UnreachableError):
+            Schedd(Session(command), "schedd", tries_again=False).ping()
+        sessions[ROOTS[1]] = Session(command)
+        monkeypatch.setattr(Guard, "once", lambda *_: [])
+        side_by_side(change, ROOTS[:2])
+    assert results == {ROOTS[0]: [], ROOTS[1]: "gave up"}

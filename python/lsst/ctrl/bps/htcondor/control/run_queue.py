@@ -60,7 +60,9 @@ class RunQueue:
 
         if self.shared is None:
             return for_all([self])
-        return self.shared.share((self.schedd.name, self.owner, key), self, self.session, for_all)
+        # The session of any of the runs may make the call, and one that has given up would fail it for all.
+        alike = self.schedd.name, self.owner, self.session.has_given_up_on(str(self.schedd))
+        return self.shared.share((alike, key), self, self.session, for_all)
 
     def top_dagmans(self, global_id: str) -> list[Ad]:
         """Return the run's DAGMan jobs that have not completed: any in its directory, and one by its id."""
@@ -114,10 +116,13 @@ class RunQueue:
         self._call(("sleep", seconds), lambda *_: time.sleep(seconds))
 
     def wait_until(self, condition: Callable[[], object], seconds: float) -> bool:
-        """Check a condition until it is true or the time is up, and say whether it came true."""
-        end = time.monotonic() + seconds
+        """Check a condition until it is true or the time is up, and say whether it came true.
+
+        This goes by the session's clock, so the waits for other runs do not count.
+        """
+        remaining_at_end = self.session.remaining() - seconds
         while not condition():
-            if time.monotonic() >= end:
+            if self.session.remaining() <= remaining_at_end:
                 return False
             self.sleep(_SECONDS_BETWEEN_LOOKS)
         return True

@@ -129,6 +129,10 @@ class Guard:
         finally:
             self._keep_open = tuple(each for each in self._keep_open if each != descriptor)
 
+    def has_given_up_on(self, daemon: str) -> bool:
+        """Say whether a call to a daemon may fail at once, because an earlier guard waited for it in vain."""
+        return daemon in self._silent_at_start
+
     @contextlib.contextmanager
     def _unless_silent(self, daemon: str, end: float) -> Iterator[None]:
         """Run a block that calls a daemon until ``end``, unless an earlier guard gave that about as long."""
