@@ -18,6 +18,8 @@ from lsst.ctrl.bps.htcondor.analysis.jobs import selection
 from lsst.ctrl.bps.htcondor.cli.change.summary import Part, RunFate, RunOutcome, problems, summary
 from lsst.ctrl.bps.htcondor.control import many_runs, shared_calls
 from lsst.ctrl.bps.htcondor.control import skip as skipping
+from lsst.ctrl.bps.htcondor.control.job_choice import NothingToChange
+from lsst.ctrl.bps.htcondor.errors import UnreachableError
 from lsst.ctrl.bps.htcondor.lookup.lock import locked
 from lsst.ctrl.bps.htcondor.pool import guard
 from lsst.ctrl.bps.htcondor.pool.faults import Transient
@@ -202,6 +204,25 @@ def test_a_silent_schedd_is_waited_for_once(tmp_path, monkeypatch, words):
     assert "Error in 3 runs (a, b, c): Could not reach the schedd nowhere" in said
     assert len(sessions) == 1
     assert list(skipped(tmp_path)) == (["d"] if "skip" in words else [])
+
+
+@pytest.mark.parametrize("first", [UnreachableError("It is down."), NothingToChange("It has ended.")])
+def test_a_dagman_that_cannot_be_released_after_an_error_is_named(tmp_path, monkeypatch, first):
+    for name in "ab":
+        ended(tmp_path / name, None, isr_0="OSError: stale")
+
+    def fail_after_the_hold(transaction, *_):
+        transaction._stopped.add(transaction.layout.dag)
+        raise first
+
+    def once(*_):
+        raise UnreachableError("It is down.")
+
+    monkeypatch.setattr(skipping, "skip", fail_after_the_hold)
+    monkeypatch.setattr(Guard, "once", once)
+    said = operate("skip", tmp_path, "--state", "failed", code=1)
+    assert f"Error in 2 runs (a, b): {first.message} The run's DAGMan may still be held." in said
+    assert said.count("It is down.") == 1
 
 
 def test_the_summary_grows_with_the_outcomes_and_not_with_the_runs():

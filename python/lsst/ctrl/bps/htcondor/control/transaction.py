@@ -26,7 +26,7 @@ from ..analysis.opening import read_run
 from ..edits import run_files
 from ..edits.dependants import dependants_of_change
 from ..edits.tuned_settings import needs_dagman
-from ..errors import BadInputError, DeniedError, PluginError
+from ..errors import BadInputError, DeniedError, PluginError, UnreachableError
 from ..lookup import job_ads, run_lookup
 from ..lookup.lock import locked
 from ..manage import restart
@@ -45,6 +45,7 @@ from .shared_calls import SharedCalls
 _LOG = logging.getLogger(__name__)
 
 _FINISH_IT = "When that is fixed, repeat this command to finish the change."
+_MAY_BE_HELD = "The run's DAGMan may still be held. Repeat this command to finish it."
 
 
 def tuned_jobs(run: Run, label: str) -> list[Job]:
@@ -287,15 +288,30 @@ class Transaction:
         if self.is_dry_run:
             self.has_released = self.queue is not None and self.queue.has(dagman_reload.IS_HELD_FOR_RELOAD)
             return
-        if not self.queue or isinstance(read_journal(self.layout.root).unfinished, Retry | Skip):
+        if not self.queue:
             return
         try:
-            self.has_released |= dagman_reload.release_dagmans(self.queue, self.layout)
+            self._release_dagmans()
         except PluginError as error:
-            message = (
-                f"The run's DAGMan may still be held. Repeat this command to finish it.\n{error.message}"
-            )
-            raise type(error)(message) from None
+            raise type(error)(f"{_MAY_BE_HELD}\n{error.message}") from None
+
+    def _release_dagmans(self) -> None:
+        if self.queue and not isinstance(read_journal(self.layout.root).unfinished, Retry | Skip):
+            self.has_released |= dagman_reload.release_dagmans(self.queue, self.layout)
+
+    def release_after(self, error: BaseException) -> None:
+        """Release the DAGMans after an error. If that fails too, add to the error that they may be held."""
+        if not (self.has_stopped or read_status(self.layout).is_reloading):
+            return
+        try:
+            self._release_dagmans()
+        except (PluginError, OSError) as second:
+            if not isinstance(error, PluginError):
+                self.warn(f"{_MAY_BE_HELD}\n{second}")
+            elif not isinstance(error, UnreachableError):  # It may say only that there was nothing to do.
+                raise PluginError(f"{error.message}\n{_MAY_BE_HELD}\n{second}") from None
+            elif _MAY_BE_HELD not in error.message:  # The second error would say the same again.
+                raise UnreachableError(f"{error.message}\n{_MAY_BE_HELD}") from None
 
 
 @contextlib.contextmanager
@@ -322,10 +338,8 @@ def changing(transaction: Transaction) -> Iterator[Transaction]:
             try:
                 transaction.finish_earlier_change()
                 yield transaction
-            except BaseException:
-                if transaction.has_stopped or read_status(transaction.layout).is_reloading:
-                    with contextlib.suppress(PluginError, OSError):  # The first error says more.
-                        transaction.release()
+            except BaseException as error:
+                transaction.release_after(error)
                 raise
             transaction.release()
     except OSError as error:
