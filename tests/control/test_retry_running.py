@@ -10,6 +10,7 @@ from support import command, environment_with, finish, operate, until
 
 from lsst.ctrl.bps.htcondor.analysis import diagnose, open_run
 from lsst.ctrl.bps.htcondor.control import retry_running
+from lsst.ctrl.bps.htcondor.control.run_queue import RunQueue
 from lsst.ctrl.bps.htcondor.lookup.lost_jobs import seconds_running
 
 SUBMIT = """
@@ -132,15 +133,22 @@ def test_jobs_of_the_published_plugin_keep_their_retries(pool, scenario):
 
 
 @pytest.mark.any_version
-def test_a_pause_removes_no_evicted_job_of_the_published_plugin(pool, scenario):
+def test_a_pause_removes_no_evicted_job_of_the_published_plugin(pool, scenario, monkeypatch):
     scenario.add("evicted", "term,ok", number_of_retries=0)
     submit_with_published_plugin(scenario)
     until(lambda: scenario.starts("evicted"))
     job = ["-constraint", scenario.constraint("evicted")]
     command("condor_qedit", *job, "Requirements", "false")
-    command("condor_vacate_job", "-fast", *job)
-    until(lambda: [ad["JobStatus"] for ad in scenario.queue("evicted")] == [1])
+    act = RunQueue.act
 
+    def evict_first(*arguments):
+        """Have the eviction come after the pause has looked for such jobs, and before its hold."""
+        monkeypatch.setattr(RunQueue, "act", act)
+        command("condor_vacate_job", "-fast", *job)
+        until(lambda: [ad["JobStatus"] for ad in scenario.queue("evicted")] == [1])
+        act(*arguments)
+
+    monkeypatch.setattr(RunQueue, "act", evict_first)
     operate("pause", scenario.path)
     held = command("condor_q", *job, "-af", "JobStatus", "NumJobStarts", "PeriodicRemove")
     assert held.stdout.split() == ["5", "1", "false"]

@@ -77,22 +77,29 @@ def _record(transaction: Transaction, kind: EntryKind) -> None:
         transaction.warn(f"The {kind} is not recorded, because the journal cannot be written: {error}")
 
 
-def _spare_evicted_jobs(transaction: Transaction, queue: RunQueue) -> None:
-    """Keep a hold from removing the jobs of the published plugin that have been evicted too often."""
+def _spare_evicted_jobs(transaction: Transaction, queue: RunQueue) -> str:
+    """Keep a hold from removing the jobs of the published plugin that have been evicted too often.
+
+    Return the condition for the jobs that can now be held. One that is evicted meanwhile does not meet it.
+    """
     is_beyond = f"JobStatus == {job_ads.IDLE} && NumJobStarts > {queue_edits.RETRIES}"
-    if ads := {job_id(ad): ad for ad in queue.query(is_beyond, ["ClusterId", "ProcId", queue_edits.RETRIES])}:
-        with transaction.session.off_the_clock(), _READING:
-            run = RunReader(queue.root, with_tries=True).read()
-        queue_edits.excuse_interruptions(queue, [job for job in run.jobs if job.id in ads], ads, to_come=0)
+    is_safe = f"({is_beyond}) =!= true"
+    ads = {job_id(ad): ad for ad in queue.query(is_beyond, ["ClusterId", "ProcId", queue_edits.RETRIES])}
+    if not ads:
+        return is_safe
+    with transaction.session.off_the_clock(), _READING:
+        run = RunReader(queue.root, with_tries=True).read()
+    queue_edits.excuse_interruptions(queue, [job for job in run.jobs if job.id in ads], ads, to_come=0)
+    is_excused = constraints.among_clusters(sorted(ad["ClusterId"] for ad in ads.values()))
+    return expressions.any_of(is_safe, is_excused)
 
 
 def _hold(transaction: Transaction, queue: RunQueue) -> None:
     is_ours = format_version(transaction.layout.dag) > 0
     # A DAGMan finishes the batch that it is submitting before it stops, so more jobs may appear.
     for _ in range(_MOST_ROUNDS_OF_HOLDING):
-        if not is_ours:
-            _spare_evicted_jobs(transaction, queue)
-        queue.act("Hold", _MUST_BE_HELD, PAUSE_REASON)
+        can_be_held = None if is_ours else _spare_evicted_jobs(transaction, queue)
+        queue.act("Hold", expressions.all_of(_MUST_BE_HELD, can_be_held), PAUSE_REASON)
         # These jobs are held between their tries, and one hold cannot be put on top of another.
         queue.edit(expressions.all_of(RECOVERS, f"{PAUSED} =!= true"), PAUSED, "true")
         queue.sleep(1)
