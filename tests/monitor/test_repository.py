@@ -1,5 +1,6 @@
 """A job whose Butler repository goes away."""
 
+import re
 from urllib.parse import quote
 
 import pytest
@@ -42,6 +43,9 @@ def test_the_try_ends_as_a_passing_fault(tmp_path, script, repository, ad, code)
         ("", "mv my* away; mkdir 'my data'", ["repo/butler.yaml", "my data/"], "my data/"),
         ("", "mv my* away; sleep 30; mv away 'my data'", ["my data/"], "my data/"),
         ("my data/file", "true", ["repo/butler.yaml", "my data/"], "my data/"),
+        ("my data/file", "true", ["repo/butler.yaml", "?my data/"], None),
+        ("", "mv my* away", ["repo/butler.yaml", "?my data/"], "my data/"),
+        ("repo/butler.yaml", "true", ["repo/butler.yaml", "my data/"], None),
         ("", "true", ["not/here/butler.yaml", "nor/here/"], None),
     ],
 )
@@ -49,7 +53,7 @@ def test_a_final_job_fails_without_recovery(tmp_path, before, script, paths, los
     for name in {"repo/butler.yaml", "my data/file"} - {before}:
         (tmp_path / name).parent.mkdir()
         (tmp_path / name).touch()
-    quoted = " ".join(quote(f"{tmp_path}/{path}") for path in paths)
+    quoted = " ".join(quote(re.sub(r"^\??", rf"\g<0>{tmp_path}/", path)) for path in paths)
     ad = f'{interface.REPOSITORY} = "{quoted}"\n'
     ending, printed, requests = run(tmp_path, f": final_job.bash a.qg {tmp_path}/repo; sleep 1; {script}", ad)
     assert ending == (75 if lost else 0)

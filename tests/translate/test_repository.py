@@ -1,5 +1,6 @@
 """Where butlerConfig leads: a relative path, and what the monitor of the final job watches."""
 
+import os
 from urllib.parse import unquote
 
 import pytest
@@ -8,6 +9,7 @@ import yaml
 from lsst.ctrl.bps import GenericWorkflowFile
 from lsst.ctrl.bps.htcondor import HTCondorService
 from lsst.ctrl.bps.htcondor.rundir.submitfile import read_commands
+from lsst.ctrl.bps.htcondor.translate import monitoring
 from lsst.ctrl.bps.transform import add_final_job
 from lsst.daf.butler import ButlerRepoIndex
 
@@ -67,12 +69,22 @@ CHAIN = "lsst.daf.butler.datastores.chainedDatastore.ChainedDatastore"
 CONFIG = "HERE/repo/butler.yaml"
 
 
+def chain(*roots, **others):
+    """Return the configuration of a chain, given a root or a section for each of its datastores."""
+    members = [{"datastore": each if isinstance(each, dict) else {"root": each}} for each in roots]
+    return {"datastore": {"cls": CHAIN, "datastores": members, **others}}
+
+
+def constrained(**constraints):
+    return {"root": "HERE/my repo", "constraints": constraints}
+
+
 def final_commands(here, scenario, written, root="<butlerRoot>", **final):
-    """Return the submit commands of bps's final job, for a repository with one or several roots."""
+    """Return the submit commands of bps's final job, for a repository's root or whole configuration."""
     for name in ("main/file", "my repo/file", "repo/empty/"):
         (here / name).mkdir()
-    chain = {"cls": CHAIN, "datastores": [{"datastore": {"root": each}} for each in root]}
-    text = yaml.safe_dump({"datastore": chain if isinstance(root, list) else {"root": root}})
+    config = root if isinstance(root, dict) else {"datastore": {"root": root}}
+    text = yaml.safe_dump(config)
     (here / "repo/butler.yaml").write_text(text.replace("HERE", str(here)))
     (here / "index.yaml").write_text(f"alias: {here}/repo\n")
     settings = {"payload": {"butlerConfig": written.replace("HERE", str(here))}}
@@ -91,7 +103,19 @@ def final_commands(here, scenario, written, root="<butlerRoot>", **final):
         ("HERE/repo", "<butlerRoot>", [CONFIG]),
         ("file://HERE/repo/butler.yaml", "HERE/my repo", [CONFIG, "HERE/my repo/"]),
         ("alias", "file://HERE/main", [CONFIG, "HERE/main/"]),
-        ("alias", ["HERE/main", "s3://bucket/data", "<butlerRoot>/empty"], [CONFIG, "HERE/main/"]),
+        ("alias", chain("HERE/main", "s3://bucket/data"), [CONFIG, "HERE/main/"]),
+        ("alias", "<butlerRoot>/empty", [CONFIG, "?HERE/repo/empty/"]),
+        ("alias", chain("HERE/main", constrained(accept=["raw"])), [CONFIG, "HERE/main/", "?HERE/my repo/"]),
+        ("alias", chain(constrained(reject=["all"])), [CONFIG, "?HERE/my repo/"]),
+        ("alias", chain(constrained(reject=["raw"])), [CONFIG, "HERE/my repo/"]),
+        (
+            "alias",
+            chain(
+                "HERE/main", "HERE/my repo", datastore_constraints=[{"constraints": {"reject": ["all"]}}, {}]
+            ),
+            [CONFIG, "?HERE/main/", "HERE/my repo/"],
+        ),
+        ("alias", {"root": "HERE/${REPO}/../main"}, [CONFIG]),
         ("alias", "HERE/${REPO}/../main", [CONFIG]),
         ("HERE/${REPO}", "HERE/main", []),
         ("unknown", "HERE/main", []),
@@ -100,8 +124,16 @@ def final_commands(here, scenario, written, root="<butlerRoot>", **final):
 def test_the_final_job_has_the_local_paths_watched(here, scenario, caplog, written, root, watched):
     paths = final_commands(here, scenario, written, root)["My.bps_repository"].strip('"').split()
     assert [unquote(path).replace(str(here), "HERE") for path in paths] == watched
-    assert ("butlerConfig cannot be read here" in caplog.text) == (written == "unknown")
+    assert ("The Butler unknown could not be asked" in caplog.text) == (written == "unknown")
 
 
 def test_a_final_job_with_other_commands_is_not_watched(here, scenario):
     assert "My.bps_repository" not in final_commands(here, scenario, "alias", command1="true")
+
+
+def test_a_repository_that_hangs_does_not_hang_the_submission(here, scenario, caplog, monkeypatch):
+    monkeypatch.setattr(monitoring, "_SECONDS_FOR_BUTLER", 0.2)
+    os.mkfifo(pipe := here / "stuck.yaml")  # Opening it takes until there is a writer.
+    assert final_commands(here, scenario, "HERE/stuck.yaml")["My.bps_repository"] == '""'
+    assert "stuck.yaml has not answered within 0.2 s" in caplog.text
+    os.close(os.open(pipe, os.O_RDWR))

@@ -22,7 +22,13 @@ REPOSITORY = "bps_repository"
 
 They are quoted and joined as those patterns are. If there are none, or the job only has `KNOWS_OUTAGES`,
 the monitor watches the ``butler.yaml`` that the job's command names.
+
+A path is watched once the worker has seen it. A directory is also watched once the worker has seen any of
+the others, unless it has `OPTIONAL` before it.
 """
+
+OPTIONAL = "?"
+"""Marks a directory of `REPOSITORY` that a healthy worker may lack."""
 
 # The monitor sets these if it has stopped a try as hung, or if the error of a try has matched a rule.
 # A row is a series of tries that have all matched, with no other end of a try between them.

@@ -7,12 +7,12 @@ directory in the old one's place. The submit machine uses `is_there` too, to cho
 
 import _thread  # Importing threading would take longer.
 import contextlib
-import itertools
 import os
 import re
 import time
 from functools import partial
 
+from .interface import OPTIONAL
 from .process_tree import answer_in_time
 
 LOST_REPOSITORY = "Error: The Butler repository was out of reach while the job ran"
@@ -60,11 +60,13 @@ class RepositoryWatch:
 
     A file system that only keeps the job waiting misleads nobody, and does not count. Nor does a repository
     of which no path has ever been there, because an alias can look like a path, or lead elsewhere here.
+    Nor does a ``butler.yaml`` that has never been there: the job reads another one, or fails by itself.
     """
 
     def __init__(self, paths: "list[str]") -> None:
-        self._paths = paths
-        self._was_there = False
+        self._paths = [path.lstrip(OPTIONAL) for path in paths]
+        self._required = {path for path in paths if path.endswith("/") and not path.startswith(OPTIONAL)}
+        self._expected: set[str] = set()
         self.lost_path = ""
         """The path that was away, if one was."""
 
@@ -73,20 +75,19 @@ class RepositoryWatch:
         _thread.start_new_thread(self._watch, ())
 
     def _watch(self) -> None:
-        while not any(map(is_there, self._paths)):
+        while True:
+            for path in self._paths:
+                if path not in self._expected:
+                    if is_there(path):
+                        self._expected |= {path, *self._required}
+                elif _is_away(path):
+                    self.lost_path = path
+                    return
             time.sleep(_SECONDS_BETWEEN_LOOKS)
-        self._was_there = True
-        for path in itertools.cycle(self._paths):
-            if _is_away(path):
-                self.lost_path = path
-                return
-            time.sleep(_SECONDS_BETWEEN_LOOKS / len(self._paths))
 
     def look_once_more(self) -> None:
         """Bring `lost_path` up to date, when the job has ended."""
-        if not self._was_there:
-            return
-        for path in self._paths:
+        for path in [each for each in self._paths if each in self._expected]:
             if not self.lost_path and answer_in_time(partial(_is_away, path), _SECONDS_FOR_LAST_LOOK):
                 self.lost_path = path
 

@@ -11,14 +11,17 @@ from urllib.parse import quote
 from lsst.ctrl.bps import GenericWorkflowJob
 
 from ..dag import launch_commands
+from ..errors import UnreachableError
 from ..monitor.interface import OUTPUT_ATTRIBUTES, REPOSITORY
 from ..rundir.output_files import ERROR, OUTPUT, keeps_errors_apart, streamed_outputs
-from ..text import mask_passwords
+from .butler_deadline import with_deadline
 from .run_context import Context
 from .settings.label_settings import LabelSettings
 from .settings.repository import local_paths
 
 _LOG = logging.getLogger(__name__)
+
+_SECONDS_FOR_BUTLER = 20.0
 
 
 def is_monitored(context: Context, label: str, settings: LabelSettings, of_user: Mapping[str, str]) -> bool:
@@ -62,14 +65,10 @@ def final_job_attributes(job: GenericWorkflowJob, repository: str) -> dict[str, 
         or b"aggregate-graph" not in script.read_bytes()
     ):
         return {}
-    try:
-        # An ad is public, so it must not show where a variable of the shell leads.
-        paths = [] if "<ENV:" in repository or "$" in repository else local_paths(repository)
-    except Exception as error:  # The Butler hands on the errors of all that it reads with.
-        _LOG.warning(
-            "The final job may not notice if the Butler repository is away, because butlerConfig cannot be"
-            " read here: %s",
-            mask_passwords(str(error)),
-        )
-        paths = []
+    paths: list[str] = []
+    if "<ENV:" not in repository and "$" not in repository:  # An ad must not show where a variable leads.
+        try:
+            with_deadline(map(paths.append, local_paths(repository)), repository, _SECONDS_FOR_BUTLER)
+        except UnreachableError as error:
+            _LOG.warning("The final job may not notice if the Butler repository is away. %s", error.message)
     return {REPOSITORY: " ".join(quote(os.fsencode(path)) for path in paths)}

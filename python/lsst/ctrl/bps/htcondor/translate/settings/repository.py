@@ -11,11 +11,12 @@ from typing import Any
 from lsst.ctrl.bps import BpsConfig, GenericWorkflowJob
 from lsst.daf.butler import ButlerConfig, ButlerRepoIndex, Config
 from lsst.daf.butler.datastore import DatastoreConfig
-from lsst.daf.butler.repo_relocation import replaceRoot
+from lsst.daf.butler.repo_relocation import BUTLER_ROOT_TAG, replaceRoot
 from lsst.resources import ResourcePath
 
 from ...dag import quoting
 from ...errors import BadInputError
+from ...monitor.interface import OPTIONAL
 from ...monitor.repository import is_there
 from .config_lookup import Lookup
 
@@ -55,29 +56,42 @@ def make_absolute(config: BpsConfig) -> None:
         Config.__setitem__(config, keys, _whole(path))
 
 
-def _roots(datastore: DatastoreConfig) -> Iterator[str]:
-    """Yield the root of a datastore, or of each in a chain, as its configuration has it."""
-    if "root" in datastore:
-        yield datastore["root"]
-    for each in datastore.get("datastores") or ():
-        yield from _roots(DatastoreConfig(each))
+def _takes_only_listed_types(section: Mapping[str, Any]) -> bool:
+    """Say whether a datastore's constraints are like those of an archive, to which a run may not write."""
+    constraints = section.get("constraints") or {}
+    return "all" in (constraints.get("reject") or ()) or "all" not in (constraints.get("accept") or ["all"])
 
 
-def local_paths(repository: str) -> list[str]:
-    """Return what a repository has on file systems: its ``butler.yaml``, and its datastores' roots.
+def _roots(datastore: DatastoreConfig, is_optional: bool = False) -> Iterator[tuple[str, bool]]:
+    """Yield the root of a datastore, or of each in a chain, as it is written, and whether it is optional."""
+    is_optional = is_optional or _takes_only_listed_types(datastore)
+    chain = datastore.get("datastores") or ()
+    if "root" in datastore and not chain:
+        yield datastore["root"], is_optional
+    for each, in_chain in zip(
+        chain, datastore.get("datastore_constraints") or [{}] * len(chain), strict=True
+    ):
+        yield from _roots(DatastoreConfig(each), is_optional or _takes_only_listed_types(in_chain))
 
-    ``repository`` is a path, a URL or an alias. Each root ends in "/". One that is empty is left out,
-    because the monitor would take it for a file system that is not mounted.
+
+def local_paths(repository: str) -> Iterator[str]:
+    """Yield what a repository has on file systems, in the form of the monitor's `REPOSITORY`.
+
+    ``repository`` is a path, a URL or an alias. A root that is empty is optional too, because the monitor
+    would take it for a file system that is not mounted.
     """
     config = ButlerConfig(repository)
     file = ResourcePath(config.configFile or repository)
-    paths = [file.ospath] if file.isLocal else []
-    for written in _roots(DatastoreConfig(config)):
-        root = ResourcePath(replaceRoot(written, config.get("root", config.configDir)), forceDirectory=True)
-        # A variable may have another value on the worker.
-        if root.isLocal and "$" not in written and root != config.configDir:
-            paths.append(os.path.join(root.ospath, ""))
-    return list(filter(is_there, paths))
+    if file.isLocal:
+        yield file.ospath
+    for written, is_optional in _roots(DatastoreConfig(config)):
+        base = config.get("root", config.configDir)
+        root = ResourcePath(replaceRoot(written, base), forceDirectory=True)
+        # A variable may have another value on the worker, and its value must not show in the job's ad.
+        has_variable = "$" in written.replace(BUTLER_ROOT_TAG, str(base))
+        if root.isLocal and not has_variable and root != config.configDir:
+            path = os.path.join(root.ospath, "")
+            yield OPTIONAL + path if is_optional or not is_there(path) else path
 
 
 class RelativeRepositories:
