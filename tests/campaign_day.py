@@ -82,10 +82,12 @@ def submit(directory, exposure):
 
 
 def shows_all_problems():
+    """Say whether why has the three causes, and only the run with the hung job is still under way."""
     time.sleep(10)
-    causes = json.loads(command("bps-htcondor", "why", *CAMPAIGN, "--json").stdout)["causes"]
-    found = sorted((each["kind"], each["count"]) for each in causes)
-    return found == [("exit", 1), ("exit", len(EXPOSURES)), ("slow", 1)]
+    why = json.loads(command("bps-htcondor", "why", *CAMPAIGN, "--json").stdout)
+    found = sorted((each["kind"], each["count"]) for each in why["causes"])
+    ended = sum(run["state"] == "FAILED" for run in why["runs"])
+    return ended == len(EXPOSURES) - 1 and found == [("exit", 1), ("exit", len(EXPOSURES)), ("slow", 1)]
 
 
 def advised(why, problem, verb):
