@@ -59,12 +59,20 @@ def test_a_note_for_skipped_jobs_changes_nothing_else(ended):
     assert skips(ended) == {"isr_0": (True, ""), "isr_1": (False, "DM-1")}
 
     words = ("skip", ended, "--label", "isr", "--note", " DM-2:\n see db://me:secret@host ")
-    assert "2 jobs (isr_0, isr_1) would stay skipped as before" in operate(*words, "--dry-run")
+    assert "1 job (isr_0) would stay skipped as before, with the note." in operate(*words, "--dry-run")
     assert len(skips(ended)) == 2
-    assert "1 job (isr_1) will lose an earlier note." in operate(*words)
+    assert "1 job (isr_1) will stay skipped as before. To change that, name" in operate(*words)
     note = "DM-2: see db://me:***@host"
-    assert skips(ended) == {"isr_0": (True, note), "isr_1": (False, note), "isr_2": (False, note)}
+    after = {"isr_0": (True, note), "isr_1": (False, "DM-1"), "isr_2": (False, note)}
+    assert skips(ended) == after
 
+    # Only a job's name undoes what an earlier skip has given it.
+    assert "Nothing to do in 1 run" in operate("skip", ended.parent, "--label", "isr")
+    assert skips(ended) == after
+    assert "1 job (isr_1) will lose an earlier note." in operate(
+        "skip", ended, "--job", "isr_1", "--note", "x"
+    )
+    assert skips(ended)["isr_1"] == (False, "x")
     operate("skip", ended, "--job", "isr_1", "--run-dependants", "--note", "DM-3")
     operate("skip", ended, "--job", "isr_0")
     assert skips(ended) == {"isr_0": (False, note), "isr_1": (True, "DM-3"), "isr_2": (False, note)}

@@ -70,8 +70,8 @@ def _needs_dagman(run: Run, jobs: list[Job], run_dependants: bool) -> bool:
     return run_dependants or must_wait_again or has_unsubmitted
 
 
-def _lacks_only_the_note(run: Run, job: Job, run_dependants: bool) -> bool:
-    """Say whether an earlier skip has done all else to a job that this one asks for."""
+def _is_done_already(run: Run, job: Job, run_dependants: bool) -> bool:
+    """Say whether an earlier skip has done to a job at least what this one asks for, a note aside."""
     if not job.node.is_skipped or job.is_in_queue:
         return False
     return run.journal.skips[job.node.name] or not run_dependants
@@ -90,17 +90,21 @@ def skip(transaction: Transaction, selection: Selection, run_dependants: bool, n
     matches = matches_of(transaction, selection)
     matched, doing_badly = matches.jobs, matches.in_live_trouble
     jobs = _to_skip(selection, matched, doing_badly)
-    only_noted = [job for job in jobs if note and _lacks_only_the_note(transaction.run, job, run_dependants)]
-    jobs = without(jobs, only_noted)
+    # A selection for today's failures also matches those skipped earlier. Only --job undoes what they have.
+    run, are_named = transaction.run, bool(selection.jobs)
+    earlier = [job for job in jobs if (note or not are_named) and _is_done_already(run, job, run_dependants)]
+    notes = run.journal.skip_notes
+    only_noted = [job for job in earlier if note and (are_named or not notes[job.node.name].text)]
+    jobs = without(jobs, earlier)
     if transaction.queue is None or (jobs and _needs_dagman(transaction.run, jobs, run_dependants)):
         transaction.stop_around(jobs)
-        again = transaction.run.jobs_named(job_names([*jobs, *only_noted]))
-        jobs = without(_to_skip(selection, again, doing_badly), only_noted)
+        again = transaction.run.jobs_named(job_names([*jobs, *earlier]))
+        jobs = without(_to_skip(selection, again, doing_badly), earlier)
 
     run, change = transaction.run, Skip(job_names(jobs), run_dependants, note)
     with transaction.session.off_the_clock():
         dependants = dependants_of_change(run, run.journal.with_change(change))
-    others = [job for job in without(matched, [*jobs, *only_noted]) if job.state is not WmsStates.SUCCEEDED]
+    others = [job for job in without(matched, jobs + only_noted) if job.state is not WmsStates.SUCCEEDED]
     is_live = transaction.queue is not None
     effect = Effect(run, is_live, jobs, dependants, others, only_noted=tuple(only_noted))
     if transaction.is_dry_run:

@@ -14,7 +14,7 @@ from ...manage.report.run_messages import restart_command
 from ..selection_options import selecting
 from .change_sentences import about_dependants, about_holds, of_jobs, of_states
 from .runner import ChangeRequest, changes_runs
-from .summary import Part, RunOutcome
+from .summary import Part, RunFate, RunOutcome
 
 
 def _about_jobs(effect: Effect, is_dry_run: bool) -> Iterator[Part]:
@@ -22,7 +22,11 @@ def _about_jobs(effect: Effect, is_dry_run: bool) -> Iterator[Part]:
     yield of_jobs(effect.jobs, "{jobs} {will} stay FAILED, and no restart {will} run {them}.")
     removed = [job for job in effect.jobs if job.is_in_queue and effect.is_live]
     yield of_states(removed, ("To be removed" if is_dry_run else "Removed") + " from the queue: {jobs}.")
-    others = [job for job in effect.passed_over if not job.node.is_final]
+    earlier = [job for job in effect.passed_over if job.node.is_skipped]
+    yield of_jobs(
+        earlier, "{jobs} {will} stay skipped as before. To change that, name such a job with --job."
+    )
+    others = [job for job in effect.passed_over if not (job.node.is_final or job.node.is_skipped)]
     yield of_states(others, "Left alone: {jobs}. To skip such jobs too, select them with --job or --state.")
 
 
@@ -36,9 +40,9 @@ def _about_what_follows(effect: Effect, run_dependants: bool, is_dry_run: bool) 
         yield from about_dependants(effect.dependants, "" if effect.is_live else " at a restart")
         if effect.is_live:
             yield from about_holds(effect.run)
-        else:
+        elif effect.dependants.to_run:
             next_step = "" if is_dry_run else f"To go on, run: {restart_command(effect.run)}"
-            yield Part("The run has stopped, and goes on only after bps restart.", detail=next_step)
+            yield Part("The run has stopped, and this does not restart it.", detail=next_step)
 
 
 def _about_note(effect: Effect, note: str) -> Iterator[Part]:
@@ -62,8 +66,9 @@ def skip(request: ChangeRequest, selection: Selection, run_dependants: bool, not
     def change(transaction: Transaction) -> RunOutcome:
         effect = skipping.skip(transaction, selection, run_dependants, text)
         what_follows = _about_what_follows(effect, run_dependants, request.is_dry_run)
-        return RunOutcome(
-            [*_about_jobs(effect, request.is_dry_run), *what_follows, *_about_note(effect, text)]
-        )
+        parts = [*_about_jobs(effect, request.is_dry_run), *what_follows, *_about_note(effect, text)]
+        if effect.jobs or effect.only_noted or effect.succeeded_first:
+            return RunOutcome(parts)
+        return RunOutcome(parts, RunFate.NOTHING_TO_DO, "The jobs that match are skipped already.")
 
     request.change_each(change, selection)

@@ -152,8 +152,7 @@ def _advice_rows(shared: SharedCause, runs: str) -> Iterator[Row]:
     if is_in_several and is_for_one_run(shared.run, advice, runs):
         yield Row("", "Where a command names one run, do the same for the others. The cause's number stays.")
     if shared.skipped_apart:
-        also = f"The number also selects {jobs(shared.skipped_apart)} that someone has skipped."
-        yield Row("", f"{also} Try a skip with --dry-run, as it can undo their --note or --run-dependants.")
+        yield Row("", f"The number also selects {jobs(shared.skipped_apart)} that someone has skipped.")
 
 
 def rows_about(shared: SharedCause, runs: str = "", is_brief: bool = False) -> Iterator[Row]:
