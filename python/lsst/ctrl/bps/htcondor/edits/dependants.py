@@ -31,11 +31,16 @@ def _graph(run: Run) -> _Graph:
         jobs = {job.node.node: job for job in dag.jobs}
         groups = [job for job in dag.jobs if job.node.kind is Kind.SUBDAG]
         non_blocking = {group.node.node for group in groups} & dag.file.with_post
-        for parents, children in dag.file.declared_edges():
+        for number, (parents, children) in enumerate(dag.file.declared_edges()):
+            keys = [jobs[child].node.key for child in children if child in jobs]
+            if len(parents) > 1 and len(keys) > 1:  # With a key between, a full layer takes one edge a job.
+                between = str(dag.file.path), f"edge {number}"
+                graph[between], keys = keys, [between]
             for parent in jobs.keys() & parents:
-                others = dag.inner if parent in non_blocking else ()  # They wait only for their turn.
-                keys = [jobs[child].node.key for child in children if child in jobs and child not in others]
-                graph.setdefault(_end_of(jobs[parent]), []).extend(keys)
+                own = keys
+                if parent in non_blocking:  # Other groups wait only for their turn.
+                    own = [jobs[each].node.key for each in children if each in jobs and each not in dag.inner]
+                graph.setdefault(_end_of(jobs[parent]), []).extend(own)
         for group in groups:
             inner = dag.inner.get(group.node.node)
             members = [job for job in inner.jobs if not job.node.is_final] if inner else []
