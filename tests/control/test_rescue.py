@@ -108,7 +108,7 @@ def test_results_without_a_skipped_input_are_missing_and_are_made_again(campaign
     assert datasets(campaign_repo, first.chain, "summary")["summary_101"] == {"detectors": [0]}
     summarize = json.loads(operate("quanta", first.path, "--json", code=1))["tasks"]["summarize"]
     assert [summarize[key] for key in ("succeeded", "in_butler", "partial", "missing")] == [2, 2, 1, 1]
-    assert "1 partial, which were made without a skipped input" in operate("quanta", first.path, code=1)
+    assert "1 partial, made without a skipped input" in operate("quanta", first.path, code=1)
 
     assert sorted(rescued(first, MENDED).names.values()) == ["calibrate_1011", "isr_1011", "summarize_101"]
     assert datasets(campaign_repo, first.chain, "summary")["summary_101"] == {"detectors": [0, 1]}
@@ -197,7 +197,7 @@ def test_a_rescue_does_not_go_without_an_input_that_was_removed(campaign_repo, t
 def test_a_dry_run_shows_the_counts_and_the_submit_file_and_writes_nothing(failed):
     before = sorted(failed.path.parent.rglob("*"))
     printed = operate("rescue", failed.path, "--dry-run", "--set", "requestMemory=4096")
-    counts, _, text = printed.partition("The submit file would be:")
+    counts, _, text = printed.partition("The submit YAML would be:")
     assert (
         counts.strip()
         == "4 quanta would run:\n  isr: 1 failed\n  calibrate: 1 blocked\n  summarize: 2 blocked"

@@ -1,7 +1,7 @@
-"""The submit file of a rescue, and the shell that bps reads it in.
+"""The submit YAML of a rescue, and the shell that bps reads it in.
 
 bps saves a run's settings with the shell's variables unexpanded. They stay so
-here, as anyone may read a submit file. Instead, bps is started with the values
+here, as anyone may read a submit YAML. Instead, bps is started with the values
 that those variables had, and in the directory that the run was submitted from.
 """
 

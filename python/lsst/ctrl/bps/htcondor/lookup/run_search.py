@@ -279,7 +279,7 @@ class LaterRuns:
     """
 
     def __init__(self, given: Sequence[str], campaign: str | None, is_global: bool) -> None:
-        self._asks_for_campaign, self._campaign, self._everywhere = not given, campaign, is_global
+        self._asks_for_campaign, self._campaign, self._is_global = not given, campaign, is_global
         self._since = time.time() - _SECONDS_OF_OVERLAP
         self._left_out: set[Path] = set()
         self.doubts: list[str] = []
@@ -289,12 +289,12 @@ class LaterRuns:
         with Session() as session:
             if self._asks_for_campaign and self._campaign:
                 try:
-                    return _find_campaign(session, self._campaign, self._everywhere, self._since)
+                    return _find_campaign(session, self._campaign, self._is_global, self._since)
                 except PluginError as error:
                     found.unreadable.append(
                         Unreadable(self._campaign, f"Runs may be missing. {error.message}")
                     )
-            for named in run_lookup.find_named(session, first.names, self._everywhere, self._since):
+            for named in run_lookup.find_named(session, first.names, self._is_global, self._since):
                 _add_named(named, found)
         for directory in first.directories:
             _add_runs_below(directory, found)

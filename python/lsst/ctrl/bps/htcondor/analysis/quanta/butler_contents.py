@@ -14,9 +14,7 @@ import contextlib
 import dataclasses
 import itertools
 import os
-import queue
 import string
-import threading
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -30,12 +28,12 @@ from lsst.daf.butler import (
 from lsst.pipe.base.pipeline_graph import TaskNode
 from lsst.pipe.base.quantum_graph import PredictedQuantumDatasetsModel
 
-from ...errors import PluginError, UnreachableError
+from ...errors import PluginError
 from ...rundir.graph_file import read_components
 from ...rundir.private_files import read_shell_variables
 from ...rundir.run import Run
 from ...rundir.saved_config import read_settings, unexpanded
-from ...text import mask_passwords
+from ...translate.butler_deadline import with_deadline
 from .run_quanta import RunGraph, Values
 
 PATIENCE = 60.0
@@ -46,7 +44,6 @@ ParentsByQuantum = Mapping[uuid.UUID, Sequence[uuid.UUID]]
 _SAMPLE = 1000
 _FILES_PER_LOOK = 1000
 _QUANTA_PER_READ = 20_000
-_LONGEST_ERROR = 300
 
 
 @dataclasses.dataclass(slots=True)
@@ -211,39 +208,6 @@ class _Inquiry:
                     self.contents.incomplete.add(quantum)
                     self.contents.without_work.discard(quantum)
             yield
-
-
-def with_deadline(steps: Iterator[None], repository: str, patience: float) -> None:
-    """Take some steps that ask a Butler. Raise `UnreachableError` if one fails, or takes too long.
-
-    A call to a database or a file system that hangs cannot be interrupted. So a
-    thread makes the calls, and is left behind if it has to be.
-    """
-    news: queue.SimpleQueue[Exception | bool] = queue.SimpleQueue()
-
-    def take_steps() -> None:
-        try:
-            for _ in steps:
-                news.put(True)
-            news.put(False)
-        except Exception as error:  # Each kind of registry and datastore has errors of its own.
-            news.put(error)
-
-    threading.Thread(target=take_steps, daemon=True).start()
-    try:
-        while (last := news.get(timeout=patience)) is True:
-            pass
-    except queue.Empty:
-        raise UnreachableError(
-            mask_passwords(f"The Butler {repository} has not answered within {patience:g} s.")
-        ) from None
-    if isinstance(last, PluginError):  # It is about the graph.
-        raise last
-    if isinstance(last, Exception):
-        reason = mask_passwords(f"{type(last).__name__}: {last}").partition("\n")[0][:_LONGEST_ERROR]
-        raise UnreachableError(
-            f"The Butler {mask_passwords(repository)} could not be asked: {reason.rstrip('.')}."
-        ) from last
 
 
 def ask_butler(graph: RunGraph, repository: str, to_look_for: ParentsByQuantum, patience: float) -> Contents:

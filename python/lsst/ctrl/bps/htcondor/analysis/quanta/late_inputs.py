@@ -14,7 +14,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from lsst.daf.butler import Butler, MissingDatasetTypeError
 
-from .butler_contents import with_deadline
+from ...translate.butler_deadline import with_deadline
 from .run_quanta import RunGraph
 
 LateInputs = dict[RunGraph, dict[str, int]]

@@ -48,7 +48,7 @@ def _show_plan(plan: rescues.Plan) -> None:
         lines.append(
             f"  {task}: " + ", ".join(f"{count:,} {reason}" for reason, count in counts.most_common())
         )
-    for line in (*lines, "", "The submit file would be:", ""):
+    for line in (*lines, "", "The submit YAML would be:", ""):
         click.echo(printable(line))
     print_data(mask_passwords(plan.submit_file))
 
@@ -71,7 +71,7 @@ def _show_plan(plan: rescues.Plan) -> None:
     help="The same, from a file. These go first.",
 )
 @click.option("--set", "settings", multiple=True, metavar="NAME=VALUE", help="Change one of bps's settings.")
-@click.option("--dry-run", is_flag=True, help="Only show the counts and the submit file.")
+@click.option("--dry-run", is_flag=True, help="Only show the counts and the submit YAML.")
 @timeout_option
 def rescue(
     run: str,

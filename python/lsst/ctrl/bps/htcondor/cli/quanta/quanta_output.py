@@ -138,7 +138,7 @@ def _verdict(totals: Counts, is_complete: bool | None) -> str:
         return "The Butler has all quanta of these runs, but one of them ran on the gaps of another."
     sentence = f"Missing: {totals['missing']:,} of {number_of_quanta(total)}."
     if totals["partial"]:
-        sentence += f" That includes {totals['partial']:,} partial, which were made without a skipped input."
+        sentence += f" That includes {totals['partial']:,} partial, made without a skipped input."
     if skipped == totals["missing"]:
         sentence += " All of them are missing because of skips, which --allow-skipped accepts."
     return sentence
