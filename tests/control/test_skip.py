@@ -67,7 +67,7 @@ def test_a_note_for_skipped_jobs_changes_nothing_else(ended):
     assert skips(ended) == after
 
     # Only a job's name undoes what an earlier skip has given it.
-    assert "Nothing to do in 1 run" in operate("skip", ended.parent, "--label", "isr")
+    assert "Nothing to do in 1 run" in operate("skip", ended, ended, "--label", "isr")
     assert skips(ended) == after
     assert "1 job (isr_1) will lose an earlier note." in operate(
         "skip", ended, "--job", "isr_1", "--note", "x"
