@@ -14,6 +14,7 @@ from collections import Counter
 from pathlib import Path
 
 import classad2
+import psutil
 from click.testing import CliRunner
 
 from lsst.ctrl.bps import (
@@ -66,6 +67,17 @@ def command(*words, check=True, **options):
     )
     assert not check or result.returncode == 0, result.stdout + result.stderr
     return result
+
+
+def processes_in(directory, condition=lambda process: True):
+    """Return the processes that work in a directory or below it, and meet a condition."""
+    found = []
+    for process in psutil.process_iter():
+        # An older psutil raises FileNotFoundError for a process that is just ending.
+        with contextlib.suppress(psutil.Error, FileNotFoundError):
+            if Path(process.cwd()).is_relative_to(directory) and condition(process):
+                found.append(process)
+    return found
 
 
 def environment_with(name, program):

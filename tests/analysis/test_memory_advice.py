@@ -153,7 +153,8 @@ def test_advice_from_what_a_pool_measured(pool, scenario):
     ladder = {"memory_multiplier": 2, "number_of_retries": 1}
     for index in range(4):
         scenario.add(f"roomy_{index}", "use:60", request_memory=2048, **ladder)
-    scenario.add("killed", "kill", request_memory=256, memory_multiplier=2, number_of_retries=0)
+    # With this plan it takes over no larger slot, which the advice would double instead.
+    scenario.add("killed", "use:300", request_memory=256, memory_multiplier=2, number_of_retries=0)
     scenario.add("crashed", "kill:11", request_memory=256, **ladder)
     scenario.run()
     found = requests(scenario.path, "--least-waste")

@@ -11,8 +11,8 @@ import threading
 from pathlib import Path
 from types import SimpleNamespace
 
-import psutil
 import pytest
+from support import processes_in
 
 from lsst.ctrl.bps.htcondor.monitor import hangs, interface, packing
 
@@ -77,8 +77,7 @@ def test_a_hung_job_is_killed_and_leaves_its_stacks(tmp_path):
         assert f"set_job_attr_delayed {interface.HUNG} true" in requests
         assert requests[-2] == f"set_job_attr_delayed {interface.EXIT} 1"
     assert not list(tmp_path.glob("*/core*"))
-    left = [each for each in psutil.process_iter(["cwd"]) if str(each.info["cwd"]).startswith(f"{tmp_path}/")]
-    assert not left
+    assert not processes_in(tmp_path)
 
 
 def test_a_hang_that_cannot_be_reported_does_not_look_like_a_kill_for_memory(tmp_path):

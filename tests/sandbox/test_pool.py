@@ -2,13 +2,10 @@ import os
 import signal
 import subprocess
 import sys
-from contextlib import suppress
-from pathlib import Path
 
-import psutil
 import pytest
 from breakable_pool import BreakablePool
-from support import until
+from support import processes_in, until
 
 from lsst.ctrl.bps.htcondor.errors import PluginError
 from lsst.ctrl.bps.htcondor.sandbox.pool import PrivatePool
@@ -20,15 +17,6 @@ def run(env, *command, cwd=None):
     done = subprocess.run(command, env=os.environ | env, cwd=cwd, capture_output=True, text=True, timeout=60)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
-
-
-def processes_in(directory):
-    found = []
-    for process in psutil.process_iter():
-        with suppress(psutil.Error, FileNotFoundError):
-            if Path(process.cwd()).is_relative_to(directory):
-                found.append(process)
-    return found
 
 
 def test_two_schedds_on_loopback_whatever_is_inherited(tmp_path, monkeypatch, daemons):

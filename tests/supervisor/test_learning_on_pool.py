@@ -7,10 +7,9 @@ import signal
 import sys
 from collections import Counter
 
-import psutil
 import pytest
 from made_up_run import MadeUpRun
-from support import Scenario, command, environment_with, finish, operate, report, service, until
+from support import Scenario, command, environment_with, finish, operate, processes_in, report, service, until
 
 import lsst.ctrl.bps
 
@@ -170,11 +169,9 @@ def test_a_trial_that_is_held_needs_no_person(own_pool, scenario, tmp_path):
 
 def learning_process(scenario):
     """Return the process of a run's supervisor, which works in the run's directory."""
-    for process in psutil.process_iter(["cwd", "cmdline"]):
-        words = process.info["cmdline"] or []
-        if process.info["cwd"] == str(scenario.path / "jobs" / NODE) and PROGRAM in words:
-            return process
-    return None
+    return next(
+        iter(processes_in(scenario.path / "jobs" / NODE, lambda each: PROGRAM in each.cmdline())), None
+    )
 
 
 @pytest.mark.slow

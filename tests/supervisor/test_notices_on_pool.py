@@ -8,7 +8,7 @@ import stat
 
 import psutil
 import pytest
-from support import Scenario, command, finish, operate, report, service, until
+from support import Scenario, command, finish, operate, processes_in, report, service, until
 
 NODE = "wms_supervisor"
 
@@ -32,10 +32,7 @@ def is_at_work(run):
 
 
 def dagman_process(run):
-    for process in psutil.process_iter(["cwd", "name"]):
-        if process.info == {"cwd": str(run.path), "name": "condor_dagman"}:
-            return process
-    return None
+    return next(iter(processes_in(run.path, lambda each: each.name() == "condor_dagman")), None)
 
 
 def start_dagman_again(run):
