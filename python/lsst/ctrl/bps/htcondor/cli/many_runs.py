@@ -138,34 +138,41 @@ def _gist(message: str) -> str:
     )
 
 
-def grouped_messages(messages: Iterable[tuple[str, str]]) -> Iterator[str]:
-    """Given names of runs with messages, yield words such as "2 runs (a, b): Message." for each kind."""
-    kinds: dict[str, dict[str, str]] = {}
+def _by_kind(messages: Iterable[tuple[str, str]]) -> Iterable[list[tuple[str, str]]]:
+    """Given names of runs with messages, return those that have the same `_gist` together."""
+    kinds: dict[str, list[tuple[str, str]]] = {}
     for name, message in messages:
-        kinds.setdefault(_gist(message), {}).setdefault(name, message)
-    for by_name in kinds.values():
-        name, message = next(iter(by_name.items()))
-        example = ":" if len(set(by_name.values())) == 1 else f". In {name}:"
-        yield f"{some_runs(list(by_name))}{example} {' '.join(message.splitlines())}"
+        kinds.setdefault(_gist(message), []).append((name, message))
+    return kinds.values()
+
+
+def _in_one_line(alike: Iterable[tuple[str, str]]) -> str:
+    """Return words such as "2 runs (a, b): Message." for some messages of one kind."""
+    by_name: dict[str, str] = {}
+    for name, message in alike:
+        by_name.setdefault(name, message)
+    name, message = next(iter(by_name.items()))
+    example = ":" if len(set(by_name.values())) == 1 else f". In {name}:"
+    return f"{some_runs(list(by_name))}{example} {' '.join(message.splitlines())}"
+
+
+def grouped_messages(messages: Iterable[tuple[str, str]]) -> Iterator[str]:
+    """Given names of runs with messages, return one line for each kind of message."""
+    return map(_in_one_line, _by_kind(messages))
 
 
 def notes_of_runs(notes: Mapping[str, Iterable[str]]) -> Iterator[str]:
     """Yield each note after the name that is its key. A kind of note that many runs have is given once."""
-    kinds: dict[str, list[tuple[str, str]]] = {}
-    for name, texts in notes.items():
-        for text in texts:
-            kinds.setdefault(_gist(text), []).append((name, text))
-    for alike in kinds.values():
-        is_common = share_a_line(len(dict(alike)), len(notes))
-        yield from grouped_messages(alike) if is_common else (f"{name}: {text}" for name, text in alike)
+    for alike in _by_kind((name, text) for name, texts in notes.items() for text in texts):
+        if share_a_line(len(dict(alike)), len(notes)):
+            yield _in_one_line(alike)
+        else:
+            yield from (f"{name}: {text}" for name, text in alike)
 
 
 def fewer_notes(notes: Iterable[str]) -> Iterator[str]:
     """Yield the first of each kind of note, with the number of the others."""
-    kinds: dict[str, list[str]] = {}
-    for note in notes:
-        kinds.setdefault(_gist(note), []).append(note)
-    for first, *others in kinds.values():
+    for (_, first), *others in _by_kind(("", note) for note in notes):
         yield f"{first} (And {len(others):,} more like this.)" if others else first
 
 
