@@ -3,7 +3,6 @@
 import datetime
 import html
 import re
-import time
 
 import pytest
 from made_up_run import START, MadeUpRun
@@ -86,17 +85,6 @@ def text_of(markup):
     return " ".join(html.unescape(re.sub(r"<.*?>", " ", without_titles)).split())
 
 
-@pytest.fixture
-def in_zone(monkeypatch):
-    def set_zone(name):
-        monkeypatch.setenv("TZ", name)
-        time.tzset()
-
-    yield set_zone
-    monkeypatch.undo()
-    time.tzset()
-
-
 @pytest.mark.parametrize(
     ("text", "now", "expected"),
     [
@@ -114,8 +102,8 @@ def in_zone(monkeypatch):
         ("2026-03-01T08:00-07:00", "2026-03-04T10:00+01:00", "2026-03-01T15:00Z"),
     ],
 )
-def test_the_forms_of_since(in_zone, text, now, expected):
-    in_zone("Europe/Paris")
+def test_the_forms_of_since(zone, text, now, expected):
+    zone("Europe/Paris")
     now, expected = (datetime.datetime.fromisoformat(each).timestamp() for each in (now, expected))
     assert parse_since(text, now) == expected
 
@@ -197,8 +185,8 @@ def test_what_was_done_alike_just_before_is_not_new(tmp_path):
     assert "2 Jan 02 03:16:40 to 03:16:42 ben Retried 3 jobs" in rest
 
 
-def test_the_logs_and_the_journal_are_shown_in_the_readers_zone(in_zone):
-    in_zone("Asia/Tokyo")
+def test_the_logs_and_the_journal_are_shown_in_the_readers_zone(zone):
+    zone("Asia/Tokyo")
     text = text_of(markup_of(DATA / "format6_changed"))  # It was recorded in UTC.
     assert "Times are in JST (UTC+09:00)." in text
     assert "Jan 01 01:59:01 daemon Tuned tuned: memory 200 MiB, cpus 2, priority 3, max running 1" in text
